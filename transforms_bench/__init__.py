@@ -1,0 +1,22 @@
+"""A benchmark harness for torchvision transform pipelines."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .errors import InputError
+
+if TYPE_CHECKING:
+    from .api import Result, load, run
+
+__version__ = "0.1.0"
+__all__ = ["InputError", "Result", "__version__", "load", "run"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that --help starts at once and workers need none of the API's dependencies.
+    if name in __all__:
+        from . import api
+
+        return getattr(api, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,58 @@
+"""Steps and variants, and the drafts that they are made from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Step:
+    name: str
+    call: Callable[..., Any]
+
+
+@dataclass
+class Draft:
+    """A variant that can still be edited: each part is a recipe or a user's own Step."""
+
+    name: str
+    labels: dict[str, Any]
+    parts: list[Any]
+    api_version: str = "v2"
+    # The sweep values that it stands for.
+    point: dict[str, Any] = field(default_factory=dict)
+
+    def step_names(self) -> list[str]:
+        return distinct(part.name if isinstance(part, Step) else part["transform"] for part in self.parts)
+
+
+@dataclass
+class Variant:
+    name: str
+    labels: dict[str, Any]
+    steps: list[Step]
+    kind: str
+    api_version: str = "v2"
+    threads: int = 1
+    device: str = "cpu"
+    # height, width
+    image_size: tuple[int, int] | None = None
+    memory_layout: str | None = None
+    # The name without its sweep values, and those values.
+    series: str = ""
+    point: dict[str, Any] = field(default_factory=dict)
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Resize, Resize #2. "Total" is taken by the tables."""
+    taken, result = {"Total"}, []
+    for name in names:
+        candidate, number = name, 1
+        while candidate in taken:
+            number += 1
+            candidate = f"{name} #{number}"
+        taken.add(candidate)
+        result.append(candidate)
+    return result

@@ -1,0 +1,42 @@
+"""What to build for one task: plain data that can be sent to another interpreter. Imports no torch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+KINDS = ("classification", "detection", "segmentation")
+INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
+API_VERSIONS = ("v1", "v2")
+MEMORY_LAYOUTS = ("contiguous", "channels_last")
+DEFAULT_TARGET_KEYS = ("image_id", "boxes", "labels")
+TARGET_KEYS = (*DEFAULT_TARGET_KEYS, "masks", "segmentation", "area", "iscrowd", "bbox", "category_id")
+# The task of variants that a study declares or a program passes in.
+IN_MEMORY = ""
+
+# A transform's name under "transform", and its arguments.
+Recipe = dict[str, Any]
+
+
+@dataclass
+class Spec:
+    task: str
+    name: str
+    kind: str
+    has_masks: bool = True
+    input_types: list[str] = field(default_factory=list)
+    api_versions: list[str] = field(default_factory=list)
+    target_keys: list[str] = field(default_factory=lambda: ["default"])
+    like_for_like: bool = False
+    variants: list[dict[str, Any]] = field(default_factory=list)
+    sweep: dict[str, list[Any]] = field(default_factory=dict)
+    threads: list[int] = field(default_factory=lambda: [1])
+    device: str = "cpu"
+
+
+def expand_target_keys(setting: str) -> tuple[str, ...]:
+    return {"default": DEFAULT_TARGET_KEYS, "all": TARGET_KEYS}.get(setting) or tuple(setting.split(","))
+
+
+def step(transform: str, **arguments: Any) -> Recipe:
+    return {"transform": transform, **arguments}

@@ -1,0 +1,86 @@
+"""The built-in tasks, after torchvision's training references. Imports no torch.
+
+A task lists its augmentations once. Each name is looked up in the variant's API, v1 or v2.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .spec import Recipe, step
+
+
+@dataclass
+class Task:
+    kind: str
+    augmentations: list[Recipe]
+    # Steps that need a tensor, so that PIL variants run them after their conversion.
+    on_tensor: list[Recipe] = field(default_factory=list)
+
+
+FILL = {"mask": 0, "others": (123, 117, 104)}
+FLIP = step("RandomHorizontalFlip", p=0.5)
+CROP_AND_RESIZE = [step("RandomResizedCropWithoutResize"), step("Resize", size=(224, 224), antialias=True)]
+NORMALIZE = step("Normalize", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+
+TASKS = {
+    "detection-ssdlite": Task("detection", [step("RandomIoUCrop"), FLIP]),
+    "detection-hflip": Task("detection", [FLIP]),
+    "detection-ssd": Task(
+        "detection",
+        [step("RandomPhotometricDistort"), step("RandomZoomOut", fill=FILL), step("RandomIoUCrop"), FLIP],
+    ),
+    "detection-multiscale": Task(
+        "detection",
+        [step("RandomShortestSize", min_size=tuple(range(480, 801, 32)), max_size=1333), FLIP],
+    ),
+    "detection-lsj": Task(
+        "detection",
+        [
+            step("ScaleJitter", target_size=(1024, 1024), scale_range=(0.1, 2.0)),
+            step("FixedSizeCrop", size=(1024, 1024), fill=FILL["others"]),
+            FLIP,
+        ],
+    ),
+    "classification-simple": Task("classification", [*CROP_AND_RESIZE, FLIP]),
+    "classification-complex": Task(
+        "classification",
+        [*CROP_AND_RESIZE, FLIP, step("AutoAugment", policy="imagenet")],
+        on_tensor=[step("RandomErasing", p=0.2)],
+    ),
+    "classification-eval": Task(
+        "classification",
+        [step("Resize", size=256, antialias=True), step("CenterCrop", size=224)],
+    ),
+    "segmentation": Task(
+        "segmentation",
+        [
+            step("RandomResize", min_size=260, max_size=1040),
+            FLIP,
+            step("PadIfSmaller", size=480),
+            step("RandomCrop", size=480),
+        ],
+    ),
+}
+
+VARIANTS = (("Tensor", "v1"), ("Tensor", "v2"), ("PIL", "v1"), ("PIL", "v2"), ("Datapoint", "v2"))
+# Each API's first step in detection, which turns COCO's records into a target.
+TARGET_STEPS = {"v1": "ConvertCocoPolysToMask", "v2": "WrapCocoSampleForTransforms"}
+
+_V1_TO_FLOAT = step("ConvertImageDtype", dtype="float32")
+_V2_TO_FLOAT = step("ToDtype", dtype="float32", scale=True)
+_ENDINGS = {
+    ("detection", "v1"): [_V1_TO_FLOAT],
+    ("detection", "v2"): [_V2_TO_FLOAT, step("SanitizeBoundingBoxes")],
+    ("classification", "v1"): [_V1_TO_FLOAT, NORMALIZE],
+    ("classification", "v2"): [_V2_TO_FLOAT, NORMALIZE],
+    ("segmentation", "v1"): [step("ToDtype", dtype="float32"), NORMALIZE],
+    ("segmentation", "v2"): [step("ToDtype", dtype={"mask": "int64", "others": "float32"}, scale=True), NORMALIZE],
+}
+
+
+def variant_recipes(task: Task, input_type: str, api_version: str) -> list[Recipe]:
+    first = [step(TARGET_STEPS[api_version])] if task.kind == "detection" else []
+    convert = step("ToImage" if input_type == "Datapoint" else "PILToTensor")
+    middle = [*task.augmentations, convert] if input_type == "PIL" else [convert, *task.augmentations]
+    return [*first, *middle, *task.on_tensor, *_ENDINGS[task.kind, api_version]]

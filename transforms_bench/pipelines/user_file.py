@@ -1,0 +1,120 @@
+"""Loading a user's .py file, and pointing at the user's own line when it fails."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import os
+import sys
+import sysconfig
+import traceback
+import types
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError, reason, suggest
+from .spec import KINDS
+
+_PACKAGE = str(Path(__file__).parent.parent) + os.sep
+_LIBRARY_FOLDERS = (_PACKAGE, sysconfig.get_path("stdlib") + os.sep, "<frozen")
+_LIBRARY_NAMES = {"site-packages", "dist-packages"}
+_PREFIX = "transforms_bench_user_"
+# A source checkout of these may lie beside the file, and must never be imported twice.
+NEVER_NEIGHBOURS = ("torch", "torchvision", "transforms_bench")
+# Forgotten before the next file loads, which may have neighbours of the same names, or edited ones.
+_neighbours: list[str] = []
+
+
+@dataclass
+class UserFile:
+    variants: Any
+    kind: str
+    # The file, then the neighbours that it imported.
+    sources: list[Path]
+
+    def digest(self) -> str:
+        """Begins with the digest of the file alone, which can be checked without running it."""
+        return f"{digest_of(self.sources[:1])}-{digest_of(self.sources[1:])}"
+
+
+def digest_of(paths: list[Path]) -> str:
+    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()[:16]
+
+
+def read_kind(path: str) -> str:
+    """The file's kind, without running it where that can be told from its text."""
+    tree = _parse(path)
+    nodes = list(ast.walk(tree))
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "kind" and type(node.ctx) is ast.Store]
+    if not any(isinstance(node, ast.alias) and (node.asname or node.name) in ("*", "kind") for node in nodes):
+        if not uses:
+            return "classification"
+        for node in tree.body:
+            if isinstance(node, ast.Assign) and node.targets == uses and isinstance(node.value, ast.Constant):
+                return _checked_kind(node.value.value, path)
+    search_path = list(sys.path)
+    try:
+        return load_user_file(path).kind
+    finally:
+        sys.path[:] = search_path
+
+
+def load_user_file(path: str) -> UserFile:
+    """Run the file. Its folder stays on sys.path, for imports inside its functions; the caller restores that."""
+    file = Path(path).resolve()
+    while _neighbours:
+        sys.modules.pop(_neighbours.pop(), None)
+    module = types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
+    module.__file__ = str(file)
+    before = set(sys.modules)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(file.parent))
+    tree = _parse(str(file))
+    try:
+        exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
+    finally:
+        _neighbours.extend(name for name in sorted(set(sys.modules) - before) if _is_neighbour(name, file.parent))
+    if not hasattr(module, "variants"):
+        raise InputError(
+            f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
+        )
+    kind = _checked_kind(getattr(module, "kind", "classification"), path)
+    return UserFile(module.variants, kind, [file, *(Path(str(sys.modules[name].__file__)) for name in _neighbours)])
+
+
+def _is_neighbour(name: str, folder: Path) -> bool:
+    file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+    top = name.partition(".")[0]
+    if not isinstance(file, str) or not file.endswith(".py") or top in NEVER_NEIGHBOURS:
+        return False
+    return Path(file) == folder / f"{top}.py" or folder / top in Path(file).parents
+
+
+def _parse(path: str) -> ast.Module:
+    try:
+        return ast.parse(Path(path).read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {reason(error)}. Check the path and its permissions.") from None
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
+
+
+def _checked_kind(kind: Any, path: str) -> str:
+    if kind not in KINDS:
+        raise InputError(f"{path}: unknown kind {kind!r}. {suggest(str(kind), KINDS)}")
+    return str(kind)
+
+
+def describe_error(error: BaseException) -> str:
+    """The error, and the last line of the user's own code on the way to it."""
+    if isinstance(error, SyntaxError) and error.lineno:
+        return f"SyntaxError: {error.msg}\n  {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
+    text = f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        library = frame.filename.startswith(_LIBRARY_FOLDERS) or _LIBRARY_NAMES & set(Path(frame.filename).parts)
+        if not library:
+            return f"{text}\n  {frame.filename}, line {frame.lineno}: {frame.line}"
+    return text

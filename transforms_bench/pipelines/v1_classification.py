@@ -1,0 +1,25 @@
+"""The one v1 classification step that torchvision does not ship."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torchvision.transforms.functional as F
+
+from .geometry import resized_crop_window
+
+__all__ = ["RandomResizedCropWithoutResize"]
+
+
+@dataclass
+class RandomResizedCropWithoutResize:
+    """Only crops, so that the Resize after it is timed alone."""
+
+    scale: Sequence[float] = (0.08, 1.0)
+    ratio: Sequence[float] = (3 / 4, 4 / 3)
+    crop = staticmethod(F.crop)
+
+    def __call__(self, image: Any) -> Any:
+        return self.crop(image, *resized_crop_window(image, self.scale, self.ratio))

@@ -1,0 +1,74 @@
+"""The v1 segmentation steps. Each takes an image and a class mask, a plain tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torchvision.transforms.functional as F
+from torchvision import transforms
+
+from .geometry import padding_to
+from .v1_detection import PILToTensor
+
+Pair = tuple[Any, torch.Tensor]
+
+__all__ = ["Normalize", "PILToTensor", "PadIfSmaller", "RandomCrop", "RandomHorizontalFlip", "RandomResize", "ToDtype"]
+
+
+@dataclass
+class RandomResize:
+    min_size: int
+    max_size: int
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        size = [int(torch.randint(self.min_size, self.max_size, ()))]
+        return F.resize(image, size, antialias=True), F.resize(mask[None], size, F.InterpolationMode.NEAREST)[0]
+
+
+@dataclass
+class RandomHorizontalFlip:
+    p: float = 0.5
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        return (F.hflip(image), F.hflip(mask)) if torch.rand(1) < self.p else (image, mask)
+
+
+@dataclass
+class PadIfSmaller:
+    size: int
+    pad = staticmethod(F.pad)
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        padding = padding_to(mask.shape, self.size)
+        if not any(padding):
+            return image, mask
+        return self.pad(image, padding, fill=0), self.pad(mask, padding, fill=255)
+
+
+@dataclass
+class RandomCrop:
+    size: int
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        window = transforms.RandomCrop.get_params(image, (self.size, self.size))
+        return F.crop(image, *window), F.crop(mask, *window)
+
+
+@dataclass
+class ToDtype:
+    dtype: torch.dtype
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        return F.convert_image_dtype(image, self.dtype), mask.to(torch.int64)
+
+
+@dataclass
+class Normalize:
+    mean: Sequence[float]
+    std: Sequence[float]
+
+    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+        return F.normalize(image, self.mean, self.std), mask

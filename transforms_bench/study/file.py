@@ -1,0 +1,99 @@
+"""Studies in TOML, and how flags override them."""
+
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..errors import InputError, reason
+from .schema import PATH_FIELDS, SOURCE_FIELDS, Study
+from .validate import make_study, parse_study
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+def resolve_study(what: list[str], options: dict[str, Any]) -> Study:
+    """The study that tasks, .py files or one .toml file give, with `options` on top."""
+    options = {key: value for key, value in options.items() if value is not None}
+    if not any(item.lower().endswith(".toml") for item in what):
+        return make_study({"tasks": what, **options})
+    if len(what) > 1:
+        raise InputError("a study file runs alone. List several tasks in it, as in tasks = [...].")
+    values = msgspec.to_builtins(read_study(Path(what[0])))
+    given = options.keys() & SOURCE_FIELDS
+    # --split or --images alone adjusts the file's dataset; any other source replaces it.
+    adjusts = given <= {"split", "images"} and (values["coco"] or (values["annotations"] and "split" not in given))
+    if given and not adjusts:
+        values |= dict.fromkeys(SOURCE_FIELDS)
+    if options.get("resume") or options.get("overwrite"):
+        values |= {"resume": False, "overwrite": False}
+    return make_study(values | options | {"slurm": _present(values["slurm"]) | options.get("slurm", {})})
+
+
+def read_study(path: Path) -> Study:
+    try:
+        data = path.read_bytes()
+        values = tomllib.loads(data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise InputError(f"cannot read the study {path}: {reason(error)}. Check the path.") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        hint = "Put text in quotes, and a Windows path in 'single quotes'."
+        raise InputError(f"{path} is not valid TOML: {error}. {hint}") from None
+    try:
+        values = _plain_keys(values)
+        if "task" in values:
+            if "tasks" in values:
+                raise InputError("give task or tasks, not both.")
+            values["tasks"] = values.pop("task")
+        _anchor_paths(values, path.parent)
+        study = parse_study({"name": path.stem, **values})
+        if not study.tasks and not study.variants:
+            raise InputError('nothing to run. Add task = "detection-ssdlite", or [[variants]].')
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return study
+
+
+def dump_study(study: Study) -> bytes:
+    return msgspec.toml.encode(_present(msgspec.to_builtins(study)))
+
+
+def _present(values: dict[str, Any]) -> dict[str, Any]:
+    """TOML has no null."""
+    return {k: _present(v) if isinstance(v, dict) else v for k, v in values.items() if v is not None}
+
+
+def _plain_keys(table: dict[str, Any]) -> dict[str, Any]:
+    """Options may be spelled as their flags are, with hyphens."""
+    plain = {key.replace("-", "_"): value for key, value in table.items()}
+    if len(plain) < len(table):
+        raise InputError("an option is given twice, with hyphens and with underscores. Keep one.")
+    if isinstance(plain.get("slurm"), dict):
+        plain["slurm"] = _plain_keys(plain["slurm"])
+    return plain
+
+
+def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
+    def anchor(value: Any) -> Any:
+        return os.path.join(folder, os.path.expanduser(value)) if isinstance(value, str) and value else value
+
+    for field in values.keys() & PATH_FIELDS:
+        values[field] = anchor(values[field])
+    tasks = values.get("tasks", [])
+    tasks = tasks if isinstance(tasks, list) else [tasks]
+    values["tasks"] = [anchor(task) if str(task).lower().endswith(".py") else task for task in tasks]
+    if isinstance(values.get("python"), dict):
+        for name, path in values["python"].items():
+            # A bare name that is not beside the study is a command on PATH.
+            if isinstance(path, str) and ("/" in path or os.path.exists(anchor(path))):
+                values["python"][name] = anchor(path)
+    if isinstance(values.get("slurm"), dict) and "folder" in values["slurm"]:
+        values["slurm"]["folder"] = anchor(values["slurm"]["folder"])
