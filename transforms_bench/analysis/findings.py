@@ -1,0 +1,107 @@
+"""From the audit's observations to a few lines, one for each cause."""
+
+from dataclasses import dataclass, field
+
+from ..results.schema import Benchmark, Observation, SampleId
+from .summary import Finding
+
+_SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
+_SAME_TARGETS = "The ratio includes that work: use --like-for-like or --target-keys to build the same targets."
+_CARRY_TARGETS = "A step changes the image or the boxes without the other targets: mend it, or use --like-for-like."
+_BUILD_ADVICE = "A change in time may come from this change in output: check that it is meant."
+# What is the case, and what to do.
+_WORDING = {
+    "masks": ("masks are built", _SAME_TARGETS),
+    "boxes": ("boxes are built", _SAME_TARGETS),
+    "labels": ("labels are built", _SAME_TARGETS),
+    "mask-pixels": ("the masks differ", "Check that each step moves the masks with the image."),
+    "dtype": ("the image's type differs", "End each variant with the same conversion."),
+    "range": ("the range of values differs", "One side is left at 0 to 255: convert with scale=True."),
+    "shape": ("the image's shape differs", _SAME_STEPS),
+    "values": ("the pixels differ", _SAME_STEPS),
+    "box-count": ("the number of boxes differs", "If crowds or slivers are the cause, --like-for-like removes them."),
+    "box-places": ("the boxes lie elsewhere", "Check each step's handling of boxes, and their clamping."),
+    "box-labels": ("the boxes have other labels", "Check that boxes and labels are filtered together."),
+    "mask-size": ("the masks do not fit the image", _CARRY_TARGETS),
+    "counts": ("the counts of boxes, labels and masks disagree", _CARRY_TARGETS),
+    "draws": ("the random draws differ", "There only distributions compare: trust the means, over many samples."),
+}
+
+
+@dataclass
+class _Group:
+    first: Observation
+    variants: set[str] = field(default_factory=set)
+    against: set[str] = field(default_factory=set)
+    samples: set[SampleId] = field(default_factory=set)
+
+    def accepts(self, seen: Observation) -> bool:
+        first = self.first
+        if (seen.kind, seen.cause, seen.across_builds) != (first.kind, first.cause, first.across_builds):
+            return False
+        return not seen.against or seen.across_builds or bool(self.variants & {*seen.variants})
+
+
+def list_findings(benchmark: Benchmark) -> list[Finding]:
+    groups: list[_Group] = []
+    observations = [(audited.sample_id, seen) for audited in benchmark.audit for seen in audited.observations]
+    for sample_id, seen in observations + _fixed_shapes(benchmark):
+        if (group := next((group for group in groups if group.accepts(seen)), None)) is None:
+            groups.append(group := _Group(seen))
+        group.variants.update(seen.variants)
+        group.against.update(seen.against)
+        group.samples.add(sample_id)
+    # Two signs of one fault, in the same variants, make one line.
+    lines: dict[object, list[_Group]] = {}
+    for group in groups:
+        lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
+    order = [variant.name for variant in benchmark.variants]
+    findings = [_finding(line, order, len(benchmark.audit)) for line in lines.values()]
+    return sorted(findings, key=lambda finding: -finding.samples)
+
+
+def _finding(line: list[_Group], order: list[str], audited: int) -> Finding:
+    first = line[0].first
+    variants = [name for name in order if name in line[0].variants]
+    against = [name for name in order if name not in variants and any(name in group.against for group in line)]
+    samples = len(set().union(*(group.samples for group in line)))
+    facts = " and ".join(
+        _WORDING.get(group.first.cause, (group.first.cause,))[0]
+        + (f" (first: {group.first.detail})" if group.first.detail else "")
+        for group in line
+    )
+    advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
+    others = f", unlike in {name_list(against)}" if against else ""
+    message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
+    return Finding(first.kind, variants, against, samples, message)
+
+
+def name_list(names: list[str]) -> str:
+    quoted = [f"'{name}'" for name in names[:4]] + ([f"{len(names) - 4} more"] if len(names) > 4 else [])
+    return " and ".join([", ".join(quoted[:-1]), quoted[-1]]) if len(quoted) > 1 else quoted[0]
+
+
+def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
+    """Two variants that each always return one shape, but not the same, differ whatever they drew."""
+    shapes: dict[tuple[str, str], set[str]] = {}
+    for audited in benchmark.audit if len(benchmark.audit) > 2 else []:
+        for name, output in audited.outputs.items():
+            if output.shape:
+                shapes.setdefault((output.group, name), set()).add("x".join(map(str, output.shape)))
+    known = {
+        name
+        for audited in benchmark.audit
+        for seen in audited.observations
+        for name in seen.variants + seen.against
+        if seen.cause == "shape"
+    }
+    first: dict[str, tuple[str, str]] = {}
+    found = []
+    for (group, name), (shape, *more) in shapes.items():
+        if more or name in known:
+            continue
+        reference, expected = first.setdefault(group, (name, shape))
+        if shape != expected:
+            seen = Observation("different-pixels", "shape", [name], [reference], f"{shape} against {expected}")
+            found += [(audited.sample_id, seen) for audited in benchmark.audit]
+    return found

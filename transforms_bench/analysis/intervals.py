@@ -1,0 +1,77 @@
+"""Intervals for a ratio of mean times, and the verdict that one supports. docs/method.md explains them."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from .summary import Ratio
+from .times import divide
+
+_MOST_SAMPLES = 1_000_000
+
+
+def paired_ratio(new: np.ndarray, old: np.ndarray, groupings: list[np.ndarray], confidence: float = 0.95) -> Ratio:
+    """A jackknife on the log ratio that leaves out one group at a time. The widest grouping counts."""
+    widths = []
+    for groups in groupings:
+        left_out = _log_means_without(new, groups) - _log_means_without(old, groups)
+        widths.append(_half_width([left_out], confidence))
+    return _ratio(new, old, widths)
+
+
+def unpaired_ratio(
+    new: np.ndarray, old: np.ndarray, groupings: list[tuple[np.ndarray, np.ndarray]], confidence: float = 0.95
+) -> Ratio:
+    widths = [
+        _half_width([_log_means_without(new, new_groups), _log_means_without(old, old_groups)], confidence)
+        for new_groups, old_groups in groupings
+    ]
+    return _ratio(new, old, widths)
+
+
+def _log_means_without(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(groups)
+    sums = np.bincount(groups, times)[sizes > 0]
+    means = (sums.sum() - sums) / np.maximum(len(times) - sizes[sizes > 0], 1)
+    return np.log(np.maximum(means, 1e-6))
+
+
+def _half_width(independent: list[np.ndarray], confidence: float) -> float:
+    freedom = min(map(len, independent)) - 1
+    if freedom < 1:
+        return math.inf
+    variance = sum((len(left_out) - 1) * left_out.var() for left_out in independent)
+    return float(stdtrit(freedom, (1 + confidence) / 2) * math.sqrt(variance))
+
+
+def _ratio(new: np.ndarray, old: np.ndarray, widths: list[float]) -> Ratio:
+    ratio, width = divide(new.mean(), old.mean()), max(widths)
+    # Past a factor of a million, an interval says nothing.
+    return Ratio(ratio, None, None) if width > 14 else Ratio(ratio, ratio / math.exp(width), ratio * math.exp(width))
+
+
+def half_width(ratio: Ratio) -> float:
+    """As a share of the ratio."""
+    return math.inf if ratio.low is None or ratio.high is None else (ratio.high - ratio.low) / 2 / ratio.ratio
+
+
+def verdict(ratio: Ratio, threshold_percent: float) -> str:
+    if ratio.low is None or ratio.high is None:
+        return "unclear"
+    least, most = 1 - threshold_percent / 100, 1 + threshold_percent / 100
+    if ratio.low > 1 and ratio.ratio > most:
+        return "slower"
+    if ratio.high < 1 and ratio.ratio < least:
+        return "faster"
+    return "same" if least <= ratio.low and ratio.high <= most else "unclear"
+
+
+def samples_needed(ratio: Ratio, threshold_percent: float, samples: int) -> int | None:
+    """About how many would give a verdict if the ratio stays where it is; None if no sensible number would."""
+    distance, threshold = abs(ratio.ratio - 1), threshold_percent / 100
+    room = distance if distance > threshold else threshold - distance
+    if room <= 0 or (needed := samples * (half_width(ratio) * ratio.ratio / room) ** 2) > _MOST_SAMPLES:
+        return None
+    unit = 10 ** max(len(str(int(needed))) - 2, 1)
+    return math.ceil(max(needed, samples + 1) / unit) * unit

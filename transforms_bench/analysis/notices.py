@@ -1,0 +1,84 @@
+"""Warnings about a measurement. Each has a kind, and says what to do."""
+
+from collections.abc import Iterator
+
+from ..results.identity import environment_differences
+from ..results.schema import Benchmark, Record
+from ..study.schema import Study
+from .comparisons import baseline_name, widest_interval
+from .findings import name_list
+from .summary import BenchmarkSummary, Notice
+
+FEW_SAMPLES = 100
+BUSY_REMEASURED, BUSY_DISTURBED = 0.2, 0.02
+
+
+def benchmark_notices(benchmark: Benchmark, summary: BenchmarkSummary, study: Study) -> Iterator[Notice]:
+    samples, count = summary.dataset.num_samples, summary.measurements
+    if 0 < samples < FEW_SAMPLES:
+        yield Notice(
+            "few-samples",
+            f"Only {samples} samples: rare slow ones may be missing, which makes the intervals too narrow. "
+            f"Use {FEW_SAMPLES} or more (--num-samples).",
+        )
+    if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
+        yield Notice(
+            "busy-machine",
+            f"The machine was busy: {summary.remeasured:,} of {count:,} samples were disturbed, and "
+            f"{summary.disturbed:,} stayed so. Close other programs, or ask for a node of your own (--exclusive).",
+        )
+    if summary.control and summary.control.verdict in ("faster", "slower"):
+        yield Notice(
+            "noisy-control",
+            "The baseline differs from its own twin, so differences of that size mean nothing here. "
+            "Run again on a quieter machine, and check that no step keeps state between calls.",
+        )
+    if study.precision and benchmark.finished and (widest := widest_interval(benchmark, study) * 100) > study.precision:
+        yield Notice(
+            "precision-missed",
+            f"--precision {study.precision:g} was not reached in {summary.passes} passes; the widest interval is "
+            f"+/-{widest:.2g}%. Further passes cannot stand in for more images: raise --num-samples, or --max-passes.",
+        )
+    baseline = baseline_name(benchmark, study)
+    if summary.comparisons and not study.python and summary.comparisons[0].baseline != baseline:
+        stand_in = summary.comparisons[0].baseline
+        yield Notice("baseline-failed", f"The baseline '{baseline}' failed, so '{stand_in}' stands in for it.")
+    outputs = [item for audited in benchmark.audit for item in audited.outputs.items()]
+    if len(benchmark.variants) > 1 and (opaque := list({name: 0 for name, output in outputs if not output.shape})):
+        yield Notice(
+            "not-audited",
+            f"The audit cannot compare the output of {name_list(opaque)}. Return a tensor, an array or a PIL image.",
+        )
+    for incident in benchmark.incidents:
+        yield Notice("incident", incident)
+
+
+def record_notices(record: Record) -> Iterator[Notice]:
+    if missing := record.missing_shards():
+        yield Notice(
+            "missing-shards",
+            f"Partial result: shards {', '.join(map(str, missing))} of {record.shard_count} are missing. "
+            "Run them, and merge again.",
+        )
+    elif not record.is_finished():
+        done = ", ".join(f"{len({row.position for row in b.rows}):,} of {b.planned:,}" for b in record.benchmarks)
+        remedy = "Run the unfinished shards again" if record.shard_count else "Continue it with --resume --output FILE"
+        yield Notice("partial", f"Partial result: the run stopped after {done} samples. {remedy}.")
+    if record.study.shard:
+        yield Notice("shard", f"This is shard {record.study.shard} alone. Join the shards with `merge`.")
+    differences = [environment_differences(record.environment, node, machine=True) for node in record.other_nodes]
+    if fields := list(dict.fromkeys(difference.partition(" ")[0] for found in differences for difference in found)):
+        yield Notice(
+            "different-nodes",
+            f"The samples ran on {len(record.nodes())} nodes that differ in {', '.join(fields)}. Each ratio is paired "
+            "on one node, but the times in the tables mix them. --constraint keeps to one kind of node.",
+        )
+    workers = [cell.workers for b in record.benchmarks if b.loader for cell in b.loader.cells]
+    processes, threads, cpus = max([1, *workers]), max(record.study.threads), record.environment.get("cpus")
+    if isinstance(cpus, int | float) and processes * threads > cpus:
+        yield Notice(
+            "oversubscribed",
+            (f"{processes} workers of " if workers else "")
+            + f"{threads} thread(s) exceed the {cpus:g} processors that this job may use, so they take turns. "
+            "Use fewer, or ask for more processors.",
+        )

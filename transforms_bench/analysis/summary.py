@@ -1,0 +1,194 @@
+"""The summary: all that a report says, in µs. `--format json` prints it as it is."""
+
+from typing import Any
+
+import msgspec
+
+from ..results.schema import Environment, Failure, SampleId
+
+
+class Figures(msgspec.Struct):
+    name: str
+    min: float
+    q25: float
+    median: float
+    q75: float
+    max: float
+    mean: float
+    p99: float
+
+
+class VariantSummary(msgspec.Struct):
+    name: str
+    letter: str
+    labels: dict[str, Any]
+    steps: list[Figures]
+    total: Figures
+    samples_per_second: float
+
+
+class Ratio(msgspec.Struct):
+    ratio: float
+    # None where too little was measured for an interval.
+    low: float | None
+    high: float | None
+
+
+class Contribution(msgspec.Struct):
+    step: str
+    difference_us: float
+
+
+class Comparison(Ratio):
+    variant: str
+    baseline: str
+    verdict: str
+    samples_needed: int | None = None
+    steps: list[Contribution] = []
+
+
+class Control(Ratio):
+    verdict: str
+
+
+class Change(Ratio):
+    variant: str
+    step: str
+    old_us: float
+    new_us: float
+    verdict: str
+
+
+class Changes(msgspec.Struct):
+    """Every step and Total of one build or run against another, the largest change first."""
+
+    old: str
+    new: str
+    entries: list[Change]
+    unmatched: list[str]
+
+
+class Finding(msgspec.Struct):
+    kind: str
+    variants: list[str]
+    against: list[str]
+    samples: int
+    message: str
+
+
+class Notice(msgspec.Struct):
+    kind: str
+    message: str
+
+
+class SlowSample(msgspec.Struct):
+    sample_id: SampleId
+    pass_index: int
+    variant: str
+    step: str
+    total_us: float
+
+
+class SweepPoint(Ratio):
+    value: Any
+    mean_us: float
+
+
+class Sweep(msgspec.Struct):
+    """One variant along one axis; ratios are to its first value."""
+
+    axis: str
+    series: str
+    points: list[SweepPoint]
+    # Cost grows about as (the value, or the pixels of image_size) to this power.
+    exponent: float | None
+
+
+class NodeSummary(msgspec.Struct):
+    host: str
+    cpu: str
+    num_samples: int
+    comparisons: list[Comparison]
+
+
+class LoaderRate(msgspec.Struct):
+    variant: str
+    workers: int
+    samples_per_second: float
+    slowest_round: float
+    fastest_round: float
+    predicted: float
+    efficiency: float | None
+    peak_memory_mb: float
+
+
+class WorkersNeeded(msgspec.Struct):
+    variant: str
+    workers: int
+    estimate: bool
+
+
+class LoaderSummary(msgspec.Struct):
+    batch_size: int
+    start_method: str
+    rounds: int
+    rates: list[LoaderRate]
+    target_rate: float | None
+    workers_needed: list[WorkersNeeded]
+
+
+class DatasetSummary(msgspec.Struct):
+    kind: str
+    source: str
+    num_samples: int
+    num_annotations: int
+    notes: list[str]
+
+
+class BenchmarkSummary(msgspec.Struct, kw_only=True):
+    task: str
+    dataset: DatasetSummary
+    passes: int = 1
+    # Counted once for each pass.
+    measurements: int = 0
+    remeasured: int = 0
+    disturbed: int = 0
+    variants: list[VariantSummary] = []
+    slowdown: list[list[float]] = []
+    confidence: float = 0.95
+    comparisons: list[Comparison] = []
+    control: Control | None = None
+    changes: list[Changes] = []
+    sweeps: list[Sweep] = []
+    nodes: list[NodeSummary] = []
+    loader: LoaderSummary | None = None
+    audited_samples: int = 0
+    findings: list[Finding] = []
+    slowest: list[SlowSample] = []
+    failures: list[Failure] = []
+    warnings: list[Notice] = []
+
+    def regressions(self) -> list[str]:
+        if self.changes:
+            entries = [entry for changes in self.changes for entry in changes.entries]
+            return [f"{entry.step} in {entry.variant}" for entry in entries if entry.verdict == "slower"]
+        return [comparison.variant for comparison in self.comparisons if comparison.verdict == "slower"]
+
+
+class Summary(msgspec.Struct, kw_only=True):
+    benchmarks: list[BenchmarkSummary]
+    environment: Environment
+    interpreters: dict[str, Environment] = {}
+    full_environment: str | None = None
+    partial: bool = False
+    # In percent.
+    threshold: float
+    gated: bool = False
+    # From `compare`.
+    separate_runs: bool = False
+    warnings: list[Notice] = []
+    command: str = ""
+    created: str = ""
+
+    def is_incomplete(self) -> bool:
+        return self.partial or any(benchmark.failures for benchmark in self.benchmarks)

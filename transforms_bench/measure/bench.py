@@ -1,0 +1,123 @@
+"""Running variants on one sample in this process. A worker in another interpreter serves this same class."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..data.sample import Sample
+from ..pipelines.build import build_variants
+from ..pipelines.inputs import Inputs, with_layout
+from ..pipelines.model import Variant
+from ..pipelines.spec import Spec
+from ..pipelines.user_file import describe_error
+from .environment import describe_environment
+from .snapshot import Snapshot, take_snapshot
+from .state import draws_made, seed_all, use_threads
+from .timer import (
+    Between,
+    Clock,
+    OutOfTime,
+    StepFailed,
+    Timing,
+    Usage,
+    no_garbage_collection,
+    time_limit,
+    time_steps,
+    usage_reader,
+)
+
+
+class Bench:
+    def __init__(
+        self,
+        limit_s: float,
+        in_memory: Any = None,
+        clock: Clock = time.perf_counter_ns,
+        usage: Callable[[], Usage] | None = None,
+    ) -> None:
+        self._limit_s = limit_s
+        self._in_memory = in_memory
+        self._clock = clock
+        self._usage = usage or usage_reader()
+        self._built: dict[str, tuple[list[Variant], str]] = {}
+        self.variants: list[Variant] = []
+
+    def environment(self, threads: list[int], device: str) -> dict[str, Any]:
+        return describe_environment(threads, device)
+
+    def full_environment(self) -> str:
+        from torch.utils.collect_env import get_pretty_env_info
+
+        try:
+            return str(get_pretty_env_info())
+        except Exception as error:  # It fails in environments without pip.
+            return f"torch's collect_env failed: {describe_error(error)}"
+
+    def select(self, spec: Spec) -> dict[str, Any]:
+        """Make this task's variants the current ones, and describe them."""
+        if spec.name not in self._built:
+            self._built[spec.name] = build_variants(spec, self._in_memory)
+        self.variants, digest = self._built[spec.name]
+        variants = [
+            {
+                "name": v.name,
+                "labels": v.labels,
+                "steps": [s.name for s in v.steps],
+                "series": v.series,
+                "point": v.point,
+            }
+            for v in self.variants
+        ]
+        return {"variants": variants, "digest": digest}
+
+    def load(self, sample: Sample) -> None:
+        self._inputs = Inputs(sample)
+
+    def time(self, index: int, seed: int) -> Timing:
+        return self.run(self.variants[index], seed)[0]
+
+    def snapshot(self, index: int, seed: int) -> Snapshot:
+        variant = self.variants[index]
+        outputs = self.run(variant, seed)[1]
+        return take_snapshot(outputs, draws_made(variant))
+
+    def run(
+        self, variant: Variant, seed: int, calls: Sequence[Callable[..., Any]] | None = None
+    ) -> tuple[Timing, tuple[Any, ...]]:
+        """`calls` stand in for the steps' own, for a caller that wraps them."""
+        calls = calls or [step.call for step in variant.steps]
+        inputs = self._inputs.fresh(variant)
+        between = layout_change(variant)
+        synchronize = torch.cuda.synchronize if variant.device == "cuda" else None
+        times: list[int] = []
+        use_threads(variant.threads)
+        try:
+            with time_limit(self._limit_s), no_garbage_collection():
+                seed_all(variant, seed)
+                before = self._usage()
+                outputs = time_steps(calls, inputs, times, self._clock, between, synchronize)
+                lost = self._usage().lost_since(before)
+        except (OutOfTime, Exception, SystemExit) as error:
+            message = describe_error(error)
+            if isinstance(error, OutOfTime):
+                where = message.partition("\n")[2]
+                message = f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
+            raise StepFailed(variant.steps[min(len(times), len(calls) - 1)].name, message) from None
+        return Timing(times, lost), outputs
+
+
+def layout_change(variant: Variant) -> Between | None:
+    """Puts the image in the variant's memory layout as soon as it has become a tensor."""
+    if (layout := variant.memory_layout) is None:
+        return None
+
+    def change(inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if torch.is_tensor(inputs[0]) or not torch.is_tensor(outputs[0]) or outputs[0].ndim < 3:
+            return outputs
+        return with_layout(outputs[0], layout), *outputs[1:]
+
+    return change

@@ -1,0 +1,84 @@
+"""Whether two results measured the same thing in the same place."""
+
+from typing import Any
+
+import msgspec
+
+from ..errors import InputError
+from ..study.schema import MEASUREMENT_FIELDS
+from .schema import Environment, Record
+from .store import encode_json
+
+MACHINE_FIELDS = ("cpu", "cpu_capability", "cpus", "gpu", "os", "host")
+
+
+def _stored(value: Any) -> Any:
+    """As it would come back from a file."""
+    return msgspec.json.decode(encode_json(value))
+
+
+def study_differences(old: Record, new: Record) -> list[str]:
+    """Leaves the data out: see `data_differences`."""
+    found = []
+    for field in MEASUREMENT_FIELDS:
+        before, after = _stored(getattr(old.study, field)), _stored(getattr(new.study, field))
+        if field == "python":  # The environments say more than the paths.
+            before, after = list(before), list(after)
+        if before != after:
+            found.append(field if field in ("variants", "sweep") else f"{field} ({before} against {after})")
+    tasks = [[benchmark.task for benchmark in record.benchmarks] for record in (old, new)]
+    if _stored(tasks[0]) != _stored(tasks[1]):
+        return [*found, f"tasks ({', '.join(tasks[0])} against {', '.join(tasks[1])})"]
+    for first, second in zip(old.benchmarks, new.benchmarks, strict=True):
+        if first.digest != second.digest:
+            found.append(f"the code of {first.task}")
+        elif not found and _stored(first.variants) != _stored(second.variants):
+            found.append(f"the variants of {first.task}")
+    return found
+
+
+def data_differences(old: Record, new: Record) -> list[str]:
+    datasets = {benchmark.task: benchmark.dataset for benchmark in old.benchmarks}
+    return [
+        f"the samples of {benchmark.task} ({before.size:,} {before.kind} against {after.size:,} {after.kind})"
+        for benchmark in new.benchmarks
+        if (before := datasets.get(benchmark.task)) and before.fingerprint != (after := benchmark.dataset).fingerprint
+    ]
+
+
+def environment_differences(old: Environment, new: Environment, machine: bool) -> list[str]:
+    """In the machine's fields, or else in the software's."""
+    return [
+        f"{key} ({old.get(key)} against {new.get(key)})"
+        for key in {**old, **new}
+        if (key in MACHINE_FIELDS) == machine and old.get(key) != new.get(key)
+    ]
+
+
+def software_differences(old: Record, new: Record) -> list[str]:
+    found = environment_differences(old.environment, new.environment, machine=False)
+    for name in list(old.interpreters)[1:]:
+        differences = environment_differences(old.interpreters[name], new.interpreters.get(name, {}), machine=False)
+        found += [f"{difference} in {name}" for difference in differences]
+    return found
+
+
+def continue_from(earlier: Record, fresh: Record, path: str) -> tuple[Record, int]:
+    """The record that --resume goes on with, and this machine's index among its nodes."""
+    found = study_differences(earlier, fresh) + data_differences(earlier, fresh)
+    if earlier.study.shard != fresh.study.shard or earlier.shard_count:
+        found.append(f"shard ({earlier.study.shard or 'none'} against {fresh.study.shard or 'none'})")
+    what = "study"
+    if not found:
+        what, found = "environment", software_differences(earlier, fresh)
+        # A requeued shard may land on any node. Each of its samples is still paired on one.
+        if not fresh.study.shard:
+            found += environment_differences(earlier.environment, fresh.environment, machine=True)
+    if found:
+        raise InputError(
+            f"cannot resume {path}: it is of another {what}, and differs in {'; '.join(found)}. "
+            "Repeat its command where it ran, or choose another --output."
+        )
+    earlier.study = fresh.study
+    earlier.full_environment = earlier.full_environment or fresh.full_environment
+    return earlier, earlier.node_index(fresh.environment)

@@ -1,0 +1,62 @@
+"""Joining the shards of one study into an ordinary result."""
+
+from pathlib import Path
+
+import msgspec
+
+from ..errors import InputError
+from .identity import data_differences, software_differences, study_differences
+from .schema import Benchmark, Record
+from .store import read_record
+
+
+def merge_files(paths: list[Path]) -> Record:
+    merged: Record | None = None
+    seen: dict[int, Path] = {}
+    for path in paths:
+        shard = read_record(path)
+        if not shard.study.shard:
+            raise InputError(f"{path} is not a shard. Merge only results that were run with --shard I/N.")
+        index, count = shard.study.shard_numbers()
+        merged = merged or _empty(shard, count)
+        found = study_differences(merged, shard) + data_differences(merged, shard) + software_differences(merged, shard)
+        if count != merged.shard_count:
+            found.append(f"the number of shards ({merged.shard_count} against {count})")
+        if found:
+            raise InputError(f"{path} is of another study than {paths[0]}: it differs in {'; '.join(found)}. Omit it.")
+        if index in seen:
+            raise InputError(f"shard {index} is repeated, in {seen[index]} and {path}. Name each shard once.")
+        seen[index] = path
+        nodes = [merged.node_index(node) for node in shard.nodes()]
+        for whole, part in zip(merged.benchmarks, shard.benchmarks, strict=True):
+            _add(whole, part, nodes, index)
+    assert merged, "the caller names at least one file"
+    merged.merged_shards = sorted(seen)
+    for benchmark in merged.benchmarks:
+        benchmark.rows.sort(key=lambda row: (row.pass_index, row.position))
+        positions = {row.sample_id: row.position for row in benchmark.rows}
+        benchmark.audit.sort(key=lambda audited: positions.get(audited.sample_id, len(positions)))
+    return merged
+
+
+def _empty(shard: Record, count: int) -> Record:
+    benchmarks = [
+        Benchmark(old.task, old.kind, old.digest, old.dataset, old.variants, planned=old.dataset.size, finished=True)
+        for old in shard.benchmarks
+    ]
+    study = msgspec.structs.replace(shard.study, shard=None, output=None, resume=False)
+    return msgspec.structs.replace(shard, study=study, other_nodes=[], shard_count=count, benchmarks=benchmarks)
+
+
+def _add(whole: Benchmark, part: Benchmark, nodes: list[int], index: int) -> None:
+    first_round = whole.rows[-1].round + 1 if whole.rows else 0
+    for row in part.rows:
+        row.node, row.round = nodes[row.node], row.round + first_round
+    whole.rows += part.rows
+    failed = {failure.variant for failure in whole.failures}
+    whole.failures += [failure for failure in part.failures if failure.variant not in failed]
+    whole.incidents += part.incidents
+    whole.audit += part.audit
+    if not part.finished:
+        whole.finished = False
+        whole.incidents.append(f"shard {index} stopped after {len(part.rows):,} of {part.planned:,} samples")
