@@ -1,0 +1,115 @@
+"""The Python API: `run`, `load` and their `Result`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from .analysis.summarise import summarise
+from .analysis.summary import Summary
+from .errors import InputError
+from .measure.session import run_study
+from .progress import Progress, progress_on_stderr
+from .reports import result_report
+from .results.schema import Benchmark, Record
+from .results.store import check_output, read_record, write_record
+from .study.file import resolve_study
+from .study.schema import FORMATS
+from .study.validate import check_keys
+
+__all__ = ["Result", "load", "run"]
+
+StrPath = str | os.PathLike[str]
+
+
+class Result:
+    """Every raw time of a run. It prints as the text report. Get one from `run` or `load`."""
+
+    def __init__(self, record: Record, in_memory: Any = None) -> None:
+        self._record, self._in_memory = record, in_memory
+
+    @cached_property
+    def _summary(self) -> Summary:
+        return summarise(self._record)
+
+    def __repr__(self) -> str:
+        return self.report()
+
+    def report(self, format: str = "text") -> str:
+        """The report as text, markdown, csv, json or html."""
+        check_keys([format], FORMATS, "format")
+        return "".join(result_report(self._record, self._summary, format, self._in_memory))
+
+    def summary(self) -> dict[str, Any]:
+        """What `--format json` prints."""
+        return dict(msgspec.to_builtins(self._summary))
+
+    def save(self, path: StrPath, overwrite: bool = False) -> None:
+        check_output(Path(path), overwrite)
+        write_record(self._record, Path(path))
+
+    def times(self, task: str | None = None) -> dict[str, dict[str, np.ndarray]]:
+        """Raw times in µs, as `times[variant][step]`, with "Total" as the last step.
+
+        The arrays line up with `sample_ids`. A variant that failed has NaN from there on.
+        """
+        benchmark, times = self._benchmark(task), {}
+        for index, variant in enumerate(benchmark.variants):
+            if not variant.control:
+                missing = [np.nan] * len(variant.steps)
+                rows = np.array([row.times_ns[index] or missing for row in benchmark.rows], dtype=np.float64)
+                steps_us = rows.reshape(-1, len(missing)) / 1000
+                times[variant.name] = {
+                    **dict(zip(variant.steps, steps_us.T, strict=True)),
+                    "Total": steps_us.sum(axis=1),
+                }
+        return times
+
+    def sample_ids(self, task: str | None = None) -> list[int | str]:
+        """The sample of each measurement. With `precision`, an id comes once in each pass."""
+        return [row.sample_id for row in self._benchmark(task).rows]
+
+    def _benchmark(self, task: str | None) -> Benchmark:
+        benchmarks = {benchmark.task: benchmark for benchmark in self._record.benchmarks}
+        if task is None and len(benchmarks) > 1:
+            raise InputError(f"this result has several tasks. Name one of: {', '.join(benchmarks)}.")
+        check_keys([task] if task else [], benchmarks, "task")
+        return benchmarks[task or next(iter(benchmarks))]
+
+
+def run(
+    task_or_variants: StrPath | Sequence[StrPath] | Mapping[str, Any], *, progress: bool = True, **options: Any
+) -> Result:
+    """Time a task, a list of tasks, a .py or .toml file, or a dict from a name to a Compose or a list of callables.
+
+    `options` are the command line's flags with underscores, such as `coco="~/coco", num_samples=200`; a dict of
+    variants also takes `kind`. The result is saved only where `output` says. Ctrl-C returns what is done so far.
+    Bad input raises `InputError`.
+    """
+    in_memory, what = None, []
+    if isinstance(task_or_variants, Mapping):
+        in_memory = task_or_variants
+        if options.get("python"):
+            raise InputError("python= cannot take variants from memory to another interpreter. Put them in a .py file.")
+        if options.get("resume"):
+            raise InputError("resume= cannot tell whether variants in memory have changed. Put them in a .py file.")
+    else:
+        items: Sequence[Any] = task_or_variants if isinstance(task_or_variants, list | tuple) else [task_or_variants]
+        if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+            raise InputError('run() takes a task, a file, or a dict of variants such as {"mine": Compose([...])}.')
+        what = [os.fspath(item) for item in items]
+    study = resolve_study(what, options)
+    shown = progress_on_stderr() if progress else Progress()
+    outcome = run_study(study, shown, in_memory=in_memory)
+    if study.output and outcome.saved_to and outcome.saved_to != Path(study.output):
+        shown.say(f"Result saved to {outcome.saved_to}")
+    return Result(outcome.record, in_memory)
+
+
+def load(path: StrPath) -> Result:
+    """Open a saved result."""
+    return Result(read_record(Path(path)))

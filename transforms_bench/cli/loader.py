@@ -1,0 +1,35 @@
+"""`loader`: what a real DataLoader delivers."""
+
+from argparse import Namespace
+from collections.abc import Callable
+
+from ..errors import InputError
+from ..progress import progress_on_stderr
+from ..results.schema import Benchmark
+from ..study.jobs import Job
+from ..study.validate import check_number, refuse_options
+from .flags import study_from
+from .run import run_and_report
+
+
+def execute(arguments: Namespace) -> int:
+    study = study_from(arguments)
+    refuse_options(study, "loader", ("python", "shard", "device"))
+    study.fail_on_regression = False
+    counts = arguments.workers.replace(",", " ").split()
+    if not counts or not all(count.isdecimal() and int(count) <= 1024 for count in counts):
+        raise InputError(f"--workers {arguments.workers}: give counts from 0 to 1024, such as 0,1,2.")
+    for field in ("batch_size", "epochs", "target_rate"):
+        check_number(field, getattr(arguments, field), 1)
+
+    def measure(job: Job, benchmark: Benchmark, checkpoint: Callable[[], None]) -> None:
+        # Imports torch, so bad input is refused first.
+        from ..measure.loader import LoaderOptions, measure_loaders
+
+        workers = sorted(set(map(int, counts)))
+        options = LoaderOptions(
+            workers, arguments.batch_size, arguments.epochs, arguments.start_method, arguments.target_rate
+        )
+        measure_loaders(study, options, job, benchmark, progress_on_stderr(), checkpoint)
+
+    return run_and_report(study, arguments, measure)

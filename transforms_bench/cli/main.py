@@ -1,0 +1,28 @@
+"""The entry point: parse, then import and call the one command that was asked for."""
+
+import importlib
+import sys
+
+from ..errors import InputError
+from .output import BAD_INPUT, INTERRUPTED, prepare_streams, say
+from .parsers import COMMANDS, make_parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    prepare_streams()
+    command, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("run", argv)
+    parser = make_parser(command)
+    if not argv:
+        parser.print_help(sys.stderr)
+        return BAD_INPUT
+    arguments = parser.parse_intermixed_args(rest)
+    arguments.argv = argv
+    try:
+        return int(importlib.import_module(f".{command}", __package__).execute(arguments))
+    except InputError as error:
+        say(f"error: {error}")
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return INTERRUPTED

@@ -1,0 +1,56 @@
+"""Standard output, standard error and the exit status."""
+
+import codecs
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterable, Iterator
+
+from ..errors import InputError, reason
+from ..progress import LogProgress
+
+DONE, REGRESSION, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+
+say = LogProgress().say
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].replace("µ", "u")
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def prepare_streams() -> None:
+    codecs.register_error("spell_out", _spell_out)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="spell_out")
+
+
+def show(report: Iterable[str], format: str = "text") -> None:
+    """Text follows the locale; the formats that programs read are always UTF-8."""
+    try:
+        if format != "text" and isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8", errors="spell_out")
+        sys.stdout.writelines(report)
+        sys.stdout.flush()
+    except OSError as error:
+        # Or Python would try to flush again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            raise InputError(f"cannot write the report: {reason(error)}. Send it elsewhere.") from None
+
+
+@contextlib.contextmanager
+def prints_to_stderr() -> Iterator[None]:
+    """What a user's steps print, also from native code or child processes, stays out of the report."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)

@@ -1,0 +1,32 @@
+"""`report`: render a saved result again."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from ..analysis.summarise import summarise
+from ..errors import InputError
+from ..reports import result_report
+from ..results.store import read_record
+from ..study.validate import check_number
+from .output import DONE, prints_to_stderr
+from .reporting import deliver, exit_status, report_format
+
+
+def execute(arguments: Namespace) -> int:
+    format = report_format(arguments)
+    check_number("threshold", arguments.threshold, 0)
+    record = read_record(Path(arguments.result))
+    if arguments.full_env and not record.full_environment:
+        raise InputError(
+            f"--full-env: {arguments.result} does not hold collect_env. Give --full-env to the run itself."
+        )
+    if arguments.baseline and len(record.study.python) > 1:
+        raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
+    for field in ("baseline", "threshold", "fail_on_regression", "full_env"):
+        if getattr(arguments, field) is not None:
+            setattr(record.study, field, getattr(arguments, field))
+    summary = summarise(record)
+    with prints_to_stderr():
+        report = result_report(record, summary, format)
+    deliver(report, format, arguments.report_file)
+    return exit_status(summary) if arguments.fail_on_regression else DONE

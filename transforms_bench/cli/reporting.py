@@ -1,0 +1,43 @@
+"""Where a report goes, and the exit status that it gives."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from ..analysis.summarise import summarise
+from ..analysis.summary import Summary
+from ..errors import InputError
+from ..files import atomic_write
+from ..reports import Report, result_report
+from ..results.schema import Record
+from ..results.store import is_result_file
+from ..study.schema import FORMAT_BY_SUFFIX
+from .output import DONE, INCOMPLETE, REGRESSION, prints_to_stderr, say, show
+
+
+def show_result(record: Record, format: str) -> int:
+    summary = summarise(record)
+    with prints_to_stderr():
+        report = result_report(record, summary, format)
+    show(report, format)
+    return exit_status(summary)
+
+
+def exit_status(summary: Summary) -> int:
+    if summary.is_incomplete():
+        return INCOMPLETE
+    return REGRESSION if summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks) else DONE
+
+
+def report_format(arguments: Namespace) -> str:
+    """Also refuses, before any work, a report file that would replace a result."""
+    if (file := arguments.report_file) and is_result_file(Path(file)):
+        raise InputError(f"--output {file} holds a result, which the report would replace. Name another file.")
+    return str(arguments.format or FORMAT_BY_SUFFIX.get(Path(file or "").suffix.lower(), "text"))
+
+
+def deliver(report: Report, format: str, file: str | None) -> None:
+    if not file or file == "-":
+        return show(report, format)
+    with atomic_write(Path(file)) as stream:
+        stream.writelines(piece.encode("utf-8", "backslashreplace") for piece in report)
+    say(f"Report written to {file}")

@@ -1,0 +1,177 @@
+"""The HTML report's charts. Each is an SVG in an <img>, where no name can run as a script."""
+
+import contextlib
+import io
+import textwrap
+import warnings
+from collections.abc import Iterator
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from ..analysis.distributions import Distributions
+from ..analysis.summary import BenchmarkSummary, Change, Comparison, LoaderSummary, Sweep
+from .pictures import Picture, data_uri
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers. Past eight, hatching or markers tell them apart.
+_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
+_HATCHES, _MARKERS = ("", "////", "....", "xxxx"), "os^Dv"
+_VERDICTS = {
+    "slower": ("#D55E00", ">"),
+    "faster": ("#0072B2", "<"),
+    "same": ("#333333", "s"),
+    "unclear": ("#888888", "o"),
+}
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "transforms_bench",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:g}")
+
+
+@contextlib.contextmanager
+def _style() -> Iterator[None]:
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
+        # The browser draws the text, with its own fonts.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _axes(height: float) -> Axes:
+    return Figure(figsize=(8.5, height), layout="constrained").subplots()
+
+
+def _picture(axes: Axes, caption: str) -> Picture:
+    svg = io.BytesIO()
+    assert isinstance(axes.figure, Figure)
+    axes.figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return Picture(caption, data_uri("image/svg+xml", svg.getvalue()))
+
+
+def _label(text: str) -> str:
+    lines = textwrap.wrap("".join(letter if letter.isprintable() else " " for letter in text), 44)
+    # Matplotlib leaves a label that starts with an underscore out of legends.
+    return " " + "\n".join(lines[:2]) + ("..." if len(lines) > 2 else "")
+
+
+def _rows(axes: Axes, names: list[str]) -> None:
+    axes.set_yticks(range(len(names)), map(_label, names))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+
+
+def _legend(axes: Axes, columns: int) -> None:
+    axes.figure.legend(loc="outside lower center", ncols=columns)
+
+
+def _log_x(axes: Axes) -> None:
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+    axes.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=_PLAIN, minor_formatter=NullFormatter())
+
+
+@_style()
+def step_chart(benchmark: BenchmarkSummary) -> Picture:
+    variants = benchmark.variants
+    steps = list(dict.fromkeys(step.name for variant in variants for step in variant.steps))
+    axes = _axes(0.8 + 0.36 * len(variants) + 0.2 * -(-len(steps) // 3))
+    labelled = set()
+    for row, variant in enumerate(variants):
+        left = 0.0
+        for step in variant.steps:
+            lap, colour = divmod(steps.index(step.name), len(_COLOURS))
+            label = None if step.name in labelled else _label(step.name)
+            hatch = _HATCHES[lap % len(_HATCHES)]
+            axes.barh(row, step.mean, 0.7, left, color=_COLOURS[colour], hatch=hatch, ec="white", lw=0.4, label=label)
+            labelled.add(step.name)
+            left += step.mean
+    _rows(axes, [variant.name for variant in variants])
+    axes.set_xlabel("mean µs for one sample")
+    axes.xaxis.set_major_formatter(_PLAIN)
+    _legend(axes, 3)
+    return _picture(axes, "Time by step")
+
+
+@_style()
+def distribution_chart(found: Distributions) -> Picture:
+    axes = _axes(0.7 + 0.48 * len(found.shares))
+    for row, shares in enumerate(found.shares.values()):
+        floor = row + 0.4
+        axes.stairs(floor - 0.88 * shares / shares.max(), found.edges_us, baseline=floor, fill=True, color=_COLOURS[0])
+        axes.axhline(floor, color="#bbbbbb", linewidth=0.5)
+    _rows(axes, list(found.shares))
+    _log_x(axes)
+    axes.set_xlabel("Total in µs, on a log scale")
+    return _picture(axes, "Distribution of the Totals")
+
+
+@_style()
+def ratio_chart(caption: str, ratios: list[tuple[str, Comparison | Change]], threshold: float) -> Picture:
+    axes = _axes(1.1 + 0.3 * len(ratios))
+    axes.axvspan(1 - threshold / 100, 1 + threshold / 100, color="#e6e6e6", label=f"within {threshold:g}%")
+    axes.axvline(1, color="#555555", linewidth=0.8)
+    labelled = set()
+    for row, (_, found) in enumerate(ratios):
+        colour, marker = _VERDICTS[found.verdict]
+        if found.low is not None and found.high is not None:
+            axes.plot([found.low, found.high], [row, row], color=colour, linewidth=2)
+        axes.plot(found.ratio, row, marker, color=colour, label=None if found.verdict in labelled else found.verdict)
+        labelled.add(found.verdict)
+    _rows(axes, [name for name, _ in ratios])
+    # One wide interval must not squeeze all the others.
+    points, (low, high) = [1.0, *(found.ratio for _, found in ratios)], axes.get_xlim()
+    axes.set_xlim(max(low, min(points) / 2), min(high, max(points) * 2))
+    axes.set_xlabel("ratio of mean times, with its interval")
+    _legend(axes, 5)
+    return _picture(axes, caption)
+
+
+@_style()
+def sweep_chart(sweeps: list[Sweep]) -> Picture:
+    """`sweeps` share one axis."""
+    axes = _axes(3 + 0.1 * len(sweeps))
+    values = list({str(point.value): point.value for sweep in sweeps for point in sweep.points}.values())
+    numeric = all(type(value) in (int, float) and value > 0 for value in values)
+    places = {str(value): value if numeric else index for index, value in enumerate(values)}
+    for index, sweep in enumerate(sweeps):
+        x, y = [places[str(point.value)] for point in sweep.points], [point.mean_us for point in sweep.points]
+        axes.plot(x, y, color=_COLOURS[index % 8], marker=_MARKERS[index % 5], label=_label(sweep.series))
+    if numeric:
+        axes.loglog()
+        axes.set_xticks([], minor=True)
+        axes.yaxis.set(major_locator=LogLocator(subs=(1, 2, 5)), minor_formatter=NullFormatter())
+    else:
+        axes.set_ylim(bottom=0)
+    axes.yaxis.set_major_formatter(_PLAIN)
+    axes.set_xticks(list(places.values()), map(_label, places))
+    axes.set(xlabel=_label(sweeps[0].axis), ylabel="mean Total in µs" + (", on a log scale" if numeric else ""))
+    _legend(axes, 2)
+    return _picture(axes, f"Cost along {sweeps[0].axis}")
+
+
+@_style()
+def loader_chart(loader: LoaderSummary) -> Picture:
+    names = list(dict.fromkeys(rate.variant for rate in loader.rates))
+    axes = _axes(3 + 0.1 * len(names))
+    for index, name in enumerate(names):
+        rates, colour = [rate for rate in loader.rates if rate.variant == name], _COLOURS[index % 8]
+        workers = [rate.workers for rate in rates]
+        axes.plot(
+            workers, [r.samples_per_second for r in rates], color=colour, marker=_MARKERS[index % 5], label=_label(name)
+        )
+        axes.vlines(workers, [rate.slowest_round for rate in rates], [rate.fastest_round for rate in rates], colour)
+        axes.plot(workers, [rate.predicted for rate in rates], ":", color=colour)
+    axes.set(
+        xlabel="workers", ylabel="samples/s", xticks=sorted({rate.workers for rate in loader.rates}), ylim=(0, None)
+    )
+    _legend(axes, 3)
+    return _picture(axes, "DataLoader rate by workers (dotted: predicted)")

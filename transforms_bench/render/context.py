@@ -1,0 +1,85 @@
+"""What stands around the figures: the data, the audit, failures and warnings, and the environment."""
+
+from ..analysis.summary import BenchmarkSummary, Notice, Summary
+from ..results.schema import Environment, Failure
+from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
+from .numbers import amount, count
+
+_SOURCES = {"coco": "real COCO", "synthetic": "SYNTHETIC, not real images", "folder": "a folder of images"}
+
+
+def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    data = benchmark.dataset
+    annotations = f" with {count(data.num_annotations, 'annotation')}" if data.num_annotations else ""
+    source = _SOURCES.get(data.kind, data.kind)
+    line = Paragraph(f"Data: {source}, {count(data.num_samples, 'sample')}{annotations} ({data.source})")
+    return [line, Bullets(data.notes)] if data.notes else [line]
+
+
+def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    if benchmark.findings:
+        return [Heading("Audit"), Bullets([f"{finding.kind}: {finding.message}" for finding in benchmark.findings])]
+    if not benchmark.variants:
+        return []
+    if not benchmark.audited_samples:
+        return [Paragraph("Audit: no outputs were compared.")]
+    opaque = any(warning.kind == "not-audited" for warning in benchmark.warnings)
+    verdict = "no fault found" if opaque or len(benchmark.variants) < 2 else "the outputs agree"
+    return [Paragraph(f"Audit: {verdict} on {count(benchmark.audited_samples, 'sample')}.")]
+
+
+def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    if not benchmark.slowest:
+        return []
+    slowest = [
+        f"{sample.sample_id}{f' (--pass {sample.pass_index + 1})' if sample.pass_index else ''}: "
+        f"{amount(sample.total_us)} µs in {sample.variant}, most of it {sample.step}"
+        for sample in benchmark.slowest
+    ]
+    measured = count(benchmark.measurements, "sample")
+    still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
+    return [
+        Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."),
+        Paragraph("Slowest samples (replay one with profile --sample ID):"),
+        Bullets(slowest),
+    ]
+
+
+def problem_blocks(failures: list[Failure], warnings: list[Notice]) -> list[Block]:
+    lines = [*map(_failure, failures), *(f"Warning: {warning.message}" for warning in warnings)]
+    return [Bullets(lines)] if lines else []
+
+
+def _failure(failure: Failure) -> str:
+    step = f" in {failure.step}" if failure.step else ""
+    sample = f" on sample {failure.sample_id} (seed {failure.seed})" if failure.sample_id is not None else ""
+    return f"FAILED: '{failure.variant}'{step}{sample}: {failure.message}"
+
+
+def environment_lines(environment: Environment) -> Bullets:
+    def get(key: str) -> object:
+        return environment.get(key, "unknown")
+
+    gpu = f", {environment['gpu']}" if "gpu" in environment else ""
+    return Bullets(
+        [
+            f"Python {get('python')}, torch {get('torch')}, torchvision {get('torchvision')}, "
+            f"Pillow {get('pillow')} ({get('jpeg')})",
+            f"{get('cpu')} ({get('cpu_capability')}, {get('cpus')} usable){gpu}, threads {get('threads')}, "
+            f"allocator {get('allocator')}",
+            f"{get('host')}, {get('os')}",
+        ]
+    )
+
+
+def environment_blocks(summary: Summary) -> list[Block]:
+    sides = summary.interpreters
+    blocks: list[Block] = [environment_lines(next(iter(sides.values()), summary.environment))]
+    if len(sides) > 1:
+        keys = dict.fromkeys(key for side in sides.values() for key in side)
+        rows = [[key, *(str(side.get(key, "")) for side in sides.values())] for key in keys]
+        if differing := [row for row in rows if len(set(row[1:])) > 1]:
+            blocks.append(Table(["differs", *sides], differing, "l" * (len(sides) + 1)))
+        else:
+            blocks.append(Paragraph(f"The versions and the machine are the same in {' and '.join(sides)}."))
+    return [*blocks, Code(summary.full_environment)] if summary.full_environment else blocks

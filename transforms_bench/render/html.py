@@ -1,0 +1,103 @@
+"""The HTML report: one file that needs no network and runs no script."""
+
+import math
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from ..analysis.distributions import Distributions
+from ..analysis.summary import BenchmarkSummary, Summary
+from . import charts
+from .blocks import Block, Code, Details, Heading, Paragraph, Table
+from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from .pictures import Gallery, Picture
+from .tables import loader_table, matrix_table, step_tables, sweep_tables
+from .verdicts import comparison_blocks, headline
+
+_FASTER, _SLOWER = "86, 180, 233", "230, 159, 0"
+_CHANGES_DRAWN = 25
+
+
+@dataclass
+class Title:
+    text: str
+
+
+@dataclass
+class HeatMap:
+    table: Table
+    # A CSS colour for each ratio.
+    colours: list[list[str]]
+
+
+def render_html(summary: Summary, distributions: dict[str, Distributions | None], galleries: dict[str, Gallery]) -> str:
+    """Both mappings are by task."""
+    parts: list[Any] = [*problem_blocks([], summary.warnings)]
+    for benchmark in summary.benchmarks:
+        parts += [Title(benchmark.task), *_verdicts(benchmark, summary), *_charts(benchmark, summary)]
+        if found := distributions.get(benchmark.task):
+            parts.append(charts.distribution_chart(found))
+        if gallery := galleries.get(benchmark.task):
+            parts += [Heading("Samples as each variant returns them"), gallery]
+        if benchmark.variants:
+            parts += [Details("Time of each step", step_tables(benchmark)), *measurement_blocks(benchmark)]
+    parts += [Title("Environment"), *environment_blocks(summary)]
+    if summary.command:
+        parts += [Paragraph(f"Run at {summary.created}. To repeat it:"), Code(summary.command)]
+    return page(", ".join(benchmark.task for benchmark in summary.benchmarks), headline(summary), parts)
+
+
+def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    source, *notes = data_blocks(benchmark)
+    return [
+        source,
+        *([Details("Notes on the data", notes)] if notes else []),
+        *problem_blocks(benchmark.failures, benchmark.warnings),
+        *(loader_table(benchmark.loader) if benchmark.loader else []),
+        *comparison_blocks(benchmark, summary),
+        *audit_blocks(benchmark),
+    ]
+
+
+def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Picture | HeatMap]:
+    parts: list[Block | Picture | HeatMap] = []
+    if benchmark.loader and benchmark.loader.rates:
+        parts.append(charts.loader_chart(benchmark.loader))
+    if len(benchmark.variants) > 1:
+        colours = [[_heat(ratio) for ratio in row] for row in benchmark.slowdown]
+        parts += [Heading("Slowdown: row / column, from median Totals"), HeatMap(matrix_table(benchmark), colours)]
+    for changes in benchmark.changes:
+        if entries := changes.entries[:_CHANGES_DRAWN]:
+            caption = f"The largest changes of {changes.new} against {changes.old}"
+            parts.append(
+                charts.ratio_chart(caption, [(f"{e.variant}: {e.step}", e) for e in entries], summary.threshold)
+            )
+    if benchmark.comparisons and not benchmark.changes:
+        caption = f"Mean Total against {benchmark.comparisons[0].baseline}"
+        parts.append(
+            charts.ratio_chart(caption, [(one.variant, one) for one in benchmark.comparisons], summary.threshold)
+        )
+    for axis in dict.fromkeys(sweep.axis for sweep in benchmark.sweeps):
+        parts.append(charts.sweep_chart([sweep for sweep in benchmark.sweeps if sweep.axis == axis]))
+    if benchmark.sweeps:
+        parts.append(Details("The sweeps as tables", sweep_tables(benchmark)))
+    return [*parts, charts.step_chart(benchmark)] if benchmark.variants else parts
+
+
+def _heat(ratio: float) -> str:
+    """Full colour at a factor of four, either way."""
+    return f"rgba({_SLOWER if ratio > 1 else _FASTER}, {min(abs(math.log2(ratio)) / 2, 1):.2f})"
+
+
+def page(title: str, verdict: str, parts: list[Any]) -> str:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["kind"] = lambda part: type(part).__name__
+    template = environment.from_string((resources.files(__package__) / "page.html.jinja").read_text("utf-8"))
+    # Entities, so that the page is right whatever encoding it passes through.
+    return (
+        template.render(title=title, verdict=verdict, parts=parts).encode("ascii", "xmlcharrefreplace").decode() + "\n"
+    )

@@ -1,0 +1,68 @@
+"""The Markdown report: a pull-request comment, with the verdict first and the details folded."""
+
+import html
+import re
+
+from ..analysis.summary import BenchmarkSummary, Summary
+from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from .tables import loader_table, matrix_table, step_tables, sweep_tables
+from .verdicts import comparison_blocks, headline
+
+_MARKUP = re.compile(
+    r"""(?P<mention>(?<!\w)[@\#][A-Za-z0-9][\w-]*)  # GitHub would notify a person or link an issue.
+    | [\\`*\[\]|~$] | (?<![^\W_])_ | _(?![^\W_]) | ^[-+=\#] | (?<=:)/(?=/)""",
+    re.VERBOSE,
+)
+
+
+def render_markdown(summary: Summary) -> str:
+    parts = [f"### {escape(headline(summary))}\n", blocks_as_markdown(problem_blocks([], summary.warnings))]
+    parts += [blocks_as_markdown(_benchmark(benchmark, summary)) for benchmark in summary.benchmarks]
+    command: list[Block] = [Code(summary.command)] if summary.command else []
+    parts.append(blocks_as_markdown([Details("Environment", environment_blocks(summary) + command)]))
+    return "\n".join(filter(None, parts))
+
+
+def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    source, *notes = data_blocks(benchmark)
+    blocks = [Heading(benchmark.task), source, *problem_blocks(benchmark.failures, benchmark.warnings)]
+    blocks += loader_table(benchmark.loader) if benchmark.loader else comparison_blocks(benchmark, summary)
+    blocks += sweep_tables(benchmark) + audit_blocks(benchmark)
+    if benchmark.variants and not summary.separate_runs:
+        caption = Paragraph("Slowdown computed as row / column, from median Totals")
+        blocks.append(Details("Slowdown matrix", [matrix_table(benchmark), caption]))
+        blocks.append(Details("Time of each step", step_tables(benchmark)))
+    if notes := notes + measurement_blocks(benchmark):
+        blocks.append(Details("Notes on the samples", notes))
+    return blocks
+
+
+def escape(text: str) -> str:
+    plain = html.escape(" ".join(text.split()), quote=False)
+    return _MARKUP.sub(lambda found: f"`{found[0]}`" if found["mention"] else f"\\{found[0]}", plain)
+
+
+def blocks_as_markdown(blocks: list[Block]) -> str:
+    return "\n".join(_block(block) + "\n" for block in blocks)
+
+
+def _block(block: Block) -> str:
+    match block:
+        case Heading(text):
+            return f"#### {escape(text)}"
+        case Paragraph(text):
+            return escape(text)
+        case Bullets(items):
+            return "\n".join(f"- {escape(item)}" for item in items)
+        case Code(text):
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            return f"{fence}\n{text}\n{fence}"
+        case Details(title, blocks):
+            summary = html.escape(" ".join(title.split()), quote=False)
+            return f"<details><summary>{summary}</summary>\n\n{blocks_as_markdown(blocks)}\n</details>"
+        case Table(headers, rows, align, total):
+            cells = [[escape(cell) for cell in row] for row in [headers, *rows]]
+            cells.insert(1, [":--" if letter == "l" else "--:" for letter in align])
+            cells += [[f"**{escape(cell)}**" for cell in total]] if total else []
+            return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -1,0 +1,39 @@
+"""How figures are spelled."""
+
+from ..analysis.summary import Ratio
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def amount(value: float) -> str:
+    """Three digits or more, and never an exponent."""
+    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+
+
+def signed(value: float) -> str:
+    return ("+" if value > 0 else "") + amount(value)
+
+
+def interval(ratio: Ratio) -> str:
+    return "unknown" if ratio.low is None else f"{ratio.low:.3f} to {ratio.high:.3f}"
+
+
+def change(ratio: float) -> str:
+    return f"{ratio - 1:+.1%}"
+
+
+def change_interval(ratio: Ratio) -> str:
+    return "unknown" if ratio.low is None or ratio.high is None else f"{change(ratio.low)} to {change(ratio.high)}"
+
+
+def level(confidence: float) -> str:
+    return f"{confidence * 100:.4g}%"
+
+
+def size(byte_count: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if byte_count >= scale:
+            return f"{byte_count / scale:.1f} {unit}"
+    return f"{byte_count:.0f} B"

@@ -1,0 +1,58 @@
+"""What `profile` found, as blocks."""
+
+from ..analysis.profile import Cost, Profile, StepProfile, VariantProfile
+from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
+from .context import environment_lines, problem_blocks
+from .numbers import amount, count, size
+
+_NOTE = (
+    "Figures are means for one sample. The steps' times are taken without a profiler. The Python share (time outside "
+    "torch's operators, Pillow and NumPy included) and the self times are taken under one, which slows small "
+    "calls most."
+)
+
+
+def profile_blocks(profile: Profile) -> list[Block]:
+    blocks: list[Block] = [Paragraph(f"Data: {profile.source}"), Paragraph(_NOTE)]
+    for variant in profile.variants:
+        blocks += _variant(variant)
+    return [
+        *blocks,
+        *problem_blocks(profile.failures, []),
+        Heading("Environment"),
+        environment_lines(profile.environment),
+    ]
+
+
+def _variant(variant: VariantProfile) -> list[Block]:
+    ids = variant.sample_ids
+    rows = [
+        [
+            step.name,
+            amount(step.time_us),
+            f"{step.python_share:.0%}",
+            f"{step.operator_calls:,.0f}",
+            size(step.allocated_bytes),
+        ]
+        for step in variant.steps
+    ]
+    remarks = [f"{step.name} {remark}." for step in variant.steps for remark in step.remarks]
+    return [
+        Heading(
+            f"{variant.task}: {variant.name}, on {f'sample {ids[0]}' if len(ids) == 1 else count(len(ids), 'sample')}"
+        ),
+        Table(["step", "µs", "Python", "operator calls", "allocated"], rows, "lrrrr"),
+        *([Bullets(remarks)] if remarks else []),
+        *(Details(f"{step.name} in {variant.name}", _step(step)) for step in variant.steps),
+    ]
+
+
+def _step(step: StepProfile) -> list[Block]:
+    def rows(kind: str, costs: list[Cost]) -> list[list[str]]:
+        return [[kind, cost.name, amount(cost.self_us), amount(cost.calls)] for cost in costs]
+
+    costs = rows("operator", step.operators) + rows("function", step.functions)
+    return [
+        Bullets([f"in:  {step.input}", f"out: {step.output}"]),
+        Table(["", "hottest", "self µs", "calls"], costs, "llrr"),
+    ]

@@ -1,0 +1,94 @@
+"""The tables of measured times."""
+
+from ..analysis.summary import BenchmarkSummary, Figures, LoaderSummary, VariantSummary
+from .blocks import Block, Bullets, Heading, Paragraph, Table
+from .numbers import amount, count, interval
+
+
+def variant_title(variant: VariantSummary) -> str:
+    return ", ".join(f"{key}={value!r}" for key, value in variant.labels.items())
+
+
+def quantile_table(variant: VariantSummary) -> Table:
+    def row(step: Figures) -> list[str]:
+        return [
+            step.name,
+            *(f"{value:.0f}" for value in (step.min, step.q25, step.median, step.q75, step.max, step.mean)),
+        ]
+
+    headers = ["transform", "min", "25% quantile", "median", "75% quantile", "max", "mean"]
+    return Table(headers, [row(step) for step in variant.steps], "lrrrrrr", row(variant.total))
+
+
+def sample_count(benchmark: BenchmarkSummary) -> str:
+    passes = f" in {benchmark.passes} passes" if benchmark.passes > 1 else ""
+    return f"Results computed for {benchmark.dataset.num_samples:_} samples{passes} and reported in µs"
+
+
+def step_tables(benchmark: BenchmarkSummary) -> list[Block]:
+    tables: list[list[Block]] = [[Heading(variant.name), quantile_table(variant)] for variant in benchmark.variants]
+    return [*(block for table in tables for block in table), Paragraph(sample_count(benchmark))]
+
+
+def matrix_table(benchmark: BenchmarkSummary) -> Table:
+    letters = [f"[{variant.letter}]" for variant in benchmark.variants]
+    width = max(map(len, letters))
+    rows = [
+        [f"{variant.name}  {letter:>{width}}", *(f"{ratio:.2f}" for ratio in ratios)]
+        for variant, letter, ratios in zip(benchmark.variants, letters, benchmark.slowdown, strict=True)
+    ]
+    return Table(["", *letters], rows, "r" * (len(letters) + 1))
+
+
+def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
+    blocks: list[Block] = []
+    for sweep in benchmark.sweeps:
+        rows = [
+            [str(point.value), amount(point.mean_us), f"{point.ratio:.3f}", interval(point) if index else ""]
+            for index, point in enumerate(sweep.points)
+        ]
+        along = "pixels" if sweep.axis == "image_size" else sweep.axis
+        growth = "" if sweep.exponent is None else f": cost goes about as {along}^{sweep.exponent:.2f}"
+        blocks += [
+            Heading(f"{sweep.series} along {sweep.axis}{growth}"),
+            Table([sweep.axis, "mean µs", "ratio", "95% interval"], rows, "lrrl"),
+        ]
+    return blocks
+
+
+def loader_table(loader: LoaderSummary) -> list[Block]:
+    rows = [
+        [
+            rate.variant,
+            str(rate.workers),
+            amount(rate.samples_per_second),
+            f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}",
+            amount(rate.predicted),
+            "" if rate.efficiency is None else f"{rate.efficiency:.0%}",
+            f"{rate.peak_memory_mb:,.0f}",
+        ]
+        for rate in loader.rates
+    ]
+    headers = ["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"]
+    blocks: list[Block] = [
+        Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'round')}, {loader.start_method}"),
+        Table(headers, rows, "lrrlrrr"),
+        Paragraph(
+            "Spread is from the slowest round to the fastest. Predicted counts decoding and the steps' mean times, "
+            "not collation or the hand-over between processes. Efficiency is the rate for each worker, against that "
+            "of the fewest workers."
+        ),
+    ]
+    if loader.workers_needed:
+        lines = [
+            f"{needed.variant}: "
+            + (f"about {count(needed.workers, 'worker')}, each with its own processor " if needed.estimate else "")
+            + (
+                "(an estimate, past what was measured)"
+                if needed.estimate
+                else f"{count(needed.workers, 'worker')} (measured)"
+            )
+            for needed in loader.workers_needed
+        ]
+        blocks += [Heading(f"To reach {loader.target_rate:,g} samples/s"), Bullets(lines)]
+    return blocks

@@ -1,0 +1,96 @@
+"""The text report, for terminals and logs."""
+
+import re
+import textwrap
+
+from tabulate import tabulate
+
+from ..analysis.summary import BenchmarkSummary, Summary
+from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from .tables import loader_table, matrix_table, quantile_table, sample_count, sweep_tables, variant_title
+from .verdicts import comparison_blocks, headline
+
+_RULE, _WIDTH = 60, 116
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+
+
+def render_text(summary: Summary) -> str:
+    parts = [_benchmark(benchmark, summary) for benchmark in summary.benchmarks]
+    ending = problem_blocks([], summary.warnings)
+    if summary.gated or any(benchmark.changes for benchmark in summary.benchmarks):
+        ending.append(Paragraph(f"Verdict: {headline(summary)}"))
+    parts.append(blocks_as_text([*ending, Heading("Environment"), *environment_blocks(summary)]))
+    return "\n".join(parts)
+
+
+def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
+    text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
+    blocks = data_blocks(benchmark)
+    if benchmark.loader:
+        blocks += loader_table(benchmark.loader)
+    else:
+        if benchmark.variants and not summary.separate_runs:
+            text += _tables(benchmark)
+        blocks += [*comparison_blocks(benchmark, summary), *sweep_tables(benchmark)]
+    blocks += audit_blocks(benchmark) + ([] if benchmark.loader else measurement_blocks(benchmark))
+    return text + blocks_as_text(blocks + problem_blocks(benchmark.failures, benchmark.warnings))
+
+
+def _tables(benchmark: BenchmarkSummary) -> str:
+    tables = "".join(
+        f"{variant_title(variant)}\n\n{_table(quantile_table(variant))}\n\n{sample_count(benchmark)}\n{'-' * _RULE}\n"
+        for variant in benchmark.variants
+    )
+    return f"{tables}Summary\n\n{_table(matrix_table(benchmark))}\n\nSlowdown computed as row / column\n\n"
+
+
+def blocks_as_text(blocks: list[Block]) -> str:
+    text, previous = "", None
+    for block in blocks:
+        if isinstance(block, Details):
+            part = blocks_as_text([Paragraph(block.title), *block.blocks])
+        else:
+            part = _block(block) + "\n"
+        # A list stands right under the line that leads to it.
+        attached = isinstance(block, Bullets) and isinstance(previous, Heading | Paragraph)
+        text += part if attached or previous is None else "\n" + part
+        previous = block
+    return text
+
+
+def _block(block: Heading | Paragraph | Bullets | Code | Table) -> str:
+    if isinstance(block, Table):
+        return _table(block)
+    if isinstance(block, Bullets):
+        return "\n".join(_wrap(item, "- ") for item in block.items)
+    return block.text if isinstance(block, Code) else _wrap(block.text, "")
+
+
+def _wrap(text: str, marker: str) -> str:
+    indent = " " * len(marker)
+    return "\n".join(
+        textwrap.fill(
+            _line(line),
+            _WIDTH,
+            initial_indent=indent if number else marker,
+            subsequent_indent="  ",
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for number, line in enumerate(text.splitlines())
+    )
+
+
+def _line(text: str) -> str:
+    """A name must not move the cursor."""
+    return _CONTROL_CHARACTERS.sub(" ", text)
+
+
+def _table(table: Table) -> str:
+    rows = [list(map(_line, row)) for row in table.rows + ([table.total] if table.total else [])]
+    alignments = ["left" if letter == "l" else "right" for letter in table.align] if rows else None
+    lines = tabulate(rows, list(map(_line, table.headers)), disable_numparse=True, colalign=alignments).split("\n")
+    if table.total:
+        lines.insert(-1, lines[1])
+    return "\n".join(lines)

@@ -1,0 +1,128 @@
+"""What the ratios say: the headline, each variant against its baseline, and one build against another."""
+
+from collections import Counter
+
+from ..analysis.findings import name_list
+from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Summary
+from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
+from .numbers import amount, change, change_interval, count, interval, level, signed
+
+
+def headline(summary: Summary) -> str:
+    benchmarks, past = summary.benchmarks, f"past {summary.threshold:g}%"
+    entries = [entry for benchmark in benchmarks for changes in benchmark.changes for entry in changes.entries]
+    comparisons = [comparison for benchmark in benchmarks for comparison in benchmark.comparisons]
+    verdicts = Counter(item.verdict for item in entries or comparisons)
+    regressions = [
+        name + (f" of {benchmark.task}" if len(benchmarks) > 1 else "")
+        for benchmark in benchmarks
+        for name in benchmark.regressions()
+    ]
+    judged = entries or (summary.gated and comparisons)
+    if judged and regressions:
+        text = f"Regressed {past}: {name_list(regressions)}."
+    elif judged:
+        others = [
+            f"{verdicts[key]} {word}" for key, word in (("faster", "improved"), ("unclear",) * 2) if verdicts[key]
+        ]
+        text = f"No sure regression {past}" + (f" ({', '.join(others)})." if others else ".")
+    elif any(benchmark.loader for benchmark in benchmarks):
+        rates = [rate for benchmark in benchmarks if benchmark.loader for rate in benchmark.loader.rates]
+        best = max(rates, key=lambda rate: rate.samples_per_second, default=None)
+        text = "No rate was measured."
+        if best:
+            rate, workers = amount(best.samples_per_second), count(best.workers, "worker")
+            text = f"At best {rate} samples/s: '{best.variant}' with {workers}."
+    elif comparisons:
+        baselines = name_list(list(dict.fromkeys(comparison.baseline for comparison in comparisons)))
+        text = f"Against {baselines}: {', '.join(f'{n} {verdict}' for verdict, n in verdicts.most_common())}."
+    else:
+        alone = [f"{amount(v.samples_per_second)} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
+        text = f"{', '.join(alone)}." if alone else "Nothing was measured."
+    if any(benchmark.findings for benchmark in benchmarks):
+        text += " The outputs differ: see the audit."
+    return ("Incomplete run. " if summary.is_incomplete() else "") + text
+
+
+def _verdict(comparison: Comparison) -> str:
+    if comparison.verdict != "unclear":
+        return comparison.verdict
+    if comparison.samples_needed:
+        return f"unclear: about {comparison.samples_needed:,} samples would settle it"
+    return "unclear: " + ("too few samples" if comparison.low is None else "right at the threshold")
+
+
+def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    if benchmark.changes:
+        blocks = [block for changes in benchmark.changes for block in _change_blocks(changes, summary.threshold)]
+        blocks.append(
+            Paragraph(f"Mean times. Each interval is {level(benchmark.confidence)}, so that all together are 95%.")
+        )
+    elif benchmark.variants:
+        blocks = _against_baseline(benchmark, summary.threshold)
+    else:
+        return []
+    if control := benchmark.control:
+        blocks.append(
+            Paragraph(f"Noise floor (the baseline against itself): {control.ratio:.3f}, {interval(control)}.")
+        )
+    return blocks + _node_blocks(benchmark)
+
+
+def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Block]:
+    comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
+    if not comparisons:
+        return [
+            Paragraph(f"{v.name}: {amount(v.samples_per_second)} samples/s, without decoding.")
+            for v in benchmark.variants
+        ]
+    rows = []
+    for variant in benchmark.variants:
+        found = comparisons.get(variant.name)
+        judged = [f"{found.ratio:.3f}", interval(found), _verdict(found)] if found else ["", "", "baseline"]
+        rows.append([f"[{variant.letter}] {variant.name}", amount(variant.samples_per_second), *judged])
+    causes = [
+        f"{found.variant}: " + ", ".join(f"{step.step} {signed(step.difference_us)} µs" for step in found.steps)
+        for found in benchmark.comparisons
+        if found.steps
+    ]
+    blocks: list[Block] = [
+        Heading(f"Mean Total against {benchmark.comparisons[0].baseline} (threshold {threshold:g}%)"),
+        Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
+    ]
+    return [*blocks, Details("What makes up the differences", [Bullets(causes)])] if causes else blocks
+
+
+def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
+    titles = {
+        "slower": f"Regressed (>{threshold:g}%)",
+        "faster": f"Improved (>{threshold:g}%)",
+        "unclear": "Unclear",
+        "same": f"Within {threshold:g}%",
+    }
+    blocks: list[Block] = [Heading(f"Steps and Totals of {changes.new} against {changes.old}")]
+    for verdict, title in titles.items():
+        entries = [entry for entry in changes.entries if entry.verdict == verdict]
+        title += f": {len(entries)} of {len(changes.entries)} ({len(entries) / max(len(changes.entries), 1):.0%})"
+        headers = ["variant", "step", f"{changes.old} µs", f"{changes.new} µs", "change µs", "change", "interval"]
+        table = Table(headers, [_change_row(entry) for entry in entries], "llrrrrl")
+        if not entries:
+            blocks.append(Paragraph(title))
+        else:
+            blocks += [Paragraph(title), table] if verdict in ("slower", "faster") else [Details(title, [table])]
+    return [*blocks, Paragraph("On one side only:"), Bullets(changes.unmatched)] if changes.unmatched else blocks
+
+
+def _change_row(entry: Change) -> list[str]:
+    times = amount(entry.old_us), amount(entry.new_us), signed(entry.new_us - entry.old_us)
+    return [entry.variant, entry.step, *times, change(entry.ratio), change_interval(entry)]
+
+
+def _node_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    rows = [
+        [node.host, node.cpu, f"{node.num_samples:,}", found.variant, f"{found.ratio:.3f}", interval(found)]
+        for node in benchmark.nodes
+        for found in node.comparisons
+    ]
+    table = Table(["node", "CPU", "samples", "variant", "ratio", "interval"], rows, "llrlrl")
+    return [Details("Ratios on each node", [table])] if rows else []
