@@ -53,11 +53,30 @@ def list_findings(benchmark: Benchmark) -> list[Finding]:
         group.samples.add(sample_id)
     # Two signs of one fault, in the same variants, make one line.
     lines: dict[object, list[_Group]] = {}
-    for group in groups:
+    for group in _without_effects_of_draws(groups, len(benchmark.audit)):
         lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
     order = [variant.name for variant in benchmark.variants]
     findings = [_finding(line, order, len(benchmark.audit)) for line in lines.values()]
-    return sorted(findings, key=lambda finding: -finding.samples)
+    return sorted(findings, key=lambda finding: (not finding.across_builds, -finding.samples))
+
+
+def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group]:
+    """Streams that often part sometimes end at the same place by chance. What differs then is the draws too."""
+    parted = [group for group in groups if group.first.cause == "draws" and len(group.samples) >= audited / 4]
+    kept = []
+    for group in groups:
+        causes = [
+            draws
+            for draws in parted
+            if group.first.cause in ("shape", "values", "box-count", "box-places", "box-labels")
+            and (group.variants, group.first.across_builds) == (draws.variants, draws.first.across_builds)
+            and len(group.samples) < len(draws.samples)
+        ]
+        if causes:
+            causes[0].samples |= group.samples
+        else:
+            kept.append(group)
+    return kept
 
 
 def _finding(line: list[_Group], order: list[str], audited: int) -> Finding:
@@ -73,7 +92,7 @@ def _finding(line: list[_Group], order: list[str], audited: int) -> Finding:
     advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
     others = f", unlike in {name_list(against)}" if against else ""
     message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
-    return Finding(first.kind, variants, against, samples, message)
+    return Finding(first.kind, variants, against, samples, message, first.across_builds)
 
 
 def name_list(names: list[str]) -> str:

@@ -39,6 +39,12 @@ def benchmark_notices(benchmark: Benchmark, summary: BenchmarkSummary, study: St
             f"--precision {study.precision:g} was not reached in {summary.passes} passes; the widest interval is "
             f"+/-{widest:.2g}%. Further passes cannot stand in for more images: raise --num-samples, or --max-passes.",
         )
+    verdicts = [entry.verdict for changes in summary.changes for entry in changes.entries]
+    if verdicts.count("unclear") > len(verdicts) / 2:
+        yield Notice(
+            "mostly-unclear",
+            "Most changes are unclear, so a regression could hide among them. Raise --num-samples and --rounds.",
+        )
     baseline = baseline_name(benchmark, study)
     if summary.comparisons and not study.python and summary.comparisons[0].baseline != baseline:
         stand_in = summary.comparisons[0].baseline

@@ -117,7 +117,7 @@ def _changed_outputs(before: Benchmark, after: Benchmark) -> tuple[int, list[Fin
         f"In {name_list(names)}, the output's checksum changed, on {samples} of {len(shared)} audited samples. "
         "Rounding alone can do that: run both builds with --python to see by how much."
     )
-    return len(shared), [Finding("different-pixels", names, [], samples, message)]
+    return len(shared), [Finding("different-pixels", names, [], samples, message, across_builds=True)]
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:

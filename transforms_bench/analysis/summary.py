@@ -74,6 +74,8 @@ class Finding(msgspec.Struct):
     against: list[str]
     samples: int
     message: str
+    # Between two builds or runs of one variant, not between variants.
+    across_builds: bool = False
 
 
 class Notice(msgspec.Struct):

@@ -11,11 +11,16 @@ from ..study.validate import check_number, refuse_options
 from .flags import study_from
 from .run import run_and_report
 
+# Each is loaded for every variant, worker count and round.
+_DEFAULT_SAMPLES = 256
+
 
 def execute(arguments: Namespace) -> int:
     study = study_from(arguments)
     refuse_options(study, "loader", ("python", "shard", "device"))
-    study.fail_on_regression = False
+    # A warm heap would be inherited by forked workers, and count as their memory.
+    study.cold_heap, study.fail_on_regression = True, False
+    study.num_samples = study.num_samples or (None if study.samples else _DEFAULT_SAMPLES)
     counts = arguments.workers.replace(",", " ").split()
     if not counts or not all(count.isdecimal() and int(count) <= 1024 for count in counts):
         raise InputError(f"--workers {arguments.workers}: give counts from 0 to 1024, such as 0,1,2.")

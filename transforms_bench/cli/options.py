@@ -64,6 +64,7 @@ def add_measuring(parser: Parser) -> Any:
     group.add_argument(
         "--audit-samples", type=int, metavar="N", help=f"outputs to compare (default {_STUDY.audit_samples})"
     )
+    switch(group, "--cold-heap", "do not keep freed memory mapped: page faults then count, at the cost of noise")
     add_device(group)
     group.add_argument(
         "--python",

@@ -1,5 +1,6 @@
 """`profile`: why each step is slow."""
 
+import os
 from argparse import Namespace
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def execute(arguments: Namespace) -> int:
     if arguments.sample is None:
         # A draw's first samples are the same however many follow.
         study.num_samples = arguments.num_samples or min(study.num_samples or _DEFAULT_SAMPLES, _DEFAULT_SAMPLES)
+    # torch's profiler would log two lines for each sample, and an error if there is no GPU.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     progress = progress_on_stderr()
     with prints_to_stderr(), open_jobs(study, progress) as jobs:
         from ..measure.profiling import Choice, profile_jobs

@@ -15,6 +15,7 @@ from ..pipelines.model import Variant
 from ..pipelines.spec import Spec
 from ..pipelines.user_file import describe_error
 from .environment import describe_environment
+from .heap import warm_heap
 from .snapshot import Snapshot, take_snapshot
 from .state import draws_made, seed_all, use_threads
 from .timer import (
@@ -44,6 +45,8 @@ class Bench:
         self._clock = clock
         self._usage = usage or usage_reader()
         self._built: dict[str, tuple[list[Variant], str]] = {}
+        self._heap: object = None
+        self._cold_heap = False
         self.variants: list[Variant] = []
 
     def environment(self, threads: list[int], device: str) -> dict[str, Any]:
@@ -62,6 +65,7 @@ class Bench:
         if spec.name not in self._built:
             self._built[spec.name] = build_variants(spec, self._in_memory)
         self.variants, digest = self._built[spec.name]
+        self._cold_heap = spec.cold_heap
         variants = [
             {
                 "name": v.name,
@@ -78,6 +82,8 @@ class Bench:
         self._inputs = Inputs(sample)
 
     def time(self, index: int, seed: int) -> Timing:
+        if self._heap is None and not self._cold_heap:
+            self._heap = warm_heap()
         return self.run(self.variants[index], seed)[0]
 
     def snapshot(self, index: int, seed: int) -> Snapshot:

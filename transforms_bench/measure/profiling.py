@@ -63,7 +63,7 @@ def profile_jobs(study: Study, jobs: list[Job], choice: Choice, trace: Path | No
                         profile.variants.append(VariantProfile(job.spec.name, variant.name, ids, probe.steps()))
                         profiled.append((job, chosen, variant))
         if trace:
-            activities = [torch.profiler.ProfilerActivity[name] for name in {"CPU", study.device.upper()}]
+            activities = [getattr(torch.profiler.ProfilerActivity, name) for name in {"CPU", study.device.upper()}]
             with torch.profiler.profile(activities=activities) as profiler:
                 for job, chosen, variant in profiled:
                     for sample_id, seed in load(job, chosen[:TRACED_SAMPLES]):

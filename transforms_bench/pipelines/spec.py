@@ -32,6 +32,7 @@ class Spec:
     sweep: dict[str, list[Any]] = field(default_factory=dict)
     threads: list[int] = field(default_factory=lambda: [1])
     device: str = "cpu"
+    cold_heap: bool = False
 
 
 def expand_target_keys(setting: str) -> tuple[str, ...]:

@@ -39,8 +39,11 @@ def headline(summary: Summary) -> str:
     else:
         alone = [f"{amount(v.samples_per_second)} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
         text = f"{', '.join(alone)}." if alone else "Nothing was measured."
-    if any(benchmark.findings for benchmark in benchmarks):
-        text += " The outputs differ: see the audit."
+    findings = [finding for benchmark in benchmarks for finding in benchmark.findings]
+    if any(finding.across_builds for finding in findings):
+        text += " The output changed: see the audit."
+    elif findings and not entries:
+        text += " The audit has findings: read them before the ratios."
     return ("Incomplete run. " if summary.is_incomplete() else "") + text
 
 

@@ -24,6 +24,7 @@ def plan(study: Study) -> list[Spec]:
             sweep=study.sweep,
             threads=study.threads,
             device=study.device,
+            cold_heap=study.cold_heap,
         )
         for task in study.tasks or [IN_MEMORY]
     ]

@@ -13,7 +13,7 @@ PATH_FIELDS = ("coco", "annotations", "images", "samples", "cache_dir", "output"
 # Two runs that agree in these, in their samples and in their pipelines measure the same thing.
 MEASUREMENT_FIELDS = (
     *("seed", "input_types", "api_versions", "target_keys", "like_for_like", "control", "precision", "max_passes"),
-    *("threads", "device", "python", "rounds", "variants", "sweep"),
+    *("threads", "device", "cold_heap", "python", "rounds", "variants", "sweep"),
 )
 
 
@@ -65,8 +65,9 @@ class Study(msgspec.Struct, kw_only=True):
     max_passes: int = 10
     threads: list[int] = msgspec.field(default_factory=lambda: [1])
     device: str = "cpu"
+    cold_heap: bool = False
     python: dict[str, str] = {}
-    rounds: int = 6
+    rounds: int = 8
     shard: str | None = None
     time_limit: float = 60.0
     audit_samples: int = 24
