@@ -97,7 +97,8 @@ def parameters(study: Study, folder: Folder) -> dict[str, Any]:
 
 def preview(study: Study, folder: Folder, count: int) -> str:
     executor = _Preview(folder.logs)
-    executor.update_parameters(**parameters(study, folder), map_count=count if count > 1 else None)
+    executor.update_parameters(**parameters(study, folder))
+    executor.parameters["map_count"] = count if count > 1 else None
     return executor.script()
 
 

@@ -1,0 +1,65 @@
+"""torchvision beside Albumentations and Kornia: resize, flip, blur and normalise.
+
+    pip install ".[libraries]"
+    transforms-bench configs/libraries.py
+
+The harness holds OpenCV to --threads and seeds its generator. Albumentations keeps generators of its own, which the
+harness seeds through `set_random_seed`. docs/pipelines.md says what the audit makes of the three.
+"""
+
+import os
+
+# Or the import would ask the network for a newer version.
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
+
+import albumentations as A
+import kornia.augmentation as K
+import numpy as np
+import torch
+from albumentations.pytorch import ToTensorV2
+from torchvision.transforms import v2
+
+SIZE, MEAN, STD = (224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+class Albumentation:
+    """Albumentations takes and returns keywords."""
+
+    def __init__(self, transform):
+        self.transform = transform
+        self.__name__ = type(transform).__name__
+
+    def set_random_seed(self, seed):
+        self.transform.set_random_seed(seed)
+
+    def __call__(self, image):
+        return self.transform(image=image)["image"]
+
+
+variants = {
+    "torchvision": [
+        v2.PILToTensor(),
+        v2.Resize(SIZE),
+        v2.RandomHorizontalFlip(),
+        v2.GaussianBlur(5, sigma=1.0),
+        v2.ToDtype(torch.float32, scale=True),
+        v2.Normalize(MEAN, STD),
+    ],
+    "albumentations": [
+        np.asarray,
+        Albumentation(A.Resize(*SIZE)),
+        Albumentation(A.HorizontalFlip()),
+        Albumentation(A.GaussianBlur(blur_limit=(5, 5), sigma_limit=(1.0, 1.0), p=1)),
+        Albumentation(A.Normalize(MEAN, STD)),
+        Albumentation(ToTensorV2()),
+    ],
+    # Kornia works on floats only.
+    "kornia": [
+        v2.PILToTensor(),
+        v2.ToDtype(torch.float32, scale=True),
+        K.Resize(SIZE, antialias=True, keepdim=True),
+        K.RandomHorizontalFlip(keepdim=True),
+        K.RandomGaussianBlur((5, 5), (1.0, 1.0), p=1, keepdim=True),
+        K.Normalize(MEAN, STD, keepdim=True),
+    ],
+}
