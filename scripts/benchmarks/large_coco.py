@@ -58,6 +58,8 @@ def measure(_: argparse.Namespace, targets: Targets) -> None:
             "-c",
             f"import sys; sys.path[:0] = [{str(Path(__file__).parent)!r}]; from large_coco import *; {call}",
         )
+    # Or the disk would still be busy with the generated files.
+    os.sync()
     file = Path("full/annotations/instances_train2017.json")
     theirs = execute(sys.executable, "-c", f"from pycocotools.coco import COCO; COCO({str(file)!r})")
     full, tenth = (

@@ -19,18 +19,19 @@ def draw_coco(annotations: Path, images: Path, count: int, seed: int, trail: Tra
     labels = Labels(index.categories)
     finder = ImageFinder(images, [entry.name for entry in index.images])
 
-    def load(entry: ImageEntry, notes: Notes) -> Drawn:
-        check_size(entry)
+    def load(place: int, notes: Notes) -> Drawn:
+        entry, unread = index.images[place], index.annotations_of(place)
+        check_size(unread)
         trail.watch(images / entry.name)
         path = finder.find(entry.name, notes)
         trail.watch(path)
         image = read_image(path, entry.name, notes)
         turn = _must_turn(entry, image, notes)
         width, height = image.size[::-1] if turn else image.size
-        records = clean_records(entry, width, height, labels, notes)
+        records = clean_records(entry, unread, width, height, labels, notes)
         return Sample(entry.id, image.encoded, records, turn), (width, height)
 
-    yield from draw(index.images, count, seed, load, lambda entry: entry.name, trail.notes)
+    yield from draw(range(len(index.images)), count, seed, load, lambda place: index.images[place].name, trail.notes)
     for folder in finder.searched:
         trail.watch(folder)
 

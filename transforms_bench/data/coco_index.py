@@ -1,11 +1,11 @@
 """Indexing a COCO file by image, with the annotations left unparsed until their image is drawn."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
+import numpy as np
 
 from ..errors import InputError
 from .json_text import decode_file, restore_name
@@ -13,6 +13,7 @@ from .notes import Notes
 from .spelling import as_id, is_empty
 
 _EXPORT = "Name an instances file, such as instances_train2017.json, or export the dataset in COCO format."
+_ABSENT = msgspec.Raw()
 
 
 class _Image(msgspec.Struct, gc=False):
@@ -27,38 +28,57 @@ class _Image(msgspec.Struct, gc=False):
     url: Any = None
 
 
+class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
+    """Every field that is read later. The bulky ones stay as text."""
+
+    image_id: Any = None
+    id: Any = None
+    category_id: Any = None
+    area: Any = None
+    iscrowd: Any = None
+    bbox_mode: Any = None
+    bbox: msgspec.Raw = _ABSENT
+    segmentation: msgspec.Raw = _ABSENT
+    caption: msgspec.Raw = _ABSENT
+    segments_info: msgspec.Raw = _ABSENT
+
+
 class _File(msgspec.Struct):
     images: list[_Image] | None = None
-    annotations: list[msgspec.Raw] | None = None
+    # One stray entry must not cost the whole file.
+    annotations: list[_Annotation | list[Any] | str | float | bool | None] | None = None
     categories: Any = None
 
 
-class _Owner(msgspec.Struct, gc=False):
-    image_id: Any = None
-
-
-@dataclass(slots=True)
-class ImageEntry:
+class ImageEntry(msgspec.Struct, gc=False):
     id: int | str
     # The id itself where it is a number; steps put it in a tensor.
     number: int
     name: str
     width: Any
     height: Any
-    annotations: list[msgspec.Raw] = field(default_factory=list)
 
 
-@dataclass
 class CocoIndex:
-    images: list[ImageEntry]
-    categories: Any
+    def __init__(self, file: _File, images: list[ImageEntry], places: np.ndarray) -> None:
+        self.images, self.categories = images, file.categories
+        self._annotations = file.annotations or []
+        self._order = np.argsort(places, kind="stable")
+        self._starts = np.searchsorted(places[self._order], np.arange(len(images) + 1))
+
+    def annotations_of(self, place: int) -> list[bytes]:
+        """Each as JSON."""
+        indices = self._order[self._starts[place] : self._starts[place + 1]]
+        return [msgspec.json.encode(self._annotations[index]) for index in indices]
 
 
 def read_index(path: Path, notes: Notes) -> CocoIndex:
     def decode(text: bytes) -> _File:
         if text[:4096].lstrip().startswith(b"["):
-            _refuse_list(path, msgspec.json.decode(text, type=list[msgspec.Raw]))
-        return msgspec.json.decode(text, type=_File)
+            what = "a list of detection results" if b'"image_id"' in text[: 2**20] else "a JSON list"
+            raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
+        # With the hook, a number that is out of range is infinite, and no error.
+        return msgspec.json.Decoder(_File, float_hook=float).decode(text)
 
     try:
         file = decode_file(path, decode, notes)
@@ -68,29 +88,15 @@ def read_index(path: Path, notes: Notes) -> CocoIndex:
         raise InputError(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
     if not file.annotations:
         raise InputError(f'{path} lists no "annotations". {_EXPORT} To classify, give --images DIR alone.')
-    _refuse_other_tasks(path, _peek(file.annotations))
+    _refuse_other_tasks(path, file.annotations[:20])
     images = _index_images(file.images, path, notes)
-    _attach(file.annotations, images, notes)
-    return CocoIndex(list(images.values()), file.categories)
+    return CocoIndex(file, list(images.values()), _places(file.annotations, images, notes))
 
 
-def _peek(records: list[msgspec.Raw]) -> set[str]:
-    """The keys of the first few records."""
-    keys: set[str] = set()
-    for raw in records[:20]:
-        try:
-            keys.update(msgspec.json.decode(raw, type=dict[str, msgspec.Raw]))
-        except msgspec.DecodeError:
-            continue
-    return keys
-
-
-def _refuse_list(path: Path, records: list[msgspec.Raw]) -> None:
-    what = "a list of detection results" if "image_id" in _peek(records) else "a JSON list"
-    raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
-
-
-def _refuse_other_tasks(path: Path, keys: set[str]) -> None:
+def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
+    keys = {
+        key for key in ("bbox", "segmentation", "caption", "segments_info") for one in first if getattr(one, key, None)
+    }
     if keys & {"bbox", "segmentation"}:
         return
     if "segments_info" in keys:
@@ -135,15 +141,12 @@ def _url_path(url: str) -> str:
     return unquote(parts.query[2:] if parts.query.startswith("d=") else parts.path)
 
 
-def _attach(annotations: list[msgspec.Raw], images: dict[int | str, ImageEntry], notes: Notes) -> None:
-    decode = msgspec.json.Decoder(_Owner).decode
-    for position, raw in enumerate(annotations):
-        try:
-            owner = decode(raw).image_id
-        except msgspec.DecodeError:
-            owner = None
-        key = owner if type(owner) is int and owner in images else as_id(owner)
-        if key is not None and key in images:
-            images[key].annotations.append(raw)
-        else:
-            notes.add("annotations of no listed image, skipped", f"annotations[{position}], image_id {owner!r}")
+def _places(annotations: list[Any], images: dict[int | str, ImageEntry], notes: Notes) -> np.ndarray:
+    """For each annotation, its image's place in the list; -1 if it has none."""
+    owners = [getattr(annotation, "image_id", None) for annotation in annotations]
+    place_of: dict[Any, int] = {key: place for place, key in enumerate(images)}
+    places = np.array([place_of.get(key if type(key) is int and key in place_of else as_id(key), -1) for key in owners])
+    if len(strays := np.flatnonzero(places < 0)):
+        first = f"annotations[{strays[0]}], image_id {owners[strays[0]]!r}"
+        notes.add("annotations of no listed image, skipped", first, len(strays))
+    return places

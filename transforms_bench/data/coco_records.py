@@ -34,19 +34,21 @@ class Labels:
         return self._numbers.get(text, unlisted)
 
 
-def check_size(entry: ImageEntry) -> None:
-    if not entry.annotations:
+def check_size(annotations: list[bytes]) -> None:
+    if not annotations:
         raise Unusable("without annotations")
-    if len(entry.annotations) > limits.OBJECTS:
+    if len(annotations) > limits.OBJECTS:
         raise Unusable(f"past the limit of {limits.OBJECTS:,} objects")
-    if sum(map(len, entry.annotations)) > limits.ANNOTATION_BYTES:
+    if sum(map(len, annotations)) > limits.ANNOTATION_BYTES:
         raise Unusable(f"past the limit of {limits.ANNOTATION_BYTES >> 20} MiB of annotations")
 
 
-def clean_records(entry: ImageEntry, width: int, height: int, labels: Labels, notes: Notes) -> list[Annotation]:
+def clean_records(
+    entry: ImageEntry, annotations: list[bytes], width: int, height: int, labels: Labels, notes: Notes
+) -> list[Annotation]:
     records: list[Annotation] = []
     seen: set[tuple[Any, ...]] = set()
-    for position, raw in enumerate(entry.annotations):
+    for position, raw in enumerate(annotations):
         try:
             fields = msgspec.json.decode(raw, type=dict[str, Any])
         except (msgspec.DecodeError, RecursionError) as error:

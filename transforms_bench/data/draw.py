@@ -16,7 +16,7 @@ T = TypeVar("T")
 Drawn = tuple[Sample, tuple[int, int]]
 
 _BATCH = 64
-_THREADS = 8
+_THREADS = 4
 
 
 def stamp(path: str | Path) -> tuple[int, ...]:

@@ -145,9 +145,11 @@ def _pixels(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Difference | None
         return "shape", f"{_size(a.image.shape)} against {_size(b.image.shape)}"
     if np.array_equal(a.image, b.image) or _form(a, b):
         return None
-    if not np.array_equal(finite := np.isfinite(a.image), np.isfinite(b.image)):
-        return "values", "NaN or infinite values on one side"
-    first, second = (np.where(finite, image, 0).astype(np.float32, copy=False) for image in (a.image, b.image))
+    first, second = (image.astype(np.float32, copy=False) for image in (a.image, b.image))
+    if not np.isfinite(first.sum() + second.sum()):
+        if not np.array_equal(finite := np.isfinite(first), np.isfinite(second)):
+            return "values", "NaN or infinite values on one side"
+        first, second = np.where(finite, first, 0), np.where(finite, second, 0)
     span = max(float(np.ptp(second)), 255.0 if b.image.dtype == np.uint8 else 1.0)
     levels = np.abs(first - second) * (255 / span)
     mean, far = float(levels.mean()), float((levels > tolerance.far).mean())

@@ -79,11 +79,11 @@ class Bench:
         return {"variants": variants, "digest": digest}
 
     def load(self, sample: Sample) -> None:
+        if self._heap is None and not self._cold_heap:
+            self._heap = warm_heap()
         self._inputs = Inputs(sample)
 
     def time(self, index: int, seed: int) -> Timing:
-        if self._heap is None and not self._cold_heap:
-            self._heap = warm_heap()
         return self.run(self.variants[index], seed)[0]
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
