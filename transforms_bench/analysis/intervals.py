@@ -70,7 +70,7 @@ def verdict(ratio: Ratio, threshold_percent: float) -> str:
 def samples_needed(ratio: Ratio, threshold_percent: float, samples: int) -> int | None:
     """About how many would give a verdict if the ratio stays where it is; None if no sensible number would."""
     distance, threshold = abs(ratio.ratio - 1), threshold_percent / 100
-    room = distance if distance > threshold else threshold - distance
+    room = threshold - distance if 1 - threshold <= ratio.ratio <= 1 + threshold else distance
     if room <= 0 or (needed := samples * (half_width(ratio) * ratio.ratio / room) ** 2) > _MOST_SAMPLES:
         return None
     unit = 10 ** max(len(str(int(needed))) - 2, 1)

@@ -8,7 +8,7 @@ from ..analysis.runs import compare_runs
 from ..reports import summary_report
 from ..results.store import read_record
 from ..study.validate import check_number
-from .reporting import deliver, exit_status, report_format
+from .reporting import deliver, exit_status, report_format, warn_beside_csv
 
 
 def execute(arguments: Namespace) -> int:
@@ -18,4 +18,5 @@ def execute(arguments: Namespace) -> int:
     old, new = read_record(Path(arguments.old)), read_record(Path(arguments.new))
     summary = compare_runs(old, new, threshold, bool(arguments.fail_on_regression))
     deliver(summary_report(summary, format), format, arguments.report_file)
+    warn_beside_csv(summary, format)
     return exit_status(summary)

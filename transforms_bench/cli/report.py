@@ -3,13 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..analysis.summarise import summarise
 from ..errors import InputError
-from ..reports import result_report
 from ..results.store import read_record
 from ..study.validate import check_number
-from .output import DONE, prints_to_stderr
-from .reporting import deliver, exit_status, report_format
+from .output import DONE
+from .reporting import report_format, show_result
 
 
 def execute(arguments: Namespace) -> int:
@@ -25,8 +23,5 @@ def execute(arguments: Namespace) -> int:
     for field in ("baseline", "threshold", "fail_on_regression", "full_env"):
         if getattr(arguments, field) is not None:
             setattr(record.study, field, getattr(arguments, field))
-    summary = summarise(record)
-    with prints_to_stderr():
-        report = result_report(record, summary, format)
-    deliver(report, format, arguments.report_file)
-    return exit_status(summary) if arguments.fail_on_regression else DONE
+    status = show_result(record, format, arguments.report_file)
+    return status if arguments.fail_on_regression else DONE

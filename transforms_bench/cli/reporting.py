@@ -7,6 +7,8 @@ from ..analysis.summarise import summarise
 from ..analysis.summary import Summary
 from ..errors import InputError
 from ..files import atomic_write
+from ..render.context import problem_blocks
+from ..render.text import blocks_as_text
 from ..reports import Report, result_report
 from ..results.schema import Record
 from ..results.store import is_result_file
@@ -14,12 +16,22 @@ from ..study.schema import FORMAT_BY_SUFFIX
 from .output import DONE, INCOMPLETE, REGRESSION, prints_to_stderr, say, show
 
 
-def show_result(record: Record, format: str) -> int:
+def show_result(record: Record, format: str, file: str | None = None) -> int:
     summary = summarise(record)
     with prints_to_stderr():
         report = result_report(record, summary, format)
-    show(report, format)
+    deliver(report, format, file)
+    warn_beside_csv(summary, format)
     return exit_status(summary)
+
+
+def warn_beside_csv(summary: Summary, format: str) -> None:
+    """CSV has no place for them."""
+    if format == "csv":
+        failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
+        warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
+        if blocks := problem_blocks(failures, warnings + summary.warnings):
+            say(blocks_as_text(blocks).rstrip())
 
 
 def exit_status(summary: Summary) -> int:

@@ -21,7 +21,7 @@ def declared_draft(declared: dict[str, Any], bases: list[Draft]) -> Draft:
         draft = replace(base, name=name, labels={**base.labels, "variant": name}, parts=list(base.parts))
         _edit(draft, declared)
     except InputError as error:
-        raise InputError(f"variant {name!r}: {error}") from None
+        raise InputError(f"the study's variant {name!r}: {error}") from None
     return draft
 
 
@@ -52,7 +52,7 @@ def swept(drafts: list[Draft], axes: dict[str, list[Any]]) -> list[Draft]:
             names = [name for draft in drafts for name in draft.step_names()]
             transform = axis.rpartition(".")[0]
             remedy = "Declare it in the study's [[variants]]." if transform in names else suggest(transform, names)
-            raise InputError(f"sweep {axis}: no variant has a step {transform!r} whose arguments can be set. {remedy}")
+            raise InputError(f"the study's sweep {axis}: no variant has a step {transform!r} that it can set. {remedy}")
     result = []
     for draft in drafts:
         own = [axis for axis in axes if "." not in axis or _swept_step(draft, axis) is not None]

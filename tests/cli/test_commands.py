@@ -1,0 +1,143 @@
+import csv
+import fcntl
+import io
+import json
+import os
+import pty
+import struct
+import subprocess
+import sys
+import termios
+from pathlib import Path
+
+import pytest
+from support import FIXTURES, PROGRAM, ROOT, TINY, read_json, start, write
+
+from transforms_bench import __version__
+from transforms_bench.cli.parsers import COMMANDS
+
+RESULT = FIXTURES / "result-v1.json"
+
+
+def names(outcome):
+    return [variant["name"] for variant in outcome.benchmark["variants"]]
+
+
+def test_the_main_job_on_synthetic_data(cli):
+    outcome = cli("detection-ssdlite", "--num-samples", 3)
+    assert outcome.out.count("Results computed for 3 samples and reported in µs") == 5
+    assert "input_type='Datapoint', api_version='v2'" in outcome.out and "Data: SYNTHETIC" in outcome.out
+    (saved,) = Path("results").iterdir()
+    assert str(saved) in outcome.err and cli("report", saved).out == outcome.out
+    assert {"python", "torch", "pillow", "jpeg", "cpu_capability", "allocator", "host"} < read_json(saved)[
+        "environment"
+    ].keys()
+
+
+def test_json_and_csv_have_their_fixed_fields(cli):
+    found = cli("detection-ssdlite", *TINY, "--control", "--format", "json", "--output", "run.json").benchmark
+    assert found["variants"][1]["labels"] == {"input_type": "Tensor", "api_version": "v2"}
+    assert found["variants"][1]["total"].keys() == {"name", "min", "q25", "median", "q75", "max", "mean", "p99"}
+    assert {"variant", "baseline", "ratio", "low", "high", "verdict"} < found["comparisons"][0].keys()
+    assert "1,000 samples were asked for; all 4" in found["dataset"]["notes"][0]
+    header, *rows = csv.reader(io.StringIO(cli("report", "run.json", "--format", "csv").out))
+    assert header == ["task", "variant", "sample_id", "step_index", "step", "time_us"] and len(rows) == 4 * 28
+    total = sum(float(row[5]) for row in rows if row[1] == "Tensor, v2")
+    assert total / 4 == pytest.approx(found["variants"][1]["total"]["mean"])
+
+
+def test_several_target_keys_share_one_matrix_and_one_v1(cli):
+    keys = ["--target-keys", "default", "--target-keys", "boxes,masks,labels"]
+    outcome = cli("detection-ssdlite", *TINY, *keys, "--input-types", "TENSOR", "--format", "json")
+    assert names(outcome) == ["Tensor, v1", "Tensor, v2 [default]", "Tensor, v2 [boxes,masks,labels]"]
+
+
+def test_variants_are_selected_in_any_case(cli):
+    selection = ["--input-types", "tvtensor,pil", "--api-versions", "V2"]
+    assert names(cli("detection-ssdlite", *TINY, *selection, "--format", "json")) == ["PIL, v2", "Datapoint, v2"]
+
+
+def test_more_than_26_variants(cli):
+    write("many.py", "variants = {f'v{n}': [lambda image: image] for n in range(28)}")
+    assert "Mean Total against v27" in cli("many.py", *TINY, "--baseline", "ab").out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ("detection-sdlite", "Did you mean 'detection-ssdlite'"),
+        ("detection-ssdlite --target-keys boxes,label", "image_id, boxes, labels, masks"),
+        ("detection-ssdlite --target-keys masks,labels", "need boxes"),
+        ("classification-eval --target-keys all", "detection only"),
+        ("detection-ssdlite --input-types Datapoint --api-versions v1", "no variant is left"),
+        ("detection-ssdlite --num-samples 0", "--num-samples"),
+        ("detection-ssdlite --threshold nan", "--threshold"),
+        ("detection-ssdlite --shard 4/4", "--shard"),
+        ("detection-ssdlite --resume", "--output"),
+        ("detection-ssdlite --python env", "NAME=PATH"),
+        ("detection-ssdlite --output report.html", "--format html > report.html"),
+        ("detection-ssdlite --synthetic --coco x", "different sources"),
+        ("loader detection-ssdlite --workers two", "--workers"),
+        ("loader detection-ssdlite --batch-size 0", "--batch-size"),
+        ("cache", "--list"),
+        ("status .", "--folder"),
+    ],
+)
+def test_bad_input_is_refused_before_any_work(refused, arguments, said):
+    message = refused(*arguments.split())
+    assert message.startswith("error: ") and said in message
+    assert not list(Path().rglob("*.json"))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help(cli, command):
+    assert cli(command, "--help").out.startswith("usage: transforms-bench")
+
+
+def test_full_env(cli, refused):
+    assert "PyTorch version" in cli("classification-eval", *TINY, "--full-env").out
+    assert "--full-env to the run" in refused("report", RESULT, "--full-env")
+
+
+def test_light_commands_do_not_import_torch():
+    commands = [["report", RESULT], ["report", RESULT, "--format", "html"], ["compare", RESULT, RESULT], ["list"]]
+    commands = [list(map(str, command)) for command in [*commands, ["cache", "detection-ssdlite", *TINY]]]
+    code = f"""
+import sys
+from transforms_bench.cli.main import main
+assert [main(command) for command in {commands}] == [0] * 5
+assert "torch" not in sys.modules
+"""
+    assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL).returncode == 0
+
+
+def test_an_ascii_locale():
+    environment = {**os.environ, "LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    write("naïve.json", RESULT.read_text("utf-8").replace("Tensor, v1", "Tensör µ"))
+    command = [*PROGRAM, "report", "naïve.json"]
+    assert b"reported in us" in subprocess.check_output(command, env=environment)
+    summary = json.loads(subprocess.check_output([*command, "--format", "json"], env=environment))
+    assert summary["benchmarks"][0]["variants"][0]["name"] == "Tensör µ"
+
+
+def test_a_closed_pipe():
+    process = start("report", RESULT)
+    process.stdout.close()
+    assert (process.stderr.read(), process.wait()) == ("", 0)
+
+
+def test_a_terminal_gets_a_bar_with_the_time_left():
+    terminal, screen = pty.openpty()
+    fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
+    subprocess.run(
+        [*PROGRAM, "cache", "detection-ssdlite", "--num-samples", "5", "--cache-dir", "cache"], stderr=screen
+    )
+    assert b"0/5 [00:00<" in os.read(terminal, 10_000)
+
+
+def test_scripts_bench_works_from_any_folder():
+    if not (ROOT / ".venv/installed").exists():
+        pytest.skip("the tests were not set up by scripts/test")
+    assert (
+        subprocess.check_output([ROOT / "scripts/bench", "--version"], text=True) == f"transforms_bench {__version__}\n"
+    )

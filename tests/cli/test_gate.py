@@ -1,0 +1,97 @@
+"""Build comparisons, `compare` and the exit status, on made-up times."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import make_record
+
+from transforms_bench.results.schema import AuditedSample, Failure, Output
+from transforms_bench.results.store import write_record
+
+STEPS = ["Crop", "Flip", "Blur", "Noisy"]
+
+
+def times(seed, factors=(1, 1, 1, 1)):
+    spread = np.random.default_rng(seed).lognormal(0, (0.02, 0.02, 0.02, 1), (200, 4))
+    return (spread * (1000, 100, 100, 10) * factors).tolist()
+
+
+def save(name, record):
+    write_record(record, Path(name))
+    return name
+
+
+def builds(factors):
+    sides = {"a @ old": times(0), "a @ new": times(1, factors)}
+    return save("builds.json", make_record(sides, dict.fromkeys(sides, STEPS), python={"old": "x", "new": "y"}))
+
+
+def test_changes_are_listed_by_class_with_counts_and_shares(cli):
+    words = cli("report", builds((1, 1.2, 0.7, 1)), "--fail-on-regression", status=1).words
+    for title in (
+        "Regressed (>5%): 1 of 5 (20%)",
+        "Improved (>5%): 1 of 5",
+        "Within 5%: 2 of 5 (40%)",
+        "Unclear: 1 of 5",
+    ):
+        assert title in words
+    assert "Each interval is 99%" in words and "Verdict: Regressed past 5%: 'Flip in a'." in words
+    entries = cli("report", "builds.json", "--format", "json").benchmark["changes"][0]["entries"]
+    assert [entry["step"] for entry in entries[:2]] == ["Blur", "Flip"]
+
+
+def test_the_gate_passes_what_is_under_the_threshold(cli):
+    cli("report", builds((1.03, 1, 1, 1)), "--fail-on-regression")
+    cli("report", "builds.json", "--fail-on-regression", "--threshold", "2%", status=1)
+
+
+def test_the_comment_has_its_verdict_first_and_details_folded(cli):
+    first, *rest = cli("report", builds((1, 1.2, 1, 1)), "--format", "markdown").out.split("<details>")
+    assert first.startswith("### Regressed past 5%: 'Flip in a'.") and "| a | Flip |" in first
+    assert "Crop" not in first and len(rest) >= 4
+
+
+def test_the_gate_between_the_variants_of_a_run(cli):
+    save("run.json", make_record({"before": times(0), "after": times(1, (1.2, 1, 1, 1))}))
+    cli("report", "run.json", "--fail-on-regression", status=1)
+    cli("report", "run.json", "--fail-on-regression", "--baseline", "after")
+
+
+def test_a_failure_is_not_a_pass(cli):
+    record = make_record({"before": times(0), "after": times(1)})
+    record.benchmarks[0].failures.append(Failure("after", "it broke"))
+    assert "Incomplete run" in cli("report", save("run.json", record), "--fail-on-regression", status=3).out
+
+
+def runs(factors=(1, 1, 1, 1)):
+    return (make_record({"a": one}, {"a": STEPS}) for one in (times(0), times(1, factors)))
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "csv", "json", "html"])
+def test_compare(cli, format):
+    old, new = runs((1, 1.2, 1, 1))
+    out = cli(
+        "compare", save("old.json", old), save("new.json", new), "--fail-on-regression", "--format", format, status=1
+    ).out
+    assert "Flip" in out and (format == "csv" or "drift" in out) and " differs: " not in out
+    cli("compare", "old.json", "new.json")
+    cli("compare", "new.json", "old.json", "--fail-on-regression")
+
+
+def test_compare_warns_of_other_data_machines_and_studies(cli):
+    old, new = runs()
+    new.benchmarks[0].dataset.fingerprint, new.environment["cpu"], new.study.threads = "other", "Other CPU", [2]
+    words = cli("compare", save("old.json", old), save("new.json", new)).words
+    assert all(f"The {what} differs" in words for what in ("data", "machine", "study"))
+
+
+def test_compare_flags_a_changed_output(cli):
+    old, new = runs()
+    for checksum, record in enumerate((old, new)):
+        record.benchmarks[0].audit.append(AuditedSample(0, {"a": Output([3, 2, 2], "uint8", checksum, "")}, []))
+    assert "The output changed" in cli("compare", save("old.json", old), save("new.json", new)).words
+
+
+def test_compare_needs_a_shared_variant(refused):
+    assert "share no" in refused("compare", *(save(f"{name}.json", make_record({name: times(0)})) for name in "ab"))

@@ -1,0 +1,76 @@
+import json
+import os
+import shutil
+from dataclasses import dataclass
+
+import pytest
+from support import COCO_SAMPLE, DIALECTS, need
+
+from transforms_bench.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("COCO_ROOT", raising=False)
+    monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setattr("transforms_bench.measure.heap.WARM_BYTES", 2**20)
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def benchmark(self):
+        return json.loads(self.out)["benchmarks"][0]
+
+    @property
+    def words(self):
+        """The output without its line breaks."""
+        return " ".join(self.out.split())
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs the program in this process, and checks its exit status unless that is None."""
+
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        outcome = Outcome(code, *capsys.readouterr())
+        assert status in (None, code), outcome.err + outcome.out
+        return outcome
+
+    return run
+
+
+@pytest.fixture
+def refused(cli):
+    """The message of a command that must end as bad input."""
+    return lambda *arguments: cli(*arguments, status=2).err
+
+
+@pytest.fixture
+def coco_sample():
+    if not COCO_SAMPLE.is_dir():
+        pytest.skip("the real images in ../shared/coco-sample are absent")
+    return COCO_SAMPLE
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    """A copy of the small clean dataset, to change at will."""
+    return shutil.copytree(DIALECTS / "clean", tmp_path / "dataset")
+
+
+@pytest.fixture
+def other_python():
+    path = os.environ.get("TRANSFORMS_BENCH_OTHER_PYTHON")
+    need(path, "TRANSFORMS_BENCH_OTHER_PYTHON names no environment with another torchvision")
+    return path

@@ -1,0 +1,124 @@
+"""--python, with real worker processes."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from support import TINY, read_json, saved_ids, start, wait_until, write
+
+QUICK = [*TINY, "--rounds", 2, "--format", "json", "--output", "run.json"]
+
+
+def wrapper(name, *lines):
+    script = write(name, "\n".join(["#!/bin/sh", *lines, f'exec {shlex.quote(sys.executable)} "$@"']))
+    script.chmod(0o755)
+    return script.absolute()
+
+
+def sides(*lines):
+    return ["--python", f"old={sys.executable}", "--python", f"new={wrapper('new side.sh', *lines)}"]
+
+
+def test_builds_are_compared_step_by_step_with_their_outputs(cli, monkeypatch):
+    monkeypatch.setenv("FROM_USER", "yes")
+    write(
+        "mine.py",
+        """
+        import os
+        from torchvision.transforms import v2
+        assert os.environ["FROM_USER"] == "yes"
+        open("processes", "a").write(f"{os.getpid()}\\n")
+        def chatter(image):
+            os.write(1, b"\\x00 not a message\\n")
+            return image
+        variants = {"a": [v2.ToImage(), chatter] + [v2.functional.invert] * ("NEW" in os.environ)}
+        """,
+    )
+    outcome = cli("mine.py", *QUICK, *sides("echo hello", "export NEW=1 MALLOC_ARENA_MAX=1"))
+    (changes,), (finding,) = outcome.benchmark["changes"], outcome.benchmark["findings"]
+    assert {entry["step"] for entry in changes["entries"]} == {"ToImage", "chatter", "Total"}
+    assert changes["unmatched"] == ["invert in a: only in new"]
+    assert (finding["kind"], finding["variants"], finding["across_builds"]) == ("different-pixels", ["a @ new"], True)
+    processes = set(map(int, Path("processes").read_text().split()))
+    assert len(processes) == 4 and not any(map(psutil.pid_exists, processes))
+    assert [row["round"] for row in read_json("run.json")["benchmarks"][0]["rows"]] == [0, 0, 1, 1]
+    words = cli("report", "run.json").words
+    assert "allocator default MALLOC_ARENA_MAX=1" in words and "The output changed" in words
+
+
+def test_a_worker_that_dies_once_loses_nothing(cli):
+    write(
+        "mine.py",
+        """
+        import itertools, os
+        calls = itertools.count()
+        def step(image):
+            if "NEW" in os.environ and next(calls) == 9 and not os.path.exists("died"):
+                open("died", "w").close()
+                os._exit(9)
+            return image
+        variants = {"a": [step]}
+        """,
+    )
+    found = cli("mine.py", *QUICK, *sides("export NEW=1")).benchmark
+    assert sorted(saved_ids("run.json")) == [1, 2, 3, 4]
+    assert any("ended with status 9" in warning["message"] for warning in found["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("fault", "said"),
+    [("os.abort()", "Aborted"), ("signal.pthread_sigmask(0, [signal.SIGALRM]), time.sleep(600)", "--time-limit")],
+)
+def test_a_variant_that_kills_or_hangs_its_worker_is_given_up(cli, fault, said):
+    write(
+        "mine.py",
+        f"import os, signal, time\nvariants = {{'bad': [lambda _: ({fault})], 'good': [lambda image: image]}}",
+    )
+    found = cli("mine.py", *QUICK, "--python", f"only={sys.executable}", "--time-limit", 1, status=3).benchmark
+    assert [failure["variant"] for failure in found["failures"]] == ["bad @ only"]
+    assert said in found["failures"][0]["message"] and len(saved_ids("run.json")) == 4
+
+
+def test_no_worker_outlives_a_killed_run():
+    write("mine.py", "import pathlib\nvariants = {'a': [lambda _: (pathlib.Path('busy').touch(), sum(range(10**13)))]}")
+    process = start("mine.py", *QUICK, *sides())
+    wait_until(Path("busy").exists)
+    workers = psutil.Process(process.pid).children(recursive=True)
+    process.kill()
+    process.communicate()
+
+    def alive(worker):
+        try:
+            return worker.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert len(workers) == 2
+    wait_until(lambda: not any(map(alive, workers)), 30)
+
+
+def test_unfit_interpreters_are_refused(refused):
+    def message(path):
+        return refused("classification-eval", *TINY, "--python", f"x={path}")
+
+    assert "no interpreter at absent" in message("absent")
+    assert "status 7; its last output: broken" in message(wrapper("broken.sh", "echo broken; exit 7"))
+    write("old/torch.py", ""), write("old/torchvision.py", "__version__ = '0.17.2'")
+    assert "torchvision 0.17.2" in message(wrapper("old.sh", "export PYTHONPATH=old"))
+    write("bare/torch.py", "raise ImportError('none here')")
+    assert "cannot import torch" in message(wrapper("bare.sh", "export PYTHONPATH=bare"))
+
+
+def test_another_torchvision_runs_every_kind_of_task(cli, other_python):
+    tasks = ["detection-ssdlite", "detection-lsj", "classification-complex", "segmentation"]
+    summary = json.loads(cli(*tasks, *QUICK, "--python", f"old={other_python}", "--python", f"new={sys.prefix}").out)
+    assert summary["interpreters"]["old"]["torchvision"] != summary["interpreters"]["new"]["torchvision"]
+    assert all(len(benchmark["comparisons"]) == 5 for benchmark in summary["benchmarks"])
+
+
+def test_no_package_leaks_into_another_environment(refused, other_python):
+    write("mine.py", "import msgspec")
+    assert "No module named 'msgspec'" in refused("mine.py", *TINY, "--python", f"old={other_python}")
