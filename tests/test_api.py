@@ -67,6 +67,7 @@ def test_ctrl_c_returns_what_is_done():
     [
         (FLIP, {"num_sample": 3}, "Did you mean 'num_samples'"),
         (FLIP, {"python": {"a": "python"}}, ".py file"),
+        (FLIP, {"shard": "0/2"}, ".py file"),
         (FLIP["flip"], {}, "a dict of variants"),
         ({}, {"num_samples": 1}, "must be a dict"),
     ],

@@ -93,16 +93,17 @@ def run(
     in_memory, what = None, []
     if isinstance(task_or_variants, Mapping):
         in_memory = task_or_variants
-        if options.get("python"):
-            raise InputError("python= cannot take variants from memory to another interpreter. Put them in a .py file.")
-        if options.get("resume"):
-            raise InputError("resume= cannot tell whether variants in memory have changed. Put them in a .py file.")
+        # The first would need the code itself; the others, to know that it is the same code as before.
+        for option in ("python", "resume", "shard"):
+            if options.get(option):
+                raise InputError(f"{option}= does not work with variants in memory. Put them in a .py file.")
     else:
         items: Sequence[Any] = task_or_variants if isinstance(task_or_variants, list | tuple) else [task_or_variants]
         if not items or not all(isinstance(item, str | os.PathLike) for item in items):
             raise InputError('run() takes a task, a file, or a dict of variants such as {"mine": Compose([...])}.')
         what = [os.fspath(item) for item in items]
-    study = resolve_study(what, options)
+    plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in options.items()}
+    study = resolve_study(what, plain)
     shown = progress_on_stderr() if progress else Progress()
     outcome = run_study(study, shown, in_memory=in_memory)
     if study.output and outcome.saved_to and outcome.saved_to != Path(study.output):

@@ -103,11 +103,8 @@ def test_the_steps_that_make_up_a_difference():
     steps = {"old": ["Crop", "Flip", "Gone"], "new": ["Crop", "Flip", "Blur"]}
     record = make_record({"old": [[100, 10, 30]] * 3, "new": [[150, 11, 200]] * 3}, steps)
     (found,) = summarise(record).benchmarks[0].comparisons
-    assert [(s.step, s.difference_us) for s in found.steps] == [
-        ("Blur (added)", 200),
-        ("Crop", 50),
-        ("Gone (absent)", -30),
-    ]
+    expected = [("Blur", None, 200), ("Crop", "Crop", 50), (None, "Gone", -30)]
+    assert [(one.step, one.baseline_step, one.difference_us) for one in found.steps] == expected
 
 
 def test_letters_go_on_past_z():

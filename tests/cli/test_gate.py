@@ -95,3 +95,13 @@ def test_compare_flags_a_changed_output(cli):
 
 def test_compare_needs_a_shared_variant(refused):
     assert "share no" in refused("compare", *(save(f"{name}.json", make_record({name: times(0)})) for name in "ab"))
+
+
+def test_a_gate_that_saw_nothing_says_so(cli):
+    save("run.json", make_record({"before": [10, 50, 20], "after": [40, 20, 30]}))
+    assert "Verdict: Inconclusive: 1 of 1" in cli("report", "run.json", "--fail-on-regression").words
+
+
+def test_a_crash_is_not_a_regression(cli, monkeypatch):
+    monkeypatch.setattr("transforms_bench.cli.report.read_record", lambda _: 1 / 0)
+    assert "ZeroDivisionError" in cli("report", "run.json", status=3).err

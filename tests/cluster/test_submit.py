@@ -85,3 +85,11 @@ def test_a_failed_variant_shows_in_the_status(cli):
     cli("submit", "mine.py", *TINY, "--shards", 1, "--folder", "run", "--executor", "local", status=3)
     words = cli("status", "run", status=3).words
     assert "'bad' failed: ZeroDivisionError" in words and Path(words.split("by zero ")[1].split()[0]).is_file()
+
+
+def test_status_without_slurm_shows_what_the_files_say(cli, monkeypatch):
+    job = '{"executor": "slurm", "id": "7", "log": "7.out"}'
+    write("run/submission.json", '{"shards": 1, "identity": {}, "jobs": {"0": ' + job + "}}")
+    monkeypatch.setenv("PATH", "")
+    outcome = cli("status", "run", status=3)
+    assert "1 unknown" in outcome.out and "cannot ask Slurm" in outcome.err

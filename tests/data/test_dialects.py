@@ -178,3 +178,8 @@ def test_several_candidates_are_listed_and_split_chooses(dataset, tmp_path, refu
     message = refused("detection-ssdlite", "--coco", "root")
     assert "'valid'" in message and "'test'" in message
     assert len(read_samples(coco="root", split="valid")[0]) == 4
+
+
+def test_boxes_given_by_their_corners_are_noted(cli, dataset):
+    edit(dataset, for_each("annotations", lambda a: {"bbox": [60, 40, 90, 60]}))
+    assert "reach past their image" in cli("cache", "detection-ssdlite", *data_of(dataset)).out

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from support import write
 
 import transforms_bench
 from transforms_bench.measure.bench import Bench
@@ -163,9 +164,12 @@ def test_passes_over_one_image_are_not_independent_samples(machine, run):
     assert often["comparisons"][0]["low"] == pytest.approx(once["comparisons"][0]["low"])
 
 
-def test_a_sample_has_the_same_draws_in_any_shard(machine, run):
+def test_a_sample_has_the_same_draws_in_any_shard(machine, monkeypatch):
+    monkeypatch.setattr(random, "step", machine.step(lambda _: random.randrange(10**6)), raising=False)
+    write("mine.py", "import random\nvariants = {'a': [random.step]}")
+
     def draws(**options):
-        result = run({"a": [machine.step(lambda _: random.randrange(10**6))]}, count=7, **options)
+        result = transforms_bench.run("mine.py", num_samples=7, **options)
         return list(zip(result.sample_ids(), result.times()["a"]["Total"], strict=True))
 
     assert sorted(pair for index in range(3) for pair in draws(shard=f"{index}/3")) == sorted(draws())
@@ -173,7 +177,27 @@ def test_a_sample_has_the_same_draws_in_any_shard(machine, run):
 
 def test_a_sweep_shows_how_cost_grows(machine, run):
     variants = {"a": [machine.step(lambda image: image.width * image.height)]}
-    result = run(variants, sweep={"image_size": [10, 20, 40]})
+    result = run(variants, sweep={"image_size": [10, 20, 40]}, audit_samples=2)
+    assert "outputs agree" not in str(result)
     (sweep,) = benchmark(result)["sweeps"]
     assert [point["ratio"] for point in sweep["points"]] == [1, 4, 16]
     assert "cost goes about as pixels^1.00" in str(result)
+
+
+def test_the_control_does_not_favour_the_baseline(machine, run):
+    last = [None]
+
+    def faster_when_warm(name):
+        def cost(_):
+            warm, last[0] = last[0] == name, name
+            return 80 if warm else 100
+
+        return [machine.step(cost)]
+
+    found = benchmark(run({name: faster_when_warm(name) for name in "ab"}, count=200, control=True))
+    assert found["comparisons"][0]["ratio"] == pytest.approx(1, abs=0.02)
+
+
+def test_a_failure_is_not_repeated_for_the_twin(machine, run):
+    found = benchmark(run({"bad": [lambda _: 1 / 0], "good": [machine.step(1)]}, control=True))
+    assert [failure["variant"] for failure in found["failures"]] == ["bad"] and found["control"]["ratio"] == 1

@@ -40,7 +40,7 @@ def test_builds_are_compared_step_by_step_with_their_outputs(cli, monkeypatch):
     outcome = cli("mine.py", *QUICK, *sides("echo hello", "export NEW=1 MALLOC_ARENA_MAX=1"))
     (changes,), (finding,) = outcome.benchmark["changes"], outcome.benchmark["findings"]
     assert {entry["step"] for entry in changes["entries"]} == {"ToImage", "chatter", "Total"}
-    assert changes["unmatched"] == ["invert in a: only in new"]
+    assert changes["unmatched"] == [{"variant": "a", "step": "invert", "only_in": "new"}]
     assert (finding["kind"], finding["variants"], finding["across_builds"]) == ("different-pixels", ["a @ new"], True)
     processes = set(map(int, Path("processes").read_text().split()))
     assert len(processes) == 4 and not any(map(psutil.pid_exists, processes))

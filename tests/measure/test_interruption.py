@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 from pathlib import Path
 
 import pytest
@@ -87,3 +88,35 @@ def test_an_output_that_goes_away_does_not_lose_the_run(cli, monkeypatch, tmp_pa
     )
     rescued = cli("mine.py", *TINY, "--output", "out/run.json").err.rpartition("Result saved to ")[2].strip()
     assert len(saved_ids(rescued)) == 4
+
+
+def test_a_suspension_costs_neither_the_variant_nor_its_times():
+    gated_pipeline(), write("hold", "")
+    process = start(*RUN, "--time-limit", 3)
+    wait_until(Path("waiting").exists)
+    process.send_signal(signal.SIGSTOP)
+    time.sleep(3.5)
+    Path("hold").unlink()
+    process.send_signal(signal.SIGCONT)
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert json.loads(out)["benchmarks"][0]["variants"][0]["total"]["max"] < 3.5e6
+
+
+def test_two_runs_cannot_write_one_output(refused):
+    gated_pipeline(), write("hold", "")
+    process = start(*RUN)
+    wait_until(Path("waiting").exists)
+    try:
+        assert "another run is writing" in refused(*RUN, "--resume")
+    finally:
+        Path("hold").unlink()
+        process.communicate()
+
+
+def test_resume_refuses_a_changed_neighbour_that_a_step_imports(cli, refused):
+    write("helper.py", "")
+    arguments = [write("mine.py", "def late(image):\n import helper\n return image\nvariants = {'a': [late]}"), *TINY]
+    cli(*arguments, "--output", "run.json")
+    write("helper.py", "changed = True")
+    assert "or its neighbours" in refused(*arguments, "--output", "run.json", "--resume")

@@ -13,7 +13,7 @@ from transforms_bench.measure.loader import collate
 from transforms_bench.render.text import render_text
 from transforms_bench.results.schema import LoaderCell, LoaderRun
 
-QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
+QUICK = [*TINY, "--batch-size", 2, "--rounds", 2, "--output", "run.json"]
 
 
 @pytest.mark.parametrize("task", ["detection-ssdlite", "classification-eval", "segmentation"])

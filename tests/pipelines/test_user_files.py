@@ -104,3 +104,17 @@ def test_two_files_with_neighbours_of_one_name(cli):
         write(f"{name}/{name}.py", "import helper\nvariants = {'a': [helper.step]}")
     benchmarks = json.loads(cli("one/one.py", "two/two.py", *TINY, "--format", "json").out)["benchmarks"]
     assert [benchmark["variants"][0]["steps"][0]["name"] for benchmark in benchmarks] == ["one", "two"]
+
+
+def test_an_import_inside_a_step_finds_its_own_files_neighbour(cli):
+    for name in ("one", "two"):
+        write(f"{name}/helper.py", f"name = {name!r}")
+        step = f"def step(image):\n import helper\n assert helper.name == {name!r}\n return image"
+        write(f"{name}/{name}.py", step + "\nvariants = {'a': [step]}")
+    for command in ([], ["profile", "--trace", "trace.json"]):
+        assert "FAILED" not in cli(*command, "one/one.py", "two/two.py", *TINY).out
+
+
+def test_a_forgotten_kind_gets_a_hint(cli):
+    write("mine.py", "variants = {'a': [lambda image, target: (image, target)]}")
+    assert 'set kind = "detection"' in cli("mine.py", *TINY, status=3).words

@@ -86,3 +86,9 @@ def test_nodes_that_differ_get_their_own_ratios(cli, shards):
     write(shards[1], json.dumps(record))
     words = cli("merge", *shards, "--output", "merged.json").words
     assert "2 nodes that differ in cpu, host" in words and "far Other CPU 4 b 3.000" in words
+
+
+def test_a_partial_merge_of_another_study_is_kept(cli, refused, shards):
+    cli("mine.py", *TINY, "--shard", "0/2", "--output", "foreign.json")
+    cli("merge", "foreign.json", "--output", "merged.json", status=3)
+    assert "--overwrite" in refused("merge", *shards, "--output", "merged.json")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from .intervals import verdict
-from .summary import Change, Changes, Ratio
+from .summary import Change, Changes, Ratio, Unmatched
 from .times import Series
 
 # From the new and the old times.
@@ -18,12 +18,12 @@ def list_changes(
     entries, unmatched = [], []
     for variant in {**old, **new}:
         if variant not in old or variant not in new:
-            unmatched.append(f"{variant}: only in {sides[variant in new]}")
+            unmatched.append(Unmatched(variant, None, sides[variant in new]))
             continue
         before, after = old[variant].columns(), new[variant].columns()
         for step in {**before, **after}:
             if step not in before or step not in after:
-                unmatched.append(f"{step} in {variant}: only in {sides[step in after]}")
+                unmatched.append(Unmatched(variant, step, sides[step in after]))
                 continue
             ratio = estimate(after[step], before[step])
             means = float(before[step].mean()), float(after[step].mean())

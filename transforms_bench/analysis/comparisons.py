@@ -64,27 +64,29 @@ def compare_variants(benchmark: Benchmark, times: Times, study: Study) -> list[C
         ratio = paired_ratio(new.total_us, old.total_us, times.groupings(), confidence)
         found = Comparison(ratio.ratio, ratio.low, ratio.high, new.info.name, old.info.name, verdict(ratio, threshold))
         if found.verdict == "unclear":
-            found.samples_needed = samples_needed(ratio, threshold, samples)
+            # Between processes, more samples do not narrow what the rounds set.
+            found.samples_needed = samples_needed(ratio, threshold, samples) if times.rounds is None else None
         elif found.verdict != "same":
             found.steps = contributions(new, old)
         comparisons.append(found)
     return comparisons
 
 
-def compare_control(times: Times, study: Study) -> Control | None:
-    if (twin := times.control) is None:
-        return None
-    for series in times.series:
-        if (series.info.local_name, series.info.interpreter) == (twin.info.local_name, twin.info.interpreter):
-            ratio = paired_ratio(twin.total_us, series.total_us, [times.images])
-            return Control(ratio.ratio, ratio.low, ratio.high, verdict(ratio, threshold_of(study)))
+def compare_control(benchmark: Benchmark, times: Times, study: Study) -> Control | None:
+    """The baseline against its twin."""
+    baseline = baseline_name(benchmark, study)
+    for series in sorted(times.series, key=lambda series: series.info.name != baseline):
+        for twin in times.twins:
+            if twin.info.is_twin_of(series.info):
+                ratio = paired_ratio(twin.total_us, series.total_us, [times.images])
+                return Control(ratio.ratio, ratio.low, ratio.high, verdict(ratio, threshold_of(study)))
     return None
 
 
 def widest_interval(benchmark: Benchmark, study: Study) -> float:
     """The largest half-width, as a share: of the ratios, or of the mean itself where there is one variant."""
     times = read_times(benchmark)
-    ratios = [*compare_variants(benchmark, times, study), *filter(None, [compare_control(times, study)])]
+    ratios = [*compare_variants(benchmark, times, study), *filter(None, [compare_control(benchmark, times, study)])]
     if not ratios and times.series:
         total = times.series[0].total_us
         return half_width(paired_ratio(total, total * 0 + 1, times.groupings()))
@@ -100,8 +102,7 @@ def contributions(new: Series, old: Series) -> list[Contribution]:
     found = []
     for name, mean in after.items():
         other = name if name in before else unmatched.pop(_COUNTERPARTS.get(name, name), None)
-        label = name if other == name else f"{name} for {other}" if other else f"{name} (added)"
-        found.append(Contribution(label, mean - before.get(other or "", 0.0)))
-    found += [Contribution(f"{name} (absent)", -before[name]) for name in unmatched.values()]
+        found.append(Contribution(name, other, mean - before.get(other or "", 0.0)))
+    found += [Contribution(None, name, -before[name]) for name in unmatched.values()]
     found.sort(key=lambda contribution: -abs(contribution.difference_us))
     return [contribution for contribution in found[:3] if abs(contribution.difference_us) >= whole / 10]

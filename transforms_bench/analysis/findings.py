@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from ..results.schema import Benchmark, Observation, SampleId
+from ..results.schema import AuditedSample, Benchmark, Observation, SampleId
 from .summary import Finding
 
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
@@ -42,7 +42,7 @@ class _Group:
         return not seen.against or seen.across_builds or bool(self.variants & {*seen.variants})
 
 
-def list_findings(benchmark: Benchmark) -> list[Finding]:
+def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
     groups: list[_Group] = []
     observations = [(audited.sample_id, seen) for audited in benchmark.audit for seen in audited.observations]
     for sample_id, seen in observations + _fixed_shapes(benchmark):
@@ -56,7 +56,7 @@ def list_findings(benchmark: Benchmark) -> list[Finding]:
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
         lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
     order = [variant.name for variant in benchmark.variants]
-    findings = [_finding(line, order, len(benchmark.audit)) for line in lines.values()]
+    findings = [_finding(line, order, len(benchmark.audit), like_for_like) for line in lines.values()]
     return sorted(findings, key=lambda finding: (not finding.across_builds, -finding.samples))
 
 
@@ -79,7 +79,7 @@ def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group
     return kept
 
 
-def _finding(line: list[_Group], order: list[str], audited: int) -> Finding:
+def _finding(line: list[_Group], order: list[str], audited: int, like_for_like: bool) -> Finding:
     first = line[0].first
     variants = [name for name in order if name in line[0].variants]
     against = [name for name in order if name not in variants and any(name in group.against for group in line)]
@@ -90,9 +90,16 @@ def _finding(line: list[_Group], order: list[str], audited: int) -> Finding:
         for group in line
     )
     advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
+    if like_for_like and "--like-for-like" in advice:
+        advice = _SAME_STEPS
     others = f", unlike in {name_list(against)}" if against else ""
     message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
     return Finding(first.kind, variants, against, samples, message, first.across_builds)
+
+
+def has_peers(audited: AuditedSample) -> bool:
+    groups = [output.group for output in audited.outputs.values() if output.shape]
+    return len(set(groups)) < len(groups) == len(audited.outputs)
 
 
 def name_list(names: list[str]) -> str:

@@ -47,8 +47,12 @@ def _half_width(independent: list[np.ndarray], confidence: float) -> float:
 
 def _ratio(new: np.ndarray, old: np.ndarray, widths: list[float]) -> Ratio:
     ratio, width = divide(new.mean(), old.mean()), max(widths)
-    # Past a factor of a million, an interval says nothing.
-    return Ratio(ratio, None, None) if width > 14 else Ratio(ratio, ratio / math.exp(width), ratio * math.exp(width))
+    # Past a factor of a hundred, an interval says nothing.
+    return (
+        Ratio(ratio, None, None)
+        if width > math.log(100)
+        else Ratio(ratio, ratio / math.exp(width), ratio * math.exp(width))
+    )
 
 
 def half_width(ratio: Ratio) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..pipelines.tasks import TASKS
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, Record
 from ..study.schema import Study
@@ -49,6 +50,8 @@ def benchmark_notices(benchmark: Benchmark, summary: BenchmarkSummary, study: St
     if summary.comparisons and not study.python and summary.comparisons[0].baseline != baseline:
         stand_in = summary.comparisons[0].baseline
         yield Notice("baseline-failed", f"The baseline '{baseline}' failed, so '{stand_in}' stands in for it.")
+    if benchmark.failures and not benchmark.rows and benchmark.kind == "classification" and benchmark.task not in TASKS:
+        yield Notice("kind", 'The steps were given an image alone. If they need targets, set kind = "detection".')
     outputs = [item for audited in benchmark.audit for item in audited.outputs.items()]
     if len(benchmark.variants) > 1 and (opaque := list({name: 0 for name, output in outputs if not output.shape})):
         yield Notice(
@@ -68,7 +71,11 @@ def record_notices(record: Record) -> Iterator[Notice]:
         )
     elif not record.is_finished():
         done = ", ".join(f"{len({row.position for row in b.rows}):,} of {b.planned:,}" for b in record.benchmarks)
-        remedy = "Run the unfinished shards again" if record.shard_count else "Continue it with --resume --output FILE"
+        remedy = (
+            "Merge again once the shards have finished"
+            if record.shard_count
+            else "Continue it with --resume --output FILE"
+        )
         yield Notice("partial", f"Partial result: the run stopped after {done} samples. {remedy}.")
     if record.study.shard:
         yield Notice("shard", f"This is shard {record.study.shard} alone. Join the shards with `merge`.")

@@ -85,6 +85,7 @@ def _compare(
         if entry.step == "Total"
     ]
     summary.audited_samples, summary.findings = _changed_outputs(before, after) if paired else (0, [])
+    summary.outputs_compared = any(one.shape for audited in after.audit for one in audited.outputs.values())
     summary.control, summary.loader, summary.sweeps, summary.nodes, summary.slowest = None, None, [], [], []
     summary.failures = earlier.failures + summary.failures
     summary.warnings = _of_side("old", earlier.warnings) + _of_side("new", summary.warnings)

@@ -6,7 +6,7 @@ from ..results.schema import Benchmark, Record
 from ..study.schema import Study
 from .changes import list_changes
 from .comparisons import across_builds, compare_control, compare_variants, confidence_of, find_pairs, threshold_of
-from .findings import list_findings
+from .findings import has_peers, list_findings
 from .intervals import paired_ratio
 from .names import letter
 from .notices import benchmark_notices, record_notices
@@ -50,13 +50,14 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         slowdown=[[divide(row.total.median, column.total.median) for column in variants] for row in variants],
         confidence=confidence_of(find_pairs(benchmark, times, study), study),
         comparisons=compare_variants(benchmark, times, study),
-        control=compare_control(times, study),
+        control=compare_control(benchmark, times, study),
         sweeps=list_sweeps(times),
         nodes=_nodes(benchmark, times, record),
         audited_samples=len(benchmark.audit),
-        findings=list_findings(benchmark),
+        outputs_compared=any(map(has_peers, benchmark.audit)),
+        findings=list_findings(benchmark, study.like_for_like),
         slowest=_slowest(benchmark, times),
-        failures=benchmark.failures + (benchmark.loader.failures if benchmark.loader else []),
+        failures=benchmark.reported_failures(),
     )
     if across_builds(study):
         summary.changes = _changes(times, study, summary.confidence)

@@ -35,7 +35,9 @@ class Ratio(msgspec.Struct):
 
 
 class Contribution(msgspec.Struct):
-    step: str
+    # One of these is None for a step that only the other side has.
+    step: str | None
+    baseline_step: str | None
     difference_us: float
 
 
@@ -59,13 +61,20 @@ class Change(Ratio):
     verdict: str
 
 
+class Unmatched(msgspec.Struct):
+    variant: str
+    # None for the whole variant.
+    step: str | None
+    only_in: str
+
+
 class Changes(msgspec.Struct):
     """Every step and Total of one build or run against another, the largest change first."""
 
     old: str
     new: str
     entries: list[Change]
-    unmatched: list[str]
+    unmatched: list[Unmatched]
 
 
 class Finding(msgspec.Struct):
@@ -165,6 +174,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     nodes: list[NodeSummary] = []
     loader: LoaderSummary | None = None
     audited_samples: int = 0
+    # False where no two outputs are meant to agree, as along a sweep.
+    outputs_compared: bool = False
     findings: list[Finding] = []
     slowest: list[SlowSample] = []
     failures: list[Failure] = []

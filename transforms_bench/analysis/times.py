@@ -29,7 +29,7 @@ class Series:
 @dataclass
 class Times:
     series: list[Series]
-    control: Series | None
+    twins: list[Series]
     # For each measurement, its image and the processes that made it.
     images: np.ndarray
     rounds: np.ndarray | None
@@ -40,7 +40,7 @@ class Times:
 
     def select(self, rows: np.ndarray) -> "Times":
         rounds = None if self.rounds is None else self.rounds[rows]
-        return Times([series.select(rows) for series in self.series], None, self.images[rows], rounds)
+        return Times([series.select(rows) for series in self.series], [], self.images[rows], rounds)
 
 
 def read_times(benchmark: Benchmark) -> Times:
@@ -52,7 +52,7 @@ def read_times(benchmark: Benchmark) -> Times:
     several_processes = len({variant.interpreter for variant in benchmark.variants}) > 1
     return Times(
         [one for one in series if not one.info.control],
-        next((one for one in series if one.info.control), None),
+        [one for one in series if one.info.control],
         np.array([row.position for row in rows]),
         np.array([row.round for row in rows]) if several_processes else None,
     )

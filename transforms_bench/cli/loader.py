@@ -24,17 +24,20 @@ def execute(arguments: Namespace) -> int:
     counts = arguments.workers.replace(",", " ").split()
     if not counts or not all(count.isdecimal() and int(count) <= 1024 for count in counts):
         raise InputError(f"--workers {arguments.workers}: give counts from 0 to 1024, such as 0,1,2.")
-    for field in ("batch_size", "epochs", "target_rate"):
-        check_number(field, getattr(arguments, field), 1)
+    rounds = arguments.loader_rounds
+    for field, value in (
+        ("batch_size", arguments.batch_size),
+        ("rounds", rounds),
+        ("target_rate", arguments.target_rate),
+    ):
+        check_number(field, value, 1)
 
     def measure(job: Job, benchmark: Benchmark, checkpoint: Callable[[], None]) -> None:
         # Imports torch, so bad input is refused first.
         from ..measure.loader import LoaderOptions, measure_loaders
 
         workers = sorted(set(map(int, counts)))
-        options = LoaderOptions(
-            workers, arguments.batch_size, arguments.epochs, arguments.start_method, arguments.target_rate
-        )
+        options = LoaderOptions(workers, arguments.batch_size, rounds, arguments.start_method, arguments.target_rate)
         measure_loaders(study, options, job, benchmark, progress_on_stderr(), checkpoint)
 
     return run_and_report(study, arguments, measure)

@@ -2,9 +2,10 @@
 
 import importlib
 import sys
+import traceback
 
 from ..errors import InputError
-from .output import BAD_INPUT, INTERRUPTED, prepare_streams, say
+from .output import BAD_INPUT, INCOMPLETE, INTERRUPTED, prepare_streams, say
 from .parsers import COMMANDS, make_parser
 
 
@@ -26,3 +27,7 @@ def main(argv: list[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("Interrupted.")
         return INTERRUPTED
+    except Exception:
+        # Python's own status would be 1, which a gate reads as a regression.
+        say(f"{traceback.format_exc()}error: this is a fault in transforms_bench. Please report it.")
+        return INCOMPLETE

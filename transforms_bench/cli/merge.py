@@ -4,6 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..errors import InputError
+from ..results.identity import data_differences, study_differences
 from ..results.merge import merge_files
 from ..results.schema import Record
 from ..results.store import check_output, is_result_file, read_record, write_record
@@ -16,7 +17,8 @@ def execute(arguments: Namespace) -> int:
     check_result_name(arguments.output)
     output = Path(arguments.output)
     paths = [path for name in arguments.results for path in _shards_in(Path(name), output)]
-    return show_result(merge_into(paths, output, bool(arguments.overwrite)), arguments.format or "text")
+    save_merged(record := merge_files(paths), output, bool(arguments.overwrite))
+    return show_result(record, arguments.format or "text")
 
 
 def _shards_in(path: Path, output: Path) -> list[Path]:
@@ -30,11 +32,13 @@ def _shards_in(path: Path, output: Path) -> list[Path]:
     raise InputError(f"{path} holds no shard's result. See whether they have run, with: transforms-bench status {path}")
 
 
-def merge_into(paths: list[Path], output: Path, overwrite: bool) -> Record:
-    check_output(output, overwrite or is_partial_merge(output))
-    write_record(record := merge_files(paths), output)
+def save_merged(record: Record, output: Path, overwrite: bool) -> None:
+    if not overwrite and is_partial_merge(output):
+        earlier = read_record(output)
+        overwrite = not study_differences(earlier, record) and not data_differences(earlier, record)
+    check_output(output, overwrite)
+    write_record(record, output)
     say(f"Result saved to {output}")
-    return record
 
 
 def is_partial_merge(path: Path) -> bool:

@@ -56,7 +56,7 @@ def add_device(group: Any) -> None:
 
 def add_measuring(parser: Parser) -> Any:
     group = parser.add_argument_group("measuring")
-    switch(group, "--control", "time the baseline against a twin of itself, to show the noise floor")
+    switch(group, "--control", "show the noise floor: the baseline against its twin (doubles the run)")
     group.add_argument(
         "--precision", type=percent, metavar="PERCENT", help="add passes until each interval is this tight"
     )

@@ -77,7 +77,14 @@ def _loader(parser: Parser) -> None:
     group = parser.add_argument_group("DataLoader (--num-samples is 256 by default)")
     group.add_argument("--workers", default="0,1,2", metavar="LIST", help="worker counts (default 0,1,2)")
     group.add_argument("--batch-size", type=int, default=16, metavar="N", help="default 16")
-    group.add_argument("--epochs", type=int, default=3, metavar="N", help="timed rounds of each loader (default 3)")
+    group.add_argument(
+        "--rounds",
+        dest="loader_rounds",
+        type=int,
+        default=3,
+        metavar="N",
+        help="timed rounds of each loader (default 3)",
+    )
     group.add_argument("--start-method", choices=("fork", "spawn", "forkserver"), help="default: the platform's")
     group.add_argument("--target-rate", type=float, metavar="RATE", help="say how many workers give RATE samples/s")
     options.add_saving(parser)

@@ -44,7 +44,10 @@ def report_format(arguments: Namespace) -> str:
     """Also refuses, before any work, a report file that would replace a result."""
     if (file := arguments.report_file) and is_result_file(Path(file)):
         raise InputError(f"--output {file} holds a result, which the report would replace. Name another file.")
-    return str(arguments.format or FORMAT_BY_SUFFIX.get(Path(file or "").suffix.lower(), "text"))
+    suffix = Path(file or "").suffix.lower()
+    if suffix and suffix not in FORMAT_BY_SUFFIX and not arguments.format:
+        raise InputError(f"--output {file}: no format has this ending. Use {', '.join(FORMAT_BY_SUFFIX)}, or --format.")
+    return str(arguments.format or FORMAT_BY_SUFFIX.get(suffix, "text"))
 
 
 def deliver(report: Report, format: str, file: str | None) -> None:

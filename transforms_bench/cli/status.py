@@ -5,14 +5,20 @@ from pathlib import Path
 
 from ..cluster.folder import Folder
 from ..cluster.states import StateReader, tally
+from ..errors import InputError
 from ..render.blocks import Block, Paragraph, Table
 from ..render.text import blocks_as_text
-from .output import DONE, INCOMPLETE, show
+from .output import DONE, INCOMPLETE, say, show
 
 
 def execute(arguments: Namespace) -> int:
     folder = Folder(Path(arguments.folder))
-    shards = StateReader(folder).read()
+    reader = StateReader(folder)
+    try:
+        shards = reader.read()
+    except InputError as error:
+        shards = reader.read_without_queue()
+        say(f"warning: {error}")
     rows = [[str(shard.index), shard.state, shard.job, shard.detail, shard.log] for shard in shards]
     blocks: list[Block] = [Table(["shard", "state", "job", "detail", "log"], rows, "rllll"), Paragraph(tally(shards))]
     text = blocks_as_text(blocks)
@@ -21,4 +27,4 @@ def execute(arguments: Namespace) -> int:
     elif all(shard.finished for shard in shards):
         text += f"To join them: {folder.merge_command()}\n"
     show([text])
-    return INCOMPLETE if any(shard.state == "failed" for shard in shards) else DONE
+    return INCOMPLETE if any(shard.state in ("failed", "unknown") for shard in shards) else DONE

@@ -10,10 +10,10 @@ from ..errors import InputError
 from ..measure.interrupts import Interrupts
 from ..progress import progress_on_stderr
 from ..results.merge import merge_files
-from ..results.store import check_output, write_record
+from ..results.store import check_output
 from ..study.schema import Study
 from .flags import study_from
-from .merge import is_partial_merge, merge_into
+from .merge import is_partial_merge, save_merged
 from .output import DONE, INCOMPLETE, prints_to_stderr, say, show
 from .reporting import show_result
 
@@ -46,12 +46,9 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
     paths = [path for shard in shards if (path := folder.shard_result(shard.index)).exists()]
     if not paths:
         return INCOMPLETE
-    if study.output:
-        record = merge_into(paths, Path(study.output), study.overwrite)
-    else:
-        # The folder's own result is only ever made from its shards.
-        write_record(record := merge_files(paths), folder.result)
-        say(f"Result saved to {folder.result}")
+    record = merge_files(paths)
     for field in ("baseline", "threshold", "fail_on_regression"):
         setattr(record.study, field, getattr(study, field))
+    # The folder's own result is only ever made from its shards.
+    save_merged(record, Path(study.output or folder.result), study.overwrite or not study.output)
     return show_result(record, study.format)

@@ -3,6 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -27,7 +28,7 @@ class Submission(msgspec.Struct):
     # What must stay the same for the shards to fit together, by name.
     identity: dict[str, str]
     jobs: dict[int, ShardJob] = {}
-    version: int = 1
+    version: Literal[1] = 1
 
 
 class Folder:

@@ -1,6 +1,5 @@
 """Copying all that a study needs into its folder, so that later edits cannot reach queued jobs."""
 
-import ast
 import os
 import shutil
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..files import atomic_write, copy_file
 from ..measure.remote import find_interpreter
 from ..measure.runners import open_runners
 from ..measure.session import build_arms
-from ..pipelines.user_file import NEVER_NEIGHBOURS, digest_of
+from ..pipelines.neighbours import digest_of, with_neighbours
 from ..progress import Progress
 from ..study.file import dump_study, resolve_study
 from ..study.jobs import Job, open_jobs
@@ -50,31 +49,8 @@ def _identity(study: Study, jobs: list[Job]) -> dict[str, str]:
         "shards": str(study.slurm.shards),
         "tasks": ascii([job.spec.name for job in jobs]),
         "samples": " ".join(job.samples.fingerprint() for job in jobs),
-        "code": " ".join(
-            digest_of(with_neighbours(Path(task))) for task in study.tasks if task.lower().endswith(".py")
-        ),
+        "code": " ".join(digest_of(task) for task in study.tasks if task.lower().endswith(".py")),
     }
-
-
-def with_neighbours(path: Path) -> list[Path]:
-    """The file, and the modules and packages beside it that it or they import, also inside functions."""
-    found = [path.resolve()]
-    parent = found[0].parent
-    for file in found:
-        for name in sorted(_imported(file) - set(NEVER_NEIGHBOURS)):
-            candidates = [parent / f"{name}.py", *sorted((parent / name).rglob("*.py"))]
-            found += [candidate for candidate in candidates if candidate.is_file() and candidate not in found]
-    return found
-
-
-def _imported(file: Path) -> set[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (SyntaxError, ValueError, OSError):  # Loading the file says so, if it matters.
-        return set()
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
-    return {name.partition(".")[0] for name in names}
 
 
 def _write_study(study: Study, folder: Folder) -> None:

@@ -118,9 +118,8 @@ def submit_array(study: Study, folder: Folder, commands: list[list[str]]) -> lis
     try:
         jobs = executor.map_array(RunShard(), commands)
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError, OSError) as error:
-        raise InputError(
-            f"Slurm refused the job: {str(error).strip()}\nCheck the scheduler options, and submit again."
-        ) from None
+        said = "\n".join(dict.fromkeys(str(error).strip().splitlines()))
+        raise InputError(f"Slurm refused the job: {said}\nCheck the scheduler options, and submit again.") from None
     return [ShardJob("slurm", job.job_id, Path(job.paths.stdout).name) for job in jobs]
 
 

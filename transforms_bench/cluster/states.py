@@ -29,7 +29,7 @@ _ENDED = (
 @dataclass
 class Shard:
     index: int
-    # pending, running, done or failed
+    # pending, running, done or failed; unknown if Slurm does not answer
     state: str
     detail: str
     finished: bool
@@ -51,7 +51,9 @@ class _Saved:
 
 def tally(shards: list[Shard]) -> str:
     counts = Counter(shard.state for shard in shards)
-    return ", ".join(f"{counts[state]} {state}" for state in ("done", "running", "pending", "failed") if counts[state])
+    return ", ".join(
+        f"{counts[state]} {state}" for state in ("done", "running", "pending", "failed", "unknown") if counts[state]
+    )
 
 
 class StateReader:
@@ -66,6 +68,11 @@ class StateReader:
         # Results are looked at again after the queue, or a job that ends in between would seem to have failed.
         queue = slurm.queue([job.id for job in jobs.values() if job.executor == "slurm"])
         return [self._shard(index, submission.jobs.get(index), queue) for index in range(submission.shards)]
+
+    def read_without_queue(self) -> list[Shard]:
+        jobs = self._folder.read().jobs
+        queue = {job.id: ("UNKNOWN", "") for job in jobs.values()}
+        return [self._shard(index, jobs.get(index), queue) for index in range(self._folder.read().shards)]
 
     def _shard(self, index: int, job: ShardJob | None, queue: dict[str, tuple[str, str]]) -> Shard:
         saved = self._result(index)
@@ -95,11 +102,14 @@ def _read_result(path: Path) -> _Saved:
     except InputError:
         return _Saved(problem=f"{path} is damaged: delete it")
     done, planned = sum(len(one.rows) for one in record.benchmarks), sum(one.planned for one in record.benchmarks)
-    problems = [f"'{failure.variant}' failed: {failure.message.splitlines()[0]}" for failure in record.all_failures()]
+    failures = [failure for benchmark in record.benchmarks for failure in benchmark.reported_failures()]
+    problems = [f"'{failure.variant}' failed: {failure.message.splitlines()[0]}" for failure in failures]
     return _Saved(record.is_finished(), f"{done:,} of {planned:,} samples", "; ".join(problems[:1]))
 
 
 def _slurm_state(state: str, reason: str, log: Path) -> tuple[str, str]:
+    if state == "UNKNOWN":
+        return "unknown", ""
     if state and state not in _ENDED:
         running = state in ("RUNNING", "COMPLETING", "SUSPENDED", "STAGE_OUT", "SIGNALING")
         return ("running", "") if running else ("pending", "" if reason == "None" else reason)

@@ -80,6 +80,8 @@ def clean_records(
 def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, notes: Notes, where: str) -> Annotation:
     shape = clean_shape(fields.get("segmentation"), width, height, notes, where)
     box = _box(fields, shape, notes, where)
+    if box[0] + box[2] > width + 1 or box[1] + box[3] > height + 1:
+        notes.add("boxes that reach past their image, kept (they are read as x, y, width, height)", where)
     if shape is None:
         notes.add(NO_SEGMENTATION, where)
     area = as_number(fields.get("area"))

@@ -26,6 +26,7 @@ from .timer import (
     Timing,
     Usage,
     no_garbage_collection,
+    noting_suspensions,
     time_limit,
     time_steps,
     usage_reader,
@@ -44,7 +45,7 @@ class Bench:
         self._in_memory = in_memory
         self._clock = clock
         self._usage = usage or usage_reader()
-        self._built: dict[str, tuple[list[Variant], str]] = {}
+        self._selected, self._digest = "", ""
         self._heap: object = None
         self._cold_heap = False
         self.variants: list[Variant] = []
@@ -62,9 +63,10 @@ class Bench:
 
     def select(self, spec: Spec) -> dict[str, Any]:
         """Make this task's variants the current ones, and describe them."""
-        if spec.name not in self._built:
-            self._built[spec.name] = build_variants(spec, self._in_memory)
-        self.variants, digest = self._built[spec.name]
+        # Built again after another task, so that imports inside a user's steps find that file's own neighbours.
+        if spec.name != self._selected:
+            self.variants, self._digest = build_variants(spec, self._in_memory)
+            self._selected = spec.name
         self._cold_heap = spec.cold_heap
         variants = [
             {
@@ -76,7 +78,7 @@ class Bench:
             }
             for v in self.variants
         ]
-        return {"variants": variants, "digest": digest}
+        return {"variants": variants, "digest": self._digest}
 
     def load(self, sample: Sample) -> None:
         if self._heap is None and not self._cold_heap:
@@ -96,24 +98,31 @@ class Bench:
     ) -> tuple[Timing, tuple[Any, ...]]:
         """`calls` stand in for the steps' own, for a caller that wraps them."""
         calls = calls or [step.call for step in variant.steps]
-        inputs = self._inputs.fresh(variant)
         between = layout_change(variant)
         synchronize = torch.cuda.synchronize if variant.device == "cuda" else None
-        times: list[int] = []
         use_threads(variant.threads)
-        try:
-            with time_limit(self._limit_s), no_garbage_collection():
-                seed_all(variant, seed)
-                before = self._usage()
-                outputs = time_steps(calls, inputs, times, self._clock, between, synchronize)
-                lost = self._usage().lost_since(before)
-        except (OutOfTime, Exception, SystemExit) as error:
-            message = describe_error(error)
-            if isinstance(error, OutOfTime):
-                where = message.partition("\n")[2]
-                message = f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
-            raise StepFailed(variant.steps[min(len(times), len(calls) - 1)].name, message) from None
-        return Timing(times, lost), outputs
+        while True:
+            inputs = self._inputs.fresh(variant)
+            times: list[int] = []
+            suspensions: list[int] = []
+            try:
+                with noting_suspensions(suspensions), time_limit(self._limit_s), no_garbage_collection():
+                    seed_all(variant, seed)
+                    before = self._usage()
+                    outputs = time_steps(calls, inputs, times, self._clock, between, synchronize)
+                    lost = self._usage().lost_since(before)
+                if not suspensions:
+                    return Timing(times, lost), outputs
+            except (OutOfTime, Exception, SystemExit) as error:
+                if not suspensions:
+                    step = variant.steps[min(len(times), len(calls) - 1)]
+                    raise StepFailed(step.name, self._describe(error)) from None
+
+    def _describe(self, error: BaseException) -> str:
+        if not isinstance(error, OutOfTime):
+            return describe_error(error)
+        where = describe_error(error).partition("\n")[2]
+        return f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
 
 
 def layout_change(variant: Variant) -> Between | None:

@@ -173,9 +173,9 @@ class Engine:
             except StepFailed as failure:
                 self._retire(arm, Failure(arm.info.name, failure.message, failure.step, sample.id, seed))
             except WorkerLost as lost:
-                # One death may come from outside; a second on the same variant is that variant's doing.
+                # One death or silence may come from outside; a second on the same variant is that variant's doing.
                 arm.losses += 1
-                if lost.hung or arm.losses > 1:
+                if arm.losses > 1:
                     self._retire(arm, Failure(arm.info.name, str(lost), None, sample.id, seed))
                 self._replace(lost, sample)
         return values

@@ -11,7 +11,6 @@ from ..analysis.names import find_variant
 from ..analysis.profile import Profile, VariantProfile
 from ..errors import InputError
 from ..files import copy_file
-from ..pipelines.model import Variant
 from ..progress import Progress
 from ..results.schema import Failure, SampleId
 from ..study.jobs import Job
@@ -46,11 +45,12 @@ def profile_jobs(study: Study, jobs: list[Job], choice: Choice, trace: Path | No
     profile = Profile("; ".join(sources), [], [], bench.environment(study.threads, study.device))
     profiled = []
     with preserved_state(study.device):
-        for job, chosen, variants in [
-            (job, chosen, _variants(bench, job, choice)) for job, chosen in zip(jobs, positions, strict=True)
-        ]:
+        indices = [_variants(bench, job, choice) for job in jobs]
+        for job, chosen, variants in zip(jobs, positions, indices, strict=True):
+            bench.select(job.spec)
             with progress.stage(f"Profiling {job.spec.name}", len(variants) * len(chosen)) as advance:
-                for variant in variants:
+                for index in variants:
+                    variant = bench.variants[index]
                     probe, ids = Probe(bench, variant), []
                     try:
                         for sample_id, seed in load(job, chosen):
@@ -61,11 +61,13 @@ def profile_jobs(study: Study, jobs: list[Job], choice: Choice, trace: Path | No
                         profile.failures.append(Failure(variant.name, failure.message, failure.step, sample_id, seed))
                     else:
                         profile.variants.append(VariantProfile(job.spec.name, variant.name, ids, probe.steps()))
-                        profiled.append((job, chosen, variant))
+                        profiled.append((job, chosen, index))
         if trace:
             activities = [getattr(torch.profiler.ProfilerActivity, name) for name in {"CPU", study.device.upper()}]
             with torch.profiler.profile(activities=activities) as profiler:
-                for job, chosen, variant in profiled:
+                for job, chosen, index in profiled:
+                    bench.select(job.spec)
+                    variant = bench.variants[index]
                     for sample_id, seed in load(job, chosen[:TRACED_SAMPLES]):
                         with torch.profiler.record_function(_plain(f"{variant.name}, sample {sample_id}")):
                             bench.run(
@@ -85,11 +87,11 @@ def _positions(job: Job, wanted: str | None) -> list[int]:
     return positions
 
 
-def _variants(bench: Bench, job: Job, choice: Choice) -> list[Variant]:
-    bench.select(job.spec)
+def _variants(bench: Bench, job: Job, choice: Choice) -> list[int]:
+    names = [variant["name"] for variant in bench.select(job.spec)["variants"]]
     if choice.variant is None:
-        return bench.variants
-    return [bench.variants[find_variant(choice.variant, [v.name for v in bench.variants], "--variant", job.spec.name)]]
+        return list(range(len(names)))
+    return [find_variant(choice.variant, names, "--variant", job.spec.name)]
 
 
 def _plain(name: str) -> str:

@@ -24,10 +24,9 @@ _GRACE_S = 3.0
 
 
 class WorkerLost(Exception):
-    def __init__(self, worker: "Worker", message: str, hung: bool = False) -> None:
+    def __init__(self, worker: "Worker", message: str) -> None:
         super().__init__(message)
         self.worker = worker
-        self.hung = hung
 
 
 def find_interpreter(name: str, path: str) -> str:
@@ -117,7 +116,7 @@ class Worker:
                 return self._resources.enter_context(self._server.accept()[0])
             if ended:
                 raise self._died()
-        raise WorkerLost(self, f"it did not connect within {_START_LIMIT_S:g} s", hung=True)
+        raise WorkerLost(self, f"it did not connect within {_START_LIMIT_S:g} s")
 
     def _call(self, limit_s: float, method: str, *arguments: Any) -> Any:
         # If the worker has gone, the missing reply says so.
@@ -131,7 +130,7 @@ class Worker:
             reply = wire.receive(self._connection)
         except TimeoutError:
             message = f"the worker did not answer within {self._limit_s:g} s (--time-limit)"
-            raise WorkerLost(self, message, hung=True) from None
+            raise WorkerLost(self, message) from None
         except (EOFError, OSError):
             raise self._died() from None
         if "refused" in reply:

@@ -9,8 +9,8 @@ import msgspec
 
 from ..data.sample_file import SampleFile, Samples
 from ..errors import InputError
+from ..pipelines.neighbours import digest_of
 from ..pipelines.spec import IN_MEMORY
-from ..pipelines.user_file import digest_of
 from ..render.pictures import Gallery, Picture, draw_sample
 from ..results.schema import Benchmark, Record
 from ..study.plan import fit_to_data, plan
@@ -73,9 +73,7 @@ def _check_replayable(record: Record, benchmark: Benchmark, task: str, in_memory
         raise InputError("the variants were passed in from Python.")
     # A report runs no file but the very one that was measured.
     for path, other in zip(record.task_paths, record.benchmarks, strict=True):
-        if path.lower().endswith(".py") and not (
-            os.path.isfile(path) and other.digest.startswith(digest_of([Path(path)]))
-        ):
+        if path.lower().endswith(".py") and not (os.path.isfile(path) and other.digest == digest_of(path)):
             raise InputError(f"{other.task} has moved or changed since the run.")
 
 

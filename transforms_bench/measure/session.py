@@ -16,9 +16,9 @@ from ..pipelines.spec import Spec
 from ..progress import Progress
 from ..results.identity import continue_from
 from ..results.schema import Benchmark, Dataset, Record, VariantInfo
-from ..results.store import Saver, check_output, read_record
+from ..results.store import Saver, check_output, read_record, sole_writer
 from ..study.jobs import Job, open_jobs
-from ..study.schema import Study
+from ..study.schema import Scheduler, Study
 from .engine import Arm, Engine
 from .interrupts import Interrupts
 from .remote import WorkerLost
@@ -44,17 +44,15 @@ def run_study(
     after_task: AfterTask | None = None,
 ) -> Outcome:
     output = Path(study.output) if study.output else None
-    earlier = read_record(output) if output and study.resume and output.exists() else None
-    if output and not earlier:
-        check_output(output, study.overwrite)
-    with open_jobs(study, progress) as jobs, open_runners(study, in_memory) as runners:
+    if output:
+        check_output(output, study.overwrite or study.resume)
+    with sole_writer(output), open_jobs(study, progress) as jobs, open_runners(study, in_memory) as runners:
+        earlier = read_record(output) if output and study.resume and output.exists() else None
         arms = [build_arms(job.spec, runners, study) for job in jobs]
         record = new_record(study, command, runners, jobs, arms)
         node = 0
         if earlier:
             record, node = continue_from(earlier, record, str(output))
-        elif output:  # Another run may have taken the name meanwhile.
-            check_output(output, study.overwrite)
         saver = Saver(record, output, progress)
 
         def between_samples() -> None:
@@ -98,16 +96,16 @@ def build_arms(spec: Spec, runners: Runners, study: Study) -> tuple[list[Arm], s
                 info.name = f"{info.name} @ {interpreter}"
                 info.labels = {**info.labels, "interpreter": interpreter}
             arms.append(Arm(info, runner, index))
-    names = [arm.info.name for arm in arms]
-    baseline = arms[find_variant(study.baseline, names, "--baseline", spec.name)]
+    find_variant(study.baseline, [arm.info.name for arm in arms], "--baseline", spec.name)
+    if study.fail_on_regression and len(arms) < 2:
+        raise InputError(f"--fail-on-regression: {spec.name} has one variant. Add another, or a second --python.")
     if study.control:
-        twin = msgspec.structs.replace(baseline.info, name=f"{baseline.info.name} (control)", control=True)
-        arms.append(Arm(twin, baseline.runner, baseline.index))
-        names.append(twin.name)
+        # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.
+        twins = [msgspec.structs.replace(arm.info, name=f"{arm.info.name} (control)", control=True) for arm in arms]
+        arms += [Arm(twin, arm.runner, arm.index) for twin, arm in zip(twins, arms, strict=True)]
+    names = [arm.info.name for arm in arms]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{spec.name} has two variants named {repeated[0]!r}. Rename one.")
-    if study.fail_on_regression and len(arms) - study.control < 2:
-        raise InputError(f"--fail-on-regression: {spec.name} has one variant. Add another, or a second --python.")
     return arms, digest
 
 
@@ -135,7 +133,8 @@ def new_record(
         tool_version=__version__,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
         command=command,
-        study=study,
+        # Set-up lines may hold secrets, and a result is passed around.
+        study=msgspec.structs.replace(study, slurm=Scheduler()),
         task_paths=[job.spec.task for job in jobs],
         environment=next(iter(environments.values())),
         interpreters={name: environment for name, environment in environments.items() if name is not None},

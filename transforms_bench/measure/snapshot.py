@@ -30,7 +30,7 @@ def take_snapshot(outputs: tuple[Any, ...], draws: str) -> Snapshot:
     snapshot = Snapshot(draws)
     image = outputs[0]
     if isinstance(image, Mapping):
-        image = image.get("image", image)
+        image = image.get("image", image.get("pixel_values", image))
     pixels = _array(image)
     if pixels is None or pixels.ndim < 2 or not pixels.size:
         snapshot.dtype = type(image).__name__

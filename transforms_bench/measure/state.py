@@ -39,6 +39,8 @@ def draws_made(variant: Variant) -> str:
 def use_threads(count: int) -> None:
     if torch.get_num_threads() != count:
         torch.set_num_threads(count)
+        # OpenMP starts its threads in the next parallel operation, which must not be a timed one.
+        torch.ones(count * 2**16)
     # OpenCV would otherwise use every core beside torch's one.
     if (cv2 := sys.modules.get("cv2")) and cv2.getNumThreads() != count:
         cv2.setNumThreads(count)

@@ -103,6 +103,19 @@ def time_limit(seconds: float) -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, *timer)
 
 
+@contextlib.contextmanager
+def noting_suspensions(seen: list[int]) -> Iterator[None]:
+    """Ctrl-Z or a scheduler may stop the process. That time is no step's cost, and no reason to give a step up."""
+    if not hasattr(signal, "SIGCONT") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGCONT, lambda number, _: seen.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCONT, handler or signal.SIG_DFL)
+
+
 @dataclass
 class Usage:
     wall_ns: int = 0

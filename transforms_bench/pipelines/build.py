@@ -9,6 +9,7 @@ from ..errors import InputError
 from .device import require_gpu, with_transfer
 from .edits import declared_draft, point_suffix, swept
 from .model import Draft, Step, Variant
+from .neighbours import digest_of
 from .recipes import make_transform
 from .spec import Spec, expand_target_keys, step
 from .tasks import TARGET_STEPS, TASKS, VARIANTS, variant_recipes
@@ -25,8 +26,7 @@ def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], st
     if spec.task in TASKS:
         drafts = _task_drafts(spec)
     elif spec.task:
-        file = load_user_file(spec.task)
-        drafts, digest = user_drafts(file.variants, spec.task), file.digest()
+        drafts, digest = user_drafts(load_user_file(spec.task).variants, spec.task), digest_of(spec.task)
     else:
         drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
     if spec.variants:

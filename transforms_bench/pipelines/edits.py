@@ -51,7 +51,11 @@ def swept(drafts: list[Draft], axes: dict[str, list[Any]]) -> list[Draft]:
         if "." in axis and not any(_swept_step(draft, axis) is not None for draft in drafts):
             names = [name for draft in drafts for name in draft.step_names()]
             transform = axis.rpartition(".")[0]
-            remedy = "Declare it in the study's [[variants]]." if transform in names else suggest(transform, names)
+            remedy = (
+                "Your own objects cannot be swept: write a variant for each value."
+                if transform in names
+                else suggest(transform, names)
+            )
             raise InputError(f"the study's sweep {axis}: no variant has a step {transform!r} that it can set. {remedy}")
     result = []
     for draft in drafts:

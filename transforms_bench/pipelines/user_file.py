@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import hashlib
 import os
 import sys
 import sysconfig
@@ -14,32 +13,21 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import InputError, reason, suggest
+from .neighbours import forget_neighbours
 from .spec import KINDS
 
 _PACKAGE = str(Path(__file__).parent.parent) + os.sep
 _LIBRARY_FOLDERS = (_PACKAGE, sysconfig.get_path("stdlib") + os.sep, "<frozen")
 _LIBRARY_NAMES = {"site-packages", "dist-packages"}
 _PREFIX = "transforms_bench_user_"
-# A source checkout of these may lie beside the file, and must never be imported twice.
-NEVER_NEIGHBOURS = ("torch", "torchvision", "transforms_bench")
-# Forgotten before the next file loads, which may have neighbours of the same names, or edited ones.
-_neighbours: list[str] = []
+# The last file's folder, and the modules from before it. The next file may have neighbours of the same names.
+_loaded: list[tuple[Path, set[str]]] = []
 
 
 @dataclass
 class UserFile:
     variants: Any
     kind: str
-    # The file, then the neighbours that it imported.
-    sources: list[Path]
-
-    def digest(self) -> str:
-        """Begins with the digest of the file alone, which can be checked without running it."""
-        return f"{digest_of(self.sources[:1])}-{digest_of(self.sources[1:])}"
-
-
-def digest_of(paths: list[Path]) -> str:
-    return hashlib.sha256(b"\0".join(path.read_bytes() for path in paths)).hexdigest()[:16]
 
 
 def read_kind(path: str) -> str:
@@ -63,11 +51,11 @@ def read_kind(path: str) -> str:
 def load_user_file(path: str) -> UserFile:
     """Run the file. Its folder stays on sys.path, for imports inside its functions; the caller restores that."""
     file = Path(path).resolve()
-    while _neighbours:
-        sys.modules.pop(_neighbours.pop(), None)
+    while _loaded:
+        forget_neighbours(*_loaded.pop())
+    _loaded.append((file.parent, set(sys.modules)))
     module = types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
     module.__file__ = str(file)
-    before = set(sys.modules)
     sys.modules[module.__name__] = module
     sys.path.insert(0, str(file.parent))
     tree = _parse(str(file))
@@ -75,22 +63,12 @@ def load_user_file(path: str) -> UserFile:
         exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
         raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
-    finally:
-        _neighbours.extend(name for name in sorted(set(sys.modules) - before) if _is_neighbour(name, file.parent))
     if not hasattr(module, "variants"):
         raise InputError(
             f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
         )
     kind = _checked_kind(getattr(module, "kind", "classification"), path)
-    return UserFile(module.variants, kind, [file, *(Path(str(sys.modules[name].__file__)) for name in _neighbours)])
-
-
-def _is_neighbour(name: str, folder: Path) -> bool:
-    file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-    top = name.partition(".")[0]
-    if not isinstance(file, str) or not file.endswith(".py") or top in NEVER_NEIGHBOURS:
-        return False
-    return Path(file) == folder / f"{top}.py" or folder / top in Path(file).parents
+    return UserFile(module.variants, kind)
 
 
 def _parse(path: str) -> ast.Module:

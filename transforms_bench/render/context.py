@@ -12,7 +12,8 @@ def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     data = benchmark.dataset
     annotations = f" with {count(data.num_annotations, 'annotation')}" if data.num_annotations else ""
     source = _SOURCES.get(data.kind, data.kind)
-    line = Paragraph(f"Data: {source}, {count(data.num_samples, 'sample')}{annotations} ({data.source})")
+    samples = count(data.num_samples, "sample") if data.num_samples else "none measured"
+    line = Paragraph(f"Data: {source}, {samples}{annotations} ({data.source})")
     return [line, Bullets(data.notes)] if data.notes else [line]
 
 
@@ -21,10 +22,9 @@ def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         return [Heading("Audit"), Bullets([f"{finding.kind}: {finding.message}" for finding in benchmark.findings])]
     if not benchmark.variants:
         return []
-    if not benchmark.audited_samples:
-        return [Paragraph("Audit: no outputs were compared.")]
-    opaque = any(warning.kind == "not-audited" for warning in benchmark.warnings)
-    verdict = "no fault found" if opaque or len(benchmark.variants) < 2 else "the outputs agree"
+    if not benchmark.audited_samples or any(warning.kind == "not-audited" for warning in benchmark.warnings):
+        return [Paragraph("Audit: the outputs were not checked against each other.")]
+    verdict = "the outputs agree" if benchmark.outputs_compared else "no fault within any one output"
     return [Paragraph(f"Audit: {verdict} on {count(benchmark.audited_samples, 'sample')}.")]
 
 
@@ -40,7 +40,7 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
     return [
         Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."),
-        Paragraph("Slowest samples (replay one with profile --sample ID):"),
+        Paragraph("Slowest samples (to replay one, run profile with the same data options and --sample ID):"),
         Bullets(slowest),
     ]
 

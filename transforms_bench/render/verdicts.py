@@ -3,7 +3,7 @@
 from collections import Counter
 
 from ..analysis.findings import name_list
-from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Summary
+from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, change, change_interval, count, interval, level, signed
 
@@ -26,6 +26,8 @@ def headline(summary: Summary) -> str:
             f"{verdicts[key]} {word}" for key, word in (("faster", "improved"), ("unclear",) * 2) if verdicts[key]
         ]
         text = f"No sure regression {past}" + (f" ({', '.join(others)})." if others else ".")
+        if verdicts["unclear"] > verdicts.total() / 2:
+            text = f"Inconclusive: {verdicts['unclear']} of {verdicts.total()} unclear, no sure regression {past}."
     elif any(benchmark.loader for benchmark in benchmarks):
         rates = [rate for benchmark in benchmarks if benchmark.loader for rate in benchmark.loader.rates]
         best = max(rates, key=lambda rate: rate.samples_per_second, default=None)
@@ -39,6 +41,8 @@ def headline(summary: Summary) -> str:
     else:
         alone = [f"{amount(v.samples_per_second)} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
         text = f"{', '.join(alone)}." if alone else "Nothing was measured."
+    if unmatched := sum(len(changes.unmatched) for benchmark in benchmarks for changes in benchmark.changes):
+        text += f" On one side only, and so not compared: {unmatched}."
     findings = [finding for benchmark in benchmarks for finding in benchmark.findings]
     if any(finding.across_builds for finding in findings):
         text += " The output changed: see the audit."
@@ -52,7 +56,9 @@ def _verdict(comparison: Comparison) -> str:
         return comparison.verdict
     if comparison.samples_needed:
         return f"unclear: about {comparison.samples_needed:,} samples would settle it"
-    return "unclear: " + ("too few samples" if comparison.low is None else "right at the threshold")
+    return "unclear: " + (
+        "too few samples" if comparison.low is None else "no practical number of samples would settle it"
+    )
 
 
 def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
@@ -85,7 +91,7 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         judged = [f"{found.ratio:.3f}", interval(found), _verdict(found)] if found else ["", "", "baseline"]
         rows.append([f"[{variant.letter}] {variant.name}", amount(variant.samples_per_second), *judged])
     causes = [
-        f"{found.variant}: " + ", ".join(f"{step.step} {signed(step.difference_us)} µs" for step in found.steps)
+        f"{found.variant}: " + ", ".join(f"{_step_name(step)} {signed(step.difference_us)} µs" for step in found.steps)
         for found in benchmark.comparisons
         if found.steps
     ]
@@ -94,6 +100,12 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
     ]
     return [*blocks, Details("What makes up the differences", [Bullets(causes)])] if causes else blocks
+
+
+def _step_name(found: Contribution) -> str:
+    if found.step is None or found.baseline_step is None:
+        return f"{found.step} (added)" if found.step else f"{found.baseline_step} (absent)"
+    return found.step if found.step == found.baseline_step else f"{found.step} for {found.baseline_step}"
 
 
 def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
@@ -113,7 +125,10 @@ def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
             blocks.append(Paragraph(title))
         else:
             blocks += [Paragraph(title), table] if verdict in ("slower", "faster") else [Details(title, [table])]
-    return [*blocks, Paragraph("On one side only:"), Bullets(changes.unmatched)] if changes.unmatched else blocks
+    unmatched = [
+        f"{f'{one.step} in ' if one.step else ''}{one.variant}: only in {one.only_in}" for one in changes.unmatched
+    ]
+    return [*blocks, Paragraph("On one side only:"), Bullets(unmatched)] if unmatched else blocks
 
 
 def _change_row(entry: Change) -> list[str]:

@@ -31,7 +31,7 @@ def study_differences(old: Record, new: Record) -> list[str]:
         return [*found, f"tasks ({', '.join(tasks[0])} against {', '.join(tasks[1])})"]
     for first, second in zip(old.benchmarks, new.benchmarks, strict=True):
         if first.digest != second.digest:
-            found.append(f"the code of {first.task}")
+            found.append(f"the code of {first.task} or its neighbours")
         elif not found and _stored(first.variants) != _stored(second.variants):
             found.append(f"the variants of {first.task}")
     return found

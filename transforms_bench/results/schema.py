@@ -22,8 +22,12 @@ class VariantInfo(msgspec.Struct):
     series: str
     point: dict[str, Any] = {}
     interpreter: str | None = None
-    # The baseline's hidden twin.
+    # A hidden twin of the variant with the same local name and interpreter.
     control: bool = False
+
+    def is_twin_of(self, other: "VariantInfo") -> bool:
+        same = (self.local_name, self.interpreter) == (other.local_name, other.interpreter)
+        return same and self.control and not other.control
 
 
 class Row(msgspec.Struct, gc=False):
@@ -124,6 +128,14 @@ class Benchmark(msgspec.Struct):
     loader: LoaderRun | None = None
     rows: list[Row] = []
 
+    def reported_failures(self) -> list[Failure]:
+        """Without the twins of variants that failed themselves."""
+        names = {failure.variant for failure in self.failures}
+        failed = [variant for variant in self.variants if variant.name in names]
+        echoes = {twin.name for twin in failed if any(map(twin.is_twin_of, failed))}
+        failures = [failure for failure in self.failures if failure.variant not in echoes]
+        return failures + (self.loader.failures if self.loader else [])
+
     def surviving(self) -> list[int]:
         """The variants that have a time for every sample, so that they can be compared fairly."""
         failed = {failure.variant for failure in self.failures}
@@ -165,10 +177,3 @@ class Record(msgspec.Struct, kw_only=True):
         return not self.missing_shards() and all(
             benchmark.finished and (not benchmark.loader or benchmark.loader.finished) for benchmark in self.benchmarks
         )
-
-    def all_failures(self) -> list[Failure]:
-        return [
-            failure
-            for benchmark in self.benchmarks
-            for failure in benchmark.failures + (benchmark.loader.failures if benchmark.loader else [])
-        ]

@@ -1,13 +1,15 @@
 """Reading and writing result files."""
 
+import contextlib
 import json
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import msgspec
 
 from ..errors import InputError, reason
@@ -104,6 +106,27 @@ def check_output(path: Path, overwrite: bool, option: str = "--output") -> None:
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {reason(error)}. Choose another {option}.") from None
+
+
+@contextlib.contextmanager
+def sole_writer(path: Path | None) -> Iterator[None]:
+    """Refuses an output that another run is writing. Where the file system has no locks, it does nothing."""
+    with contextlib.ExitStack() as release:
+        if path:
+            lock = filelock.FileLock(path.with_name(f".{path.name[:100]}.lock"))
+            try:
+                release.enter_context(lock.acquire(timeout=0))
+            except filelock.Timeout:
+                raise InputError(f"another run is writing {path}. Wait for it, or choose another --output.") from None
+            except (OSError, NotImplementedError):
+                pass
+            release.callback(_remove, lock.lock_file)
+        yield
+
+
+def _remove(path: str) -> None:
+    with contextlib.suppress(OSError):
+        os.unlink(path)
 
 
 class Saver:
