@@ -28,13 +28,13 @@ def recorder(events):
 def test_only_the_step_is_on_the_clock():
     event = recorder(events := [])
     time_steps([event("one"), event("two")], ("image",), [], event("clock", 1), event("between"))
-    assert events[1:] == ["clock", "one", "clock", "between", "clock", "two", "clock", "between"]
+    assert events == ["clock", "one", "clock", "between", "clock", "two", "clock", "between"]
 
 
 def test_a_gpu_is_synchronised_before_the_clock_starts_and_before_it_stops():
     event = recorder(events := [])
     time_steps([event("step")] * 2, ("image",), [], event("clock", 1), synchronize=event("sync", 1))
-    assert events[1:] == ["sync", "clock", "step", "sync", "clock"] * 2
+    assert events == ["sync", "clock", "step", "sync", "clock"] * 2
 
 
 def test_a_cuda_variant_gets_the_synchronisation(monkeypatch):

@@ -109,6 +109,8 @@ class Bench:
                 with noting_suspensions(suspensions), time_limit(self._limit_s), no_garbage_collection():
                     seed_all(variant, seed)
                     before = self._usage()
+                    # Copying the input has pushed the timer's own code out of the processor's caches.
+                    time_steps([_nothing], inputs[:1], [], self._clock)
                     outputs = time_steps(calls, inputs, times, self._clock, between, synchronize)
                     lost = self._usage().lost_since(before)
                 if not suspensions:
@@ -123,6 +125,10 @@ class Bench:
             return describe_error(error)
         where = describe_error(error).partition("\n")[2]
         return f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
+
+
+def _nothing(image: Any) -> Any:
+    return image
 
 
 def layout_change(variant: Variant) -> Between | None:

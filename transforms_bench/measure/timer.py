@@ -46,8 +46,6 @@ def time_steps(
 ) -> tuple[Any, ...]:
     """Run the steps in a chain. `times_ns` grows as they finish, so its length tells which one raised."""
     paired = len(inputs) == 2
-    # Copying the input has pushed the clock's own code out of the processor's caches.
-    clock()
     for call in calls:
         if synchronize is None:
             start = clock()
