@@ -19,6 +19,7 @@ from transforms_bench.study.schema import Study
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 DIALECTS = FIXTURES / "coco-dialects"
+RELEASE = FIXTURES / "release-e2e2788"
 COCO_SAMPLE = ROOT.parent / "shared" / "coco-sample"
 PROGRAM = [sys.executable, "-m", "transforms_bench"]
 

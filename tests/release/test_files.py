@@ -1,0 +1,97 @@
+"""What commit e2e2788 wrote opens, merges and resumes as it did there. scripts/pin_release.py made the files."""
+
+import csv
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import RELEASE, read_json, write
+
+import transforms_bench
+
+RESULTS = ["plain", "control", "python", "sweep", "precision", "failed", "loader", "partial", "shard-0", "merged"]
+RESULTS += ["python-control-sweep"]
+STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
+
+
+@pytest.fixture(autouse=True)
+def released_files(isolated):
+    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+
+
+def differences(new, old, path=""):
+    """Where `new` lacks or changes something that `old` has."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [found for key in old for found in differences(new.get(key, "absent"), old[key], f"{path}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [found for pair in zip(new, old, strict=True) for found in differences(*pair, path)]
+    return [] if new == (pytest.approx(old, rel=1e-9) if isinstance(old, float) else old) else [path]
+
+
+def table(text):
+    def cell(value):
+        return float(value) if value.replace(".", "").isdecimal() else value
+
+    return [list(map(cell, row)) for row in csv.reader(io.StringIO(text))]
+
+
+def assert_reports_as_released(cli, name, *command):
+    found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
+    assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
+    assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
+    assert found["text"] == Path(f"expected/{name}.txt").read_text("utf-8")
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_result_gives_the_same_reports_also_once_it_is_saved_again(cli, name):
+    assert_reports_as_released(cli, name, "report", f"{name}.json")
+    transforms_bench.load(f"{name}.json").save("again.json")
+    assert_reports_as_released(cli, name, "report", "again.json")
+
+
+def test_two_results_compare(cli):
+    assert_reports_as_released(cli, "compare", "compare", "control.json", "precision.json")
+
+
+def test_shards_merge(cli):
+    assert_reports_as_released(cli, "merged", "merge", "shard-0.json", "shard-1.json", "--output", "m", "--overwrite")
+
+
+def as_if_run_here(path):
+    here = transforms_bench.run({"a": [lambda image: image]}, num_samples=1).summary()["environment"]
+    write(path, json.dumps({**read_json(path), "environment": here}))
+
+
+def test_a_partial_result_resumes(cli):
+    as_if_run_here("partial.json")
+    assert not json.loads(cli(*STUDY, "--output", "partial.json", "--resume", "--format", "json").out)["partial"]
+    before = Path("expected/partial.csv").read_text()
+    assert cli("report", "partial.json", "--format", "csv").out.startswith(before)
+    assert transforms_bench.load("partial.json").sample_ids() == transforms_bench.load("plain.json").sample_ids()
+
+
+def test_a_finished_loader_result_resumes_with_its_figures(cli):
+    as_if_run_here("loader.json")
+    options = "--workers 0,1 --batch-size 4 --rounds 2 --target-rate 100000 --output loader.json --resume --format csv"
+    assert cli("loader", *STUDY[:3], *options.split()).out == Path("expected/loader.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "study",
+    [["submission/frozen-study.toml"], [*STUDY, "--shards", 2, "--folder", "submission", "--executor", "local"]],
+    ids=["frozen", "first command"],
+)
+def test_a_submission_goes_on_with_its_missing_shard(cli, study):
+    as_if_run_here(shard := "submission/shards/shard-0000.json")
+    before = transforms_bench.load(shard).times()["flip"]["Total"].tolist()
+    assert "1 done, 1 failed" in cli("status", "submission", status=3).out
+    assert "Running 1 of 2" in cli("submit", *study).err
+    assert transforms_bench.load("submission/result.json").times()["flip"]["Total"].tolist()[::2] == before
+
+
+def test_a_sample_file_runs_with_the_same_samples(cli):
+    found = cli("detection-ssdlite", "--samples", "coco.samples", "--output", "new.json", "--format", "json").benchmark
+    assert found["dataset"] == read_json("expected/plain.json")["benchmarks"][0]["dataset"]
+    assert "The data differs" not in cli("compare", "plain.json", "new.json").words
