@@ -14,7 +14,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("COCO_ROOT", raising=False)
     monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setattr("transforms_bench.measure.heap.WARM_BYTES", 2**20)
+    monkeypatch.setattr("transforms_bench.runtime.heap.WARM_BYTES", 2**20)
 
 
 @dataclass

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from transforms_bench.progress import Progress
+from transforms_bench.model.progress import Progress
 from transforms_bench.results.schema import Benchmark, Dataset, Record, Row, VariantInfo
 from transforms_bench.study.file import resolve_study
-from transforms_bench.study.jobs import open_jobs
 from transforms_bench.study.schema import Study
+from transforms_bench.workflows.jobs import open_jobs
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

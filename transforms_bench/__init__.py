@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .errors import InputError
+from .model.errors import InputError
 
 if TYPE_CHECKING:
     from .api import Result, load, run

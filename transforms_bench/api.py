@@ -11,15 +11,15 @@ import numpy as np
 
 from .analysis.summarise import summarise
 from .analysis.summary import Summary
-from .errors import InputError
-from .measure.session import run_study
-from .progress import Progress, progress_on_stderr
-from .reports import result_report
+from .model.errors import InputError
+from .model.progress import Progress, progress_on_stderr
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_record, write_record
 from .study.file import resolve_study
 from .study.schema import FORMATS
 from .study.validate import check_keys
+from .workflows.reports import result_report
+from .workflows.run import run_study
 
 __all__ = ["Result", "load", "run"]
 

@@ -1,1 +1,1 @@
-"""Pure functions from raw times to a summary. Never imports torch."""
+"""Pure functions from raw times to a summary."""

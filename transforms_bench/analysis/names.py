@@ -1,6 +1,6 @@
 """Naming variants by letter."""
 
-from ..errors import InputError, suggest
+from ..model.errors import InputError, suggest
 
 
 def letter(index: int) -> str:

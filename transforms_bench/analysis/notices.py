@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..pipelines.tasks import TASKS
+from ..model.tasks import TASKS
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, Record
 from ..study.schema import Study

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import InputError
+from ..model.errors import InputError
 from ..results.identity import data_differences, environment_differences, study_differences
 from ..results.schema import Benchmark, Record
 from .changes import Estimator, list_changes

@@ -4,13 +4,13 @@ import contextlib
 from argparse import Namespace
 from pathlib import Path
 
-from ..data.cache import cache_folder, cached_files, clear_cache
-from ..data.sample_file import SampleFile
-from ..errors import InputError
-from ..files import copy_file, refuse_existing
-from ..progress import progress_on_stderr
+from ..model.errors import InputError
+from ..model.files import copy_file, refuse_existing
+from ..model.progress import progress_on_stderr
 from ..render.numbers import count, size
-from ..study.jobs import open_jobs
+from ..sources.cache import cache_folder, cached_files, clear_cache
+from ..sources.sample_file import SampleFile
+from ..workflows.jobs import open_jobs
 from .flags import study_from
 from .output import DONE, prints_to_stderr, show
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from ..analysis.comparisons import GATE_THRESHOLD
 from ..analysis.runs import compare_runs
-from ..reports import summary_report
 from ..results.store import read_record
 from ..study.validate import check_number
+from ..workflows.reports import summary_report
 from .reporting import deliver, exit_status, report_format, warn_beside_csv
 
 

@@ -8,7 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..model.errors import InputError
 from ..study.file import resolve_study
 from ..study.schema import FORMAT_BY_SUFFIX, Scheduler, Study
 

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from ..pipelines.tasks import TASKS, VARIANTS, variant_recipes
+from ..model.tasks import TASKS, VARIANTS, variant_recipes
 from .output import DONE, show
 
 

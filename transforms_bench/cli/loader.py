@@ -3,11 +3,11 @@
 from argparse import Namespace
 from collections.abc import Callable
 
-from ..errors import InputError
-from ..progress import progress_on_stderr
+from ..model.errors import InputError
+from ..model.progress import progress_on_stderr
 from ..results.schema import Benchmark
-from ..study.jobs import Job
 from ..study.validate import check_number, refuse_options
+from ..workflows.jobs import Job
 from .flags import study_from
 from .run import run_and_report
 
@@ -34,7 +34,7 @@ def execute(arguments: Namespace) -> int:
 
     def measure(job: Job, benchmark: Benchmark, checkpoint: Callable[[], None]) -> None:
         # Imports torch, so bad input is refused first.
-        from ..measure.loader import LoaderOptions, measure_loaders
+        from ..workflows.loader import LoaderOptions, measure_loaders
 
         workers = sorted(set(map(int, counts)))
         options = LoaderOptions(workers, arguments.batch_size, rounds, arguments.start_method, arguments.target_rate)

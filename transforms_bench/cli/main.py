@@ -4,7 +4,7 @@ import importlib
 import sys
 import traceback
 
-from ..errors import InputError
+from ..model.errors import InputError
 from .output import BAD_INPUT, INCOMPLETE, INTERRUPTED, prepare_streams, say
 from .parsers import COMMANDS, make_parser
 

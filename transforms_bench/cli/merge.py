@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import InputError
+from ..model.errors import InputError
 from ..results.identity import data_differences, study_differences
 from ..results.merge import merge_files
 from ..results.schema import Record

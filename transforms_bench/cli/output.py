@@ -7,8 +7,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from ..errors import InputError, reason
-from ..progress import LogProgress
+from ..model.errors import InputError, reason
+from ..model.progress import LogProgress
 
 DONE, REGRESSION, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
 

@@ -4,12 +4,12 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import InputError
-from ..progress import progress_on_stderr
-from ..reports import profile_report
+from ..model.errors import InputError
+from ..model.progress import progress_on_stderr
 from ..results.store import check_output, is_result_file
-from ..study.jobs import open_jobs
 from ..study.validate import check_number, refuse_options
+from ..workflows.jobs import open_jobs
+from ..workflows.reports import profile_report
 from .flags import study_from
 from .output import DONE, INCOMPLETE, prints_to_stderr, say
 from .reporting import deliver, report_format
@@ -33,7 +33,7 @@ def execute(arguments: Namespace) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     progress = progress_on_stderr()
     with prints_to_stderr(), open_jobs(study, progress) as jobs:
-        from ..measure.profiling import Choice, profile_jobs
+        from ..workflows.profile import Choice, profile_jobs
 
         profile = profile_jobs(
             study, jobs, Choice(arguments.variant, arguments.sample, arguments.pass_number - 1), trace, progress

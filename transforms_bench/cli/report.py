@@ -3,7 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..errors import InputError
+from ..model.errors import InputError
 from ..results.store import read_record
 from ..study.validate import check_number
 from .output import DONE

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from ..analysis.summarise import summarise
 from ..analysis.summary import Summary
-from ..errors import InputError
-from ..files import atomic_write
+from ..model.errors import InputError
+from ..model.files import atomic_write
 from ..render.context import problem_blocks
 from ..render.text import blocks_as_text
-from ..reports import Report, result_report
 from ..results.schema import Record
 from ..results.store import is_result_file
 from ..study.schema import FORMAT_BY_SUFFIX
+from ..workflows.reports import Report, result_report
 from .output import DONE, INCOMPLETE, REGRESSION, prints_to_stderr, say, show
 
 

@@ -2,10 +2,10 @@
 
 from argparse import Namespace
 
-from ..measure.interrupts import Interrupts
-from ..measure.session import AfterTask, run_study
-from ..progress import progress_on_stderr
+from ..model.progress import progress_on_stderr
 from ..study.schema import Study
+from ..workflows.interrupts import Interrupts
+from ..workflows.run import AfterTask, run_study
 from .flags import new_result_path, repeat_command, study_from
 from .output import INCOMPLETE, INTERRUPTED, prints_to_stderr, say
 from .reporting import show_result

@@ -3,11 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..cluster.folder import Folder
-from ..cluster.states import StateReader, tally
-from ..errors import InputError
+from ..model.errors import InputError
 from ..render.blocks import Block, Paragraph, Table
 from ..render.text import blocks_as_text
+from ..workflows.cluster.folder import Folder
+from ..workflows.cluster.states import StateReader, tally
 from .output import DONE, INCOMPLETE, say, show
 
 

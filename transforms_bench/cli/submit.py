@@ -3,15 +3,15 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..cluster.folder import Folder
-from ..cluster.states import StateReader
-from ..cluster.submission import batch_script, check_scheduler, submit, wait
-from ..errors import InputError
-from ..measure.interrupts import Interrupts
-from ..progress import progress_on_stderr
+from ..model.errors import InputError
+from ..model.progress import progress_on_stderr
 from ..results.merge import merge_files
 from ..results.store import check_output
 from ..study.schema import Study
+from ..workflows.cluster.folder import Folder
+from ..workflows.cluster.states import StateReader
+from ..workflows.cluster.submission import batch_script, check_scheduler, submit, wait
+from ..workflows.interrupts import Interrupts
 from .flags import study_from
 from .merge import is_partial_merge, save_merged
 from .output import DONE, INCOMPLETE, prints_to_stderr, say, show

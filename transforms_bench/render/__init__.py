@@ -1,1 +1,1 @@
-"""From a summary to text, one file a format. Never imports torch."""
+"""From a summary to text, one file a format."""

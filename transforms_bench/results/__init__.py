@@ -1,1 +1,1 @@
-"""The result file. Never imports torch."""
+"""The result file."""

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError
+from ..model.errors import InputError
 from ..study.schema import MEASUREMENT_FIELDS
 from .schema import Environment, Record
 from .store import encode_json

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from ..errors import InputError
+from ..model.errors import InputError
 from .identity import data_differences, software_differences, study_differences
 from .schema import Benchmark, Record
 from .store import read_record

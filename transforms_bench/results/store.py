@@ -12,9 +12,9 @@ from typing import Any
 import filelock
 import msgspec
 
-from ..errors import InputError, reason
-from ..files import atomic_write, refuse_existing
-from ..progress import Progress
+from ..model.errors import InputError, reason
+from ..model.files import atomic_write, refuse_existing
+from ..model.progress import Progress
 from .schema import FORMAT, VERSION, Record
 
 SAVE_INTERVAL_S = 4.0

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError, reason
+from ..model.errors import InputError, reason
 from .schema import PATH_FIELDS, SOURCE_FIELDS, Study
 from .validate import make_study, parse_study
 

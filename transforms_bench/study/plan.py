@@ -2,10 +2,10 @@
 
 import os
 
-from ..errors import InputError
-from ..pipelines.spec import IN_MEMORY, Spec, expand_target_keys
-from ..pipelines.tasks import TASKS
-from ..pipelines.user_file import read_kind
+from ..model.errors import InputError
+from ..model.spec import IN_MEMORY, Spec, expand_target_keys
+from ..model.tasks import TASKS
+from ..runtime.pipelines.user_file import read_kind
 from .schema import Study
 from .validate import flag
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import msgspec
 
-from ..errors import InputError, suggest
-from ..pipelines.spec import API_VERSIONS, INPUT_TYPES, KINDS, MEMORY_LAYOUTS, TARGET_KEYS
-from ..pipelines.tasks import TASKS
+from ..model.errors import InputError, suggest
+from ..model.spec import API_VERSIONS, INPUT_TYPES, KINDS, MEMORY_LAYOUTS, TARGET_KEYS
+from ..model.tasks import TASKS
 from .schema import DEVICES, FORMATS, PATH_FIELDS, SOURCE_FIELDS, Scheduler, Study
 
 _VARIANT_KEYS = ("name", "steps", "base", "remove", "replace", "with", "insert", "before", "after")

@@ -1,0 +1,143 @@
+import copy
+
+import numpy as np
+import pytest
+import torch
+from support import COCO_SAMPLE, read_samples
+from torchvision import datasets
+
+from transforms_bench.model.spec import TARGET_KEYS, Spec
+from transforms_bench.model.tasks import FLIP, TASKS, Task
+from transforms_bench.runtime.bench import Bench
+from transforms_bench.runtime.pipelines import v1_classification, v2_steps
+
+SHAPES = {"detection-lsj": (1024, 1024), "segmentation": (480, 480)}
+
+
+@pytest.fixture(params=["synthetic", "real"])
+def source(request):
+    return {"synthetic": True} if request.param == "synthetic" else {"coco": request.getfixturevalue("coco_sample")}
+
+
+def outputs(task, source, count, **spec):
+    """For each sample, what each variant returns from one seed."""
+    bench = Bench(60)
+    bench.select(Spec(task, task, TASKS[task].kind, **spec))
+    samples, _ = read_samples(task, **source, num_samples=count, like_for_like=spec.get("like_for_like", False))
+    for seed, sample in enumerate(samples.values()):
+        bench.load(sample)
+        yield {variant.name: bench.run(variant, seed)[1] for variant in bench.variants}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_each_variant_returns_a_sound_sample(task, source):
+    kind = TASKS[task].kind
+    for variants in outputs(task, source, 4):
+        assert list(variants) == ["Tensor, v1", "Tensor, v2", "PIL, v1", "PIL, v2", "Datapoint, v2"]
+        for image, *rest in variants.values():
+            assert image.dtype == torch.float32 and image.shape[0] == 3 and image.std() > 0
+            assert image.shape[1:] == SHAPES.get(task, (224, 224) if kind == "classification" else image.shape[1:])
+            low, high = (0, 1.0001) if kind == "detection" else (-2.2, 2.7)
+            assert low <= image.min() and image.max() <= high
+            if kind == "detection":
+                boxes, labels = rest[0]["boxes"].as_subclass(torch.Tensor), rest[0]["labels"]
+                assert boxes.shape == (len(labels), 4) and labels.dtype == torch.int64
+                assert (boxes >= 0).all() and (boxes[:, 2:] >= boxes[:, :2]).all()
+                assert (boxes[:, 2] <= image.shape[2] + 0.01).all() and (boxes[:, 3] <= image.shape[1] + 0.01).all()
+            if kind == "segmentation":
+                assert rest[0].shape == (480, 480) and rest[0].dtype == torch.int64
+
+
+def test_ssdlite_has_the_reference_steps(cli):
+    assert (
+        "Tensor, v1 ConvertCocoPolysToMask, PILToTensor, RandomIoUCrop, RandomHorizontalFlip, ConvertImageDtype "
+        "Tensor, v2 WrapCocoSampleForTransforms, PILToTensor, RandomIoUCrop, RandomHorizontalFlip, ToDtype, "
+        "SanitizeBoundingBoxes PIL, v1 ConvertCocoPolysToMask, RandomIoUCrop, RandomHorizontalFlip, PILToTensor,"
+    ) in cli("list").words
+
+
+@pytest.mark.parametrize(
+    ("task", "count", "levels"),
+    [
+        ("detection-ssdlite", 30, 1e-3),
+        ("detection-hflip", 6, 1e-3),
+        ("detection-multiscale", 4, 1),
+        ("detection-lsj", 4, 1),
+        ("classification-simple", 6, 4),
+        ("classification-eval", 4, 4),
+    ],
+)
+def test_v1_and_v2_agree_under_one_seed(task, count, levels, source):
+    for variants in outputs(task, source, count, like_for_like=True):
+        expected, *target = variants["Tensor, v2"]
+        for image, *other in variants.values():
+            assert (image - expected).abs().mean() * 255 < levels
+            if target:
+                # v2 also drops what the steps have left under one pixel wide.
+                boxes = other[0]["boxes"].as_subclass(torch.Tensor)
+                kept = (boxes[:, 2:] - boxes[:, :2] >= 1).all(dim=1)
+                torch.testing.assert_close(boxes[kept], target[0]["boxes"].as_subclass(torch.Tensor), atol=0.01, rtol=0)
+                assert other[0]["labels"][kept].tolist() == target[0]["labels"].tolist()
+
+
+def test_segmentation_agrees_where_it_draws_alike(source):
+    agreed = []
+    for variants in outputs("segmentation", source, 8):
+        (old_image, old_mask), (image, mask) = variants["Tensor, v1"], variants["Tensor, v2"]
+        agreed.append((old_image - image).abs().mean() < 0.02 and torch.equal(old_mask, mask))
+    # v1's RandomCrop also draws for a side that has no room to spare.
+    assert sum(agreed) >= 4
+
+
+@pytest.mark.parametrize("keys", [None, TARGET_KEYS])
+def test_the_wrap_step_equals_the_real_wrapper(dataset, keys):
+    files = [(dataset / "images", dataset / "annotations.json")]
+    if COCO_SAMPLE.is_dir():
+        files.append((COCO_SAMPLE / "train2017", COCO_SAMPLE / "annotations/instances_train2017.json"))
+    step = v2_steps.WrapCocoSampleForTransforms(*filter(None, [keys]))
+    for images, annotations in files:
+        coco = datasets.CocoDetection(images, annotations)
+        wrapped = datasets.wrap_dataset_for_transforms_v2(coco, target_keys=keys)
+        for sample in read_samples(annotations=annotations, images=images, num_samples=10)[0].values():
+            image, target = step(sample.decode(), sample.annotations)
+            their_image, their_target = wrapped[coco.ids.index(sample.id)]
+            assert np.array_equal(image, their_image) and target.keys() == their_target.keys()
+            for key, value in their_target.items():
+                assert type(target[key]) is type(value)
+                assert torch.equal(target[key], value) if torch.is_tensor(value) else target[key] == value
+
+
+@pytest.mark.parametrize("module", [v1_classification, v2_steps])
+def test_the_crop_does_not_resize(module):
+    image = torch.arange(60 * 80).reshape(1, 60, 80)
+    torch.manual_seed(0)
+    crops = [module.RandomResizedCropWithoutResize()(image) for _ in range(20)]
+    assert len({crop.shape for crop in crops}) > 10
+    for crop in crops:
+        top, left = divmod(int(crop[0, 0, 0]), 80)
+        assert torch.equal(crop, image[:, top : top + crop.shape[1], left : left + crop.shape[2]])
+
+
+def test_no_variant_can_change_what_another_receives():
+    def vandal(image, records):
+        seen.append((image.tobytes(), copy.deepcopy(records)))
+        image.paste(0, (0, 0, *image.size))
+        for record in records:
+            shape = record["segmentation"]
+            record["bbox"].clear(), (shape["counts"] if isinstance(shape, dict) else shape[0]).clear(), record.clear()
+        records.clear()
+        return image, records
+
+    bench = Bench(60)
+    bench.select(Spec("detection-hflip", "detection-hflip", "detection"))
+    for sample in read_samples(num_samples=30)[0].values():
+        seen = []
+        bench.load(sample)
+        for variant in bench.variants:
+            bench.run(variant, 0, [vandal])
+        assert len(seen) == 5 and all(one == seen[0] for one in seen)
+
+
+def test_a_new_task_is_one_definition(cli, monkeypatch):
+    monkeypatch.setitem(TASKS, "flip", Task("classification", [FLIP]))
+    assert len(cli("flip", "--num-samples", 2, "--format", "json").benchmark["variants"]) == 5

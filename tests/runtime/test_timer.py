@@ -1,0 +1,120 @@
+import gc
+import itertools
+import platform
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+import torch
+from support import TINY, need, read_samples, write
+
+from transforms_bench.model.spec import Spec
+from transforms_bench.protocol.order import balanced_order
+from transforms_bench.runtime.bench import Bench
+from transforms_bench.runtime.environment import usable_cpus
+from transforms_bench.runtime.pipelines.device import with_transfer
+from transforms_bench.runtime.pipelines.variant import Step
+from transforms_bench.runtime.timer import Usage, time_steps
+
+
+def recorder(events):
+    def event(name, value=None):
+        return lambda *inputs: events.append(name) or value or inputs[-1]
+
+    return event
+
+
+def test_only_the_step_is_on_the_clock():
+    event = recorder(events := [])
+    time_steps([event("one"), event("two")], ("image",), [], event("clock", 1), event("between"))
+    assert events == ["clock", "one", "clock", "between", "clock", "two", "clock", "between"]
+
+
+def test_a_gpu_is_synchronised_before_the_clock_starts_and_before_it_stops():
+    event = recorder(events := [])
+    time_steps([event("step")] * 2, ("image",), [], event("clock", 1), synchronize=event("sync", 1))
+    assert events == ["sync", "clock", "step", "sync", "clock"] * 2
+
+
+def test_a_cuda_variant_gets_the_synchronisation(monkeypatch):
+    event = recorder(events := [])
+    monkeypatch.setattr(torch.cuda, "synchronize", event("sync", 1))
+    bench = Bench(60, {"a": [event("step")]})
+    bench.select(Spec("", "mine", "classification"))
+    bench.load(read_samples(num_samples=1)[0][1])
+    bench.variants[0].device = "cuda"
+    bench.time(0, 0)
+    assert events == ["sync", "step", "sync"]
+
+
+def test_the_transfer_is_a_step_after_the_conversion():
+    steps = with_transfer([Step("Wrap", abs), Step("ToImage", abs), Step("Resize", abs)], "meta")
+    assert [step.name for step in steps] == ["Wrap", "ToImage", "ToDevice", "Resize"]
+    image, target = steps[2].call(torch.zeros(1), {"boxes": torch.zeros(1), "image_id": 3})
+    assert image.is_meta and target["boxes"].is_meta and target["image_id"] == 3
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_cuda_without_a_gpu_is_a_clear_error(refused):
+    assert "--device cpu" in refused("detection-ssdlite", *TINY, "--device", "cuda")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("task", ["detection-ssdlite", "detection-lsj", "classification-complex", "segmentation"])
+def test_tasks_run_on_a_gpu(cli, task):
+    variants = cli(task, *TINY, "--device", "cuda", "--format", "json").benchmark["variants"]
+    assert all("ToDevice" in [step["name"] for step in variant["steps"]] for variant in variants)
+
+
+def test_no_garbage_is_collected_on_the_clock():
+    seen = []
+    bench = Bench(60, {"a": [lambda image: seen.append((gc.isenabled(), torch.get_num_threads())) or image]})
+    bench.select(Spec("", "mine", "classification"))
+    bench.load(read_samples(num_samples=1)[0][1])
+    bench.time(0, 0)
+    assert seen == [(False, 1)] and gc.isenabled()
+
+
+def test_lost_time_is_not_sleep():
+    assert Usage(wall_ns=900, cpu_ns=300).lost_since(Usage()) == 600
+    assert Usage(wall_ns=900, cpu_ns=300, waits=1, queued_ns=20).lost_since(Usage()) == 20
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 6, 11])
+def test_the_order_is_balanced(count):
+    orders = [balanced_order(count, turn, "salt") for turn in range(4 * count)]
+    assert all(sorted(order) == list(range(count)) for order in orders)
+    assert set(Counter(item for order in orders for item in enumerate(order)).values()) == {4}
+    pairs = Counter(pair for order in orders for pair in itertools.pairwise(order))
+    assert len(pairs) == count * (count - 1) and set(pairs.values()) <= {4}
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"job/cpu.max": "50000 100000", "job/step/cpu.max": "max 100000"}, 0.5),
+        ({"cpu/cpu.cfs_quota_us": "25000", "cpu/cpu.cfs_period_us": "100000"}, 0.25),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, 3),
+    ],
+)
+def test_usable_processors(tmp_path, monkeypatch, files, expected):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: {0, 4, 5}, raising=False)
+    for name, text in files.items():
+        write(name, text)
+    assert usable_cpus(tmp_path, write("membership", "0::/job/step")) == expected
+
+
+def test_a_warm_heap_takes_no_page_faults():
+    need(platform.libc_ver()[0] == "glibc", "the warm heap is for glibc")
+    code = """
+import resource, sys
+from transforms_bench.runtime.heap import warm_heap
+kept = warm_heap() if sys.argv[1] == "warm" else None
+before = resource.getrusage(0).ru_minflt
+for _ in range(3):
+    bytearray(b"1") * 50_000_000
+print(resource.getrusage(0).ru_minflt - before)
+"""
+    warm, cold = (int(subprocess.check_output([sys.executable, "-c", code, mode])) for mode in ("warm", "cold"))
+    assert warm * 20 < cold

@@ -1,0 +1,84 @@
+import csv
+import io
+import json
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from support import TINY, make_record, start, write
+
+from transforms_bench.analysis.summarise import summarise
+from transforms_bench.render.text import render_text
+from transforms_bench.results.schema import LoaderCell, LoaderRun
+from transforms_bench.workflows.loader import collate
+
+QUICK = [*TINY, "--batch-size", 2, "--rounds", 2, "--output", "run.json"]
+
+
+@pytest.mark.parametrize("task", ["detection-ssdlite", "classification-eval", "segmentation"])
+def test_each_kind_goes_through_real_workers(cli, task):
+    arguments = ["--input-types", "Datapoint", "--workers", "0,2", "--format", "json"]
+    rates = cli("loader", task, *QUICK, *arguments).benchmark["loader"]["rates"]
+    assert [rate["workers"] for rate in rates] == [0, 2]
+    for rate in rates:
+        assert 0 < rate["slowest_round"] <= rate["samples_per_second"] <= rate["fastest_round"]
+        assert rate["predicted"] > 0 and rate["peak_memory_mb"] > 50
+    assert len(list(csv.DictReader(io.StringIO(cli("report", "run.json", "--format", "csv").out)))) == 4
+
+
+def test_spawned_workers_run_lambdas_and_neighbours():
+    write(
+        "code/helper.py",
+        "import os\ndef log(image):\n print('chatter')\n open('calls', 'a').write(f'{os.getpid()} ')\n return image",
+    )
+    write("code/mine.py", "from helper import log\nvariants = {'a': [log, lambda image: image]}")
+    process = start("loader", "code/mine.py", *QUICK, "--workers", 1, "--start-method", "spawn", "--format", "json")
+    out, err = process.communicate()
+    assert process.returncode == 0, err
+    assert json.loads(out)["benchmarks"][0]["loader"]["start_method"] == "spawn"
+    calls = Counter(map(int, Path("calls").read_text().split()))
+    del calls[process.pid]
+    # In each round, one worker serves both the warm-up and the timed epoch.
+    assert list(calls.values()) == [8, 8]
+
+
+def test_a_variant_that_fails_in_a_worker(cli):
+    write(
+        "mine.py",
+        """
+        from torch.utils.data import get_worker_info
+        variants = {"bad": [lambda image: 1 / 0 if get_worker_info() else image], "good": [lambda image: image]}
+        """,
+    )
+    found = cli("loader", "mine.py", *QUICK, "--workers", 1, "--format", "json", status=3).benchmark
+    assert "ZeroDivisionError" in found["failures"][0]["message"]
+    assert [rate["variant"] for rate in found["loader"]["rates"]] == ["good"]
+
+
+def test_collation():
+    assert collate([(torch.zeros(3, 2),)] * 4)[0].shape == (4, 3, 2)
+    assert [len(column) for column in collate([(torch.zeros(3, 2), {})] * 4)] == [4, 4]
+
+
+def report(target, workers=(1, 2)):
+    record = make_record({"a": [8000] * 100})
+    cells = [LoaderCell("a", count, seconds) for count, seconds in zip(workers, ([1, 1.5], [0.78125] * 2), strict=True)]
+    record.benchmarks[0].loader = LoaderRun(4, "fork", 100, 2e6, target, cells, finished=True)
+    summary = summarise(record)
+    return summary.benchmarks[0].loader, " ".join(render_text(summary).split())
+
+
+def test_rates_are_exact():
+    (one, two) = report(None)[0].rates
+    assert (one.samples_per_second, one.fastest_round, one.predicted, one.efficiency) == (80, 100, 100, 1)
+    assert (two.samples_per_second, two.predicted, two.efficiency) == (128, 200, 0.8)
+
+
+def test_workers_for_a_target_rate():
+    assert "a: 2 workers (measured)" in report(100)[1]
+    assert "a: about 16 workers, each with its own processor (an estimate" in report(1000)[1]
+
+
+def test_more_workers_than_processors_are_warned_of():
+    assert "exceed the 4 processors" in report(None, (1, 8))[1] and "exceed" not in report(None)[1]

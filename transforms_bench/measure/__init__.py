@@ -1,1 +1,0 @@
-"""The engine and what runs beside it. Prints nothing."""

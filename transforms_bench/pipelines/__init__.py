@@ -1,1 +1,0 @@
-"""What is timed. Also runs in other interpreters, so it imports only torch, torchvision, Pillow and pycocotools."""

@@ -1,0 +1,79 @@
+"""The software and machine that a measurement ran on."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+_ALLOCATOR_PREFIXES = ("MALLOC_", "TCMALLOC_", "MIMALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "THP_MEM")
+
+
+def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
+    import numpy
+    import PIL
+    import torch
+    import torchvision
+    from PIL import features
+
+    turbo = features.version("libjpeg_turbo")
+    allocator = [f"{key}={value}" for key, value in sorted(os.environ.items()) if key.startswith(_ALLOCATOR_PREFIXES)]
+    environment = {
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "torchvision": str(torchvision.__version__),
+        "torchvision_commit": str(getattr(getattr(torchvision, "version", None), "git_version", "unknown"))[:10],
+        "pillow": PIL.__version__,
+        "jpeg": f"libjpeg-turbo {turbo}" if turbo else f"libjpeg {features.version('jpg')}",
+        "numpy": numpy.__version__,
+        "pycocotools": _installed("pycocotools"),
+        "threads": ",".join(map(str, threads)),
+        "allocator": " ".join(allocator) or "default",
+        "cpu": _cpu_model(),
+        "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "cpus": usable_cpus(),
+        "os": f"{platform.system()} {platform.release()} {platform.machine()}",
+        "host": platform.node(),
+    }
+    if device == "cuda" and torch.cuda.is_available():
+        environment["gpu"] = torch.cuda.get_device_name()
+    return environment
+
+
+def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
+    """The processors that this job may use, by its affinity and the quota of each cgroup that it is in."""
+    count: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    groups = {Path()}
+    with contextlib.suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or "cpu" in controllers.split(","):
+                groups.update([Path(path.lstrip("/")), *Path(path.lstrip("/")).parents])
+    for group in groups:
+        for files in ([group / "cpu.max"], ["cpu" / group / "cpu.cfs_quota_us", "cpu" / group / "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = (int(word) for file in files for word in (cgroups / file).read_text().split())
+                if quota > 0:
+                    count = min(count, round(quota / period, 2))
+    return count
+
+
+def _installed(package: str) -> str:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def _cpu_model() -> str:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        if platform.system() == "Darwin":
+            return subprocess.check_output(["sysctl", "-n", "machdep.cpu.brand_string"], text=True).strip()
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()

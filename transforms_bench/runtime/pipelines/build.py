@@ -1,0 +1,100 @@
+"""From a Spec to variants that are ready to run."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from ...model.errors import InputError
+from ...model.spec import Spec, expand_target_keys, step
+from ...model.tasks import TARGET_STEPS, TASKS, VARIANTS, variant_recipes
+from .device import require_gpu, with_transfer
+from .edits import declared_draft, point_suffix, swept
+from .neighbours import digest_of
+from .recipes import make_transform
+from .user_file import load_user_file
+from .user_steps import user_drafts
+from .v1_detection import ConvertCocoPolysToMask
+from .variant import Draft, Step, Variant
+
+
+def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], str]:
+    """The variants, and a digest of the user's code if they come from a file."""
+    if spec.device == "cuda":
+        require_gpu()
+    digest = ""
+    if spec.task in TASKS:
+        drafts = _task_drafts(spec)
+    elif spec.task:
+        drafts, digest = user_drafts(load_user_file(spec.task).variants, spec.task), digest_of(spec.task)
+    else:
+        drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
+    if spec.variants:
+        drafts = [declared_draft(declared, drafts) for declared in spec.variants]
+    if spec.kind == "detection":
+        drafts = [keyed for draft in drafts for keyed in _with_targets(draft, spec)]
+    axes = {**spec.sweep, "threads": spec.threads} if len(spec.threads) > 1 else spec.sweep
+    return [_finish(draft, spec) for draft in swept(drafts, axes)], digest
+
+
+def _task_drafts(spec: Spec) -> list[Draft]:
+    return [
+        Draft(
+            f"{input_type}, {api_version}",
+            {"input_type": input_type, "api_version": api_version},
+            variant_recipes(TASKS[spec.task], input_type, api_version),
+            api_version,
+        )
+        for input_type, api_version in VARIANTS
+        if input_type in (spec.input_types or [input_type]) and api_version in (spec.api_versions or [api_version])
+    ]
+
+
+def _with_targets(draft: Draft, spec: Spec) -> list[Draft]:
+    """The draft with its first step told which targets to build, once for each --target-keys that concerns it."""
+    name = TARGET_STEPS[draft.api_version]
+    first, *rest = draft.parts if draft.step_names()[:1] == [name] else [step(name), *draft.parts]
+    if isinstance(first, Step) or "target_keys" in first:
+        return [draft]
+    if draft.api_version == "v1" and not spec.like_for_like:
+        keys = [key for key in ConvertCocoPolysToMask.target_keys if spec.has_masks or key != "masks"]
+        return [replace(draft, parts=[{**first, "target_keys": keys}, *rest])]
+    return [
+        replace(
+            draft,
+            name=f"{draft.name} [{setting}]" if len(spec.target_keys) > 1 else draft.name,
+            labels=draft.labels if spec.target_keys == ["default"] else {**draft.labels, "target_keys": setting},
+            parts=[{**first, "target_keys": expand_target_keys(setting)}, *rest],
+        )
+        for setting in spec.target_keys
+    ]
+
+
+def _finish(draft: Draft, spec: Spec) -> Variant:
+    name = draft.name + point_suffix(draft.point)
+    try:
+        steps = [
+            Step(label, part.call if isinstance(part, Step) else make_transform(part, spec.kind, draft.api_version))
+            for label, part in zip(draft.step_names(), draft.parts)
+        ]
+        if spec.device != "cpu":
+            steps = with_transfer(steps, spec.device)
+        if not steps:
+            raise InputError("no step is left. Keep at least one.")
+    except InputError as error:
+        raise InputError(f"{spec.name}, variant {name!r}: {error}") from None
+    size = draft.point.get("image_size")
+    sides: list[Any] = size if isinstance(size, list) else [size]
+    return Variant(
+        name,
+        {**draft.labels, **draft.point},
+        steps,
+        spec.kind,
+        draft.api_version,
+        threads=draft.point.get("threads", spec.threads[0]),
+        device=spec.device,
+        image_size=(sides[0], sides[-1]) if size else None,
+        memory_layout=draft.point.get("memory_layout"),
+        series=draft.name,
+        point=draft.point,
+    )

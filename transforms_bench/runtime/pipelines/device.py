@@ -1,0 +1,43 @@
+"""Running variants on a GPU: the transfer is a step of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ...model.errors import InputError
+from .variant import Step
+
+_CONVERSIONS = {"PILToTensor", "ToImage", "ToTensor", "pil_to_tensor", "to_image", "to_tensor"}
+
+
+@dataclass
+class ToDevice:
+    device: str
+
+    def __call__(self, *inputs: Any) -> Any:
+        return self._move(inputs if len(inputs) > 1 else inputs[0])
+
+    def _move(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to(self.device)
+        if isinstance(value, dict):
+            return {key: self._move(inner) for key, inner in value.items()}
+        return tuple(map(self._move, value)) if isinstance(value, tuple) else value
+
+
+def require_gpu() -> None:
+    if not torch.cuda.is_available():
+        why = "finds no usable GPU" if torch.version.cuda or torch.version.hip else "is a CPU-only build"
+        raise InputError(
+            f"--device cuda: torch {torch.__version__} {why}. Run where there is one, or use --device cpu."
+        )
+
+
+def with_transfer(steps: list[Step], device: str) -> list[Step]:
+    for index, step in enumerate(steps):
+        if step.name in _CONVERSIONS:
+            return [*steps[: index + 1], Step("ToDevice", ToDevice(device)), *steps[index + 1 :]]
+    raise InputError(f"--device {device} moves the sample after PILToTensor or ToImage. Add one of those steps.")

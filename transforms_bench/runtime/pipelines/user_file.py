@@ -1,0 +1,98 @@
+"""Loading a user's .py file, and pointing at the user's own line when it fails."""
+
+from __future__ import annotations
+
+import ast
+import os
+import sys
+import sysconfig
+import traceback
+import types
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ...model.errors import InputError, reason, suggest
+from ...model.spec import KINDS
+from .neighbours import forget_neighbours
+
+_PACKAGE = str(Path(__file__).parents[2]) + os.sep
+_LIBRARY_FOLDERS = (_PACKAGE, sysconfig.get_path("stdlib") + os.sep, "<frozen")
+_LIBRARY_NAMES = {"site-packages", "dist-packages"}
+_PREFIX = "transforms_bench_user_"
+# The last file's folder, and the modules from before it. The next file may have neighbours of the same names.
+_loaded: list[tuple[Path, set[str]]] = []
+
+
+@dataclass
+class UserFile:
+    variants: Any
+    kind: str
+
+
+def read_kind(path: str) -> str:
+    """The file's kind, without running it where that can be told from its text."""
+    tree = _parse(path)
+    nodes = list(ast.walk(tree))
+    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "kind" and type(node.ctx) is ast.Store]
+    if not any(isinstance(node, ast.alias) and (node.asname or node.name) in ("*", "kind") for node in nodes):
+        if not uses:
+            return "classification"
+        for node in tree.body:
+            if isinstance(node, ast.Assign) and node.targets == uses and isinstance(node.value, ast.Constant):
+                return _checked_kind(node.value.value, path)
+    search_path = list(sys.path)
+    try:
+        return load_user_file(path).kind
+    finally:
+        sys.path[:] = search_path
+
+
+def load_user_file(path: str) -> UserFile:
+    """Run the file. Its folder stays on sys.path, for imports inside its functions; the caller restores that."""
+    file = Path(path).resolve()
+    while _loaded:
+        forget_neighbours(*_loaded.pop())
+    _loaded.append((file.parent, set(sys.modules)))
+    module = types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module
+    sys.path.insert(0, str(file.parent))
+    tree = _parse(str(file))
+    try:
+        exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
+    if not hasattr(module, "variants"):
+        raise InputError(
+            f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
+        )
+    kind = _checked_kind(getattr(module, "kind", "classification"), path)
+    return UserFile(module.variants, kind)
+
+
+def _parse(path: str) -> ast.Module:
+    try:
+        return ast.parse(Path(path).read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {reason(error)}. Check the path and its permissions.") from None
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
+
+
+def _checked_kind(kind: Any, path: str) -> str:
+    if kind not in KINDS:
+        raise InputError(f"{path}: unknown kind {kind!r}. {suggest(str(kind), KINDS)}")
+    return str(kind)
+
+
+def describe_error(error: BaseException) -> str:
+    """The error, and the last line of the user's own code on the way to it."""
+    if isinstance(error, SyntaxError) and error.lineno:
+        return f"SyntaxError: {error.msg}\n  {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
+    text = f"{type(error).__name__}: {error}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        library = frame.filename.startswith(_LIBRARY_FOLDERS) or _LIBRARY_NAMES & set(Path(frame.filename).parts)
+        if not library:
+            return f"{text}\n  {frame.filename}, line {frame.lineno}: {frame.line}"
+    return text

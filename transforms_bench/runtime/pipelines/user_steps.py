@@ -1,0 +1,64 @@
+"""Opening a user's pipelines into named steps."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torchvision import transforms
+from torchvision.transforms import v2
+
+from ...model.errors import InputError
+from .variant import Draft, Step
+
+_CONTAINERS = (v2.Compose, transforms.Compose, torch.nn.Sequential)
+
+
+def user_drafts(variants: Any, where: str) -> list[Draft]:
+    if not isinstance(variants, Mapping) or not variants:
+        raise InputError(f"{where}: variants must be a dict from a name to a Compose or a list of callables.")
+    drafts = []
+    for name, pipeline in variants.items():
+        if not isinstance(name, str) or not name.strip():
+            raise InputError(f"{where}: the variant name {name!r} is not text. Use a name such as 'before'.")
+        steps = _open(pipeline, f"{where}, variant {name!r}")
+        if not steps:
+            raise InputError(f"{where}: variant {name!r} has no steps. Give it at least one.")
+        drafts.append(Draft(name, {"variant": name}, steps))
+    return drafts
+
+
+def _open(pipeline: Any, where: str) -> list[Step]:
+    if (parts := _parts(pipeline)) is not None:
+        return [step for part in parts for step in _open(part, where)]
+    if isinstance(pipeline, type):
+        raise InputError(f"{where}: {pipeline.__name__} is a class. Make one, as in {pipeline.__name__}(...).")
+    if not callable(pipeline):
+        raise InputError(f"{where}: {pipeline!r} is not callable. A step is a transform or a function.")
+    return [Step(_name(pipeline), pipeline)]
+
+
+def _parts(pipeline: Any) -> list[Any] | None:
+    if isinstance(pipeline, (list, tuple)):
+        return list(pipeline)
+    own = type(pipeline)
+    for container in _CONTAINERS:
+        if isinstance(pipeline, container):
+            # A subclass that calls its parts in its own way is one step.
+            if any(getattr(own, name, None) != getattr(container, name, None) for name in ("__call__", "forward")):
+                return None
+            return list(pipeline if isinstance(pipeline, torch.nn.Sequential) else pipeline.transforms)
+    return None
+
+
+def _name(call: Any) -> str:
+    if isinstance(call, functools.partial):
+        return _name(call.func)
+    if isinstance(call, (v2.Lambda, transforms.Lambda)):
+        return _name(call.lambd)
+    name = getattr(call, "__name__", None)
+    if name == "<lambda>":
+        return f"lambda (line {call.__code__.co_firstlineno})" if hasattr(call, "__code__") else "lambda"
+    return name if isinstance(name, str) else type(call).__name__

@@ -1,0 +1,156 @@
+"""A Bench in another interpreter, behind the same methods."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from ..model.errors import InputError, reason
+from ..model.sample import Sample
+from ..model.spec import Spec
+from . import wire
+from .snapshot import Snapshot
+from .timer import StepFailed, Timing
+
+_START_LIMIT_S = 600.0
+# The worker's own alarm names the step; this much later the engine gives up on native code.
+_GRACE_S = 3.0
+
+
+class WorkerLost(Exception):
+    def __init__(self, worker: Worker, message: str) -> None:
+        super().__init__(message)
+        self.worker = worker
+
+
+def find_interpreter(name: str, path: str) -> str:
+    """Links are not followed: a virtual environment's python is one."""
+    if os.path.isdir(path):
+        candidates = [os.path.join(path, inner) for inner in ("bin/python", "bin/python3", "python")]
+    else:
+        candidates = [path, shutil.which(path) or path]
+    for candidate in filter(os.path.isfile, candidates):
+        if not os.access(candidate, os.X_OK):
+            raise InputError(f"--python {name}: {candidate} is not executable. Run chmod +x on it.")
+        return os.path.abspath(candidate)
+    raise InputError(f"--python {name}: no interpreter at {path}. Give a python, an environment's folder or a script.")
+
+
+class Worker:
+    def __init__(self, name: str, path: str, limit_s: float) -> None:
+        self.name = name
+        self._executable = find_interpreter(name, path)
+        self._limit_s = limit_s
+        self._resources = contextlib.ExitStack()
+        self._spec: Spec | None = None
+
+    def launch(self) -> None:
+        """Returns at once, so that several workers import torch side by side. `wait_ready` follows."""
+        self.stop()
+        # A socket's path has room for about 100 bytes.
+        parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
+        self._folder = self._resources.enter_context(tempfile.TemporaryDirectory(dir=parent))
+        address = os.path.join(self._folder, "socket")
+        self._server = self._resources.enter_context(socket.socket(socket.AF_UNIX))
+        self._server.bind(address)
+        self._server.listen()
+        self._log = self._resources.enter_context(tempfile.TemporaryFile("a+b"))  # noqa: SIM115
+        command = [self._executable, str(Path(__file__).with_name("worker.py")), address, str(self._limit_s)]
+        try:
+            # In a session of its own, a Ctrl-C does not reach it, and a wrapper's children can be ended with it.
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(
+                f"--python {self.name}: cannot run {self._executable}: {reason(error)}. A script needs a #! line."
+            ) from None
+        self._resources.callback(self._kill)
+
+    def wait_ready(self) -> None:
+        try:
+            self._connection = self._accept()
+            self._accept()  # The lifeline: the worker ends when it closes.
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._reply(_START_LIMIT_S)
+            if self._spec:
+                self.select(self._spec)
+        except WorkerLost as lost:
+            remedy = 'PATH must run Python with the arguments it is given, as in: exec python "$@"'
+            raise InputError(f"--python {self.name}: {self._executable} did not start: {lost}\n{remedy}") from None
+
+    def stop(self) -> None:
+        self._resources.close()
+
+    def environment(self, threads: list[int], device: str) -> dict[str, Any]:
+        return dict(self._call(_START_LIMIT_S, "environment", threads, device))
+
+    def full_environment(self) -> str:
+        return str(self._call(_START_LIMIT_S, "full_environment"))
+
+    def select(self, spec: Spec) -> dict[str, Any]:
+        self._spec = spec
+        return dict(self._call(_START_LIMIT_S, "select", spec))
+
+    def load(self, sample: Sample) -> None:
+        self._call(max(self._limit_s, 30), "load", sample)
+
+    def time(self, index: int, seed: int) -> Timing:
+        return Timing(**self._call(self._limit_s + _GRACE_S, "time", index, seed))
+
+    def snapshot(self, index: int, seed: int) -> Snapshot:
+        return Snapshot(**self._call(self._limit_s + _GRACE_S, "snapshot", index, seed))
+
+    def _accept(self) -> socket.socket:
+        self._server.settimeout(0.05)
+        deadline = time.monotonic() + _START_LIMIT_S
+        while time.monotonic() < deadline:
+            ended = self._process.poll() is not None
+            with contextlib.suppress(TimeoutError):
+                return self._resources.enter_context(self._server.accept()[0])
+            if ended:
+                raise self._died()
+        raise WorkerLost(self, f"it did not connect within {_START_LIMIT_S:g} s")
+
+    def _call(self, limit_s: float, method: str, *arguments: Any) -> Any:
+        # If the worker has gone, the missing reply says so.
+        with contextlib.suppress(OSError):
+            wire.send(self._connection, [method, arguments])
+        return self._reply(limit_s)
+
+    def _reply(self, limit_s: float) -> Any:
+        try:
+            self._connection.settimeout(min(limit_s, 1e8))
+            reply = wire.receive(self._connection)
+        except TimeoutError:
+            message = f"the worker did not answer within {self._limit_s:g} s (--time-limit)"
+            raise WorkerLost(self, message) from None
+        except (EOFError, OSError):
+            raise self._died() from None
+        if "refused" in reply:
+            raise InputError(f"--python {self.name}: {reply['refused']}")
+        if "failed" in reply:
+            raise StepFailed(*reply["failed"])
+        return reply["value"]
+
+    def _died(self) -> WorkerLost:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(2)
+        code = self._process.returncode
+        how = f"was killed ({signal.strsignal(-code)})" if code and code < 0 else f"ended with status {code}"
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 500))
+        last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return WorkerLost(self, f"the worker {how}" + "".join(f"; its last output: {line}" for line in last))
+
+    def _kill(self) -> None:
+        with contextlib.suppress(OSError):
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.wait()

@@ -1,0 +1,61 @@
+"""The process-wide state that a measurement sets: random streams and thread counts."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from .pipelines.variant import Variant
+
+
+def seed_all(variant: Variant, seed: int) -> None:
+    # torch.manual_seed would cost 200 µs, to seed devices that are not in use.
+    torch.default_generator.manual_seed(seed)
+    if variant.device == "cuda":
+        torch.cuda.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+    if cv2 := sys.modules.get("cv2"):
+        cv2.setRNGSeed(seed >> 1)
+    for step in variant.steps:
+        if own := getattr(step.call, "set_random_seed", None):
+            own(seed)
+
+
+def draws_made(variant: Variant) -> str:
+    """Equal for two variants that, from one seed, have drawn equally much from the same streams."""
+    _, key, position, *_ = np.random.get_state()
+    streams = [torch.get_rng_state().numpy(), np.append(key, position), np.array(random.getstate()[1])]
+    own = sum(hasattr(step.call, "set_random_seed") for step in variant.steps)
+    return f"{[zlib.crc32(stream.tobytes()) for stream in streams]} {own}"
+
+
+def use_threads(count: int) -> None:
+    if torch.get_num_threads() != count:
+        torch.set_num_threads(count)
+        # OpenMP starts its threads in the next parallel operation, which must not be a timed one.
+        torch.ones(count * 2**16)
+    # OpenCV would otherwise use every core beside torch's one.
+    if (cv2 := sys.modules.get("cv2")) and cv2.getNumThreads() != count:
+        cv2.setNumThreads(count)
+
+
+@contextlib.contextmanager
+def preserved_state(device: str = "cpu") -> Iterator[None]:
+    with contextlib.ExitStack() as restore:
+        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        restore.callback(torch.set_rng_state, torch.get_rng_state())
+        restore.callback(np.random.set_state, np.random.get_state())
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(sys.path.__setitem__, slice(None), list(sys.path))
+        if device == "cuda" and torch.cuda.is_available():
+            restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state())
+        if cv2 := sys.modules.get("cv2"):
+            restore.callback(cv2.setNumThreads, cv2.getNumThreads())
+        yield

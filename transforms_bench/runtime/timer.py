@@ -1,0 +1,154 @@
+"""The clock around each step, the time limit, and noticing a lost processor."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Clock = Callable[[], int]
+# Off the clock, from a step's inputs and outputs to the next step's inputs.
+Between = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
+
+
+@dataclass
+class Timing:
+    times_ns: list[int]
+    # How long the thread could have run but had no processor.
+    lost_ns: int = 0
+
+
+class StepFailed(Exception):
+    def __init__(self, step: str, message: str) -> None:
+        super().__init__(step, message)
+        self.step = step
+        self.message = message
+
+
+class OutOfTime(BaseException):
+    """No Exception, so that a step's own `except Exception` cannot swallow it."""
+
+
+def time_steps(
+    calls: Sequence[Callable[..., Any]],
+    inputs: tuple[Any, ...],
+    times_ns: list[int],
+    clock: Clock,
+    between: Between | None = None,
+    synchronize: Callable[[], None] | None = None,
+) -> tuple[Any, ...]:
+    """Run the steps in a chain. `times_ns` grows as they finish, so its length tells which one raised."""
+    paired = len(inputs) == 2
+    for call in calls:
+        if synchronize is None:
+            start = clock()
+            output = call(*inputs)
+            end = clock()
+        else:
+            synchronize()
+            start = clock()
+            output = call(*inputs)
+            synchronize()
+            end = clock()
+        if output is None:
+            raise TypeError("the step returned None; it must return its result")
+        if paired and not (isinstance(output, (tuple, list)) and len(output) == 2):
+            raise TypeError(f"the step returned one {type(output).__name__}; it must return the image and the target")
+        outputs = tuple(output) if paired else (output,)
+        inputs = between(inputs, outputs) if between else outputs
+        # Freed here, or the next step would pay for it.
+        del output, outputs
+        times_ns.append(end - start)
+    return inputs
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Raise OutOfTime in the block. An alarm needs no thread and costs nothing until it rings."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def ring(*_: Any) -> None:
+        raise OutOfTime
+
+    handler = signal.signal(signal.SIGALRM, ring)
+    # It rings again each second, in case a bare `except:` swallowed it.
+    timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_REAL, *timer)
+
+
+@contextlib.contextmanager
+def noting_suspensions(seen: list[int]) -> Iterator[None]:
+    """Ctrl-Z or a scheduler may stop the process. That time is no step's cost, and no reason to give a step up."""
+    if not hasattr(signal, "SIGCONT") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGCONT, lambda number, _: seen.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGCONT, handler or signal.SIG_DFL)
+
+
+@dataclass
+class Usage:
+    wall_ns: int = 0
+    cpu_ns: int = 0
+    # Times that the thread gave its processor up: to sleep, or to wait for I/O or a lock.
+    waits: int = 0
+    queued_ns: int = 0
+
+    def lost_since(self, before: Usage) -> int:
+        if self.waits > before.waits:
+            # A step's own waiting is part of its cost; only the queue for a processor is not.
+            return self.queued_ns - before.queued_ns
+        # This also sees a hypervisor take the processor away.
+        return max(0, (self.wall_ns - before.wall_ns) - (self.cpu_ns - before.cpu_ns))
+
+
+def _thread_usage() -> Usage:
+    import resource
+
+    queued_ns = 0
+    with contextlib.suppress(OSError, IndexError, ValueError):
+        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+        try:
+            queued_ns = int(os.read(descriptor, 100).split()[1])
+        finally:
+            os.close(descriptor)
+    waits = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
+    return Usage(time.perf_counter_ns(), time.thread_time_ns(), waits, queued_ns)
+
+
+def usage_reader() -> Callable[[], Usage]:
+    """A reader of this thread's usage; one that sees nothing where the system cannot tell a sleep from a loss."""
+    if sys.platform == "win32":
+        return Usage
+    before = _thread_usage()
+    time.sleep(0.001)
+    after = _thread_usage()
+    return _thread_usage if after.waits > before.waits and after.cpu_ns > before.cpu_ns else Usage

@@ -1,0 +1,92 @@
+"""Sample files kept between runs, and built again when their source changes."""
+
+import contextlib
+import hashlib
+import os
+import re
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from ..model.errors import InputError, reason
+from ..model.files import atomic_write
+from ..model.progress import Progress
+from ..study.schema import DEFAULT_NUM_SAMPLES, Study
+from .draw import stamp
+from .origin import find_sources
+from .sample_file import VERSION, SampleFile, write_samples
+
+# Raise this whenever the same source would give other samples.
+_READER_REVISION = 1
+_OWN_FILE = re.compile(r"(coco|folder|synthetic)-[0-9a-f]{16}\.samples(\.[0-9a-f]{8}\.tmp)?")
+_REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cache --clear`."
+
+
+def cache_folder(chosen: str | None) -> Path:
+    default = os.environ.get("TRANSFORMS_BENCH_CACHE") or platformdirs.user_cache_dir("transforms_bench")
+    return Path(chosen or default).expanduser().absolute()
+
+
+def cached_files(folder: Path) -> dict[Path, int]:
+    """This tool's own files, with their sizes. The folder may hold others."""
+    own = sorted(path for path in folder.glob("*.samples*") if _OWN_FILE.fullmatch(path.name))
+    return {path: seen[0] for path in own if (seen := stamp(path))}
+
+
+def clear_cache(folder: Path) -> dict[Path, int]:
+    """What was deleted. A file that another process is building just now is left to it."""
+    deleted = {}
+    for path, size in cached_files(folder).items():
+        lock = folder / f"{path.name.partition('.')[0]}.samples.lock"
+        try:
+            with filelock.FileLock(lock, timeout=0):
+                path.unlink(missing_ok=True)
+                with contextlib.suppress(OSError):
+                    lock.unlink()
+        except filelock.Timeout:
+            continue
+        except OSError as error:
+            raise InputError(f"cannot delete {path}: {reason(error)}. Check the folder's permissions.") from None
+        deleted[path] = size
+    return deleted
+
+
+def open_samples(study: Study, kinds: list[str], progress: Progress) -> SampleFile:
+    if study.samples:
+        return SampleFile(Path(study.samples))
+    sources = find_sources(study, kinds)
+    count = study.num_samples or DEFAULT_NUM_SAMPLES
+    key = hashlib.sha256(ascii((VERSION, _READER_REVISION, sources, count, study.seed)).encode()).hexdigest()[:16]
+    path = cache_folder(study.cache_dir) / f"{sources[0].kind}-{key}.samples"
+    if reused := _reuse(path, progress):
+        return reused
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(f"{path}.lock")
+        lock.acquire()
+    except OSError as error:
+        raise InputError(f"cannot write to the cache folder {path.parent}: {reason(error)}. {_REMEDY}") from None
+    try:
+        # Another process may have built it while this one waited.
+        if reused := _reuse(path, Progress()):
+            return reused
+        with progress.stage("Drawing samples", count * len(sources)) as advance, atomic_write(path, _REMEDY) as file:
+            write_samples(file, sources, count, study.seed, advance)
+        return SampleFile(path)
+    finally:
+        lock.release()
+
+
+def _reuse(path: Path, progress: Progress) -> SampleFile | None:
+    if not os.path.exists(path):
+        return None
+    try:
+        file = SampleFile(path)
+        if file.is_current():
+            file.verify()
+            return file
+        progress.say("The dataset has changed since it was cached; drawing the samples again.")
+    except InputError:
+        progress.say(f"The cache {path} is damaged; drawing the samples again.")
+    return None

@@ -1,0 +1,1 @@
+"""Reading COCO files, as their many exporters write them."""

@@ -1,0 +1,51 @@
+"""Drawing samples from a COCO dataset."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from ...model.sample import Sample
+from ..draw import Drawn, Trail, draw
+from ..finder import ImageFinder
+from ..images import CheckedImage, read_image
+from ..notes import Notes, Unusable
+from .index import ImageEntry, read_index
+from .records import Labels, check_size, clean_records
+from .spelling import as_number
+
+
+def draw_coco(annotations: Path, images: Path, count: int, seed: int, trail: Trail) -> Iterator[Drawn]:
+    trail.watch(annotations)
+    index = read_index(annotations, trail.notes)
+    labels = Labels(index.categories)
+    finder = ImageFinder(images, [entry.name for entry in index.images])
+
+    def load(place: int, notes: Notes) -> Drawn:
+        entry, unread = index.images[place], index.annotations_of(place)
+        check_size(unread)
+        trail.watch(images / entry.name)
+        path = finder.find(entry.name, notes)
+        trail.watch(path)
+        image = read_image(path, entry.name, notes)
+        turn = _must_turn(entry, image, notes)
+        width, height = image.size[::-1] if turn else image.size
+        records = clean_records(entry, unread, width, height, labels, notes)
+        return Sample(entry.id, image.encoded, records, turn), (width, height)
+
+    yield from draw(range(len(index.images)), count, seed, load, lambda place: index.images[place].name, trail.notes)
+    for folder in finder.searched:
+        trail.watch(folder)
+
+
+def _must_turn(entry: ImageEntry, image: CheckedImage, notes: Notes) -> bool:
+    stated = as_number(entry.width), as_number(entry.height)
+    if not all(stated):
+        notes.add("images without a stated size, measured", entry.name)
+    elif stated != image.size:
+        if image.orientation < 5 or stated != image.size[::-1]:
+            sizes = f"{image.size[0]}x{image.size[1]}, stated as {entry.width}x{entry.height}"
+            raise Unusable("of another size than the annotations state", sizes)
+        notes.add("images turned by their EXIF tag to match the size in the annotations", entry.name)
+        return True
+    if image.orientation != 1:
+        notes.add("images whose EXIF orientation is ignored, as in CocoDetection", entry.name)
+    return False

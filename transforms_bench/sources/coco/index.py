@@ -1,0 +1,152 @@
+"""Indexing a COCO file by image, with the annotations left unparsed until their image is drawn."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import numpy as np
+
+from ...model.errors import InputError
+from ..notes import Notes
+from .json_text import decode_file, restore_name
+from .spelling import as_id, is_empty
+
+_EXPORT = "Name an instances file, such as instances_train2017.json, or export the dataset in COCO format."
+_ABSENT = msgspec.Raw()
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: Any = None
+    image_id: Any = None
+    width: Any = None
+    height: Any = None
+    file_name: Any = None
+    filename: Any = None
+    path: Any = None
+    coco_url: Any = None
+    url: Any = None
+
+
+class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
+    """Every field that is read later. The bulky ones stay as text."""
+
+    image_id: Any = None
+    id: Any = None
+    category_id: Any = None
+    area: Any = None
+    iscrowd: Any = None
+    bbox_mode: Any = None
+    bbox: msgspec.Raw = _ABSENT
+    segmentation: msgspec.Raw = _ABSENT
+    caption: msgspec.Raw = _ABSENT
+    segments_info: msgspec.Raw = _ABSENT
+
+
+class _File(msgspec.Struct):
+    images: list[_Image] | None = None
+    # One stray entry must not cost the whole file.
+    annotations: list[_Annotation | list[Any] | str | float | bool | None] | None = None
+    categories: Any = None
+
+
+class ImageEntry(msgspec.Struct, gc=False):
+    id: int | str
+    # The id itself where it is a number; steps put it in a tensor.
+    number: int
+    name: str
+    width: Any
+    height: Any
+
+
+class CocoIndex:
+    def __init__(self, file: _File, images: list[ImageEntry], places: np.ndarray) -> None:
+        self.images, self.categories = images, file.categories
+        self._annotations = file.annotations or []
+        self._order = np.argsort(places, kind="stable")
+        self._starts = np.searchsorted(places[self._order], np.arange(len(images) + 1))
+
+    def annotations_of(self, place: int) -> list[bytes]:
+        """Each as JSON."""
+        indices = self._order[self._starts[place] : self._starts[place + 1]]
+        return [msgspec.json.encode(self._annotations[index]) for index in indices]
+
+
+def read_index(path: Path, notes: Notes) -> CocoIndex:
+    def decode(text: bytes) -> _File:
+        if text[:4096].lstrip().startswith(b"["):
+            what = "a list of detection results" if b'"image_id"' in text[: 2**20] else "a JSON list"
+            raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
+        # With the hook, a number that is out of range is infinite, and no error.
+        return msgspec.json.Decoder(_File, float_hook=float).decode(text)
+
+    try:
+        file = decode_file(path, decode, notes)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not a COCO dataset: {error}. {_EXPORT}") from None
+    if not file.images:
+        raise InputError(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
+    if not file.annotations:
+        raise InputError(f'{path} lists no "annotations". {_EXPORT} To classify, give --images DIR alone.')
+    _refuse_other_tasks(path, file.annotations[:20])
+    images = _index_images(file.images, path, notes)
+    return CocoIndex(file, list(images.values()), _places(file.annotations, images, notes))
+
+
+def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
+    keys = {
+        key for key in ("bbox", "segmentation", "caption", "segments_info") for one in first if getattr(one, key, None)
+    }
+    if keys & {"bbox", "segmentation"}:
+        return
+    if "segments_info" in keys:
+        raise InputError(f"{path} holds panoptic annotations, not instances. {_EXPORT}")
+    if "caption" in keys:
+        raise InputError(f"{path} holds captions, with no boxes. {_EXPORT}")
+
+
+def _index_images(images: list[_Image], path: Path, notes: Notes) -> dict[int | str, ImageEntry]:
+    entries: dict[int | str, ImageEntry] = {}
+    for position, image in enumerate(images):
+        key, name = as_id(image.image_id if image.id is None else image.id), _name(image)
+        if key is None or name is None:
+            notes.add("images without an id or a file name, skipped", f"images[{position}]")
+        elif key not in entries:
+            entries[key] = ImageEntry(key, key if isinstance(key, int) else position, name, image.width, image.height)
+        elif entries[key].name == name:
+            notes.add("images listed twice, used once", name)
+        else:
+            raise InputError(
+                f"{path} is ambiguous: image id {key!r} stands for both {entries[key].name!r} and {name!r}, so its "
+                "annotations could belong to either. Give each image its own id."
+            )
+    return entries
+
+
+def _name(image: _Image) -> str | None:
+    for name in (image.file_name, image.filename, image.path, image.coco_url, image.url):
+        if isinstance(name, str) and not is_empty(name):
+            if name.startswith(("http://", "https://", "file://", "s3://", "gs://")):
+                name = _url_path(name)
+            return restore_name(name)
+    return None
+
+
+def _url_path(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        return url
+    # Label Studio serves local files as ...?d=PATH.
+    return unquote(parts.query[2:] if parts.query.startswith("d=") else parts.path)
+
+
+def _places(annotations: list[Any], images: dict[int | str, ImageEntry], notes: Notes) -> np.ndarray:
+    """For each annotation, its image's place in the list; -1 if it has none."""
+    owners = [getattr(annotation, "image_id", None) for annotation in annotations]
+    place_of: dict[Any, int] = {key: place for place, key in enumerate(images)}
+    places = np.array([place_of.get(key if type(key) is int and key in place_of else as_id(key), -1) for key in owners])
+    if len(strays := np.flatnonzero(places < 0)):
+        first = f"annotations[{strays[0]}], image_id {owners[strays[0]]!r}"
+        notes.add("annotations of no listed image, skipped", first, len(strays))
+    return places

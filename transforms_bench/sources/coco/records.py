@@ -1,0 +1,143 @@
+"""Turning one image's annotations into clean COCO records."""
+
+import zlib
+from typing import Any
+
+import msgspec
+
+from ...model.sample import Annotation
+from .. import limits
+from ..notes import Notes, Unusable
+from .index import ImageEntry
+from .shapes import Shape, bounding_box, check_mask_cost, clean_shape, empty_mask
+from .spelling import as_flag, as_id, as_number, as_numbers, is_empty
+
+NO_SEGMENTATION = "annotations without a usable segmentation, given an empty mask"
+
+
+class Labels:
+    """A number for each category, also where the file names categories by text."""
+
+    def __init__(self, categories: Any) -> None:
+        listed = [entry for entry in categories if isinstance(entry, dict)] if isinstance(categories, list) else []
+        ids = [as_id(entry.get("id")) for entry in listed]
+        self._first_free = max((key for key in ids if isinstance(key, int)), default=0) + 1
+        self._numbers: dict[int | str | None, int] = {}
+        for position, (key, entry) in enumerate(zip(ids, listed, strict=True)):
+            number = key if isinstance(key, int) else self._first_free + position
+            self._numbers.setdefault(as_id(entry.get("name")), number)
+            self._numbers[key] = number
+
+    def number(self, text: str) -> int:
+        # An unlisted name must get the same number whichever thread meets it first.
+        unlisted = self._first_free + len(self._numbers) + zlib.crc32(text.encode()) % 2**20
+        return self._numbers.get(text, unlisted)
+
+
+def check_size(annotations: list[bytes]) -> None:
+    if not annotations:
+        raise Unusable("without annotations")
+    if len(annotations) > limits.OBJECTS:
+        raise Unusable(f"past the limit of {limits.OBJECTS:,} objects")
+    if sum(map(len, annotations)) > limits.ANNOTATION_BYTES:
+        raise Unusable(f"past the limit of {limits.ANNOTATION_BYTES >> 20} MiB of annotations")
+
+
+def clean_records(
+    entry: ImageEntry, annotations: list[bytes], width: int, height: int, labels: Labels, notes: Notes
+) -> list[Annotation]:
+    records: list[Annotation] = []
+    seen: set[tuple[Any, ...]] = set()
+    for position, raw in enumerate(annotations):
+        try:
+            fields = msgspec.json.decode(raw, type=dict[str, Any])
+        except (msgspec.DecodeError, RecursionError) as error:
+            notes.add("annotations that cannot be read, skipped", f"{entry.name}, {error}")
+            continue
+        key = as_id(fields.get("id"))
+        where = entry.name if key is None else f"annotation {key} of {entry.name}"
+        try:
+            record = _clean(fields, width, height, labels, notes, where)
+        except Unusable as problem:
+            notes.add(f"annotations {problem.cause}, skipped", problem.example(where))
+            continue
+        if key is not None and (identity := (key, record["category_id"], *record["bbox"])) in seen:
+            notes.add("annotations listed twice, used once", where)
+            continue
+        if key is None:
+            notes.add("annotations without an id, numbered", where)
+        else:
+            seen.add(identity)
+        records.append({"id": key if isinstance(key, int) else position, "image_id": entry.number, **record})
+    if not any(min(record["bbox"][2:]) > 1 for record in records):
+        causes = "; ".join(line for line in notes.lines() if "skipped" in line)
+        fractions = records and all(max(record["bbox"]) <= 1 for record in records)
+        raise Unusable("with no box over one pixel a side", "boxes look like fractions of 1" if fractions else causes)
+    check_mask_cost([record["segmentation"] for record in records], width, height)
+    return records
+
+
+def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, notes: Notes, where: str) -> Annotation:
+    shape = clean_shape(fields.get("segmentation"), width, height, notes, where)
+    box = _box(fields, shape, notes, where)
+    if box[0] + box[2] > width + 1 or box[1] + box[3] > height + 1:
+        notes.add("boxes that reach past their image, kept (they are read as x, y, width, height)", where)
+    if shape is None:
+        notes.add(NO_SEGMENTATION, where)
+    area = as_number(fields.get("area"))
+    if area is None or abs(area) > limits.COORDINATE**2:
+        notes.add("annotations without an area, given their box's", where)
+        area = box[2] * box[3]
+    return {
+        "category_id": _category(fields, labels, notes, where),
+        "bbox": box,
+        "area": area,
+        "iscrowd": _crowd(fields.get("iscrowd"), notes, where),
+        "segmentation": shape or empty_mask(width, height),
+    }
+
+
+def _box(fields: dict[str, Any], shape: Shape | None, notes: Notes, where: str) -> list[float]:
+    value = fields.get("bbox")
+    if is_empty(value):
+        if shape is None or (derived := bounding_box(shape)) is None:
+            raise Unusable("without a box")
+        notes.add("annotations without a box, given their segmentation's", where)
+        return derived
+    if isinstance(value, dict):
+        names = (("x", "left"), ("y", "top"), ("width", "w"), ("height", "h"))
+        value = [value.get(name, value.get(alias)) for name, alias in names]
+    elif isinstance(value, list) and len(value) == 1:
+        value = value[0]
+    numbers = as_numbers(value)
+    if numbers is None or len(numbers) != 4:
+        raise Unusable("whose box is not four numbers", f"bbox {fields['bbox']}")
+    if max(map(abs, numbers)) > limits.COORDINATE:
+        raise Unusable(f"with coordinates past the limit of {limits.COORDINATE:,}")
+    x, y, w, h = numbers
+    if as_id(fields.get("bbox_mode")) in (0, "XYXY_ABS", "BoxMode.XYXY_ABS"):
+        notes.add("boxes given by their corners (bbox_mode), converted", where)
+        w, h = w - x, h - y
+    if w < 0 or h < 0:
+        notes.add("boxes of negative width or height, turned round", where)
+    return [min(x, x + w), min(y, y + h), abs(w), abs(h)]
+
+
+def _category(fields: dict[str, Any], labels: Labels, notes: Notes, where: str) -> int:
+    key = as_id(fields.get("category_id"))
+    if key is None:
+        notes.add("annotations without a category, given label 0", where)
+        return 0
+    if isinstance(key, str):
+        notes.add("categories given as text, numbered", where)
+        return labels.number(key)
+    return key
+
+
+def _crowd(value: Any, notes: Notes, where: str) -> int:
+    if is_empty(value):
+        notes.add("annotations without iscrowd, read as no crowd", where)
+        return 0
+    if (flag := as_flag(value)) is None:
+        raise Unusable("whose iscrowd is neither true nor false", repr(value))
+    return flag

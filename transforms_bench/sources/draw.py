@@ -1,0 +1,70 @@
+"""A seeded draw that opens only the images it takes, and replaces each unusable one by the next."""
+
+import os
+import random
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+from ..model.sample import Sample
+from .notes import Notes, Unusable
+
+T = TypeVar("T")
+# A sample with its width and height.
+Drawn = tuple[Sample, tuple[int, int]]
+
+_BATCH = 64
+_THREADS = 4
+
+
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@dataclass
+class Trail:
+    """What a draw leaves besides its samples."""
+
+    notes: Notes = field(default_factory=Notes)
+    watched: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def watch(self, path: Path) -> None:
+        self.watched.setdefault(str(path), stamp(path))
+
+
+def draw(
+    candidates: Sequence[T],
+    count: int,
+    seed: int,
+    load: Callable[[T, Notes], Drawn],
+    name: Callable[[T], str],
+    notes: Notes,
+) -> Iterator[Drawn]:
+    def attempt(candidate: T) -> tuple[Drawn | None, Notes]:
+        repairs = Notes()
+        try:
+            return load(candidate, repairs), repairs
+        except Unusable as problem:
+            skipped = Notes()
+            skipped.add(f"images {problem.cause}, skipped", problem.example(name(candidate)))
+            return None, skipped
+
+    order = list(candidates)
+    random.Random(seed).shuffle(order)
+    position = taken = 0
+    with ThreadPoolExecutor(_THREADS) as pool:
+        while taken < count and position < len(order):
+            batch = order[position : position + min(count - taken, _BATCH)]
+            position += len(batch)
+            for drawn, found in pool.map(attempt, batch):
+                notes.update(found)
+                if drawn is not None:
+                    taken += 1
+                    yield drawn

@@ -1,0 +1,115 @@
+"""Finding the file that an annotation file means by an image's name."""
+
+import itertools
+import os
+import threading
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from urllib.parse import unquote
+
+from ..model.errors import InputError
+from .images import IMAGE_SUFFIXES
+from .notes import Notes, Unusable
+
+Parts = tuple[str, ...]
+
+
+def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
+    """Each visible folder with its visible files, in a fixed order, following links once."""
+    seen = {os.path.realpath(folder)}
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        fresh = []
+        for name in sorted(folders):
+            real = os.path.realpath(os.path.join(parent, name))
+            if real not in seen and not name.startswith((".", "__MACOSX")):
+                seen.add(real)
+                fresh.append(name)
+        folders[:] = fresh
+        yield Path(parent), sorted(name for name in files if not name.startswith("."))
+
+
+def _split(name: str) -> Parts:
+    return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".")) or ("",)
+
+
+def _loosely(name: str) -> Parts:
+    """A path without the differences that copying between systems brings: case, accents' form, URL escapes."""
+    *folders, last = _split(unicodedata.normalize("NFC", unquote(name)).casefold())
+    stem, suffix = os.path.splitext(last)
+    return (*folders, stem if suffix in IMAGE_SUFFIXES else last)
+
+
+def _shared_tail(first: Parts, second: Parts) -> int:
+    pairs = zip(reversed(first), reversed(second), strict=False)
+    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+class ImageFinder:
+    def __init__(self, folder: Path, names: list[str]) -> None:
+        self._folder = folder
+        self._names = names
+        self._lock = threading.Lock()
+        # The folders whose change could change an answer.
+        self.searched = [folder]
+
+    def find(self, name: str, notes: Notes) -> Path:
+        direct = self._folder / name
+        if os.path.isfile(direct) and not os.path.isabs(name):
+            return direct
+        with self._lock:
+            found = self._search(name)
+        if found is None and os.path.isfile(direct):
+            return direct
+        if found is None:
+            raise Unusable("that are missing")
+        if found != direct:
+            notes.add("images found under another path", f"{name} as {found.relative_to(self._folder)}")
+        return found
+
+    def _search(self, name: str) -> Path | None:
+        parts, loose = _split(name), _loosely(name)
+        rivals = self._listed[loose[-1]] - {parts}
+        if not rivals and ".." not in parts:
+            # Spares a walk over a large folder in the usual case.
+            for start in range(len(parts)):
+                if os.path.isfile(path := self._folder.joinpath(*parts[start:])):
+                    return path
+        fits = {path: self._fit(parts, path) for path in self._present[loose[-1]]}
+        # A file that fits another listed name better is that name's.
+        fits = {path: fit for path, fit in fits.items() if all(self._fit(rival, path) <= fit for rival in rivals)}
+        best = [path for path, fit in fits.items() if fit == max(fits.values())]
+        if len(best) > 1:
+            raise InputError(
+                f"the image name {name!r} is ambiguous: it fits both {best[0]} and {best[1]}. "
+                "Point --images at the folder that holds the right one."
+            )
+        for rival in sorted(rivals) if best else ():
+            if self._fit(rival, best[0]) == fits[best[0]]:
+                raise InputError(
+                    f"{best[0]} is ambiguous: it fits both image names {name!r} and {'/'.join(rival)!r}. "
+                    "Restore the folders that those names give, under --images."
+                )
+        return best[0] if best else None
+
+    def _fit(self, parts: Parts, path: Path) -> tuple[int, int]:
+        return _shared_tail(_loosely("/".join(parts)), _loosely(str(path))), _shared_tail(parts, path.parts)
+
+    @cached_property
+    def _listed(self) -> dict[str, set[Parts]]:
+        listed = defaultdict(set)
+        for name in self._names:
+            listed[_loosely(name)[-1]].add(_split(name))
+        return listed
+
+    @cached_property
+    def _present(self) -> dict[str, list[Path]]:
+        present = defaultdict(list)
+        for parent, files in walk(self._folder):
+            self.searched.append(parent)
+            for file in files:
+                if os.path.splitext(file)[1].lower() in IMAGE_SUFFIXES:
+                    present[_loosely(file)[-1]].append(parent / file)
+        return present

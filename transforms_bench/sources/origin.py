@@ -1,0 +1,62 @@
+"""Deciding where samples come from. A source that was named and is not there is an error."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..model.errors import InputError
+from ..model.files import printable
+from ..study.schema import Study
+from .coco.dataset import draw_coco
+from .coco.layouts import find_annotations, find_images
+from .draw import Drawn, Trail
+from .folder import draw_folder
+from .synthetic import draw_synthetic
+
+
+@dataclass(frozen=True)
+class Source:
+    kind: str
+    annotated: bool
+    annotations: Path | None = None
+    images: Path | None = None
+
+    def __str__(self) -> str:
+        if self.annotations:
+            return printable(f"{self.annotations}, images in {self.images}")
+        if self.images:
+            return printable(str(self.images))
+        return "generated to resemble " + ("COCO" if self.annotated else "ImageNet")
+
+    def draw(self, count: int, seed: int, trail: Trail) -> Iterator[Drawn]:
+        if self.annotations and self.images:
+            return draw_coco(self.annotations, self.images, count, seed, trail)
+        if self.images:
+            return draw_folder(self.images, count, seed, trail)
+        return draw_synthetic(count, seed, self.annotated)
+
+
+def find_sources(study: Study, kinds: list[str]) -> list[Source]:
+    """One source, or two where synthetic data serves both classification and annotated tasks."""
+    images = _existing("--images", study.images, folder=True) if study.images else None
+    if study.annotations:
+        annotations = _existing("--annotations", study.annotations, folder=False)
+    elif study.coco:
+        option = "COCO_ROOT" if study.coco == os.environ.get("COCO_ROOT") else "--coco"
+        annotations = find_annotations(_existing(option, study.coco, folder=True), study.split)
+    elif images:
+        if annotated := set(kinds) - {"classification"}:
+            raise InputError(f"--images alone gives no annotations, which {min(annotated)} needs. Add --annotations.")
+        return [Source("folder", False, images=images)]
+    else:
+        return [Source("synthetic", annotated) for annotated in sorted({kind != "classification" for kind in kinds})]
+    return [Source("coco", True, annotations, images or find_images(annotations))]
+
+
+def _existing(option: str, value: str, folder: bool) -> Path:
+    if not (os.path.isdir(value) if folder else os.path.isfile(value)):
+        problem = f"is not a {'folder' if folder else 'file'}" if os.path.exists(value) else "does not exist"
+        hint = "For a file, use --annotations" if folder and os.path.isfile(value) else "Check the path"
+        raise InputError(f"{option} {value} {problem}. {hint}, or use --synthetic to run without a dataset.")
+    return Path(os.path.abspath(value))

@@ -1,0 +1,1 @@
+"""One file or folder for each thing that a user does, and the parts that they share."""

@@ -1,0 +1,141 @@
+"""Each shard's state, from the queue, its result and its log."""
+
+import os
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from ...model.errors import InputError
+from ...results.store import read_record
+from ...sources.draw import stamp
+from . import slurm
+from .folder import Folder, ShardJob
+
+_ENDED = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
+
+
+@dataclass
+class Shard:
+    index: int
+    # pending, running, done or failed; unknown if Slurm does not answer
+    state: str
+    detail: str
+    finished: bool
+    job: str = ""
+    log: str = ""
+
+    @property
+    def needs_a_job(self) -> bool:
+        """A shard in which a variant raised is finished: another job would not mend it."""
+        return self.state == "failed" and not self.finished
+
+
+@dataclass
+class _Saved:
+    finished: bool = False
+    samples: str = ""
+    problem: str = ""
+
+
+def tally(shards: list[Shard]) -> str:
+    counts = Counter(shard.state for shard in shards)
+    return ", ".join(
+        f"{counts[state]} {state}" for state in ("done", "running", "pending", "failed", "unknown") if counts[state]
+    )
+
+
+class StateReader:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        # Results are read again only when they change, since the disk may be slow.
+        self._saved: dict[int, tuple[tuple[int, ...], _Saved]] = {}
+
+    def read(self) -> list[Shard]:
+        submission = self._folder.read()
+        jobs = {index: job for index, job in submission.jobs.items() if not self._result(index).finished}
+        # Results are looked at again after the queue, or a job that ends in between would seem to have failed.
+        queue = slurm.queue([job.id for job in jobs.values() if job.executor == "slurm"])
+        return [self._shard(index, submission.jobs.get(index), queue) for index in range(submission.shards)]
+
+    def read_without_queue(self) -> list[Shard]:
+        jobs = self._folder.read().jobs
+        queue = {job.id: ("UNKNOWN", "") for job in jobs.values()}
+        return [self._shard(index, jobs.get(index), queue) for index in range(self._folder.read().shards)]
+
+    def _shard(self, index: int, job: ShardJob | None, queue: dict[str, tuple[str, str]]) -> Shard:
+        saved = self._result(index)
+        log = self._folder.given / self._folder.logs.name / job.log if job else None
+        if saved.finished:
+            state, detail = ("failed", saved.problem) if saved.problem else ("done", saved.samples)
+        elif job is None or log is None:
+            state, detail = "failed", "it was never submitted"
+        else:
+            state, cause = (
+                _local_state(job, log) if job.executor == "local" else _slurm_state(*queue.get(job.id, ("", "")), log)
+            )
+            detail = "; ".join(filter(None, [cause, saved.problem, saved.samples]))
+        return Shard(index, state, detail, saved.finished, job.id if job else "", str(log or ""))
+
+    def _result(self, index: int) -> _Saved:
+        path = self._folder.shard_result(index)
+        seen = stamp(path)
+        if index not in self._saved or self._saved[index][0] != seen:
+            self._saved[index] = seen, _read_result(path) if seen else _Saved()
+        return self._saved[index][1]
+
+
+def _read_result(path: Path) -> _Saved:
+    try:
+        record = read_record(path)
+    except InputError:
+        return _Saved(problem=f"{path} is damaged: delete it")
+    done, planned = sum(len(one.rows) for one in record.benchmarks), sum(one.planned for one in record.benchmarks)
+    failures = [failure for benchmark in record.benchmarks for failure in benchmark.reported_failures()]
+    problems = [f"'{failure.variant}' failed: {failure.message.splitlines()[0]}" for failure in failures]
+    return _Saved(record.is_finished(), f"{done:,} of {planned:,} samples", "; ".join(problems[:1]))
+
+
+def _slurm_state(state: str, reason: str, log: Path) -> tuple[str, str]:
+    if state == "UNKNOWN":
+        return "unknown", ""
+    if state and state not in _ENDED:
+        running = state in ("RUNNING", "COMPLETING", "SUSPENDED", "STAGE_OUT", "SIGNALING")
+        return ("running", "") if running else ("pending", "" if reason == "None" else reason)
+    if state in ("", "FAILED", "COMPLETED"):
+        return "failed", _last_error(log) or "it left the queue unfinished"
+    return "failed", state.lower().replace("_", " ")
+
+
+def _local_state(job: ShardJob, log: Path) -> tuple[str, str]:
+    if job.exit_status is None and psutil.pid_exists(int(job.id)) and int(job.id) != os.getpid():
+        return ("running" if log.exists() else "pending"), ""
+    ending = "it was interrupted" if job.exit_status in (None, 130) else f"it ended with status {job.exit_status}"
+    return "failed", _last_error(log) or ending
+
+
+def _last_error(log: Path) -> str:
+    try:
+        with open(log, "rb") as file:
+            file.seek(max(0, os.fstat(file.fileno()).st_size - 65536))
+            lines = file.read().decode(errors="replace").splitlines()
+    except OSError:
+        return ""
+    # Our own errors, Slurm's notices, then anything else; srun's last word only says that the task failed.
+    for signs in (("error: ",), ("slurmstepd: error: ",)):
+        if found := [line for line in lines if line.startswith(signs)]:
+            return found[-1].partition("error: ")[2].strip("* ")[:200]
+    return next(
+        (line.strip()[:200] for line in reversed(lines) if "error" in line.lower() and not line.startswith("srun")), ""
+    )
