@@ -1,4 +1,6 @@
 import json
+import os
+import random
 import shutil
 
 import numpy as np
@@ -7,6 +9,9 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from support import DIALECTS, data_of, read_json, read_samples
 from torchvision.datasets import CocoDetection
+
+from transforms_bench.sources.coco.index import read_index
+from transforms_bench.sources.notes import Notes
 
 EXPECTED = read_json(DIALECTS / "expected.json")
 SAID = {
@@ -118,6 +123,34 @@ def test_text_encodings(dataset, encoding):
     (dataset / "images/1.jpg").rename(dataset / "images/é.jpg")
     file.write_bytes(file.read_text().replace("1.jpg", "é.jpg").encode(encoding))
     assert objects(dataset) == objects(DIALECTS / "clean")
+
+
+def test_random_names_are_read_rightly_in_any_encoding(tmp_path):
+    rng, encodings = random.Random(0), ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-be"]
+    alphabets = {"éèüñß": ["cp1252"] * 4, "€“”…™µ": ["cp1252"] * 4, "猫犬鳥": [], "кошка": [], "😀": [], "Ã©Â": []}
+    for _ in range(400):
+        alphabet = rng.choice(list(alphabets))
+        names = ["".join(rng.choices(alphabet + "ab_", k=rng.randint(1, 6))) + ".jpg" for _ in range(rng.randint(1, 9))]
+        images = [{"id": number, "file_name": name} for number, name in enumerate(names)]
+        content = {"images": images, "annotations": [{"area": rng.choice([1, float("nan")])}]}
+        encoding = rng.choice(encodings + alphabets[alphabet])
+        (tmp_path / "a.json").write_bytes(json.dumps(content, ensure_ascii=False).encode(encoding))
+        assert [image.name for image in read_index(tmp_path / "a.json", Notes()).images] == names, encoding
+
+
+def test_a_file_name_that_is_not_utf8(dataset):
+    name = os.fsdecode(b"caf\xe9.jpg")
+    (dataset / "images/1.jpg").rename(dataset / "images" / name)
+    edit(dataset, lambda content: content["images"][0].update(file_name=name))
+    assert objects(dataset) == objects(DIALECTS / "clean")
+
+
+def test_bytes_that_windows_1252_lacks_and_nan_are_noted(dataset):
+    edit(dataset, SPELLINGS["NaN area"])
+    file = dataset / "annotations.json"
+    file.write_bytes(file.read_bytes().replace(b'"name": "', b'"name": "\x81\xe9'))
+    samples, notes = read_samples(annotations=file, images=dataset / "images")
+    assert len(samples) == 4 and "read as Windows-1252" in notes[0] and "read as empty: 7" in notes[1]
 
 
 def test_sixteen_bit_images_are_scaled_not_clipped(tmp_path):

@@ -20,18 +20,20 @@ def read(dataset):
     return read_samples(annotations=dataset / "annotations.json", images=dataset / "images", cache_dir="cache")
 
 
-def assert_samples_or_a_clear_error(dataset):
+def is_read(dataset):
+    """Checks that the samples are sound, or else that the error names the file."""
     try:
         samples, _ = read(dataset)
     except InputError as error:
         assert str(dataset) in str(error)
-        return
+        return False
     for sample in samples.values():
         width, height = sample.decode().size
         for record in sample.annotations:
             assert len(record["bbox"]) == 4 and record["iscrowd"] in (0, 1) and type(record["category_id"]) is int
             decoded = coco_mask.decode(coco_mask.frPyObjects(record["segmentation"], height, width))
             assert decoded.shape[:2] == (height, width)
+    return True
 
 
 def places(value):
@@ -44,25 +46,30 @@ def places(value):
 @pytest.mark.parametrize("seed", range(4))
 def test_junk_values(dataset, seed):
     rng, original = random.Random(seed), (dataset / "annotations.json").read_text()
+    accepted = 0
     for _ in range(100):
         content = json.loads(original)
         named = [(parent, key) for parent, key in places(content) if isinstance(key, str) or rng.random() < 0.2]
         for parent, key in rng.sample(named, 3):
             parent[key] = rng.choice(JUNK)
         (dataset / "annotations.json").write_text(json.dumps(content))
-        assert_samples_or_a_clear_error(dataset)
+        accepted += is_read(dataset)
+    # Junk in a field costs that annotation or image, and only junk in place of a whole list costs the file.
+    assert 80 <= accepted < 100
 
 
-@pytest.mark.parametrize("name", ["annotations.json", "images/1.jpg"])
-def test_damaged_bytes(dataset, name):
+@pytest.mark.parametrize(("name", "least"), [("annotations.json", 3), ("images/1.jpg", 100)])
+def test_damaged_bytes(dataset, name, least):
     rng, original = random.Random(0), (dataset / name).read_bytes()
+    accepted = 0
     for _ in range(100):
         data = bytearray(original)
         for _ in range(rng.randint(1, 3)):
             place = rng.randrange(len(data))
             data[place : place + rng.randint(0, 5)] = rng.randbytes(rng.randint(0, 3))
         (dataset / name).write_bytes(data)
-        assert_samples_or_a_clear_error(dataset)
+        accepted += is_read(dataset)
+    assert accepted >= least
 
 
 @pytest.mark.parametrize(

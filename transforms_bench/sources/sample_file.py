@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-import os
+import json
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -49,7 +49,7 @@ class _Header(msgspec.Struct):
 
 class Manifest(_Header):
     collections: list[Collection]
-    # Each path is its bytes read as Latin-1, since a file name need not be UTF-8.
+    # Each path is escaped as ASCII, since a file name need not be Unicode.
     watched: dict[str, tuple[int, ...]]
 
 
@@ -68,7 +68,7 @@ def write_samples(file: BinaryIO, sources: list[Source], count: int, seed: int, 
                 has_masks = has_masks or any(has_pixels(record["segmentation"]) for record in sample.annotations)
                 advance()
             manifest.collections.append(_collection(source, entries, has_masks, trail))
-            manifest.watched |= {os.fsencode(path).decode("latin-1"): seen for path, seen in trail.watched.items()}
+            manifest.watched |= {json.dumps(path): seen for path, seen in trail.watched.items()}
         archive.writestr(zipfile.ZipInfo("manifest.json"), msgspec.json.encode(manifest))
 
 
@@ -101,7 +101,7 @@ class SampleFile:
         self._archive.close()
 
     def is_current(self) -> bool:
-        return all(stamp(os.fsdecode(path.encode("latin-1"))) == seen for path, seen in self.manifest.watched.items())
+        return all(stamp(json.loads(path)) == seen for path, seen in self.manifest.watched.items())
 
     def read(self, name: str) -> bytes:
         with self._reading():

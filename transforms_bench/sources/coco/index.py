@@ -9,7 +9,7 @@ import numpy as np
 
 from ...model.errors import InputError
 from ..notes import Notes
-from .json_text import decode_file, restore_name
+from .json_text import decode_file
 from .spelling import as_id, is_empty
 
 _EXPORT = "Name an instances file, such as instances_train2017.json, or export the dataset in COCO format."
@@ -28,8 +28,8 @@ class _Image(msgspec.Struct, gc=False):
     url: Any = None
 
 
-class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
-    """Every field that is read later. The bulky ones stay as text."""
+class Unparsed(msgspec.Struct, gc=False):
+    """An annotation, with every field that is read later. The bulky ones stay as text."""
 
     image_id: Any = None
     id: Any = None
@@ -39,14 +39,17 @@ class _Annotation(msgspec.Struct, gc=False, omit_defaults=True):
     bbox_mode: Any = None
     bbox: msgspec.Raw = _ABSENT
     segmentation: msgspec.Raw = _ABSENT
-    caption: msgspec.Raw = _ABSENT
+    caption: Any = None
     segments_info: msgspec.Raw = _ABSENT
+
+
+# One stray entry must not cost the whole file.
+_Entries = list[Unparsed | list[Any] | str | float | bool | None]
 
 
 class _File(msgspec.Struct):
     images: list[_Image] | None = None
-    # One stray entry must not cost the whole file.
-    annotations: list[_Annotation | list[Any] | str | float | bool | None] | None = None
+    annotations: _Entries | None = None
     categories: Any = None
 
 
@@ -66,24 +69,19 @@ class CocoIndex:
         self._order = np.argsort(places, kind="stable")
         self._starts = np.searchsorted(places[self._order], np.arange(len(images) + 1))
 
-    def annotations_of(self, place: int) -> list[bytes]:
-        """Each as JSON."""
-        indices = self._order[self._starts[place] : self._starts[place + 1]]
-        return [msgspec.json.encode(self._annotations[index]) for index in indices]
+    def annotations_of(self, place: int) -> list[Any]:
+        return [self._annotations[index] for index in self._order[self._starts[place] : self._starts[place + 1]]]
 
 
 def read_index(path: Path, notes: Notes) -> CocoIndex:
-    def decode(text: bytes) -> _File:
-        if text[:4096].lstrip().startswith(b"["):
-            what = "a list of detection results" if b'"image_id"' in text[: 2**20] else "a JSON list"
-            raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
-        # With the hook, a number that is out of range is infinite, and no error.
-        return msgspec.json.Decoder(_File, float_hook=float).decode(text)
-
     try:
-        file = decode_file(path, decode, notes)
+        file = decode_file(path, _File | _Entries, ("bbox", "segmentation", "segments_info"), notes)
     except msgspec.ValidationError as error:
         raise InputError(f"{path} is not a COCO dataset: {error}. {_EXPORT}") from None
+    if isinstance(file, list):
+        results = any(getattr(entry, "image_id", None) is not None for entry in file)
+        what = "a list of detection results" if results else "a JSON list"
+        raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
     if not file.images:
         raise InputError(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
     if not file.annotations:
@@ -128,7 +126,7 @@ def _name(image: _Image) -> str | None:
         if isinstance(name, str) and not is_empty(name):
             if name.startswith(("http://", "https://", "file://", "s3://", "gs://")):
                 name = _url_path(name)
-            return restore_name(name)
+            return name
     return None
 
 

@@ -8,7 +8,7 @@ import msgspec
 from ...model.sample import Annotation
 from .. import limits
 from ..notes import Notes, Unusable
-from .index import ImageEntry
+from .index import ImageEntry, Unparsed
 from .shapes import Shape, bounding_box, check_mask_cost, clean_shape, empty_mask
 from .spelling import as_flag, as_id, as_number, as_numbers, is_empty
 
@@ -34,24 +34,25 @@ class Labels:
         return self._numbers.get(text, unlisted)
 
 
-def check_size(annotations: list[bytes]) -> None:
+def check_size(annotations: list[Unparsed]) -> None:
     if not annotations:
         raise Unusable("without annotations")
     if len(annotations) > limits.OBJECTS:
         raise Unusable(f"past the limit of {limits.OBJECTS:,} objects")
-    if sum(map(len, annotations)) > limits.ANNOTATION_BYTES:
+    if sum(len(one.bbox) + len(one.segmentation) for one in annotations) > limits.ANNOTATION_BYTES:
         raise Unusable(f"past the limit of {limits.ANNOTATION_BYTES >> 20} MiB of annotations")
 
 
 def clean_records(
-    entry: ImageEntry, annotations: list[bytes], width: int, height: int, labels: Labels, notes: Notes
+    entry: ImageEntry, annotations: list[Unparsed], width: int, height: int, labels: Labels, notes: Notes
 ) -> list[Annotation]:
     records: list[Annotation] = []
     seen: set[tuple[Any, ...]] = set()
-    for position, raw in enumerate(annotations):
+    for position, unparsed in enumerate(annotations):
+        fields = msgspec.structs.asdict(unparsed)
         try:
-            fields = msgspec.json.decode(raw, type=dict[str, Any])
-        except (msgspec.DecodeError, RecursionError) as error:
+            fields |= {key: msgspec.json.decode(fields[key] or b"null") for key in ("bbox", "segmentation")}
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             notes.add("annotations that cannot be read, skipped", f"{entry.name}, {error}")
             continue
         key = as_id(fields.get("id"))

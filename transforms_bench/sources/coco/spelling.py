@@ -4,6 +4,8 @@ import math
 import re
 from typing import Any
 
+from ...model.files import printable
+
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")
 _EMPTY_WORDS = {"", "null", "none", "nan", "[]", "{}"}
 _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
@@ -24,7 +26,7 @@ def as_id(value: Any) -> int | str | None:
     if isinstance(value, float):
         return str(value)
     if isinstance(value, str) and (text := value.strip()):
-        return int(text.partition(".")[0]) if _WHOLE_NUMBER.fullmatch(text) else text
+        return int(text.partition(".")[0]) if _WHOLE_NUMBER.fullmatch(text) else printable(text)
     return None
 
 
