@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 
+from transforms_bench.model.enums import DataKind, Kind
+from transforms_bench.model.ids import Span, VariantId
 from transforms_bench.model.progress import Progress
-from transforms_bench.results.schema import Benchmark, Dataset, Record, Row, VariantInfo
+from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, VariantInfo
+from transforms_bench.results.store import read_record
 from transforms_bench.study.file import resolve_study
 from transforms_bench.study.schema import Study
 from transforms_bench.workflows.jobs import open_jobs
@@ -48,15 +51,19 @@ def read_json(path):
     return json.loads(Path(path).read_bytes())
 
 
+def saved(path):
+    return read_record(Path(path)).benchmarks[0]
+
+
 def saved_ids(path):
-    return [row["sample_id"] for row in read_json(path)["benchmarks"][0]["rows"]]
+    return [row.sample_id for row in saved(path).rows]
 
 
 def read_samples(task="detection-ssdlite", **options):
     """The samples that a run would get, by id, and the notes on them."""
     with open_jobs(resolve_study([task], options), Progress()) as (job,):
-        samples = [job.samples[position] for position in range(len(job.samples))]
-        return {sample.id: sample for sample in samples}, job.samples.notes(None)
+        samples = [job.source[position] for position in range(len(job.source))]
+        return {sample.id: sample for sample in samples}, [note for note in job.data.notes if "asked for" not in note]
 
 
 def start(*arguments, **options):
@@ -106,12 +113,21 @@ def make_record(times_us, steps=None, **options):
     for name, rows in rows_us.items():
         local, _, interpreter = name.partition(" @ ")
         names = (steps or {}).get(name) or [f"step{number}" for number in range(len(rows[0]))]
-        variants.append(VariantInfo(name, {"variant": local}, names, local, local, interpreter=interpreter or None))
+        variants.append(
+            VariantInfo(VariantId(local, build=interpreter or None), {"variant": local}, list(map(Span, names)))
+        )
     rows = [
-        Row(number, number, 0, 1, [[round(time * 1000) for time in row] for row in sample], round=number % 8)
+        Row(
+            number,
+            number,
+            1,
+            tuple(Attempt(n, tuple(round(us * 1000) for us in one)) for n, one in enumerate(sample)),
+            0,
+            number % 8,
+        )
         for number, sample in enumerate(zip(*rows_us.values(), strict=True))
     ]
-    dataset = Dataset("synthetic", "made up", "absent.samples", "fingerprint", len(rows))
+    dataset = DataInfo(DataKind.SYNTHETIC, "made up", "absent.samples", "fingerprint", len(rows))
     return Record(
         tool_version="0",
         created="2026-01-01T00:00:00+00:00",
@@ -119,5 +135,18 @@ def make_record(times_us, steps=None, **options):
         study=Study(**options),
         task_paths=["mine.py"],
         environment={"torchvision": "0.29.1", "cpu": "Some CPU", "host": "one", "cpus": 4},
-        benchmarks=[Benchmark("mine.py", "classification", "", dataset, variants, len(rows), True, rows=rows)],
+        benchmarks=[
+            Benchmark(
+                "mine.py", Kind.CLASSIFICATION, "", dataset, len(rows), variants=variants, finished=True, rows=rows
+            )
+        ],
     )
+
+
+def with_loader(record, seconds_by_workers, **options):
+    """The first variant gets epochs of 100 samples, which take 2 ms each to decode."""
+    record.study = record.study.replace(workers=list(seconds_by_workers), batch_size=4, start_method="fork", **options)
+    benchmark = record.benchmarks[0]
+    benchmark.loader = LoaderRun(100, 2e6, finished=True)
+    benchmark.epochs = [Epoch(0, workers, one) for workers, seconds in seconds_by_workers.items() for one in seconds]
+    return record

@@ -1,7 +1,7 @@
-"""The Python API: `run`, `load` and their `Result`."""
+"""The Python API: `run`, `loader`, `load` and their `Result`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,26 @@ import numpy as np
 
 from .analysis.summarise import summarise
 from .analysis.summary import Summary
+from .analysis.times import steps_us, used_attempts
+from .model.enums import Format
 from .model.errors import InputError
-from .model.progress import Progress, progress_on_stderr
+from .model.ids import TOTAL
+from .model.progress import Progress
+from .render.export import export
+from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_record, write_record
 from .study.file import resolve_study
-from .study.schema import FORMATS
-from .study.validate import check_keys
+from .study.option import check_keys
+from .study.schema import Loading, options_of
+from .workflows.loader import run_loaders
 from .workflows.reports import result_report
-from .workflows.run import run_study
+from .workflows.run import Outcome, run_study
 
-__all__ = ["Result", "load", "run"]
+__all__ = ["Result", "load", "loader", "run"]
 
 StrPath = str | os.PathLike[str]
+What = StrPath | Sequence[StrPath] | Mapping[str, Any]
 
 
 class Result:
@@ -41,8 +48,8 @@ class Result:
 
     def report(self, format: str = "text") -> str:
         """The report as text, markdown, csv, json or html."""
-        check_keys([format], FORMATS, "format")
-        return "".join(result_report(self._record, self._summary, format, self._in_memory))
+        check_keys([format], Format, "format")
+        return "".join(export(result_report(self._record, self._summary, self._in_memory), Format(format)))
 
     def summary(self) -> dict[str, Any]:
         """What `--format json` prints."""
@@ -58,15 +65,11 @@ class Result:
         The arrays line up with `sample_ids`. A variant that failed has NaN from there on.
         """
         benchmark, times = self._benchmark(task), {}
-        for index, variant in enumerate(benchmark.variants):
-            if not variant.control:
-                missing = [np.nan] * len(variant.steps)
-                rows = np.array([row.times_ns[index] or missing for row in benchmark.rows], dtype=np.float64)
-                steps_us = rows.reshape(-1, len(missing)) / 1000
-                times[variant.name] = {
-                    **dict(zip(variant.steps, steps_us.T, strict=True)),
-                    "Total": steps_us.sum(axis=1),
-                }
+        for variant, (rows, attempts) in zip(benchmark.variants, used_attempts(benchmark), strict=True):
+            if not variant.id.twin:
+                steps = np.full((len(benchmark.rows), len(variant.steps)), np.nan)
+                steps[rows] = steps_us(attempts, len(variant.steps))
+                times[str(variant.id)] = dict(zip(variant.step_names(), steps.T, strict=True)) | {TOTAL: steps.sum(1)}
         return times
 
     def sample_ids(self, task: str | None = None) -> list[int | str]:
@@ -81,15 +84,28 @@ class Result:
         return benchmarks[task or next(iter(benchmarks))]
 
 
-def run(
-    task_or_variants: StrPath | Sequence[StrPath] | Mapping[str, Any], *, progress: bool = True, **options: Any
-) -> Result:
+def run(task_or_variants: What, *, progress: bool = True, **options: Any) -> Result:
     """Time a task, a list of tasks, a .py or .toml file, or a dict from a name to a Compose or a list of callables.
 
     `options` are the command line's flags with underscores, such as `coco="~/coco", num_samples=200`; a dict of
     variants also takes `kind`. The result is saved only where `output` says. Ctrl-C returns what is done so far.
     Bad input raises `InputError`.
     """
+    if unused := options.keys() & options_of(Loading):
+        raise InputError(f"{min(unused)}= is an option of loader(). Call that, or leave it out.")
+    return _measure(run_study, task_or_variants, progress, options)
+
+
+def loader(task_or_variants: What, *, progress: bool = True, **options: Any) -> Result:
+    """As `run`, and then in a real DataLoader. It also takes `workers`, `batch_size` and `loader`'s other flags."""
+    if "rounds" in options:
+        options["loader_rounds"] = options.pop("rounds")
+    return _measure(run_loaders, task_or_variants, progress, options)
+
+
+def _measure(
+    workflow: Callable[..., Outcome], task_or_variants: What, progress: bool, options: dict[str, Any]
+) -> Result:
     in_memory, what = None, []
     if isinstance(task_or_variants, Mapping):
         in_memory = task_or_variants
@@ -105,8 +121,8 @@ def run(
     plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in options.items()}
     study = resolve_study(what, plain)
     shown = progress_on_stderr() if progress else Progress()
-    outcome = run_study(study, shown, in_memory=in_memory)
-    if study.output and outcome.saved_to and outcome.saved_to != Path(study.output):
+    outcome = workflow(study, shown, in_memory=in_memory)
+    if study.saving.output and outcome.saved_to and outcome.saved_to != Path(study.saving.output):
         shown.say(f"Result saved to {outcome.saved_to}")
     return Result(outcome.record, in_memory)
 

@@ -129,7 +129,7 @@ def test_a_closed_pipe():
 def test_a_terminal_gets_a_bar_with_the_time_left():
     terminal, screen = pty.openpty()
     fcntl.ioctl(screen, termios.TIOCSWINSZ, struct.pack("4H", 24, 100, 0, 0))
-    subprocess.run(
+    subprocess.check_call(
         [*PROGRAM, "cache", "detection-ssdlite", "--num-samples", "5", "--cache-dir", "cache"], stderr=screen
     )
     assert b"0/5 [00:00<" in os.read(terminal, 10_000)

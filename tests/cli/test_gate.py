@@ -60,7 +60,7 @@ def test_the_gate_between_the_variants_of_a_run(cli):
 
 def test_a_failure_is_not_a_pass(cli):
     record = make_record({"before": times(0), "after": times(1)})
-    record.benchmarks[0].failures.append(Failure("after", "it broke"))
+    record.benchmarks[0].failures.append(Failure(1, "it broke"))
     assert "Incomplete run" in cli("report", save("run.json", record), "--fail-on-regression", status=3).out
 
 
@@ -81,7 +81,7 @@ def test_compare(cli, format):
 
 def test_compare_warns_of_other_data_machines_and_studies(cli):
     old, new = runs()
-    new.benchmarks[0].dataset.fingerprint, new.environment["cpu"], new.study.threads = "other", "Other CPU", [2]
+    new.benchmarks[0].dataset.fingerprint, new.environment["cpu"], new.study.process.threads = "other", "Other CPU", [2]
     words = cli("compare", save("old.json", old), save("new.json", new)).words
     assert all(f"The {what} differs" in words for what in ("data", "machine", "study"))
 
@@ -89,7 +89,7 @@ def test_compare_warns_of_other_data_machines_and_studies(cli):
 def test_compare_flags_a_changed_output(cli):
     old, new = runs()
     for checksum, record in enumerate((old, new)):
-        record.benchmarks[0].audit.append(AuditedSample(0, {"a": Output([3, 2, 2], "uint8", checksum, "")}, []))
+        record.benchmarks[0].audit.append(AuditedSample(0, {0: Output([3, 2, 2], "uint8", checksum, "")}, []))
     assert "The output changed" in cli("compare", save("old.json", old), save("new.json", new)).words
 
 

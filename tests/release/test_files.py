@@ -12,7 +12,6 @@ from support import RELEASE, read_json, write
 import transforms_bench
 
 RESULTS = ["plain", "control", "python", "sweep", "precision", "failed", "loader", "partial", "shard-0", "merged"]
-RESULTS += ["python-control-sweep"]
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
 
@@ -49,6 +48,16 @@ def test_a_result_gives_the_same_reports_also_once_it_is_saved_again(cli, name):
     assert_reports_as_released(cli, name, "report", f"{name}.json")
     transforms_bench.load(f"{name}.json").save("again.json")
     assert_reports_as_released(cli, name, "report", "again.json")
+
+
+def test_only_the_intervals_of_the_control_and_the_sweeps_are_corrected_between_builds(cli):
+    """They now count the rounds, at the confidence of the run's other intervals."""
+    found, released = cli("report", "python-control-sweep.json", "--format", "json"), "expected/python-control-sweep"
+    changed = {
+        path.removeprefix(".benchmarks.") for path in differences(json.loads(found.out), read_json(f"{released}.json"))
+    }
+    assert changed == {"control.low", "control.high", "sweeps.points.low", "sweeps.points.high"}
+    assert cli("report", "python-control-sweep.json", "--format", "csv").out == Path(f"{released}.csv").read_text()
 
 
 def test_two_results_compare(cli):

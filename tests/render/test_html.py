@@ -3,10 +3,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import TINY, make_record, need, write
+from support import TINY, make_record, need, with_loader, write
 
 from transforms_bench.api import Result
-from transforms_bench.results.schema import LoaderCell, LoaderRun
 
 HOSTILE = "<script>alert(1)</script>"
 QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
@@ -61,8 +60,7 @@ def test_names_stay_text(cli, visit):
 def test_builds_and_workers_get_their_charts(visit):
     record = make_record({"a @ old": [1, 2, 3], "a @ new": [2, 3, 4]}, python={"old": "x", "new": "y"})
     assert "The largest changes of new against old" in charts(visit(Result(record).report("html")))
-    record = make_record({"a": [1]})
-    record.benchmarks[0].loader = LoaderRun(4, "fork", 100, 2e6, None, [LoaderCell("a", 1, [1.0])], finished=True)
+    record = with_loader(make_record({"a": [1]}), {1: [1.0]})
     assert charts(visit(Result(record).report("html")))[0].startswith("DataLoader rate")
 
 

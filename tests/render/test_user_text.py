@@ -5,7 +5,7 @@ import pytest
 from support import make_record
 
 from transforms_bench.api import Result
-from transforms_bench.render.markdown import escape
+from transforms_bench.render.formats.markdown import escape
 
 
 @pytest.mark.parametrize(

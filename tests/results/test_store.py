@@ -1,18 +1,14 @@
 import json
 import random
+from pathlib import Path
 
 import pytest
 from support import FIXTURES, TINY, read_json, saved_ids, write
 
 import transforms_bench
+from transforms_bench.results.store import read_record
 
 RESULT = FIXTURES / "result-v1.json"
-
-
-def contains(new, old):
-    if isinstance(old, dict):
-        return all(key in new and contains(new[key], value) for key, value in old.items())
-    return len(new) == len(old) and all(map(contains, new, old)) if isinstance(old, list) else new == old
 
 
 def test_a_result_of_version_1_opens_whole():
@@ -20,7 +16,8 @@ def test_a_result_of_version_1_opens_whole():
     rows = read_json(RESULT)["benchmarks"][0]["rows"]
     assert result.times()["Tensor, v2"]["RandomIoUCrop"].tolist() == [row["times_ns"][1][2] / 1000 for row in rows]
     result.save("again.json")
-    assert contains(read_json("again.json"), read_json(RESULT))
+    assert read_record(Path("again.json")).benchmarks == read_record(RESULT).benchmarks
+    assert read_json("again.json")["study"].items() >= read_json(RESULT)["study"].items()
 
 
 @pytest.mark.parametrize(
@@ -29,15 +26,17 @@ def test_a_result_of_version_1_opens_whole():
         (lambda text: text[:-50], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: '{"benchmarks": []}', "not a result file"),
-        (lambda text: json.dumps({**json.loads(text), "version": 2}), "newer format"),
+        (lambda text: json.dumps({**json.loads(text), "version": 3}), "newer format"),
     ],
 )
 def test_bad_results(refused, change, said):
     assert said in refused("report", write("bad.json", change(RESULT.read_text("utf-8"))))
 
 
-def test_a_damaged_result_gives_a_report_or_a_clear_error(cli):
-    rng, text = random.Random(0), json.dumps(read_json(RESULT))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_damaged_result_gives_a_report_or_a_clear_error(cli, version):
+    transforms_bench.load(RESULT).save("new.json")
+    rng, text = random.Random(0), json.dumps(read_json(RESULT if version == 1 else "new.json"))
     statuses = set()
     for _ in range(150):
         place = rng.randrange(len(text))
@@ -82,7 +81,7 @@ def test_nodes_that_differ_get_their_own_ratios(cli, shards):
     record = read_json(shards[1])
     record["environment"] |= {"host": "far", "cpu": "Other CPU"}
     for row in record["benchmarks"][0]["rows"]:
-        row["times_ns"] = [[1000], [3000]]
+        row["attempts"] = [[0, [1000]], [1, [3000]]]
     write(shards[1], json.dumps(record))
     words = cli("merge", *shards, "--output", "merged.json").words
     assert "2 nodes that differ in cpu, host" in words and "far Other CPU 4 b 3.000" in words

@@ -11,7 +11,18 @@ from transforms_bench.model.tasks import FLIP, TASKS, Task
 from transforms_bench.runtime.bench import Bench
 from transforms_bench.runtime.pipelines import v1_classification, v2_steps
 
-SHAPES = {"detection-lsj": (1024, 1024), "segmentation": (480, 480)}
+# Whether a height and width can come from an image of the last two.
+SHAPES = {
+    "classification": lambda h, w, *_: (h, w) == (224, 224),
+    "segmentation": lambda h, w, *_: (h, w) == (480, 480),
+    "detection-lsj": lambda h, w, *_: (h, w) == (1024, 1024),
+    "detection-hflip": lambda h, w, *size: (h, w) == size,
+    "detection-ssdlite": lambda h, w, height, width: 0.29 * height <= h <= height and 0.29 * width <= w <= width,
+    "detection-ssd": lambda h, w, height, width: 0.29 * height <= h <= 4 * height and 0.29 * width <= w <= 4 * width,
+    "detection-multiscale": lambda h, w, height, width: (
+        abs(h / w / (height / width) - 1) < 0.01 and (479 <= min(h, w) <= 800 or max(h, w) in (1332, 1333))
+    ),
+}
 
 
 @pytest.fixture(params=["synthetic", "real"])
@@ -26,17 +37,19 @@ def outputs(task, source, count, **spec):
     samples, _ = read_samples(task, **source, num_samples=count, like_for_like=spec.get("like_for_like", False))
     for seed, sample in enumerate(samples.values()):
         bench.load(sample)
-        yield {variant.name: bench.run(variant, seed)[1] for variant in bench.variants}
+        yield {str(variant.id): bench.run(variant, seed)[1] for variant in bench.variants}
 
 
 @pytest.mark.parametrize("task", TASKS)
 def test_each_variant_returns_a_sound_sample(task, source):
     kind = TASKS[task].kind
-    for variants in outputs(task, source, 4):
+    for sample, variants in zip(
+        read_samples(task, **source, num_samples=4)[0].values(), outputs(task, source, 4), strict=True
+    ):
         assert list(variants) == ["Tensor, v1", "Tensor, v2", "PIL, v1", "PIL, v2", "Datapoint, v2"]
         for image, *rest in variants.values():
             assert image.dtype == torch.float32 and image.shape[0] == 3 and image.std() > 0
-            assert image.shape[1:] == SHAPES.get(task, (224, 224) if kind == "classification" else image.shape[1:])
+            assert SHAPES.get(task, SHAPES["classification"])(*image.shape[1:], *sample.decode().size[::-1])
             low, high = (0, 1.0001) if kind == "detection" else (-2.2, 2.7)
             assert low <= image.min() and image.max() <= high
             if kind == "detection":

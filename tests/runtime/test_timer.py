@@ -1,16 +1,14 @@
 import gc
-import itertools
 import platform
+import signal
 import subprocess
 import sys
-from collections import Counter
 
 import pytest
 import torch
 from support import TINY, need, read_samples, write
 
 from transforms_bench.model.spec import Spec
-from transforms_bench.protocol.order import balanced_order
 from transforms_bench.runtime.bench import Bench
 from transforms_bench.runtime.environment import usable_cpus
 from transforms_bench.runtime.pipelines.device import with_transfer
@@ -76,18 +74,30 @@ def test_no_garbage_is_collected_on_the_clock():
     assert seen == [(False, 1)] and gc.isenabled()
 
 
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_run_during_which_the_process_was_suspended_does_not_count(fails):
+    now, costs = [0], iter([10**12, 7])
+
+    def step(image):
+        now[0] += (cost := next(costs))
+        if cost > 7:
+            signal.raise_signal(signal.SIGCONT)
+            assert not fails
+        return image
+
+    bench = Bench(60, {"a": [step]}, clock=lambda: now[0])
+    bench.select(Spec("", "mine", "classification"))
+    bench.load(read_samples(num_samples=1)[0][1])
+    assert bench.time(0, 0).steps_ns == [7]
+
+
+def test_a_sample_may_have_any_number_of_parts():
+    assert time_steps([lambda a, b, c: [c, a, b]] * 2, (1, {"x": 2}, "three"), [], int) == ({"x": 2}, "three", 1)
+
+
 def test_lost_time_is_not_sleep():
     assert Usage(wall_ns=900, cpu_ns=300).lost_since(Usage()) == 600
     assert Usage(wall_ns=900, cpu_ns=300, waits=1, queued_ns=20).lost_since(Usage()) == 20
-
-
-@pytest.mark.parametrize("count", [1, 2, 3, 5, 6, 11])
-def test_the_order_is_balanced(count):
-    orders = [balanced_order(count, turn, "salt") for turn in range(4 * count)]
-    assert all(sorted(order) == list(range(count)) for order in orders)
-    assert set(Counter(item for order in orders for item in enumerate(order)).values()) == {4}
-    pairs = Counter(pair for order in orders for pair in itertools.pairwise(order))
-    assert len(pairs) == count * (count - 1) and set(pairs.values()) <= {4}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 from support import FIXTURES, TINY, data_of, read_samples, start
 
-from transforms_bench.sources.sample_file import SampleFile, Samples
+from transforms_bench.sources.sample_file import SampleFile
 
 CACHE = ["cache", "detection-ssdlite", "--cache-dir", "cache"]
 
@@ -59,12 +59,12 @@ def test_bad_sample_files(refused):
     Path("cut.samples").write_bytes((FIXTURES / "samples-v1.samples").read_bytes()[:-30])
     assert "damaged" in refused("detection-ssdlite", "--samples", "cut.samples")
     with zipfile.ZipFile("new.samples", "w") as archive:
-        archive.writestr("manifest.json", '{"format": "transforms_bench samples", "version": 2}')
+        archive.writestr("manifest.json", '{"format": "transforms_bench samples", "version": 3}')
     assert "newer format" in refused("detection-ssdlite", "--samples", "new.samples")
 
 
 def test_a_sample_file_of_version_1_opens_whole():
-    samples = Samples(SampleFile(FIXTURES / "samples-v1.samples"), "detection")
+    samples = SampleFile(FIXTURES / "samples-v1.samples").select("detection", None).images
     assert {samples[n].id: samples[n] for n in range(len(samples))} == read_samples(
         annotations=TINY[1], images=TINY[3]
     )[0]
@@ -75,7 +75,7 @@ def test_several_processes_build_one_cache():
     logs = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * 4
     assert sum("Drawing samples ..." in log for log in logs) == 1
-    assert len(Samples(SampleFile(cached()), "detection")) == 60
+    assert len(SampleFile(cached()).select("detection", None).images) == 60
 
 
 def test_an_unwritable_cache_folder(refused):

@@ -9,7 +9,7 @@ from support import FIXTURES, ROOT, TINY, need, read_json, write
 from torchvision.transforms import v2
 
 import transforms_bench
-from transforms_bench.study.file import dump_study, read_study
+from transforms_bench.study.file import dump_study, read_study, resolve_study
 
 
 def steps(outcome):
@@ -41,8 +41,8 @@ def test_a_study_of_the_first_release_runs_and_survives_freezing(cli):
     assert found["removed"] == ["PILToTensor", "Resize", "ToDtype", "Normalize"]
     assert found["replaced"][2] == "RandomCrop" and found["inserted"][1:3] == ["Resize", "Grayscale"]
     assert [name for name in found if name.startswith("own")] == [f"own (GaussianBlur.kernel_size={n})" for n in (3, 5)]
-    Path("frozen.toml").write_bytes(dump_study(read_study(path)))
-    assert read_study(Path("frozen.toml")) == read_study(path)
+    Path("frozen.toml").write_bytes(dump_study(resolve_study([str(path)], {})))
+    assert resolve_study(["frozen.toml"], {}).values() == resolve_study([str(path)], {}).values()
 
 
 def test_paths_are_relative_to_the_study_and_flags_override_it(cli, dataset):
@@ -58,7 +58,7 @@ def test_paths_are_relative_to_the_study_and_flags_override_it(cli, dataset):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_study_saved_on_windows(encoding):
     Path("study.toml").write_bytes('# é\r\ntask = "segmentation"\r\n'.encode(encoding))
-    assert read_study(Path("study.toml")).tasks == ["segmentation"]
+    assert read_study(Path("study.toml"))["tasks"] == ["segmentation"]
 
 
 OWN = "[[variants]]\nname = 'a'\nsteps = [%s]"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import TINY, read_json, saved_ids, start, wait_until, write
+from support import TINY, saved, saved_ids, start, wait_until, write
 
 QUICK = [*TINY, "--rounds", 2, "--format", "json", "--output", "run.json"]
 
@@ -44,7 +44,7 @@ def test_builds_are_compared_step_by_step_with_their_outputs(cli, monkeypatch):
     assert (finding["kind"], finding["variants"], finding["across_builds"]) == ("different-pixels", ["a @ new"], True)
     processes = set(map(int, Path("processes").read_text().split()))
     assert len(processes) == 4 and not any(map(psutil.pid_exists, processes))
-    assert [row["round"] for row in read_json("run.json")["benchmarks"][0]["rows"]] == [0, 0, 1, 1]
+    assert [row.round for row in saved("run.json").rows] == [0, 0, 1, 1]
     words = cli("report", "run.json").words
     assert "allocator default MALLOC_ARENA_MAX=1" in words and "The output changed" in words
 

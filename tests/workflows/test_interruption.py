@@ -6,9 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
-from support import TINY, gated_pipeline, read_json, saved_ids, start, wait_until, write
+from support import TINY, gated_pipeline, read_json, saved, saved_ids, start, wait_until, write
 
-from transforms_bench.results.store import SAVE_INTERVAL_S
+from transforms_bench.results.journal import SAVE_INTERVAL_S
 
 RUN = ["gated.py", "--num-samples", 20, "--audit-samples", 0, "--output", "run.json", "--format", "json"]
 
@@ -25,7 +25,7 @@ def test_a_stopped_run_resumes_with_every_sample_once(cli, refused, stop):
     if stop != signal.SIGKILL:
         assert process.returncode == 130 and "--resume" in err and "Traceback" not in err
         assert json.loads(out)["partial"] and json.loads(out)["benchmarks"][0]["dataset"]["num_samples"] == 6
-    before = read_json("run.json")["benchmarks"][0]["rows"]
+    before = saved("run.json").rows
     assert len(before) == 6
     assert "stopped after 6 of 20" in cli("report", "run.json").words
 
@@ -33,7 +33,7 @@ def test_a_stopped_run_resumes_with_every_sample_once(cli, refused, stop):
     assert "--resume" in refused(*RUN)
     assert "seed (0 against 1)" in refused(*RUN, "--resume", "--seed", 1)
     assert not json.loads(cli(*RUN, "--resume").out)["partial"]
-    assert read_json("run.json")["benchmarks"][0]["rows"][:6] == before
+    assert saved("run.json").rows[:6] == before
     assert sorted(saved_ids("run.json")) == list(range(1, 21))
 
 
@@ -100,7 +100,8 @@ def test_a_suspension_costs_neither_the_variant_nor_its_times():
     process.send_signal(signal.SIGCONT)
     out, err = process.communicate()
     assert process.returncode == 0, err
-    assert json.loads(out)["benchmarks"][0]["variants"][0]["total"]["max"] < 3.5e6
+    found = json.loads(out)["benchmarks"][0]
+    assert (found["failures"], found["dataset"]["num_samples"]) == ([], 20)
 
 
 def test_two_runs_cannot_write_one_output(refused):

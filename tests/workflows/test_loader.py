@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, make_record, start, write
+from support import TINY, make_record, saved, start, with_loader, write
 
+import transforms_bench
 from transforms_bench.analysis.summarise import summarise
-from transforms_bench.render.text import render_text
-from transforms_bench.results.schema import LoaderCell, LoaderRun
-from transforms_bench.workflows.loader import collate
+from transforms_bench.api import Result
+from transforms_bench.runtime.batches import collate
 
 QUICK = [*TINY, "--batch-size", 2, "--rounds", 2, "--output", "run.json"]
 
@@ -21,9 +21,12 @@ def test_each_kind_goes_through_real_workers(cli, task):
     arguments = ["--input-types", "Datapoint", "--workers", "0,2", "--format", "json"]
     rates = cli("loader", task, *QUICK, *arguments).benchmark["loader"]["rates"]
     assert [rate["workers"] for rate in rates] == [0, 2]
+    benchmark = saved("run.json")
+    # Two workers need four batches each, so the four samples come four times.
+    assert benchmark.loader.samples == 16 and sorted(epoch.workers for epoch in benchmark.epochs) == [0, 0, 2, 2]
     for rate in rates:
-        assert 0 < rate["slowest_round"] <= rate["samples_per_second"] <= rate["fastest_round"]
-        assert rate["predicted"] > 0 and rate["peak_memory_mb"] > 50
+        seconds = [epoch.seconds for epoch in benchmark.epochs if epoch.workers == rate["workers"]]
+        assert rate["samples_per_second"] == pytest.approx(32 / sum(seconds)) and rate["peak_memory_mb"] > 50
     assert len(list(csv.DictReader(io.StringIO(cli("report", "run.json", "--format", "csv").out)))) == 4
 
 
@@ -56,17 +59,33 @@ def test_a_variant_that_fails_in_a_worker(cli):
     assert [rate["variant"] for rate in found["loader"]["rates"]] == ["good"]
 
 
+def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
+    write("mine.py", "variants = {'a': [lambda image: image]}")
+    write("study.toml", 'task = "mine.py"\nworkers = [0]\nbatch-size = 3\nloader_rounds = 1\noutput = "run.json"')
+    command = ["loader", "study.toml", *TINY, "--format", "json"]
+    found = cli(*command).benchmark["loader"]
+    assert (found["batch_size"], found["rounds"], [rate["workers"] for rate in found["rates"]]) == (3, 1, [0])
+    assert "workers ([0] against [1])" in refused(*command, "--resume", "--workers", 1)
+    assert "batch_size (3 against 2)" in refused(*command, "--resume", "--batch-size", 2)
+    first = saved("run.json").epochs
+    assert cli(*command, "--resume", "--rounds", 2).benchmark["loader"]["rounds"] == 2
+    assert saved("run.json").epochs[:1] == first
+
+    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, batch_size=5, rounds=1)
+    assert "DataLoader: batches of 5, 1 round" in str(result)
+    with pytest.raises(transforms_bench.InputError, match="option of loader"):
+        transforms_bench.run("mine.py", workers=0)
+
+
 def test_collation():
     assert collate([(torch.zeros(3, 2),)] * 4)[0].shape == (4, 3, 2)
     assert [len(column) for column in collate([(torch.zeros(3, 2), {})] * 4)] == [4, 4]
 
 
 def report(target, workers=(1, 2)):
-    record = make_record({"a": [8000] * 100})
-    cells = [LoaderCell("a", count, seconds) for count, seconds in zip(workers, ([1, 1.5], [0.78125] * 2), strict=True)]
-    record.benchmarks[0].loader = LoaderRun(4, "fork", 100, 2e6, target, cells, finished=True)
-    summary = summarise(record)
-    return summary.benchmarks[0].loader, " ".join(render_text(summary).split())
+    seconds = dict(zip(workers, ([1, 1.5], [0.78125] * 2), strict=True))
+    record = with_loader(make_record({"a": [8000] * 100}), seconds, target_rate=target)
+    return summarise(record).benchmarks[0].loader, " ".join(str(Result(record)).split())
 
 
 def test_rates_are_exact():

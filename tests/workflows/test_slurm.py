@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, TINY, gated_pipeline, need, read_json, saved_ids, wait_until, write
+from support import ROOT, TINY, gated_pipeline, need, read_json, saved, saved_ids, wait_until, write
 
 GATED = [
     "gated.py",
@@ -40,7 +40,7 @@ def job_of(shard):
 
 
 def rows(shard):
-    return read_json(f"run/shards/shard-{shard:04}.json")["benchmarks"][0]["rows"]
+    return saved(f"run/shards/shard-{shard:04}.json").rows
 
 
 def test_an_array_merges_to_the_samples_of_an_unsharded_run(cli):

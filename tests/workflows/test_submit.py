@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import ROOT, TINY, data_of, saved_ids, write
+from support import RELEASE, ROOT, TINY, data_of, saved_ids, write
 
 from transforms_bench.workflows.cluster.slurm import minutes
 
@@ -78,6 +78,12 @@ def test_the_local_executor_runs_a_frozen_copy_and_then_only_what_is_missing(cli
     assert "Running 1 of 2" in cli("submit", "run/frozen-study.toml").err
     assert sorted(saved_ids("run/result.json")) == [1, 2, 3, 4]
     assert Path("run/shards/shard-0000.json").read_bytes() == kept
+
+
+def test_an_output_that_holds_another_studys_partial_merge_is_refused_before_any_job(cli, refused):
+    cli("merge", RELEASE / "shard-0.json", "--output", "merged.json", status=3)
+    assert "--overwrite" in refused(*SUBMIT, *TINY, "--executor", "local", "--output", "merged.json")
+    assert not Path("my run/shards").exists()
 
 
 def test_a_failed_variant_shows_in_the_status(cli):

@@ -2,12 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..model.enums import FindingKind
+from ..model.ids import SampleId, VariantId
+from ..model.snapshot import Snapshot
 from ..results.schema import AuditedSample, Observation, Output, VariantInfo
-from ..runtime.snapshot import Snapshot
 
 # A cause, and a detail for the reader.
 Difference = tuple[str, str]
@@ -33,22 +35,19 @@ BETWEEN_BUILDS = Tolerance(mean=0.5, far=2.5, share=0.001, box_pixels=0.01)
 _NEUTRAL_AXES = ("threads", "memory_layout")
 
 
-def audit_sample(sample_id: int | str, snapshots: list[tuple[VariantInfo, Snapshot]]) -> AuditedSample:
-    observations = [
-        Observation("inconsistent-sample", cause, [info.name], [], detail)
-        for info, snapshot in snapshots
-        for cause, detail in _inconsistencies(snapshot)
-    ]
-    first = snapshots[0][0].interpreter if snapshots else None
-    peers: dict[str, dict[str, Snapshot]] = {}
-    builds: dict[str, dict[str, Snapshot]] = {}
-    outputs = {}
-    for info, snapshot in snapshots:
-        point = str({axis: value for axis, value in info.point.items() if axis not in _NEUTRAL_AXES})
-        if info.interpreter == first:
-            peers.setdefault(point, {})[info.name] = snapshot
-        builds.setdefault(info.local_name, {})[info.name] = snapshot
-        outputs[info.name] = _output(snapshot, point)
+def audit_sample(sample_id: SampleId, variants: list[VariantInfo], snapshots: dict[int, Snapshot]) -> AuditedSample:
+    observations, outputs = [], {}
+    peers: dict[str, dict[int, Snapshot]] = {}
+    builds: dict[VariantId, dict[int, Snapshot]] = {}
+    for index, snapshot in snapshots.items():
+        info = variants[index]
+        for cause, detail in _inconsistencies(snapshot):
+            observations.append(Observation(FindingKind.INCONSISTENT, cause, [index], [], detail))
+        point = str({axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES})
+        if info.id.build == variants[min(snapshots)].id.build:
+            peers.setdefault(point, {})[index] = snapshot
+        builds.setdefault(replace(info.id, build=None), {})[index] = snapshot
+        outputs[index] = _output(snapshot, point)
     for group in peers.values():
         observations += _compare(group, BETWEEN_VARIANTS, across_builds=False)
     for group in builds.values():
@@ -76,8 +75,8 @@ def _inconsistencies(snapshot: Snapshot) -> Iterator[Difference]:
         yield "counts", ", ".join(f"{count} {name}" for name, count in counts.items())
 
 
-def _compare(group: dict[str, Snapshot], tolerance: Tolerance, across_builds: bool) -> Iterator[Observation]:
-    def odd_ones(kind: str, among: dict[str, Snapshot], compare: Compare) -> list[Observation]:
+def _compare(group: dict[int, Snapshot], tolerance: Tolerance, across_builds: bool) -> Iterator[Observation]:
+    def odd_ones(kind: FindingKind, among: dict[int, Snapshot], compare: Compare) -> list[Observation]:
         classes = _classes(among, compare)
         # The majority is the reference, so that a finding names the odd ones out. Between builds it is the baseline.
         reference = classes[0] if across_builds else max(classes, key=len)
@@ -92,28 +91,28 @@ def _compare(group: dict[str, Snapshot], tolerance: Tolerance, across_builds: bo
     for target, attribute in (("masks", "masks_shape"), ("boxes", "boxes"), ("labels", "labels")):
         builders = [name for name, snapshot in group.items() if getattr(snapshot, attribute) is not None]
         if others := builders and [name for name in group if name not in builders]:
-            yield Observation("different-targets", target, builders, others, "", across_builds)
-    yield from odd_ones("different-pixels", group, _form)
+            yield Observation(FindingKind.TARGETS, target, builders, others, "", across_builds)
+    yield from odd_ones(FindingKind.PIXELS, group, _form)
 
-    checks: list[tuple[str, Compare]] = [
-        ("different-pixels", lambda a, b: _pixels(a, b, tolerance)),
-        ("different-boxes", lambda a, b: _boxes(a, b, tolerance)),
+    checks: list[tuple[FindingKind, Compare]] = [
+        (FindingKind.PIXELS, lambda a, b: _pixels(a, b, tolerance)),
+        (FindingKind.BOXES, lambda a, b: _boxes(a, b, tolerance)),
     ]
 
     def draws(a: Snapshot, b: Snapshot) -> Difference | None:
         return ("draws", "") if a.draws != b.draws and any(check(a, b) for _, check in checks) else None
 
-    yield from odd_ones("different-draws", group, draws)
+    yield from odd_ones(FindingKind.DRAWS, group, draws)
     for stream in dict.fromkeys(snapshot.draws for snapshot in group.values()):
         alike = {name: snapshot for name, snapshot in group.items() if snapshot.draws == stream}
         for kind, check in checks:
             yield from odd_ones(kind, alike, check)
         if masked := {name: snapshot for name, snapshot in alike.items() if snapshot.masks_shape}:
-            yield from odd_ones("different-targets", masked, _masks)
+            yield from odd_ones(FindingKind.TARGETS, masked, _masks)
 
 
-def _classes(group: dict[str, Snapshot], compare: Compare) -> list[list[str]]:
-    classes: list[list[str]] = []
+def _classes(group: dict[int, Snapshot], compare: Compare) -> list[list[int]]:
+    classes: list[list[int]] = []
     for name, snapshot in group.items():
         if home := next((members for members in classes if not compare(snapshot, group[members[0]])), None):
             home.append(name)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..results.schema import Benchmark
-from .times import read_times
+from .times import read_series, shown
 
 
 @dataclass
@@ -16,7 +16,7 @@ class Distributions:
 
 
 def distributions(benchmark: Benchmark) -> Distributions | None:
-    totals = {series.info.name: np.maximum(series.total_us, 0.01) for series in read_times(benchmark).series}
+    totals = {str(one.info.id): np.maximum(one.total_us, 0.01) for one in shown(read_series(benchmark))}
     if not totals:
         return None
     bins = int(np.clip(2 * np.sqrt(len(benchmark.rows)), 20, 80))

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from ..results.schema import AuditedSample, Benchmark, Observation, SampleId
+from ..model.enums import FindingKind
+from ..model.ids import SampleId
+from ..results.schema import AuditedSample, Benchmark, Observation
 from .summary import Finding
 
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
@@ -31,8 +33,8 @@ _WORDING = {
 @dataclass
 class _Group:
     first: Observation
-    variants: set[str] = field(default_factory=set)
-    against: set[str] = field(default_factory=set)
+    variants: set[int] = field(default_factory=set)
+    against: set[int] = field(default_factory=set)
     samples: set[SampleId] = field(default_factory=set)
 
     def accepts(self, seen: Observation) -> bool:
@@ -55,8 +57,7 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
     lines: dict[object, list[_Group]] = {}
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
         lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
-    order = [variant.name for variant in benchmark.variants]
-    findings = [_finding(line, order, len(benchmark.audit), like_for_like) for line in lines.values()]
+    findings = [_finding(line, benchmark.names(), len(benchmark.audit), like_for_like) for line in lines.values()]
     return sorted(findings, key=lambda finding: (not finding.across_builds, -finding.samples))
 
 
@@ -79,10 +80,10 @@ def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group
     return kept
 
 
-def _finding(line: list[_Group], order: list[str], audited: int, like_for_like: bool) -> Finding:
+def _finding(line: list[_Group], names: list[str], audited: int, like_for_like: bool) -> Finding:
     first = line[0].first
-    variants = [name for name in order if name in line[0].variants]
-    against = [name for name in order if name not in variants and any(name in group.against for group in line)]
+    variants = [names[index] for index in sorted(line[0].variants)]
+    against = [names[index] for index in sorted(set().union(*(group.against for group in line)) - line[0].variants)]
     samples = len(set().union(*(group.samples for group in line)))
     facts = " and ".join(
         _WORDING.get(group.first.cause, (group.first.cause,))[0]
@@ -109,7 +110,7 @@ def name_list(names: list[str]) -> str:
 
 def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
     """Two variants that each always return one shape, but not the same, differ whatever they drew."""
-    shapes: dict[tuple[str, str], set[str]] = {}
+    shapes: dict[tuple[str, int], set[str]] = {}
     for audited in benchmark.audit if len(benchmark.audit) > 2 else []:
         for name, output in audited.outputs.items():
             if output.shape:
@@ -121,13 +122,13 @@ def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
         for name in seen.variants + seen.against
         if seen.cause == "shape"
     }
-    first: dict[str, tuple[str, str]] = {}
+    first: dict[str, tuple[int, str]] = {}
     found = []
     for (group, name), (shape, *more) in shapes.items():
         if more or name in known:
             continue
         reference, expected = first.setdefault(group, (name, shape))
         if shape != expected:
-            seen = Observation("different-pixels", "shape", [name], [reference], f"{shape} against {expected}")
+            seen = Observation(FindingKind.PIXELS, "shape", [name], [reference], f"{shape} against {expected}")
             found += [(audited.sample_id, seen) for audited in benchmark.audit]
     return found

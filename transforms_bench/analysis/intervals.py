@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
+from ..model.enums import Verdict
 from .summary import Ratio
 from .times import divide
 
@@ -60,15 +61,15 @@ def half_width(ratio: Ratio) -> float:
     return math.inf if ratio.low is None or ratio.high is None else (ratio.high - ratio.low) / 2 / ratio.ratio
 
 
-def verdict(ratio: Ratio, threshold_percent: float) -> str:
+def verdict(ratio: Ratio, threshold_percent: float) -> Verdict:
     if ratio.low is None or ratio.high is None:
-        return "unclear"
+        return Verdict.UNCLEAR
     least, most = 1 - threshold_percent / 100, 1 + threshold_percent / 100
     if ratio.low > 1 and ratio.ratio > most:
-        return "slower"
+        return Verdict.SLOWER
     if ratio.high < 1 and ratio.ratio < least:
-        return "faster"
-    return "same" if least <= ratio.low and ratio.high <= most else "unclear"
+        return Verdict.FASTER
+    return Verdict.SAME if least <= ratio.low and ratio.high <= most else Verdict.UNCLEAR
 
 
 def samples_needed(ratio: Ratio, threshold_percent: float, samples: int) -> int | None:

@@ -1,8 +1,15 @@
 """What `profile` reports, in µs for one sample. `--format json` prints it as it is."""
 
+from collections import Counter
+from typing import Any
+
 import msgspec
 
-from ..results.schema import Environment, Failure, SampleId
+from ..model.ids import SampleId
+from ..results.schema import Environment
+from .summary import FailureSummary
+
+_TOP = 5
 
 
 class Cost(msgspec.Struct):
@@ -38,17 +45,40 @@ class VariantProfile(msgspec.Struct):
 class Profile(msgspec.Struct):
     source: str
     variants: list[VariantProfile]
-    failures: list[Failure]
+    failures: list[FailureSummary]
     environment: Environment
 
 
-def remarks_on(step: StepProfile, samples: int) -> list[str]:
-    remarks = [
-        f"changes the memory layout {how}, on {n} of {samples} samples" for how, n in step.layout_changes.items()
-    ]
+def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:
+    """From what `runtime.probes` saw of the step on each sample."""
+
+    def mean(key: str) -> float:
+        return float(sum(probe[key] for probe in probes) / len(probes))
+
+    def hottest(key: str) -> list[Cost]:
+        costs: dict[str, Cost] = {}
+        for called, self_us, calls in (entry for probe in probes for entry in probe[key]):
+            cost = costs.setdefault(called, Cost(called, 0, 0))
+            cost.self_us, cost.calls = cost.self_us + self_us / len(probes), cost.calls + calls / len(probes)
+        return sorted(costs.values(), key=lambda cost: -cost.self_us)[:_TOP]
+
+    step = StepProfile(
+        name=name,
+        time_us=mean("time_us"),
+        python_share=max(0.0, 1 - mean("in_operators_us") / max(mean("profiled_us"), 1e-9)),
+        operator_calls=mean("operator_calls"),
+        allocated_bytes=mean("allocated_bytes"),
+        operators=hottest("operators"),
+        functions=hottest("functions"),
+        input=probes[0]["input"],
+        output=probes[0]["output"],
+        layout_changes=dict(Counter(probe["layout_change"] for probe in probes if probe["layout_change"])),
+    )
+    for how, count in step.layout_changes.items():
+        step.remarks.append(f"changes the memory layout {how}, on {count} of {len(probes)} samples")
     if step.operator_calls >= 100 and (each := step.time_us / step.operator_calls) < 10:
-        remarks.append(
+        step.remarks.append(
             f"spends its time on many tiny operations: {step.operator_calls:,.0f} operator calls a sample, "
             f"{each:.1f} µs each with the Python around them"
         )
-    return remarks
+    return step

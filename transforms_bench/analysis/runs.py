@@ -2,43 +2,38 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
+from ..model.enums import FindingKind, NoticeKind
 from ..model.errors import InputError
+from ..model.spec import is_user_file
 from ..results.identity import data_differences, environment_differences, study_differences
 from ..results.schema import Benchmark, Record
-from .changes import Estimator, list_changes
-from .comparisons import shared_confidence
+from ..study.schema import Judging
+from .changes import Sides
+from .comparisons import comparison
 from .findings import name_list
-from .intervals import paired_ratio, unpaired_ratio
 from .notices import record_notices
+from .pairs import judge_for, threshold_of
 from .summarise import summarise_benchmark
-from .summary import BenchmarkSummary, Comparison, Finding, Notice, Summary
-from .times import read_times
+from .summary import BenchmarkSummary, Finding, Notice, Summary
+from .times import read_series, shown
 
 _SIDES = ("old", "new")
-# Each run is also cut into this many stretches of time, so that drift within it widens the intervals.
-_STRETCHES = 10
 _DRIFT = (
     "These are separate runs. The ratios include the machine's drift between them, which their samples cannot show, "
     "so the intervals are too narrow. To be sure, measure both builds in one run with --python."
 )
 
 
-def compare_runs(old: Record, new: Record, threshold: float, gated: bool) -> Summary:
+def compare_runs(old: Record, new: Record, judging: Judging) -> Summary:
     earlier = {benchmark.task: benchmark for benchmark in old.benchmarks}
     pairs = [(earlier[benchmark.task], benchmark) for benchmark in new.benchmarks if benchmark.task in earlier]
     if len(old.benchmarks) == len(new.benchmarks) == 1 and not pairs:
         # A user's file may have been renamed; two built-in tasks are never the same thing.
-        own = all(not path or path.endswith(".py") for path in old.task_paths + new.task_paths)
+        own = all(not path or is_user_file(path) for path in old.task_paths + new.task_paths)
         pairs = [(old.benchmarks[0], new.benchmarks[0])] if own else []
-    count = sum(len(variant.steps) + 1 for _, after in pairs for variant in after.variants if not variant.control)
-    same_seed = old.study.seed == new.study.seed
-    benchmarks = [_compare(*pair, old, new, same_seed, shared_confidence(count), threshold) for pair in pairs]
+    benchmarks = [_compare(*pair, old, new, judging, len(pairs)) for pair in pairs]
     if not any(changes.entries for benchmark in benchmarks for changes in benchmark.changes):
-        held = [
-            ", ".join(f"{b.task} ({name_list([v.name for v in b.variants])})" for b in r.benchmarks) for r in (old, new)
-        ]
+        held = [", ".join(f"{b.task} ({name_list(b.names())})" for b in r.benchmarks) for r in (old, new)]
         raise InputError(
             f"the results share no measured variant: OLD has {held[0]}, NEW has {held[1]}. Compare runs of one study."
         )
@@ -47,8 +42,8 @@ def compare_runs(old: Record, new: Record, threshold: float, gated: bool) -> Sum
         environment=new.environment,
         interpreters={"old": old.environment, "new": new.environment},
         partial=not (old.is_finished() and new.is_finished()),
-        threshold=threshold,
-        gated=gated,
+        threshold=threshold_of(judging, by_step=True),
+        gated=judging.fail_on_regression,
         separate_runs=True,
         warnings=list(_notices(old, new)),
         command=new.command,
@@ -57,45 +52,27 @@ def compare_runs(old: Record, new: Record, threshold: float, gated: bool) -> Sum
 
 
 def _compare(
-    before: Benchmark, after: Benchmark, old: Record, new: Record, same_seed: bool, confidence: float, threshold: float
+    before: Benchmark, after: Benchmark, old: Record, new: Record, judging: Judging, tasks: int
 ) -> BenchmarkSummary:
     summary, earlier = summarise_benchmark(after, new), summarise_benchmark(before, old)
-    paired = same_seed and before.dataset.fingerprint == after.dataset.fingerprint
-    sides = [{series.info.name: series for series in read_times(side).series} for side in (before, after)]
-    keys = [{(row.position, row.pass_index): n for n, row in enumerate(side.rows)} for side in (before, after)]
-    shared = [key for key in keys[1] if key in keys[0]] if paired else []
-    estimate: Estimator
-    if shared:
-        for side, index in zip(sides, keys, strict=True):
-            rows = np.array([index[key] for key in shared])
-            side.update({name: series.select(rows) for name, series in side.items()})
-        groupings = [np.array([position for position, _ in shared]), _stretches(len(shared))]
-        estimate = lambda a, b: paired_ratio(a, b, groupings, confidence)  # noqa: E731
-    else:
-        images = [np.array([row.position for row in side.rows]) for side in (after, before)]
-        both = [(images[0], images[1]), (_stretches(len(after.rows)), _stretches(len(before.rows)))]
-        estimate = lambda a, b: unpaired_ratio(a, b, both, confidence)  # noqa: E731
-    changes = list_changes(_SIDES, sides[0], sides[1], estimate, threshold)
-    summary.changes, summary.confidence = [changes], confidence
-    summary.comparisons = [
-        Comparison(
-            entry.ratio, entry.low, entry.high, f"{entry.variant} @ new", f"{entry.variant} @ old", entry.verdict
-        )
-        for entry in changes.entries
-        if entry.step == "Total"
-    ]
+    paired = old.study.data.seed == new.study.data.seed and before.dataset.fingerprint == after.dataset.fingerprint
+    series = ({str(one.info.id): one for one in shown(read_series(side))} for side in (before, after))
+    sides = Sides(_SIDES, *series, apart=True, same_draws=paired)
+    judge = judge_for(judging, list(sides.pairs.values()), True, tasks)
+    summary.changes, summary.confidence = [sides.changes(judge)], judge.confidence
+    found = [comparison(pair, judge, f"{name} @ new", f"{name} @ old") for name, pair in sides.pairs.items()]
+    summary.comparisons = sorted(found, key=lambda one: -abs(one.ratio - 1))
     summary.audited_samples, summary.findings = _changed_outputs(before, after) if paired else (0, [])
     summary.outputs_compared = any(one.shape for audited in after.audit for one in audited.outputs.values())
     summary.control, summary.loader, summary.sweeps, summary.nodes, summary.slowest = None, None, [], [], []
     summary.failures = earlier.failures + summary.failures
     summary.warnings = _of_side("old", earlier.warnings) + _of_side("new", summary.warnings)
-    if shared and len(shared) < max(map(len, keys)):
-        summary.warnings.append(Notice("shared-samples", f"Only the {len(shared):,} samples that both have compare."))
+    shared = min((len(pair.new.keys) for pair in sides.pairs.values() if pair.paired), default=0)
+    if 0 < shared < max(len(before.rows), len(after.rows)):
+        summary.warnings.append(
+            Notice(NoticeKind.SHARED_SAMPLES, f"Only the {shared:,} samples that both have compare.")
+        )
     return summary
-
-
-def _stretches(count: int) -> np.ndarray:
-    return np.arange(count) * _STRETCHES // max(count, 1)
 
 
 def _of_side(side: str, notices: list[Notice]) -> list[Notice]:
@@ -103,13 +80,13 @@ def _of_side(side: str, notices: list[Notice]) -> list[Notice]:
 
 
 def _changed_outputs(before: Benchmark, after: Benchmark) -> tuple[int, list[Finding]]:
-    earlier = {audited.sample_id: audited.outputs for audited in before.audit}
-    shared = [audited for audited in after.audit if audited.sample_id in earlier]
+    earlier = {(one.sample_id, before.variants[n].id): out for one in before.audit for n, out in one.outputs.items()}
+    shared = [audited for audited in after.audit if audited.sample_id in {one.sample_id for one in before.audit}]
     changed = [
-        (audited.sample_id, name)
+        (audited.sample_id, str(after.variants[index].id))
         for audited in shared
-        for name, output in audited.outputs.items()
-        if earlier[audited.sample_id].get(name, output) != output
+        for index, output in audited.outputs.items()
+        if earlier.get((audited.sample_id, after.variants[index].id), output) != output
     ]
     if not changed:
         return len(shared), []
@@ -118,11 +95,11 @@ def _changed_outputs(before: Benchmark, after: Benchmark) -> tuple[int, list[Fin
         f"In {name_list(names)}, the output's checksum changed, on {samples} of {len(shared)} audited samples. "
         "Rounding alone can do that: run both builds with --python to see by how much."
     )
-    return len(shared), [Finding("different-pixels", names, [], samples, message, across_builds=True)]
+    return len(shared), [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True)]
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:
-    yield Notice("separate-runs", _DRIFT)
+    yield Notice(NoticeKind.SEPARATE_RUNS, _DRIFT)
     for kind, differences in (
         ("data", data_differences(old, new)),
         ("machine", environment_differences(old.environment, new.environment, machine=True)),
@@ -132,6 +109,6 @@ def _notices(old: Record, new: Record) -> Iterator[Notice]:
             message = (
                 f"The {kind} differs: {'; '.join(differences)}. That alone can change the times: keep it the same."
             )
-            yield Notice(f"different-{kind}", message)
+            yield Notice(NoticeKind(f"different-{kind}"), message)
     for side, record in zip(_SIDES, (old, new), strict=True):
         yield from _of_side(side, list(record_notices(record)))

@@ -2,29 +2,28 @@
 
 import numpy as np
 
-from ..results.schema import Benchmark, Record
-from ..study.schema import Study
-from .changes import list_changes
-from .comparisons import across_builds, compare_control, compare_variants, confidence_of, find_pairs, threshold_of
+from ..results.schema import Benchmark, Failure, Record
+from .comparisons import Lineup
 from .findings import has_peers, list_findings
-from .intervals import paired_ratio
 from .names import letter
 from .notices import benchmark_notices, record_notices
-from .summary import BenchmarkSummary, Changes, DatasetSummary, NodeSummary, SlowSample, Summary, VariantSummary
+from .pairs import Pair, threshold_of
+from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, VariantSummary
 from .sweeps import list_sweeps
 from .throughput import summarise_loader
-from .times import Series, Times, divide, figures, read_times
+from .times import Series, divide, figures, read_series, shown
 
 
 def summarise(record: Record) -> Summary:
+    study = record.study
     return Summary(
         benchmarks=[summarise_benchmark(benchmark, record) for benchmark in record.benchmarks],
         environment=record.environment,
         interpreters=record.interpreters,
-        full_environment=record.full_environment if record.study.full_env else None,
+        full_environment=record.full_environment if study.saving.full_env else None,
         partial=not record.is_finished(),
-        threshold=threshold_of(record.study),
-        gated=record.study.fail_on_regression,
+        threshold=threshold_of(study.judging, len(study.process.python) > 1),
+        gated=study.judging.fail_on_regression,
         warnings=list(record_notices(record)),
         command=record.command,
         created=record.created,
@@ -32,79 +31,69 @@ def summarise(record: Record) -> Summary:
 
 
 def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummary:
-    study, rows, dataset, times = record.study, benchmark.rows, benchmark.dataset, read_times(benchmark)
+    study, rows, data = record.study, benchmark.rows, benchmark.dataset
+    lineup = Lineup(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
+    series = shown(lineup.series)
     annotations = {row.position: row.annotations for row in rows}
     # A failed variant keeps its letter, so that --baseline means the same before and after the run.
-    letters = {variant.name: letter(index) for index, variant in enumerate(benchmark.variants)}
-    variants = [_variant(series, letters[series.info.name]) for series in times.series]
+    letters = {variant.id: letter(index) for index, variant in enumerate(benchmark.variants)}
+    variants = [_variant(one, letters[one.info.id]) for one in series]
     summary = BenchmarkSummary(
         task=benchmark.task,
-        dataset=DatasetSummary(
-            dataset.kind, dataset.source, len(annotations), sum(annotations.values()), dataset.notes
-        ),
+        dataset=DatasetSummary(data.kind, data.source, len(annotations), sum(annotations.values()), data.notes),
         passes=len({row.pass_index for row in rows}),
         measurements=len(rows),
-        remeasured=sum(row.attempts > 1 for row in rows),
+        remeasured=sum(row.repeats > 0 for row in rows),
         disturbed=sum(row.disturbed for row in rows),
         variants=variants,
-        slowdown=[[divide(row.total.median, column.total.median) for column in variants] for row in variants],
-        confidence=confidence_of(find_pairs(benchmark, times, study), study),
-        comparisons=compare_variants(benchmark, times, study),
-        control=compare_control(benchmark, times, study),
-        sweeps=list_sweeps(times),
-        nodes=_nodes(benchmark, times, record),
+        slowdown=[[_slowdown(Pair(row, column)) for column in series] for row in series],
+        confidence=lineup.judge.confidence,
+        comparisons=lineup.comparisons(),
+        control=lineup.control(),
+        changes=[sides.changes(lineup.judge) for sides in lineup.builds],
+        sweeps=list_sweeps(series, lineup.judge),
+        nodes=_nodes(benchmark, series, record),
         audited_samples=len(benchmark.audit),
         outputs_compared=any(map(has_peers, benchmark.audit)),
-        findings=list_findings(benchmark, study.like_for_like),
-        slowest=_slowest(benchmark, times),
-        failures=benchmark.reported_failures(),
+        findings=list_findings(benchmark, study.what.like_for_like),
+        slowest=_slowest(benchmark, series),
+        failures=name_failures(benchmark.reported_failures(), benchmark.names()),
     )
-    if across_builds(study):
-        summary.changes = _changes(times, study, summary.confidence)
     if benchmark.loader:
-        processors = float(record.environment.get("cpus", 1)) / max(study.threads)
-        summary.loader = summarise_loader(benchmark.loader, variants, processors)
-    summary.warnings = list(benchmark_notices(benchmark, summary, study))
+        processors = float(record.environment.get("cpus", 1)) / max(study.process.threads)
+        summary.loader = summarise_loader(benchmark, benchmark.loader, study.loading, variants, processors)
+    summary.warnings = list(benchmark_notices(benchmark, summary, lineup, study.measuring.precision))
     return summary
 
 
+def name_failures(failures: list[Failure], names: list[str]) -> list[FailureSummary]:
+    return [FailureSummary(names[one.variant], one.message, one.step, one.sample_id, one.seed) for one in failures]
+
+
 def _variant(series: Series, letter: str) -> VariantSummary:
-    *steps, total = (figures(name, column) for name, column in series.columns().items())
-    return VariantSummary(series.info.name, letter, series.info.labels, steps, total, divide(1e6, total.mean))
+    *steps, total = (figures(name, column) for name, column in series.columns.items())
+    return VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, divide(1e6, total.mean))
 
 
-def _changes(times: Times, study: Study, confidence: float) -> list[Changes]:
-    def side(interpreter: str) -> dict[str, Series]:
-        return {series.info.local_name: series for series in times.series if series.info.interpreter == interpreter}
-
-    first, *others = study.python
-    return [
-        list_changes(
-            (first, other),
-            side(first),
-            side(other),
-            lambda new, old: paired_ratio(new, old, times.groupings(), confidence),
-            threshold_of(study),
-        )
-        for other in others
-    ]
+def _slowdown(pair: Pair) -> float:
+    return divide(pair.new.median_us, pair.old.median_us)
 
 
-def _nodes(benchmark: Benchmark, times: Times, record: Record) -> list[NodeSummary]:
+def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[NodeSummary]:
     nodes, summaries = np.array([row.node for row in benchmark.rows]), []
     for index, node in enumerate(record.nodes() if record.other_nodes else []):
-        if len(rows := np.flatnonzero(nodes == index)):
-            comparisons = compare_variants(benchmark, times.select(rows), record.study)
-            summaries.append(NodeSummary(str(node.get("host")), str(node.get("cpu")), len(rows), comparisons))
+        if count := int((nodes == index).sum()):
+            there = [one.select(chosen) for one in series if (chosen := nodes[one.rows] == index).any()]
+            comparisons = Lineup(benchmark, there, record.study.judging, len(record.benchmarks)).comparisons()
+            summaries.append(NodeSummary(str(node.get("host")), str(node.get("cpu")), count, comparisons))
     return summaries
 
 
-def _slowest(benchmark: Benchmark, times: Times) -> list[SlowSample]:
-    if not times.series:
-        return []
-    totals, slowest = np.array([series.total_us for series in times.series]), []
-    for index in np.argsort(-totals.max(axis=0), kind="stable")[:3]:
-        row, series = benchmark.rows[index], times.series[totals[:, index].argmax()]
-        step = series.info.steps[series.steps_us[index].argmax()]
-        slowest.append(SlowSample(row.sample_id, row.pass_index, series.info.name, step, float(series.total_us[index])))
-    return slowest
+def _slowest(benchmark: Benchmark, series: list[Series]) -> list[SlowSample]:
+    found: dict[int, SlowSample] = {}
+    longest = [(one, at) for one in series for at in np.argsort(-one.total_us, kind="stable")[:3]]
+    for one, at in sorted(longest, key=lambda entry: -entry[0].total_us[entry[1]]):
+        row, step = benchmark.rows[one.rows[at]], one.info.steps[one.steps_us[at].argmax()].name
+        slow = SlowSample(row.sample_id, row.pass_index, str(one.info.id), step, float(one.total_us[at]))
+        found.setdefault(one.rows[at], slow)
+    return list(found.values())[:3]

@@ -4,7 +4,9 @@ from typing import Any
 
 import msgspec
 
-from ..results.schema import Environment, Failure, SampleId
+from ..model.enums import DataKind, FindingKind, NoticeKind, Verdict
+from ..model.ids import SampleId
+from ..results.schema import Environment
 
 
 class Figures(msgspec.Struct):
@@ -34,6 +36,13 @@ class Ratio(msgspec.Struct):
     high: float | None
 
 
+class Judged(Ratio):
+    verdict: Verdict
+
+    def fields(self) -> tuple[float, float | None, float | None, Verdict]:
+        return self.ratio, self.low, self.high, self.verdict
+
+
 class Contribution(msgspec.Struct):
     # One of these is None for a step that only the other side has.
     step: str | None
@@ -41,24 +50,18 @@ class Contribution(msgspec.Struct):
     difference_us: float
 
 
-class Comparison(Ratio):
+class Comparison(Judged):
     variant: str
     baseline: str
-    verdict: str
     samples_needed: int | None = None
     steps: list[Contribution] = []
 
 
-class Control(Ratio):
-    verdict: str
-
-
-class Change(Ratio):
+class Change(Judged):
     variant: str
     step: str
     old_us: float
     new_us: float
-    verdict: str
 
 
 class Unmatched(msgspec.Struct):
@@ -78,7 +81,7 @@ class Changes(msgspec.Struct):
 
 
 class Finding(msgspec.Struct):
-    kind: str
+    kind: FindingKind
     variants: list[str]
     against: list[str]
     samples: int
@@ -88,8 +91,16 @@ class Finding(msgspec.Struct):
 
 
 class Notice(msgspec.Struct):
-    kind: str
+    kind: NoticeKind
     message: str
+
+
+class FailureSummary(msgspec.Struct):
+    variant: str
+    message: str
+    step: str | None
+    sample_id: SampleId | None
+    seed: int | None
 
 
 class SlowSample(msgspec.Struct):
@@ -149,7 +160,7 @@ class LoaderSummary(msgspec.Struct):
 
 
 class DatasetSummary(msgspec.Struct):
-    kind: str
+    kind: DataKind
     source: str
     num_samples: int
     num_annotations: int
@@ -168,7 +179,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     slowdown: list[list[float]] = []
     confidence: float = 0.95
     comparisons: list[Comparison] = []
-    control: Control | None = None
+    control: Judged | None = None
     changes: list[Changes] = []
     sweeps: list[Sweep] = []
     nodes: list[NodeSummary] = []
@@ -178,14 +189,14 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     outputs_compared: bool = False
     findings: list[Finding] = []
     slowest: list[SlowSample] = []
-    failures: list[Failure] = []
+    failures: list[FailureSummary] = []
     warnings: list[Notice] = []
 
     def regressions(self) -> list[str]:
         if self.changes:
             entries = [entry for changes in self.changes for entry in changes.entries]
-            return [f"{entry.step} in {entry.variant}" for entry in entries if entry.verdict == "slower"]
-        return [comparison.variant for comparison in self.comparisons if comparison.verdict == "slower"]
+            return [f"{entry.step} in {entry.variant}" for entry in entries if entry.verdict == Verdict.SLOWER]
+        return [comparison.variant for comparison in self.comparisons if comparison.verdict == Verdict.SLOWER]
 
 
 class Summary(msgspec.Struct, kw_only=True):

@@ -1,33 +1,31 @@
 """How cost grows along a sweep."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from .intervals import paired_ratio
+from ..model.ids import VariantId
+from .pairs import Judge, Pair
 from .summary import Sweep, SweepPoint
-from .times import Series, Times
+from .times import Series
 
 
-def list_sweeps(times: Times) -> list[Sweep]:
-    lines: dict[tuple[str, str], list[Series]] = {}
-    for series in times.series:
-        info = series.info
-        for axis in info.point:
-            held = ", ".join(f"{other}={value}" for other, value in info.point.items() if other != axis)
-            name = info.series + (f" ({held})" if held else "") + (f" @ {info.interpreter}" if info.interpreter else "")
-            lines.setdefault((axis, name), []).append(series)
-    return [_sweep(axis, name, line, times) for (axis, name), line in lines.items() if len(line) > 1]
+def list_sweeps(series: list[Series], judge: Judge) -> list[Sweep]:
+    lines: dict[tuple[str, VariantId], list[Series]] = {}
+    for one in series:
+        for axis, _ in (point := one.info.id.point):
+            held = tuple((other, str(one.info.labels[other])) for other, _ in point if other != axis)
+            lines.setdefault((axis, replace(one.info.id, point=held)), []).append(one)
+    return [_sweep(axis, str(name), line, judge) for (axis, name), line in lines.items() if len(line) > 1]
 
 
-def _sweep(axis: str, name: str, line: list[Series], times: Times) -> Sweep:
-    points = []
-    for series in line:
-        ratio = paired_ratio(series.total_us, line[0].total_us, [times.images])
-        points.append(
-            SweepPoint(ratio.ratio, ratio.low, ratio.high, series.info.point[axis], series.total_us.mean().item())
-        )
+def _sweep(axis: str, name: str, line: list[Series], judge: Judge) -> Sweep:
+    points = [
+        SweepPoint(*judge.compare(Pair(one, line[0])).fields()[:3], one.info.labels[axis], one.total_us.mean().item())
+        for one in line
+    ]
     sizes = [_magnitude(axis, point.value) for point in points]
     exponent = None
     if min(sizes) > 0 and len(set(sizes)) > 1:

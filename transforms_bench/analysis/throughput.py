@@ -2,34 +2,39 @@
 
 import math
 
-from ..results.schema import LoaderCell, LoaderRun
+from ..results.schema import Benchmark, Epoch, LoaderRun
+from ..study.schema import Loading
 from .summary import LoaderRate, LoaderSummary, VariantSummary, WorkersNeeded
 
 
-def summarise_loader(run: LoaderRun, variants: list[VariantSummary], processors: float) -> LoaderSummary:
+def summarise_loader(
+    benchmark: Benchmark, run: LoaderRun, options: Loading, variants: list[VariantSummary], processors: float
+) -> LoaderSummary:
     """`processors` is how many workers can run at once."""
-    failed = {failure.variant for failure in run.failures}
+    names, cells = benchmark.names(), benchmark.epochs_by_cell()
+    failed = {names[failure.variant] for failure in run.failures}
     rates, needed = [], []
     for variant in variants:
-        cells = [cell for cell in run.cells if cell.variant == variant.name and cell.seconds]
-        if not cells or variant.name in failed:
-            continue
         alone = 1e6 / (run.decode_ns / 1000 + variant.total.mean)
-        own = [_rate(run, cell, alone * max(1, min(cell.workers, processors))) for cell in cells]
+        own = [
+            _rate(variant.name, epochs, run.samples, alone * max(1, min(workers, processors)))
+            for (index, workers), epochs in cells.items()
+            if names[index] == variant.name and variant.name not in failed
+        ]
         parallel = [rate for rate in own if rate.workers]
         for rate in parallel:
             rate.efficiency = _per_worker(rate) / _per_worker(parallel[0])
         rates += own
-        if run.target_rate:
-            needed.append(_workers_needed(own, run.target_rate, processors))
-    rounds = min((len(cell.seconds) for cell in run.cells if cell.seconds), default=0)
-    return LoaderSummary(run.batch_size, run.start_method, rounds, rates, run.target_rate, needed)
+        if own and options.target_rate:
+            needed.append(_workers_needed(own, options.target_rate, processors))
+    rounds = min(map(len, cells.values()), default=0)
+    return LoaderSummary(options.batch_size, str(options.start_method), rounds, rates, options.target_rate, needed)
 
 
-def _rate(run: LoaderRun, cell: LoaderCell, predicted: float) -> LoaderRate:
-    mean, slowest, fastest = sum(cell.seconds) / len(cell.seconds), max(cell.seconds), min(cell.seconds)
-    rates = run.samples / mean, run.samples / slowest, run.samples / fastest
-    return LoaderRate(cell.variant, cell.workers, *rates, predicted, None, cell.peak_bytes / 1e6)
+def _rate(variant: str, epochs: list[Epoch], samples: int, predicted: float) -> LoaderRate:
+    seconds, peak_bytes = [epoch.seconds for epoch in epochs], max(epoch.peak_bytes for epoch in epochs)
+    rates = samples / (sum(seconds) / len(seconds)), samples / max(seconds), samples / min(seconds)
+    return LoaderRate(variant, epochs[0].workers, *rates, predicted, None, peak_bytes / 1e6)
 
 
 def _per_worker(rate: LoaderRate) -> float:

@@ -1,61 +1,84 @@
-"""A benchmark's rows as arrays, and their quantiles."""
+"""A benchmark's used attempts as arrays, and their quantiles."""
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ..results.schema import Benchmark, VariantInfo
+from ..model.ids import TOTAL
+from ..results.schema import Attempt, Benchmark, VariantInfo
 from .summary import Figures
 
 
 @dataclass
 class Series:
+    """One variant's measurements. Each array has an entry for each, in the order in which they were made."""
+
     info: VariantInfo
-    # A row for each measurement and a column for each step.
     steps_us: np.ndarray
+    # Its place in the benchmark's rows; and its sample and pass as one number, by which it is paired.
+    rows: np.ndarray
+    keys: np.ndarray
+    # The ways in which measurements depend on each other: by their image, and between builds by their round.
+    groups: dict[str, np.ndarray]
 
     @cached_property
-    def total_us(self) -> np.ndarray:
-        return self.steps_us.sum(axis=1)
-
     def columns(self) -> dict[str, np.ndarray]:
-        return {**dict(zip(self.info.steps, self.steps_us.T, strict=True)), "Total": self.total_us}
+        return {**dict(zip(self.info.step_names(), self.steps_us.T, strict=True)), TOTAL: self.steps_us.sum(axis=1)}
 
-    def select(self, rows: np.ndarray) -> "Series":
-        return Series(self.info, self.steps_us[rows])
+    @property
+    def total_us(self) -> np.ndarray:
+        return self.columns[TOTAL]
 
+    @cached_property
+    def median_us(self) -> float:
+        return float(np.median(self.total_us))
 
-@dataclass
-class Times:
-    series: list[Series]
-    twins: list[Series]
-    # For each measurement, its image and the processes that made it.
-    images: np.ndarray
-    rounds: np.ndarray | None
-
-    def groupings(self) -> list[np.ndarray]:
-        """The ways in which measurements depend on each other."""
-        return [self.images] if self.rounds is None else [self.images, self.rounds]
-
-    def select(self, rows: np.ndarray) -> "Times":
-        rounds = None if self.rounds is None else self.rounds[rows]
-        return Times([series.select(rows) for series in self.series], [], self.images[rows], rounds)
+    def select(self, chosen: np.ndarray) -> "Series":
+        groups = {name: values[chosen] for name, values in self.groups.items()}
+        return replace(
+            self, steps_us=self.steps_us[chosen], rows=self.rows[chosen], keys=self.keys[chosen], groups=groups
+        )
 
 
-def read_times(benchmark: Benchmark) -> Times:
-    rows = benchmark.rows
-    series = [
-        Series(benchmark.variants[index], np.array([row.times_ns[index] for row in rows], dtype=np.float64) / 1000)
-        for index in (benchmark.surviving() if rows else [])
-    ]
-    several_processes = len({variant.interpreter for variant in benchmark.variants}) > 1
-    return Times(
-        [one for one in series if not one.info.control],
-        [one for one in series if one.info.control],
-        np.array([row.position for row in rows]),
-        np.array([row.round for row in rows]) if several_processes else None,
+def used_attempts(benchmark: Benchmark) -> list[tuple[list[int], list[Attempt]]]:
+    """For each variant, the rows in which it has an attempt that counts, and those attempts."""
+    found: list[tuple[list[int], list[Attempt]]] = [([], []) for _ in benchmark.variants]
+    for number, row in enumerate(benchmark.rows):
+        for attempt in row.attempts:
+            if attempt.used:
+                rows, attempts = found[attempt.variant]
+                rows.append(number)
+                attempts.append(attempt)
+    return found
+
+
+def steps_us(attempts: list[Attempt], steps: int) -> np.ndarray:
+    flat = np.fromiter(
+        itertools.chain.from_iterable(one.steps_ns for one in attempts), np.float64, len(attempts) * steps
     )
+    return np.divide(flat, 1000, out=flat).reshape(-1, steps)
+
+
+def read_series(benchmark: Benchmark) -> list[Series]:
+    """Without the variants that failed, whose samples are not the others'."""
+    images, passes, rounds = (
+        np.array([getattr(row, key) for row in benchmark.rows], np.int64) for key in ("position", "pass_index", "round")
+    )
+    groups = {"image": images} | ({"round": rounds} if len({one.id.build for one in benchmark.variants}) > 1 else {})
+    used, found, keys, everywhere = used_attempts(benchmark), [], passes << 32 | images, np.arange(len(images))
+    for index in benchmark.surviving():
+        info, (rows, attempts) = benchmark.variants[index], used[index]
+        if rows:
+            at = slice(None) if len(rows) == len(images) else np.array(rows)
+            own = {name: values[at] for name, values in groups.items()}
+            found.append(Series(info, steps_us(attempts, len(info.steps)), everywhere[at], keys[at], own))
+    return found
+
+
+def shown(series: list[Series]) -> list[Series]:
+    return [one for one in series if not one.info.id.twin]
 
 
 def figures(name: str, times_us: np.ndarray) -> Figures:

@@ -6,19 +6,19 @@ from pathlib import Path
 
 from ..model.errors import InputError
 from ..model.files import copy_file, refuse_existing
-from ..model.progress import progress_on_stderr
 from ..render.numbers import count, size
+from ..render.progress import progress_on_stderr
 from ..sources.cache import cache_folder, cached_files, clear_cache
 from ..sources.sample_file import SampleFile
 from ..workflows.jobs import open_jobs
 from .flags import study_from
-from .output import DONE, prints_to_stderr, show
+from .output import Status, prints_to_stderr, show
 
 
 def execute(arguments: Namespace) -> int:
     if bool(arguments.what) == bool(arguments.list or arguments.clear):
         raise InputError("give either a task, as in `cache detection-ssdlite`, or one of --list and --clear.")
-    folder = cache_folder(arguments.cache_dir)
+    folder = cache_folder(arguments.option_cache_dir)
     if arguments.list:
         sizes = cached_files(folder)
         lines = [f"{size(byte_count):>9}  {path.name}  {_describe(path)}" for path, byte_count in sizes.items()]
@@ -29,7 +29,7 @@ def execute(arguments: Namespace) -> int:
     else:
         lines = _build(arguments)
     show(f"{line}\n" for line in lines)
-    return DONE
+    return Status.DONE
 
 
 def _describe(path: Path) -> str:
@@ -42,14 +42,13 @@ def _describe(path: Path) -> str:
 
 def _build(arguments: Namespace) -> list[str]:
     if arguments.output:
-        refuse_existing(Path(arguments.output), arguments.overwrite)
-    study = study_from(arguments, output=None)
+        refuse_existing(Path(arguments.output), arguments.option_overwrite)
+    study = study_from(arguments)
     with prints_to_stderr(), open_jobs(study, progress_on_stderr()) as jobs:
-        path = jobs[0].samples.file.path
+        path = Path(jobs[0].data.sample_file)
         if arguments.output:
             copy_file(path, path := Path(arguments.output))
         lines = []
-        for samples in {id(job.samples.collection): job.samples for job in jobs}.values():
-            lines.append(f"{count(len(samples), 'sample')}, {samples.collection.kind} ({samples.collection.source})")
-            lines += [f"- {note}" for note in samples.notes(study.samples_asked())]
+        for data in {(job.data.fingerprint, job.data.size): job.data for job in jobs}.values():
+            lines += [f"{count(data.size, 'sample')}, {data.kind} ({data.source})", *(f"- {one}" for one in data.notes)]
     return [*lines, f"Sample file: {path} ({size(path.stat().st_size)})"]

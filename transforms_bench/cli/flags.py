@@ -8,44 +8,32 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
+from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..study.file import resolve_study
-from ..study.schema import FORMAT_BY_SUFFIX, Scheduler, Study
+from ..study.schema import Study
+from ..study.validate import parse_values
+from .options import given_options
 
 
 def study_from(arguments: Namespace, **overrides: Any) -> Study:
-    given = {key: value for key, value in (vars(arguments) | overrides).items() if value is not None}
-    options = {key: value for key, value in given.items() if key in Study.__struct_fields__}
-    scheduler = {key: value for key, value in given.items() if key in Scheduler.__struct_fields__}
-    if "python" in options:
-        options["python"] = _interpreters(options["python"])
-    if "sbatch" in scheduler:
-        pairs = [option.lstrip("-").partition("=") for option in scheduler["sbatch"]]
-        scheduler["sbatch"] = {name: value if equals else True for name, equals, value in pairs}
-    study = resolve_study(arguments.what, {**options, "slurm": scheduler})
-    check_result_name(study.output)
+    study = resolve_study(arguments.what, given_options(arguments) | overrides)
+    check_result_name(study.saving.output)
     return study
 
 
-def _interpreters(settings: list[str]) -> dict[str, str]:
-    interpreters = {}
-    for setting in settings:
-        name, _, path = setting.partition("=")
-        if not name or not path:
-            raise InputError(f"--python {setting}: give NAME=PATH, such as old=envs/old/bin/python.")
-        if name in interpreters:
-            raise InputError(f"--python: the name {name!r} is used twice. Give each interpreter its own.")
-        interpreters[name] = path
-    return interpreters
+def flags_over(study: Study, arguments: Namespace) -> Study:
+    """For a command that reads no study file."""
+    return study.replace(**parse_values(given_options(arguments)))
 
 
 def check_result_name(output: str | None) -> None:
-    if output and (format := FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), "json")) != "json":
+    if output and (format := FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), Format.JSON)) != Format.JSON:
         raise InputError(f"--output names the result, which is JSON. For a report, use: --format {format} > {output}")
 
 
 def new_result_path(study: Study) -> str:
-    name = study.name or Path(study.tasks[0]).stem
+    name = study.what.name or Path(study.what.tasks[0]).stem
     plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:60]
     return os.path.join("results", f"{plain}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}.json")
 
@@ -58,6 +46,6 @@ def repeat_command(arguments: Namespace, study: Study) -> str:
             next(words, None)
         elif word.partition("=")[0] not in ("--output", "--shard", "--resume", "--overwrite"):
             kept.append(word)
-    if study.coco and not arguments.coco and study.coco == os.environ.get("COCO_ROOT"):
-        kept += ["--coco", study.coco]
+    if (coco := study.data.coco) and "coco" not in given_options(arguments) and coco == os.environ.get("COCO_ROOT"):
+        kept += ["--coco", coco]
     return shlex.join(["transforms-bench", *kept])

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 from ..model.tasks import TASKS, VARIANTS, variant_recipes
-from .output import DONE, show
+from .output import Status, show
 
 
 def execute(arguments: Namespace) -> int:
@@ -15,4 +15,4 @@ def execute(arguments: Namespace) -> int:
             lines.append(f"  {f'{input_type}, {api_version}':15}{steps}")
         paragraphs.append("\n".join(lines) + "\n")
     show(["\n".join(paragraphs)])
-    return DONE
+    return Status.DONE

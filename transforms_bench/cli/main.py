@@ -5,7 +5,7 @@ import sys
 import traceback
 
 from ..model.errors import InputError
-from .output import BAD_INPUT, INCOMPLETE, INTERRUPTED, prepare_streams, say
+from .output import Status, prepare_streams, say
 from .parsers import COMMANDS, make_parser
 
 
@@ -16,18 +16,18 @@ def main(argv: list[str] | None = None) -> int:
     parser = make_parser(command)
     if not argv:
         parser.print_help(sys.stderr)
-        return BAD_INPUT
+        return Status.BAD_INPUT
     arguments = parser.parse_intermixed_args(rest)
     arguments.argv = argv
     try:
         return int(importlib.import_module(f".{command}", __package__).execute(arguments))
     except InputError as error:
         say(f"error: {error}")
-        return BAD_INPUT
+        return Status.BAD_INPUT
     except KeyboardInterrupt:
         say("Interrupted.")
-        return INTERRUPTED
+        return Status.INTERRUPTED
     except Exception:
         # Python's own status would be 1, which a gate reads as a regression.
         say(f"{traceback.format_exc()}error: this is a fault in transforms_bench. Please report it.")
-        return INCOMPLETE
+        return Status.INCOMPLETE

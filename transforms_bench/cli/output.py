@@ -2,15 +2,20 @@
 
 import codecs
 import contextlib
+import enum
 import io
 import os
 import sys
 from collections.abc import Iterable, Iterator
 
+from ..model.enums import Format
 from ..model.errors import InputError, reason
-from ..model.progress import LogProgress
+from ..render.progress import LogProgress
 
-DONE, REGRESSION, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+
+class Status(enum.IntEnum):
+    DONE, REGRESSION, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+
 
 say = LogProgress().say
 
@@ -28,10 +33,10 @@ def prepare_streams() -> None:
             stream.reconfigure(errors="spell_out")
 
 
-def show(report: Iterable[str], format: str = "text") -> None:
+def show(report: Iterable[str], format: Format = Format.TEXT) -> None:
     """Text follows the locale; the formats that programs read are always UTF-8."""
     try:
-        if format != "text" and isinstance(sys.stdout, io.TextIOWrapper):
+        if format != Format.TEXT and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="spell_out")
         sys.stdout.writelines(report)
         sys.stdout.flush()

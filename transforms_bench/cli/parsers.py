@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from .. import __version__
-from . import options
+from .options import add_options, switch
 
 _EXAMPLES = """examples:
   transforms-bench detection-ssdlite                       on synthetic data
@@ -19,46 +19,45 @@ exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input, 3 
 Parser = argparse.ArgumentParser
 
 
+_WHAT = "a task's name (see list), a study (.toml) or your own pipelines (.py)"
+
+
+def _what(parser: Parser) -> None:
+    parser.add_argument("what", nargs="+", metavar="WHAT", help=_WHAT)
+
+
+def _report_file(parser: Parser) -> None:
+    parser.add_argument("--output", metavar="FILE", help="write the report here; its ending sets the format")
+
+
 def _run(parser: Parser) -> None:
     parser.add_argument("--version", action="version", version=f"transforms_bench {__version__}")
-    options.add_study(parser)
-    options.add_measuring(parser).add_argument("--shard", metavar="I/N", help="measure only shard I of N, from 0")
-    options.add_judging(parser)
-    options.add_saving(parser)
+    _what(parser)
 
 
 def _cache(parser: Parser) -> None:
-    parser.add_argument("what", nargs="*", metavar="WHAT", help=options.WHAT)
-    options.add_data(parser)
+    parser.add_argument("what", nargs="*", metavar="WHAT", help=_WHAT)
     parser.add_argument("--output", metavar="FILE", help="also copy the sample file here, for --samples")
-    options.switch(parser, "--overwrite", "replace that file")
     actions = parser.add_mutually_exclusive_group()
-    options.switch(actions, "--list", "show the cached files and their sizes")
-    options.switch(actions, "--clear", "delete the cached files")
+    switch(actions, "--list", "show the cached files and their sizes")
+    switch(actions, "--clear", "delete the cached files")
 
 
 def _report(parser: Parser) -> None:
     parser.add_argument("result", metavar="RESULT", help="the .json file that a run saved")
-    options.add_judging(parser)
-    options.add_report_file(parser)
-    options.switch(parser, "--full-env", "add torch's collect_env, if the run recorded it")
+    _report_file(parser)
 
 
 def _compare(parser: Parser) -> None:
     parser.add_argument("old", metavar="OLD", help="a saved result")
     parser.add_argument("new", metavar="NEW", help="a later one of the same study")
-    options.add_judging(parser, baseline=False)
-    options.add_report_file(parser)
+    _report_file(parser)
 
 
 def _submit(parser: Parser) -> None:
-    options.add_study(parser)
-    options.add_measuring(parser)
-    options.add_judging(parser)
-    options.add_scheduler(parser)
-    options.switch(parser, "--wait", "show progress, then merge and report")
-    options.switch(parser, "--dry-run", "print the batch script, and submit nothing")
-    options.add_saving(parser, resume=False, default="result.json in the folder")
+    _what(parser)
+    switch(parser, "--wait", "show progress, then merge and report")
+    switch(parser, "--dry-run", "print the batch script, and submit nothing")
 
 
 def _status(parser: Parser) -> None:
@@ -68,39 +67,18 @@ def _status(parser: Parser) -> None:
 def _merge(parser: Parser) -> None:
     parser.add_argument("results", nargs="+", metavar="RESULT", help="the shards' results, or their folder")
     parser.add_argument("--output", metavar="FILE", required=True, help="where to save the merged result")
-    options.switch(parser, "--overwrite", "replace that file")
-    options.add_format(parser)
-
-
-def _loader(parser: Parser) -> None:
-    options.add_study(parser)
-    group = parser.add_argument_group("DataLoader (--num-samples is 256 by default)")
-    group.add_argument("--workers", default="0,1,2", metavar="LIST", help="worker counts (default 0,1,2)")
-    group.add_argument("--batch-size", type=int, default=16, metavar="N", help="default 16")
-    group.add_argument(
-        "--rounds",
-        dest="loader_rounds",
-        type=int,
-        default=3,
-        metavar="N",
-        help="timed rounds of each loader (default 3)",
-    )
-    group.add_argument("--start-method", choices=("fork", "spawn", "forkserver"), help="default: the platform's")
-    group.add_argument("--target-rate", type=float, metavar="RATE", help="say how many workers give RATE samples/s")
-    options.add_saving(parser)
 
 
 def _profile(parser: Parser) -> None:
-    options.add_study(parser)
-    group = parser.add_argument_group("profile")
-    group.add_argument("--variant", metavar="NAME", help="a variant's name or letter (default: all)")
-    group.add_argument("--sample", metavar="ID", help="replay this sample (default: 16 samples, or --num-samples)")
-    group.add_argument("--pass", dest="pass_number", type=int, default=1, metavar="N", help="with this pass's draws")
-    group.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
-    options.add_device(group)
-    options.add_report_file(parser)
+    _what(parser)
+    parser.add_argument("--variant", metavar="NAME", help="a variant's name or letter (default: all)")
+    parser.add_argument("--sample", metavar="ID", help="replay this sample (default: 16 samples, or --num-samples)")
+    parser.add_argument("--pass", dest="pass_number", type=int, default=1, metavar="N", help="with this pass's draws")
+    parser.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens")
+    _report_file(parser)
 
 
+# Each with what it does, and its own arguments. The study's options say for themselves which commands have them.
 COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "run": ("time pipelines (the default: the word may be left out)", _run),
     "list": ("show the tasks, with their steps", lambda parser: None),
@@ -110,7 +88,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "submit": ("run a study in shards, as a Slurm job array", _submit),
     "status": ("show each shard of a submission", _status),
     "merge": ("join shards into one result", _merge),
-    "loader": ("measure what a real DataLoader delivers", _loader),
+    "loader": ("measure what a real DataLoader delivers", _what),
     "profile": ("show why each step is slow", _profile),
 }
 
@@ -129,4 +107,5 @@ def make_parser(command: str) -> Parser:
             allow_abbrev=False,
         )
     add_arguments(parser)
+    add_options(parser, command)
     return parser

@@ -5,54 +5,54 @@ from pathlib import Path
 
 from ..analysis.summarise import summarise
 from ..analysis.summary import Summary
+from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..model.files import atomic_write
 from ..render.context import problem_blocks
-from ..render.text import blocks_as_text
+from ..render.export import Report, export
+from ..render.formats.text import blocks_as_text
 from ..results.schema import Record
 from ..results.store import is_result_file
-from ..study.schema import FORMAT_BY_SUFFIX
-from ..workflows.reports import Report, result_report
-from .output import DONE, INCOMPLETE, REGRESSION, prints_to_stderr, say, show
+from ..workflows.reports import result_report
+from .output import Status, prints_to_stderr, say, show
 
 
-def show_result(record: Record, format: str, file: str | None = None) -> int:
+def show_result(record: Record, format: Format, file: str | None = None) -> Status:
     summary = summarise(record)
-    with prints_to_stderr():
-        report = result_report(record, summary, format)
+    return show_summary(summary, result_report(record, summary), format, file)
+
+
+def show_summary(summary: Summary, report: Report, format: Format, file: str | None) -> Status:
     deliver(report, format, file)
-    warn_beside_csv(summary, format)
-    return exit_status(summary)
-
-
-def warn_beside_csv(summary: Summary, format: str) -> None:
-    """CSV has no place for them."""
-    if format == "csv":
-        failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
-        warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
-        if blocks := problem_blocks(failures, warnings + summary.warnings):
-            say(blocks_as_text(blocks).rstrip())
-
-
-def exit_status(summary: Summary) -> int:
+    # CSV has no place for these.
+    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
+    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
+    if format == Format.CSV and (blocks := problem_blocks(failures, warnings + summary.warnings)):
+        say(blocks_as_text(blocks).rstrip())
     if summary.is_incomplete():
-        return INCOMPLETE
-    return REGRESSION if summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks) else DONE
+        return Status.INCOMPLETE
+    return (
+        Status.REGRESSION
+        if summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
+        else Status.DONE
+    )
 
 
-def report_format(arguments: Namespace) -> str:
+def report_format(arguments: Namespace) -> Format:
     """Also refuses, before any work, a report file that would replace a result."""
-    if (file := arguments.report_file) and is_result_file(Path(file)):
+    if (file := arguments.output) and is_result_file(Path(file)):
         raise InputError(f"--output {file} holds a result, which the report would replace. Name another file.")
     suffix = Path(file or "").suffix.lower()
-    if suffix and suffix not in FORMAT_BY_SUFFIX and not arguments.format:
+    if suffix and suffix not in FORMAT_BY_SUFFIX and not arguments.option_format:
         raise InputError(f"--output {file}: no format has this ending. Use {', '.join(FORMAT_BY_SUFFIX)}, or --format.")
-    return str(arguments.format or FORMAT_BY_SUFFIX.get(suffix, "text"))
+    return Format(arguments.option_format or FORMAT_BY_SUFFIX.get(suffix, Format.TEXT))
 
 
-def deliver(report: Report, format: str, file: str | None) -> None:
+def deliver(report: Report, format: Format, file: str | None) -> None:
+    with prints_to_stderr():
+        pieces = export(report, format)
     if not file or file == "-":
-        return show(report, format)
+        return show(pieces, format)
     with atomic_write(Path(file)) as stream:
-        stream.writelines(piece.encode("utf-8", "backslashreplace") for piece in report)
+        stream.writelines(piece.encode("utf-8", "backslashreplace") for piece in pieces)
     say(f"Report written to {file}")

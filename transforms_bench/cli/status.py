@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ..model.errors import InputError
 from ..render.blocks import Block, Paragraph, Table
-from ..render.text import blocks_as_text
+from ..render.formats.text import blocks_as_text
 from ..workflows.cluster.folder import Folder
-from ..workflows.cluster.states import StateReader, tally
-from .output import DONE, INCOMPLETE, say, show
+from ..workflows.cluster.states import State, StateReader, tally
+from .output import Status, say, show
 
 
 def execute(arguments: Namespace) -> int:
@@ -17,7 +17,7 @@ def execute(arguments: Namespace) -> int:
     try:
         shards = reader.read()
     except InputError as error:
-        shards = reader.read_without_queue()
+        shards = reader.read(ask_slurm=False)
         say(f"warning: {error}")
     rows = [[str(shard.index), shard.state, shard.job, shard.detail, shard.log] for shard in shards]
     blocks: list[Block] = [Table(["shard", "state", "job", "detail", "log"], rows, "rllll"), Paragraph(tally(shards))]
@@ -27,4 +27,4 @@ def execute(arguments: Namespace) -> int:
     elif all(shard.finished for shard in shards):
         text += f"To join them: {folder.merge_command()}\n"
     show([text])
-    return INCOMPLETE if any(shard.state in ("failed", "unknown") for shard in shards) else DONE
+    return Status.INCOMPLETE if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards) else Status.DONE

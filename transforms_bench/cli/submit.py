@@ -4,17 +4,16 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..model.errors import InputError
-from ..model.progress import progress_on_stderr
+from ..render.progress import progress_on_stderr
 from ..results.merge import merge_files
-from ..results.store import check_output
 from ..study.schema import Study
 from ..workflows.cluster.folder import Folder
-from ..workflows.cluster.states import StateReader
+from ..workflows.cluster.states import State, StateReader
 from ..workflows.cluster.submission import batch_script, check_scheduler, submit, wait
 from ..workflows.interrupts import Interrupts
+from ..workflows.merge import save_merged
 from .flags import study_from
-from .merge import is_partial_merge, save_merged
-from .output import DONE, INCOMPLETE, prints_to_stderr, say, show
+from .output import Status, prints_to_stderr, say, show
 from .reporting import show_result
 
 
@@ -23,17 +22,17 @@ def execute(arguments: Namespace) -> int:
     folder = check_scheduler(study)
     if arguments.dry_run:
         show([batch_script(study, folder)])
-        return DONE
+        return Status.DONE
     waits = arguments.wait or study.slurm.executor == "local"
-    if arguments.output and not waits:
+    if arguments.option_output and not waits:
         raise InputError("--output names the merged result, which --wait makes. Add that, or give --output to merge.")
-    if waits and study.output:
-        check_output(Path(study.output), study.overwrite or is_partial_merge(Path(study.output)))
+    if not waits:
+        study.saving.output = None
     with Interrupts().installed(), prints_to_stderr():
         submit(study, folder, progress_on_stderr())
         if not waits:
             say(f"To follow it: {folder.status_command()}\nTo join the shards: {folder.merge_command()}")
-            return DONE
+            return Status.DONE
         wait(folder, progress_on_stderr())
     return _merge_and_report(study, folder)
 
@@ -41,14 +40,15 @@ def execute(arguments: Namespace) -> int:
 def _merge_and_report(study: Study, folder: Folder) -> int:
     shards = StateReader(folder).read()
     for shard in shards:
-        if shard.state == "failed":
+        if shard.state == State.FAILED:
             say(f"error: shard {shard.index} failed: {shard.detail}. Its log is {shard.log}")
     paths = [path for shard in shards if (path := folder.shard_result(shard.index)).exists()]
     if not paths:
-        return INCOMPLETE
+        return Status.INCOMPLETE
     record = merge_files(paths)
-    for field in ("baseline", "threshold", "fail_on_regression"):
-        setattr(record.study, field, getattr(study, field))
+    record.study.judging = study.judging
     # The folder's own result is only ever made from its shards.
-    save_merged(record, Path(study.output or folder.result), study.overwrite or not study.output)
-    return show_result(record, study.format)
+    output = Path(study.saving.output or folder.result)
+    save_merged(record, output, study.saving.overwrite or not study.saving.output)
+    say(f"Result saved to {output}")
+    return show_result(record, study.saving.format)

@@ -1,5 +1,7 @@
 """Writing files so that a reader never sees half of one."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 import shutil
@@ -49,3 +51,12 @@ def refuse_existing(path: Path, overwrite: bool, option: str = "--output") -> No
 def printable(text: str) -> str:
     """`text` with the undecodable bytes of a file name spelled out, so that it can be stored as UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode()
+
+
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    try:
+        status = os.stat(path)
+    except (OSError, ValueError):
+        return ()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns

@@ -12,17 +12,17 @@ Annotation = dict[str, Any]
 
 
 @dataclass
-class Sample:
+class StoredImage:
     id: int | str
     encoded: bytes
     annotations: list[Annotation] = field(default_factory=list)
     # The annotations describe the image as its EXIF tag turns it.
-    turn: bool = False
+    exif_rotated: bool = False
 
     def decode(self) -> Image.Image:
         image: Image.Image = Image.open(io.BytesIO(self.encoded))
         image.load()
-        if self.turn:
+        if self.exif_rotated:
             image = ImageOps.exif_transpose(image) or image
         return to_rgb(image)
 
@@ -36,7 +36,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def is_solid(annotation: Annotation, width: int, height: int) -> bool:
+def is_ordinary(annotation: Annotation, width: int, height: int) -> bool:
     """Whether v1 and v2 both keep this object: no crowd, and over one pixel a side inside the image."""
     x, y, w, h = annotation["bbox"]
     return not annotation["iscrowd"] and min(x + w, width) - max(x, 0) > 1 and min(y + h, height) - max(y, 0) > 1

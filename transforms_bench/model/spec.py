@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
-KINDS = ("classification", "detection", "segmentation")
+from .enums import Kind
+
 INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
 API_VERSIONS = ("v1", "v2")
 MEMORY_LAYOUTS = ("contiguous", "channels_last")
@@ -22,7 +23,7 @@ Recipe = dict[str, Any]
 class Spec:
     task: str
     name: str
-    kind: str
+    kind: Kind
     has_masks: bool = True
     input_types: list[str] = field(default_factory=list)
     api_versions: list[str] = field(default_factory=list)
@@ -33,6 +34,10 @@ class Spec:
     threads: list[int] = field(default_factory=lambda: [1])
     device: str = "cpu"
     cold_heap: bool = False
+
+
+def is_user_file(task: str) -> bool:
+    return task.lower().endswith(".py")
 
 
 def expand_target_keys(setting: str) -> tuple[str, ...]:

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .enums import Kind
 from .spec import Recipe, step
 
 
 @dataclass
 class Task:
-    kind: str
+    kind: Kind
     augmentations: list[Recipe]
     # Steps that need a tensor, so that PIL variants run them after their conversion.
     on_tensor: list[Recipe] = field(default_factory=list)
@@ -24,36 +25,36 @@ CROP_AND_RESIZE = [step("RandomResizedCropWithoutResize"), step("Resize", size=(
 NORMALIZE = step("Normalize", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 TASKS = {
-    "detection-ssdlite": Task("detection", [step("RandomIoUCrop"), FLIP]),
-    "detection-hflip": Task("detection", [FLIP]),
+    "detection-ssdlite": Task(Kind.DETECTION, [step("RandomIoUCrop"), FLIP]),
+    "detection-hflip": Task(Kind.DETECTION, [FLIP]),
     "detection-ssd": Task(
-        "detection",
+        Kind.DETECTION,
         [step("RandomPhotometricDistort"), step("RandomZoomOut", fill=FILL), step("RandomIoUCrop"), FLIP],
     ),
     "detection-multiscale": Task(
-        "detection",
+        Kind.DETECTION,
         [step("RandomShortestSize", min_size=tuple(range(480, 801, 32)), max_size=1333), FLIP],
     ),
     "detection-lsj": Task(
-        "detection",
+        Kind.DETECTION,
         [
             step("ScaleJitter", target_size=(1024, 1024), scale_range=(0.1, 2.0)),
             step("FixedSizeCrop", size=(1024, 1024), fill=FILL["others"]),
             FLIP,
         ],
     ),
-    "classification-simple": Task("classification", [*CROP_AND_RESIZE, FLIP]),
+    "classification-simple": Task(Kind.CLASSIFICATION, [*CROP_AND_RESIZE, FLIP]),
     "classification-complex": Task(
-        "classification",
+        Kind.CLASSIFICATION,
         [*CROP_AND_RESIZE, FLIP, step("AutoAugment", policy="imagenet")],
         on_tensor=[step("RandomErasing", p=0.2)],
     ),
     "classification-eval": Task(
-        "classification",
+        Kind.CLASSIFICATION,
         [step("Resize", size=256, antialias=True), step("CenterCrop", size=224)],
     ),
     "segmentation": Task(
-        "segmentation",
+        Kind.SEGMENTATION,
         [
             step("RandomResize", min_size=260, max_size=1040),
             FLIP,
@@ -70,17 +71,17 @@ TARGET_STEPS = {"v1": "ConvertCocoPolysToMask", "v2": "WrapCocoSampleForTransfor
 _V1_TO_FLOAT = step("ConvertImageDtype", dtype="float32")
 _V2_TO_FLOAT = step("ToDtype", dtype="float32", scale=True)
 _ENDINGS = {
-    ("detection", "v1"): [_V1_TO_FLOAT],
-    ("detection", "v2"): [_V2_TO_FLOAT, step("SanitizeBoundingBoxes")],
-    ("classification", "v1"): [_V1_TO_FLOAT, NORMALIZE],
-    ("classification", "v2"): [_V2_TO_FLOAT, NORMALIZE],
-    ("segmentation", "v1"): [step("ToDtype", dtype="float32"), NORMALIZE],
-    ("segmentation", "v2"): [step("ToDtype", dtype={"mask": "int64", "others": "float32"}, scale=True), NORMALIZE],
+    (Kind.DETECTION, "v1"): [_V1_TO_FLOAT],
+    (Kind.DETECTION, "v2"): [_V2_TO_FLOAT, step("SanitizeBoundingBoxes")],
+    (Kind.CLASSIFICATION, "v1"): [_V1_TO_FLOAT, NORMALIZE],
+    (Kind.CLASSIFICATION, "v2"): [_V2_TO_FLOAT, NORMALIZE],
+    (Kind.SEGMENTATION, "v1"): [step("ToDtype", dtype="float32"), NORMALIZE],
+    (Kind.SEGMENTATION, "v2"): [step("ToDtype", dtype={"mask": "int64", "others": "float32"}, scale=True), NORMALIZE],
 }
 
 
 def variant_recipes(task: Task, input_type: str, api_version: str) -> list[Recipe]:
-    first = [step(TARGET_STEPS[api_version])] if task.kind == "detection" else []
+    first = [step(TARGET_STEPS[api_version])] if task.kind == Kind.DETECTION else []
     convert = step("ToImage" if input_type == "Datapoint" else "PILToTensor")
     middle = [*task.augmentations, convert] if input_type == "PIL" else [convert, *task.augmentations]
     return [*first, *middle, *task.on_tensor, *_ENDINGS[task.kind, api_version]]

@@ -1,23 +1,48 @@
-"""Which seed a sample gets, and in which order the variants run on it."""
+"""Which sample comes next, and in which order the variants run on it."""
 
-import hashlib
 import random
+from dataclasses import dataclass
 
 
-def sample_seed(seed: int, sample_id: int | str, pass_index: int = 0) -> int:
-    """Depends on the sample alone, not on its place in a run or a shard."""
-    digest = hashlib.blake2b(f"{seed}/{sample_id}/{pass_index}".encode(), digest_size=4).digest()
-    return int.from_bytes(digest, "big")
+@dataclass(frozen=True)
+class Visit:
+    """One sample in one pass."""
+
+    position: int
+    pass_index: int = 0
+    # How many visits come before it in its pass.
+    number: int = 0
+    # Visits of one round are measured by the same processes.
+    round: int = 0
 
 
-def balanced_order(count: int, turn: int, salt: str) -> list[int]:
-    """The order of `count` variants on the `turn`-th sample, from a shuffled Williams design.
+@dataclass(frozen=True)
+class Schedule:
+    positions: range
+    # For the shuffle.
+    salt: str = ""
+    # In each pass; None where the variants run in this process, which cannot be renewed.
+    rounds: int | None = None
 
-    Within each block of turns, every variant takes every place equally often, and follows every other equally often.
+    def visits(self, pass_index: int) -> list[Visit]:
+        rounds, count = self.rounds or 0, len(self.positions)
+        return [
+            Visit(position, pass_index, number, pass_index * rounds + number * rounds // count)
+            for number, position in enumerate(self.positions)
+        ]
+
+    def order(self, variants: int, visit: Visit) -> list[int]:
+        return balanced_order(variants, visit.number, f"{self.salt}/{visit.pass_index}")
+
+
+def balanced_order(count: int, number: int, salt: str) -> list[int]:
+    """The `number`-th order of `count` variants, from a shuffled Williams design.
+
+    Within each block of orders, every variant takes every place equally often, and follows every other equally often.
     The first place is slower, and a variant inherits its forerunner's caches and free memory.
     """
     rows = count if count % 2 == 0 else 2 * count
-    block, within = divmod(turn, rows)
+    block, within = divmod(number, rows)
     rng = random.Random(f"{salt}/{block}")
     labels = rng.sample(range(count), count)
     row = rng.sample(range(rows), rows)[within]

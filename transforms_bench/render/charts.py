@@ -13,16 +13,17 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ..analysis.distributions import Distributions
 from ..analysis.summary import BenchmarkSummary, Change, Comparison, LoaderSummary, Sweep
+from ..model.enums import Verdict
 from .pictures import Picture, data_uri
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Past eight, hatching or markers tell them apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
 _HATCHES, _MARKERS = ("", "////", "....", "xxxx"), "os^Dv"
 _VERDICTS = {
-    "slower": ("#D55E00", ">"),
-    "faster": ("#0072B2", "<"),
-    "same": ("#333333", "s"),
-    "unclear": ("#888888", "o"),
+    Verdict.SLOWER: ("#D55E00", ">"),
+    Verdict.FASTER: ("#0072B2", "<"),
+    Verdict.SAME: ("#333333", "s"),
+    Verdict.UNCLEAR: ("#888888", "o"),
 }
 _STYLE = {
     "svg.fonttype": "none",

@@ -1,17 +1,22 @@
 """What stands around the figures: the data, the audit, failures and warnings, and the environment."""
 
-from ..analysis.summary import BenchmarkSummary, Notice, Summary
-from ..results.schema import Environment, Failure
+from ..analysis.summary import BenchmarkSummary, FailureSummary, Notice, Summary
+from ..model.enums import DataKind, NoticeKind
+from ..results.schema import Environment
 from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
 from .numbers import amount, count
 
-_SOURCES = {"coco": "real COCO", "synthetic": "SYNTHETIC, not real images", "folder": "a folder of images"}
+_SOURCES = {
+    DataKind.COCO: "real COCO",
+    DataKind.SYNTHETIC: "SYNTHETIC, not real images",
+    DataKind.FOLDER: "a folder of images",
+}
 
 
 def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     data = benchmark.dataset
     annotations = f" with {count(data.num_annotations, 'annotation')}" if data.num_annotations else ""
-    source = _SOURCES.get(data.kind, data.kind)
+    source = _SOURCES[data.kind]
     samples = count(data.num_samples, "sample") if data.num_samples else "none measured"
     line = Paragraph(f"Data: {source}, {samples}{annotations} ({data.source})")
     return [line, Bullets(data.notes)] if data.notes else [line]
@@ -22,7 +27,7 @@ def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         return [Heading("Audit"), Bullets([f"{finding.kind}: {finding.message}" for finding in benchmark.findings])]
     if not benchmark.variants:
         return []
-    if not benchmark.audited_samples or any(warning.kind == "not-audited" for warning in benchmark.warnings):
+    if not benchmark.audited_samples or any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
         return [Paragraph("Audit: the outputs were not checked against each other.")]
     verdict = "the outputs agree" if benchmark.outputs_compared else "no fault within any one output"
     return [Paragraph(f"Audit: {verdict} on {count(benchmark.audited_samples, 'sample')}.")]
@@ -45,12 +50,12 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     ]
 
 
-def problem_blocks(failures: list[Failure], warnings: list[Notice]) -> list[Block]:
+def problem_blocks(failures: list[FailureSummary], warnings: list[Notice]) -> list[Block]:
     lines = [*map(_failure, failures), *(f"Warning: {warning.message}" for warning in warnings)]
     return [Bullets(lines)] if lines else []
 
 
-def _failure(failure: Failure) -> str:
+def _failure(failure: FailureSummary) -> str:
     step = f" in {failure.step}" if failure.step else ""
     sample = f" on sample {failure.sample_id} (seed {failure.seed})" if failure.sample_id is not None else ""
     return f"FAILED: '{failure.variant}'{step}{sample}: {failure.message}"

@@ -2,7 +2,7 @@
 
 from ..analysis.summary import BenchmarkSummary, Figures, LoaderSummary, VariantSummary
 from .blocks import Block, Bullets, Heading, Paragraph, Table
-from .numbers import amount, count, interval
+from .numbers import amount, count, interval, level
 
 
 def variant_title(variant: VariantSummary) -> str:
@@ -51,7 +51,7 @@ def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
         growth = "" if sweep.exponent is None else f": cost goes about as {along}^{sweep.exponent:.2f}"
         blocks += [
             Heading(f"{sweep.series} along {sweep.axis}{growth}"),
-            Table([sweep.axis, "mean µs", "ratio", "95% interval"], rows, "lrrl"),
+            Table([sweep.axis, "mean µs", "ratio", f"{level(benchmark.confidence)} interval"], rows, "lrrl"),
         ]
     return blocks
 

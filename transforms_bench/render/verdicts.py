@@ -4,6 +4,7 @@ from collections import Counter
 
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
+from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, change, change_interval, count, interval, level, signed
 
@@ -23,11 +24,15 @@ def headline(summary: Summary) -> str:
         text = f"Regressed {past}: {name_list(regressions)}."
     elif judged:
         others = [
-            f"{verdicts[key]} {word}" for key, word in (("faster", "improved"), ("unclear",) * 2) if verdicts[key]
+            f"{verdicts[key]} {word}"
+            for key, word in ((Verdict.FASTER, "improved"), (Verdict.UNCLEAR,) * 2)
+            if verdicts[key]
         ]
         text = f"No sure regression {past}" + (f" ({', '.join(others)})." if others else ".")
-        if verdicts["unclear"] > verdicts.total() / 2:
-            text = f"Inconclusive: {verdicts['unclear']} of {verdicts.total()} unclear, no sure regression {past}."
+        if verdicts[Verdict.UNCLEAR] > verdicts.total() / 2:
+            text = (
+                f"Inconclusive: {verdicts[Verdict.UNCLEAR]} of {verdicts.total()} unclear, no sure regression {past}."
+            )
     elif any(benchmark.loader for benchmark in benchmarks):
         rates = [rate for benchmark in benchmarks if benchmark.loader for rate in benchmark.loader.rates]
         best = max(rates, key=lambda rate: rate.samples_per_second, default=None)
@@ -52,7 +57,7 @@ def headline(summary: Summary) -> str:
 
 
 def _verdict(comparison: Comparison) -> str:
-    if comparison.verdict != "unclear":
+    if comparison.verdict != Verdict.UNCLEAR:
         return comparison.verdict
     if comparison.samples_needed:
         return f"unclear: about {comparison.samples_needed:,} samples would settle it"
@@ -110,10 +115,10 @@ def _step_name(found: Contribution) -> str:
 
 def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
     titles = {
-        "slower": f"Regressed (>{threshold:g}%)",
-        "faster": f"Improved (>{threshold:g}%)",
-        "unclear": "Unclear",
-        "same": f"Within {threshold:g}%",
+        Verdict.SLOWER: f"Regressed (>{threshold:g}%)",
+        Verdict.FASTER: f"Improved (>{threshold:g}%)",
+        Verdict.UNCLEAR: "Unclear",
+        Verdict.SAME: f"Within {threshold:g}%",
     }
     blocks: list[Block] = [Heading(f"Steps and Totals of {changes.new} against {changes.old}")]
     for verdict, title in titles.items():
@@ -124,7 +129,9 @@ def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
         if not entries:
             blocks.append(Paragraph(title))
         else:
-            blocks += [Paragraph(title), table] if verdict in ("slower", "faster") else [Details(title, [table])]
+            blocks += (
+                [Paragraph(title), table] if verdict in (Verdict.SLOWER, Verdict.FASTER) else [Details(title, [table])]
+            )
     unmatched = [
         f"{f'{one.step} in ' if one.step else ''}{one.variant}: only in {one.only_in}" for one in changes.unmatched
     ]

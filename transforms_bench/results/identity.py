@@ -5,7 +5,6 @@ from typing import Any
 import msgspec
 
 from ..model.errors import InputError
-from ..study.schema import MEASUREMENT_FIELDS
 from .schema import Environment, Record
 from .store import encode_json
 
@@ -19,9 +18,10 @@ def _stored(value: Any) -> Any:
 
 def study_differences(old: Record, new: Record) -> list[str]:
     """Leaves the data out: see `data_differences`."""
-    found = []
-    for field in MEASUREMENT_FIELDS:
-        before, after = _stored(getattr(old.study, field)), _stored(getattr(new.study, field))
+    found, loader = [], any(benchmark.loader for benchmark in old.benchmarks)
+    earlier, later = _stored([record.study.measured(loader) for record in (old, new)])
+    for field, before in earlier.items():
+        after = later[field]
         if field == "python":  # The environments say more than the paths.
             before, after = list(before), list(after)
         if before != after:
@@ -66,13 +66,14 @@ def software_differences(old: Record, new: Record) -> list[str]:
 def continue_from(earlier: Record, fresh: Record, path: str) -> tuple[Record, int]:
     """The record that --resume goes on with, and this machine's index among its nodes."""
     found = study_differences(earlier, fresh) + data_differences(earlier, fresh)
-    if earlier.study.shard != fresh.study.shard or earlier.shard_count:
-        found.append(f"shard ({earlier.study.shard or 'none'} against {fresh.study.shard or 'none'})")
+    before, after = earlier.study.measuring.shard, fresh.study.measuring.shard
+    if before != after or earlier.shard_count:
+        found.append(f"shard ({before or 'none'} against {after or 'none'})")
     what = "study"
     if not found:
         what, found = "environment", software_differences(earlier, fresh)
         # A requeued shard may land on any node. Each of its samples is still paired on one.
-        if not fresh.study.shard:
+        if not after:
             found += environment_differences(earlier.environment, fresh.environment, machine=True)
     if found:
         raise InputError(

@@ -15,9 +15,9 @@ def merge_files(paths: list[Path]) -> Record:
     seen: dict[int, Path] = {}
     for path in paths:
         shard = read_record(path)
-        if not shard.study.shard:
+        if not shard.study.measuring.shard:
             raise InputError(f"{path} is not a shard. Merge only results that were run with --shard I/N.")
-        index, count = shard.study.shard_numbers()
+        index, count = shard.study.measuring.shard_numbers()
         merged = merged or _empty(shard, count)
         found = study_differences(merged, shard) + data_differences(merged, shard) + software_differences(merged, shard)
         if count != merged.shard_count:
@@ -41,10 +41,10 @@ def merge_files(paths: list[Path]) -> Record:
 
 def _empty(shard: Record, count: int) -> Record:
     benchmarks = [
-        Benchmark(old.task, old.kind, old.digest, old.dataset, old.variants, planned=old.dataset.size, finished=True)
+        Benchmark(old.task, old.kind, old.digest, old.dataset, old.dataset.size, variants=old.variants, finished=True)
         for old in shard.benchmarks
     ]
-    study = msgspec.structs.replace(shard.study, shard=None, output=None, resume=False)
+    study = shard.study.replace(shard=None, output=None, resume=False)
     return msgspec.structs.replace(shard, study=study, other_nodes=[], shard_count=count, benchmarks=benchmarks)
 
 

@@ -1,56 +1,67 @@
 """The result file. docs/formats.md describes it; a change here needs a new VERSION and a migration."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any
 
 import msgspec
 
+from ..model.enums import DataKind, FindingKind, Kind
+from ..model.ids import SampleId, Span, VariantId
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
-VERSION = 1
+VERSION = 2
 
-SampleId = int | str
 Environment = dict[str, str | int | float]
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
+Nanoseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**56)]
+# A place in Benchmark.variants.
+Index = Count
 
 
 class VariantInfo(msgspec.Struct):
-    name: str
+    id: VariantId
+    # They include the values of its sweep point.
     labels: dict[str, Any]
-    steps: list[str]
-    # The name without its interpreter; and without its sweep values too, which are in `point`.
-    local_name: str
-    series: str
-    point: dict[str, Any] = {}
-    interpreter: str | None = None
-    # A hidden twin of the variant with the same local name and interpreter.
-    control: bool = False
+    steps: list[Span]
 
-    def is_twin_of(self, other: "VariantInfo") -> bool:
-        same = (self.local_name, self.interpreter) == (other.local_name, other.interpreter)
-        return same and self.control and not other.control
+    def step_names(self) -> list[str]:
+        return [step.name for step in self.steps]
 
 
-class Row(msgspec.Struct, gc=False):
-    """One sample in one pass."""
+class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """One variant, run once on one sample."""
+
+    variant: Index
+    steps_ns: tuple[Nanoseconds, ...]
+    lost_ns: int = 0
+    # At most one of a variant's attempts in a row counts in the figures.
+    used: bool = True
+    # For the descendants of each step in turn; None for one that this sample did not take.
+    inner_ns: tuple[Nanoseconds | None, ...] = ()
+
+
+class Row(msgspec.Struct, omit_defaults=True, gc=False):
+    """One sample in one pass. A variant that had left, or had not yet joined, has no attempt in it."""
 
     sample_id: SampleId
-    # Its place in the draw.
-    position: int
-    pass_index: int
-    annotations: int
-    # For each variant, each step's time; None after the variant has failed.
-    times_ns: list[list[int] | None]
+    # Its place in the source.
+    position: Count
+    annotations: Count
+    # In the order in which they ran.
+    attempts: tuple[Attempt, ...]
+    pass_index: Count = 0
     # Rows of one round were measured by the same processes.
-    round: int = 0
+    round: Count = 0
     # An index into Record.nodes().
-    node: int = 0
-    attempts: int = 1
-    # Some variant was disturbed in every attempt.
+    node: Count = 0
+    # How often the variants ran again because one was disturbed, and whether one stayed so.
+    repeats: Count = 0
     disturbed: bool = False
 
 
 class Failure(msgspec.Struct):
-    variant: str
+    variant: Index
     message: str
     step: str | None = None
     sample_id: SampleId | None = None
@@ -58,10 +69,10 @@ class Failure(msgspec.Struct):
 
 
 class Observation(msgspec.Struct):
-    kind: str
+    kind: FindingKind
     cause: str
-    variants: list[str]
-    against: list[str]
+    variants: list[Index]
+    against: list[Index]
     detail: str = ""
     across_builds: bool = False
 
@@ -77,69 +88,77 @@ class Output(msgspec.Struct):
 
 class AuditedSample(msgspec.Struct):
     sample_id: SampleId
-    outputs: dict[str, Output]
+    outputs: dict[Index, Output]
     observations: list[Observation]
 
 
-class Dataset(msgspec.Struct):
-    kind: str
+class DataInfo(msgspec.Struct):
+    kind: DataKind
     source: str
     sample_file: str
     fingerprint: str
     # Of all shards together.
-    size: int
+    size: Count
     notes: list[str] = []
 
 
-class LoaderCell(msgspec.Struct):
-    """One variant at one worker count."""
+class Epoch(msgspec.Struct):
+    """One timed round of one variant's DataLoader."""
 
-    variant: str
-    workers: int
-    # One for each round.
-    seconds: list[float] = []
+    variant: Index
+    workers: Count
+    seconds: Annotated[float, msgspec.Meta(gt=0)]
     peak_bytes: int = 0
 
 
 class LoaderRun(msgspec.Struct):
-    batch_size: int
-    start_method: str
-    samples: int
-    # Means for one sample, for the predicted rate.
+    samples: Annotated[int, msgspec.Meta(gt=0)]
+    # The mean for one sample, for the predicted rate.
     decode_ns: float
-    target_rate: float | None = None
-    cells: list[LoaderCell] = []
     failures: list[Failure] = []
     finished: bool = False
 
 
-class Benchmark(msgspec.Struct):
-    task: str
-    kind: str
-    # Of the user's pipeline file and its neighbours.
-    digest: str
-    dataset: Dataset
-    variants: list[VariantInfo]
-    planned: int
+class Measurements(msgspec.Struct, kw_only=True):
+    """All that a run adds. Its lists only grow, so that saving along the way can append what is new."""
+
     finished: bool = False
+    loader: LoaderRun | None = None
+    variants: list[VariantInfo] = []
     failures: list[Failure] = []
     incidents: list[str] = []
     audit: list[AuditedSample] = []
-    loader: LoaderRun | None = None
+    epochs: list[Epoch] = []
     rows: list[Row] = []
+
+
+class Benchmark(Measurements):
+    task: str
+    kind: Kind
+    # Of the user's pipeline file and its neighbours.
+    digest: str
+    dataset: DataInfo
+    planned: Count
+
+    def names(self) -> list[str]:
+        return [str(variant.id) for variant in self.variants]
 
     def reported_failures(self) -> list[Failure]:
         """Without the twins of variants that failed themselves."""
-        names = {failure.variant for failure in self.failures}
-        failed = [variant for variant in self.variants if variant.name in names]
-        echoes = {twin.name for twin in failed if any(map(twin.is_twin_of, failed))}
-        failures = [failure for failure in self.failures if failure.variant not in echoes]
+        echoes = {replace(one, twin=True) for f in self.failures if not (one := self.variants[f.variant].id).twin}
+        failures = [failure for failure in self.failures if self.variants[failure.variant].id not in echoes]
         return failures + (self.loader.failures if self.loader else [])
 
+    def epochs_by_cell(self) -> dict[tuple[int, int], list[Epoch]]:
+        """By variant and worker count."""
+        cells: dict[tuple[int, int], list[Epoch]] = {}
+        for epoch in self.epochs:
+            cells.setdefault((epoch.variant, epoch.workers), []).append(epoch)
+        return dict(sorted(cells.items()))
+
     def surviving(self) -> list[int]:
-        """The variants that have a time for every sample, so that they can be compared fairly."""
         failed = {failure.variant for failure in self.failures}
-        return [index for index, variant in enumerate(self.variants) if variant.name not in failed]
+        return [index for index in range(len(self.variants)) if index not in failed]
 
 
 class Record(msgspec.Struct, kw_only=True):
@@ -157,9 +176,11 @@ class Record(msgspec.Struct, kw_only=True):
     interpreters: dict[str, Environment] = {}
     full_environment: str | None = None
     # After a merge: the shards that are here, of how many.
-    merged_shards: list[int] = []
-    shard_count: int = 0
+    merged_shards: list[Count] = []
+    shard_count: Count = 0
     benchmarks: list[Benchmark]
+    # On disk only, while a run lasts: what each save added to each benchmark. It must stay the last field.
+    journal: list[list[Measurements]] = []
 
     def nodes(self) -> list[Environment]:
         return [self.environment, *self.other_nodes]

@@ -4,8 +4,7 @@ import contextlib
 import json
 import os
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +13,13 @@ import msgspec
 
 from ..model.errors import InputError, reason
 from ..model.files import atomic_write, refuse_existing
-from ..model.progress import Progress
-from .schema import FORMAT, VERSION, Record
+from ..study.schema import Study
+from .migrations import upgrade
+from .schema import FORMAT, VERSION, Measurements, Record
 
-SAVE_INTERVAL_S = 4.0
+# A file is one line up to its journal, a line for each entry in that, and this.
+END = b"]}"
+LISTS = [field.name for field in msgspec.structs.fields(Measurements) if field.default_factory is list]
 
 
 class _Header(msgspec.Struct):
@@ -29,53 +31,78 @@ def read_record(path: Path) -> Record:
     remedy = "Name the .json file that a run saved, or run the study again."
     try:
         data = path.read_bytes()
-        if (encoding := json.detect_encoding(data)) != "utf-8":
-            data = data.decode(encoding).encode()
-        header = msgspec.json.decode(data, type=_Header)
+        text = _whole_entries(data).decode(json.detect_encoding(data))
+        del data
+        header = msgspec.json.decode(text, type=_Header)
         if header.format != FORMAT or type(header.version) is not int:
             raise InputError(f"{path} is not a result file (what --format json prints is only a summary). {remedy}")
         if header.version > VERSION:
             raise InputError(f"{path} is a result of a newer format (version {header.version}). Upgrade this tool.")
-        record = msgspec.json.decode(data, type=Record)
+        if header.version < VERSION:
+            record = msgspec.convert(upgrade(msgspec.json.decode(text)), Record, dec_hook=_as_study)
+        else:
+            record = msgspec.json.decode(text, type=Record, dec_hook=_as_study)
+        _apply_journal(record)
         _check_shape(record)
     except OSError as error:
         raise InputError(f"cannot read the result {path}: {reason(error)}. {remedy}") from None
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(f"{path} is damaged or no result file ({error}). {remedy}") from None
     return record
+
+
+def _as_study(_: type, values: Any) -> Study:
+    return Study(**values)
+
+
+def _whole_entries(data: bytes) -> bytes:
+    """Without the entry that a kill may have cut short."""
+    if b',"journal":[\n' not in data or data.rstrip().endswith(b"\n" + END):
+        return data
+    return data[: data.rfind(b"\n")] + END
+
+
+def _apply_journal(record: Record) -> None:
+    for entry in record.journal:
+        for benchmark, added in zip(record.benchmarks, entry, strict=True):
+            benchmark.finished, benchmark.loader = added.finished, added.loader
+            for key in LISTS:
+                getattr(benchmark, key).extend(getattr(added, key))
+    record.journal = []
 
 
 def _check_shape(record: Record) -> None:
     if not record.benchmarks or len(record.task_paths) != len(record.benchmarks):
         raise ValueError("its benchmarks are missing")
-    record.study.shard_numbers()
+    record.study.measuring.shard_numbers()
     for benchmark in record.benchmarks:
-        surviving = set(benchmark.surviving())
-        lengths = [len(variant.steps) for variant in benchmark.variants]
-        if not lengths or not all(lengths):
+        sizes = [
+            (len(one.steps), sum(1 for step in one.steps for _ in step.descendants())) for one in benchmark.variants
+        ]
+        if not sizes or not all(steps for steps, _ in sizes):
             raise ValueError(f"{benchmark.task} lacks variants or steps")
+        named = [one.variant for one in benchmark.reported_failures()] + [one.variant for one in benchmark.epochs]
+        for audited in benchmark.audit:
+            named += [*audited.outputs, *(n for seen in audited.observations for n in seen.variants + seen.against)]
+        if max(named, default=0) >= len(sizes):
+            raise ValueError(f"{benchmark.task} names a variant that it lacks")
         for row in benchmark.rows:
-            fits = len(row.times_ns) == len(lengths) and all(
-                index not in surviving
-                if times is None
-                else len(times) == lengths[index] and 0 <= min(times) <= max(times) < 2**56
-                for index, times in enumerate(row.times_ns)
-            )
-            if not fits or not 0 <= row.node <= len(record.other_nodes):
+            fits = all(sizes[one.variant] == (len(one.steps_ns), len(one.inner_ns)) for one in row.attempts)
+            if not fits or row.node > len(record.other_nodes):
                 raise ValueError(f"the times of sample {row.sample_id} do not fit the variants")
 
 
 def encode_json(value: Any) -> bytes:
     try:
-        return msgspec.json.encode(value)
+        return msgspec.json.encode(value, enc_hook=Study.values)
     except UnicodeEncodeError:  # A path or an argument that the locale could not decode.
-        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        text = json.dumps(msgspec.to_builtins(value, enc_hook=Study.values), ensure_ascii=False, separators=(",", ":"))
         return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace").encode()
 
 
 def write_record(record: Record, path: Path) -> None:
     with atomic_write(path) as file:
-        file.write(encode_json(record))
+        file.writelines([memoryview(encode_json(record))[: -len(END)], b"\n", END])
 
 
 def is_result_file(path: Path) -> bool:
@@ -127,47 +154,3 @@ def sole_writer(path: Path | None) -> Iterator[None]:
 def _remove(path: str) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)
-
-
-class Saver:
-    """Keeps the output file at most a few seconds behind the run, and whole at every moment."""
-
-    def __init__(
-        self, record: Record, path: Path | None, progress: Progress, clock: Callable[[], float] = time.monotonic
-    ) -> None:
-        self._record, self._path, self._progress, self._clock = record, path, progress, clock
-        self._saved_at = clock()
-        self._warned = False
-
-    def save(self) -> None:
-        try:
-            if self._path:
-                write_record(self._record, self._path)
-        finally:
-            self._saved_at = self._clock()
-
-    def save_if_due(self) -> None:
-        try:
-            if self._clock() - self._saved_at >= SAVE_INTERVAL_S:
-                self.save()
-        except InputError as error:
-            if not self._warned:
-                self._progress.say(f"warning: {error} The run goes on, and saving is tried again.")
-            self._warned = True
-
-    def save_at_last(self) -> Path | None:
-        """Where the result lies: the output, or failing that the temporary folder."""
-        try:
-            self.save()
-            return self._path
-        except KeyboardInterrupt:
-            self.save()
-            raise
-        except InputError as error:
-            self._progress.say(f"error: {error}")
-        try:
-            rescue = Path(tempfile.mkdtemp(prefix="transforms_bench-")) / "result.json"
-            write_record(self._record, rescue)
-        except (InputError, OSError):
-            return None
-        return rescue

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 
-from ..model.sample import Sample
+from ..model.ids import Span
+from ..model.interfaces import StepFailed, Timing
+from ..model.sample import StoredImage
 from ..model.spec import Spec
+from . import probes
 from .environment import describe_environment
 from .heap import warm_heap
 from .pipelines.build import build_variants
@@ -22,8 +26,6 @@ from .timer import (
     Between,
     Clock,
     OutOfTime,
-    StepFailed,
-    Timing,
     Usage,
     no_garbage_collection,
     noting_suspensions,
@@ -68,22 +70,13 @@ class Bench:
             self.variants, self._digest = build_variants(spec, self._in_memory)
             self._selected = spec.name
         self._cold_heap = spec.cold_heap
-        variants = [
-            {
-                "name": v.name,
-                "labels": v.labels,
-                "steps": [s.name for s in v.steps],
-                "series": v.series,
-                "point": v.point,
-            }
-            for v in self.variants
-        ]
+        variants = [{"id": v.id, "labels": v.labels, "steps": [Span(s.name) for s in v.steps]} for v in self.variants]
         return {"variants": variants, "digest": self._digest}
 
-    def load(self, sample: Sample) -> None:
+    def load(self, sample: StoredImage) -> None:
         if self._heap is None and not self._cold_heap:
             self._heap = warm_heap()
-        self._inputs = Inputs(sample)
+        self._inputs, self._sample_id = Inputs(sample), sample.id
 
     def time(self, index: int, seed: int) -> Timing:
         return self.run(self.variants[index], seed)[0]
@@ -92,6 +85,18 @@ class Bench:
         variant = self.variants[index]
         outputs = self.run(variant, seed)[1]
         return take_snapshot(outputs, draws_made(variant))
+
+    def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
+        return probes.probe(partial(self.run, self.variants[index], seed), self.variants[index])
+
+    def start_trace(self, device: str) -> None:
+        self._trace = probes.Trace(device)
+
+    def trace(self, index: int, seed: int) -> None:
+        self._trace.add(partial(self.run, self.variants[index], seed), self.variants[index], self._sample_id)
+
+    def save_trace(self, path: str) -> None:
+        self._trace.save(path)
 
     def run(
         self, variant: Variant, seed: int, calls: Sequence[Callable[..., Any]] | None = None

@@ -14,26 +14,20 @@ from pathlib import Path
 from typing import Any
 
 from ..model.errors import InputError, reason
-from ..model.sample import Sample
+from ..model.interfaces import StepFailed, Timing, WorkerLost
+from ..model.sample import StoredImage
+from ..model.snapshot import Snapshot
 from ..model.spec import Spec
 from . import wire
-from .snapshot import Snapshot
-from .timer import StepFailed, Timing
 
 _START_LIMIT_S = 600.0
-# The worker's own alarm names the step; this much later the engine gives up on native code.
+# The worker's own alarm names the step; this much later the main process gives up on native code.
 _GRACE_S = 3.0
-
-
-class WorkerLost(Exception):
-    def __init__(self, worker: Worker, message: str) -> None:
-        super().__init__(message)
-        self.worker = worker
 
 
 def find_interpreter(name: str, path: str) -> str:
     """Links are not followed: a virtual environment's python is one."""
-    if os.path.isdir(path):
+    if os.path.isdir(path := os.path.expanduser(path)):
         candidates = [os.path.join(path, inner) for inner in ("bin/python", "bin/python3", "python")]
     else:
         candidates = [path, shutil.which(path) or path]
@@ -100,7 +94,7 @@ class Worker:
         self._spec = spec
         return dict(self._call(_START_LIMIT_S, "select", spec))
 
-    def load(self, sample: Sample) -> None:
+    def load(self, sample: StoredImage) -> None:
         self._call(max(self._limit_s, 30), "load", sample)
 
     def time(self, index: int, seed: int) -> Timing:
@@ -108,6 +102,18 @@ class Worker:
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
         return Snapshot(**self._call(self._limit_s + _GRACE_S, "snapshot", index, seed))
+
+    def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
+        return list(self._call(_START_LIMIT_S + 5 * self._limit_s, "probe", index, seed))
+
+    def start_trace(self, device: str) -> None:
+        self._call(_START_LIMIT_S, "start_trace", device)
+
+    def trace(self, index: int, seed: int) -> None:
+        self._call(self._limit_s + _GRACE_S, "trace", index, seed)
+
+    def save_trace(self, path: str) -> None:
+        self._call(_START_LIMIT_S, "save_trace", path)
 
     def _accept(self) -> socket.socket:
         self._server.settimeout(0.05)
@@ -118,9 +124,11 @@ class Worker:
                 return self._resources.enter_context(self._server.accept()[0])
             if ended:
                 raise self._died()
-        raise WorkerLost(self, f"it did not connect within {_START_LIMIT_S:g} s")
+        raise self._lost(f"it did not connect within {_START_LIMIT_S:g} s")
 
     def _call(self, limit_s: float, method: str, *arguments: Any) -> Any:
+        if self._process.returncode is not None:
+            raise WorkerLost(self.name, "the worker was given up")
         # If the worker has gone, the missing reply says so.
         with contextlib.suppress(OSError):
             wire.send(self._connection, [method, arguments])
@@ -132,7 +140,7 @@ class Worker:
             reply = wire.receive(self._connection)
         except TimeoutError:
             message = f"the worker did not answer within {self._limit_s:g} s (--time-limit)"
-            raise WorkerLost(self, message) from None
+            raise self._lost(message) from None
         except (EOFError, OSError):
             raise self._died() from None
         if "refused" in reply:
@@ -148,9 +156,20 @@ class Worker:
         how = f"was killed ({signal.strsignal(-code)})" if code and code < 0 else f"ended with status {code}"
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 500))
         last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return WorkerLost(self, f"the worker {how}" + "".join(f"; its last output: {line}" for line in last))
+        return self._lost(f"the worker {how}" + "".join(f"; its last output: {line}" for line in last))
+
+    def _lost(self, message: str) -> WorkerLost:
+        self.stop()
+        return WorkerLost(self.name, message)
 
     def _kill(self) -> None:
         with contextlib.suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+
+
+def start(workers: list[Any]) -> None:
+    for worker in workers:
+        worker.launch()
+    for worker in workers:
+        worker.wait_ready()

@@ -1,29 +1,16 @@
-"""What a variant returned, as NumPy arrays that can be compared or sent on."""
+"""Taking a Snapshot of what a variant returned."""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
+from torchvision.transforms.v2.functional import convert_bounding_box_format
 
-
-@dataclass
-class Snapshot:
-    draws: str
-    # "float32" for a tensor; else "PIL image", "NumPy uint8", or the name of an unknown type.
-    dtype: str = ""
-    # Channels first; None if the output is no image.
-    image: np.ndarray | None = None
-    # XYXY
-    boxes: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    masks_shape: list[int] | None = None
-    # One plane, because all the masks may take gigabytes: the classes, or how many instances cover each pixel.
-    mask_plane: np.ndarray | None = None
+from ..model.snapshot import Snapshot
 
 
 def take_snapshot(outputs: tuple[Any, ...], draws: str) -> Snapshot:
@@ -51,7 +38,6 @@ def take_snapshot(outputs: tuple[Any, ...], draws: str) -> Snapshot:
 
 
 def _array(value: Any) -> np.ndarray | None:
-    torch = sys.modules["torch"]
     if isinstance(value, torch.Tensor):
         plain = value.as_subclass(torch.Tensor).detach().cpu()
         # A copy, since a step may write into the same buffer on its next call.
@@ -65,8 +51,6 @@ def _array(value: Any) -> np.ndarray | None:
 
 def _boxes(value: Any) -> np.ndarray | None:
     if getattr(getattr(value, "format", None), "name", "") in ("XYWH", "CXCYWH"):
-        from torchvision.transforms.v2.functional import convert_bounding_box_format
-
         value = convert_bounding_box_format(value, new_format=type(value.format).XYXY)
     boxes = _array(value)
     if boxes is None or not boxes.ndim:

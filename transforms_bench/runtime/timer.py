@@ -18,20 +18,6 @@ Clock = Callable[[], int]
 Between = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
 
 
-@dataclass
-class Timing:
-    times_ns: list[int]
-    # How long the thread could have run but had no processor.
-    lost_ns: int = 0
-
-
-class StepFailed(Exception):
-    def __init__(self, step: str, message: str) -> None:
-        super().__init__(step, message)
-        self.step = step
-        self.message = message
-
-
 class OutOfTime(BaseException):
     """No Exception, so that a step's own `except Exception` cannot swallow it."""
 
@@ -45,7 +31,7 @@ def time_steps(
     synchronize: Callable[[], None] | None = None,
 ) -> tuple[Any, ...]:
     """Run the steps in a chain. `times_ns` grows as they finish, so its length tells which one raised."""
-    paired = len(inputs) == 2
+    count = len(inputs)
     for call in calls:
         if synchronize is None:
             start = clock()
@@ -59,9 +45,9 @@ def time_steps(
             end = clock()
         if output is None:
             raise TypeError("the step returned None; it must return its result")
-        if paired and not (isinstance(output, (tuple, list)) and len(output) == 2):
-            raise TypeError(f"the step returned one {type(output).__name__}; it must return the image and the target")
-        outputs = tuple(output) if paired else (output,)
+        if count > 1 and not (isinstance(output, (tuple, list)) and len(output) == count):
+            raise TypeError(f"the step returned one {type(output).__name__}; it must return all {count} of its inputs")
+        outputs = tuple(output) if count > 1 else (output,)
         inputs = between(inputs, outputs) if between else outputs
         # Freed here, or the next step would pay for it.
         del output, outputs

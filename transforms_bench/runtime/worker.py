@@ -64,13 +64,13 @@ def _serve(connection: socket.socket, limit_s: float) -> None:
         wire.send(connection, {"refused": problem})
         return
 
-    from transforms_bench.model.sample import Sample
+    from transforms_bench.model.interfaces import StepFailed
+    from transforms_bench.model.sample import StoredImage
     from transforms_bench.model.spec import Spec
     from transforms_bench.runtime.bench import Bench
-    from transforms_bench.runtime.timer import StepFailed
 
     bench = Bench(limit_s)
-    argument_types = {"select": Spec, "load": Sample}
+    argument_types = {"select": Spec, "load": StoredImage}
     reply: dict[str, Any] = {"value": None}
     while True:
         wire.send(connection, reply)

@@ -9,12 +9,12 @@ from pathlib import Path
 import filelock
 import platformdirs
 
+from ..model.enums import Kind
 from ..model.errors import InputError, reason
-from ..model.files import atomic_write
+from ..model.files import atomic_write, stamp
 from ..model.progress import Progress
-from ..study.schema import DEFAULT_NUM_SAMPLES, Study
-from .draw import stamp
-from .origin import find_sources
+from ..study.schema import DEFAULT_NUM_SAMPLES, Data
+from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
 
 # Raise this whenever the same source would give other samples.
@@ -52,13 +52,13 @@ def clear_cache(folder: Path) -> dict[Path, int]:
     return deleted
 
 
-def open_samples(study: Study, kinds: list[str], progress: Progress) -> SampleFile:
-    if study.samples:
-        return SampleFile(Path(study.samples))
-    sources = find_sources(study, kinds)
-    count = study.num_samples or DEFAULT_NUM_SAMPLES
-    key = hashlib.sha256(ascii((VERSION, _READER_REVISION, sources, count, study.seed)).encode()).hexdigest()[:16]
-    path = cache_folder(study.cache_dir) / f"{sources[0].kind}-{key}.samples"
+def open_samples(data: Data, kinds: list[Kind], progress: Progress) -> SampleFile:
+    if data.samples:
+        return SampleFile(Path(data.samples))
+    origins = find_origins(data, kinds)
+    count = data.num_samples or DEFAULT_NUM_SAMPLES
+    key = hashlib.sha256(ascii((VERSION, _READER_REVISION, origins, count, data.seed)).encode()).hexdigest()[:16]
+    path = cache_folder(data.cache_dir) / f"{origins[0].kind}-{key}.samples"
     if reused := _reuse(path, progress):
         return reused
     try:
@@ -71,8 +71,8 @@ def open_samples(study: Study, kinds: list[str], progress: Progress) -> SampleFi
         # Another process may have built it while this one waited.
         if reused := _reuse(path, Progress()):
             return reused
-        with progress.stage("Drawing samples", count * len(sources)) as advance, atomic_write(path, _REMEDY) as file:
-            write_samples(file, sources, count, study.seed, advance)
+        with progress.stage("Drawing samples", count * len(origins)) as advance, atomic_write(path, _REMEDY) as file:
+            write_samples(file, origins, count, data.seed, advance)
         return SampleFile(path)
     finally:
         lock.release()

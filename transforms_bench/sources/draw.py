@@ -1,6 +1,5 @@
 """A seeded draw that opens only the images it takes, and replaces each unusable one by the next."""
 
-import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,28 +7,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
 
-from ..model.sample import Sample
+from ..model.files import stamp
+from ..model.sample import StoredImage
 from .notes import Notes, Unusable
 
 T = TypeVar("T")
 # A sample with its width and height.
-Drawn = tuple[Sample, tuple[int, int]]
+Drawn = tuple[StoredImage, tuple[int, int]]
 
 _BATCH = 64
 _THREADS = 4
 
 
-def stamp(path: str | Path) -> tuple[int, ...]:
-    """Changes whenever the file does."""
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return ()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
 @dataclass
-class Trail:
+class DrawLog:
     """What a draw leaves besides its samples."""
 
     notes: Notes = field(default_factory=Notes)

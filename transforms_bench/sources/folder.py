@@ -5,27 +5,27 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..model.files import printable
-from ..model.sample import Sample
-from .draw import Drawn, Trail, draw
+from ..model.sample import StoredImage
+from .draw import DrawLog, Drawn, draw
 from .finder import walk
 from .images import IMAGE_SUFFIXES, read_image
 from .notes import Notes
 
 
-def draw_folder(folder: Path, count: int, seed: int, trail: Trail) -> Iterator[Drawn]:
+def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:
     names = []
     for parent, files in walk(folder):
-        trail.watch(parent)
+        log.watch(parent)
         prefix = "" if parent == folder else f"{parent.relative_to(folder).as_posix()}/"
         for file in files:
             if os.path.splitext(file)[1].lower() in IMAGE_SUFFIXES:
                 names.append(prefix + file)
             else:
-                trail.notes.add("files without an image's extension, ignored", prefix + file)
+                log.notes.add("files without an image's extension, ignored", prefix + file)
 
     def load(name: str, notes: Notes) -> Drawn:
-        trail.watch(folder / name)
+        log.watch(folder / name)
         image = read_image(folder / name, name, notes)
-        return Sample(printable(name), image.encoded), image.size
+        return StoredImage(printable(name), image.encoded), image.size
 
-    yield from draw(names, count, seed, load, str, trail.notes)
+    yield from draw(names, count, seed, load, str, log.notes)

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..model.enums import DataKind, Kind
 from ..model.errors import InputError
 from ..model.files import printable
-from ..study.schema import Study
+from ..study.schema import Data
 from .coco.dataset import draw_coco
 from .coco.layouts import find_annotations, find_images
-from .draw import Drawn, Trail
+from .draw import DrawLog, Drawn
 from .folder import draw_folder
 from .synthetic import draw_synthetic
 
 
 @dataclass(frozen=True)
-class Source:
-    kind: str
+class Origin:
+    kind: DataKind
     annotated: bool
     annotations: Path | None = None
     images: Path | None = None
@@ -29,29 +30,32 @@ class Source:
             return printable(str(self.images))
         return "generated to resemble " + ("COCO" if self.annotated else "ImageNet")
 
-    def draw(self, count: int, seed: int, trail: Trail) -> Iterator[Drawn]:
+    def draw(self, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:
         if self.annotations and self.images:
-            return draw_coco(self.annotations, self.images, count, seed, trail)
+            return draw_coco(self.annotations, self.images, count, seed, log)
         if self.images:
-            return draw_folder(self.images, count, seed, trail)
+            return draw_folder(self.images, count, seed, log)
         return draw_synthetic(count, seed, self.annotated)
 
 
-def find_sources(study: Study, kinds: list[str]) -> list[Source]:
-    """One source, or two where synthetic data serves both classification and annotated tasks."""
-    images = _existing("--images", study.images, folder=True) if study.images else None
-    if study.annotations:
-        annotations = _existing("--annotations", study.annotations, folder=False)
-    elif study.coco:
-        option = "COCO_ROOT" if study.coco == os.environ.get("COCO_ROOT") else "--coco"
-        annotations = find_annotations(_existing(option, study.coco, folder=True), study.split)
+def find_origins(data: Data, kinds: list[Kind]) -> list[Origin]:
+    """One origin, or two where synthetic data serves both classification and annotated tasks."""
+    images = _existing("--images", data.images, folder=True) if data.images else None
+    if data.annotations:
+        annotations = _existing("--annotations", data.annotations, folder=False)
+    elif data.coco:
+        option = "COCO_ROOT" if data.coco == os.environ.get("COCO_ROOT") else "--coco"
+        annotations = find_annotations(_existing(option, data.coco, folder=True), data.split)
     elif images:
-        if annotated := set(kinds) - {"classification"}:
+        if annotated := set(kinds) - {Kind.CLASSIFICATION}:
             raise InputError(f"--images alone gives no annotations, which {min(annotated)} needs. Add --annotations.")
-        return [Source("folder", False, images=images)]
+        return [Origin(DataKind.FOLDER, False, images=images)]
     else:
-        return [Source("synthetic", annotated) for annotated in sorted({kind != "classification" for kind in kinds})]
-    return [Source("coco", True, annotations, images or find_images(annotations))]
+        return [
+            Origin(DataKind.SYNTHETIC, annotated)
+            for annotated in sorted({kind != Kind.CLASSIFICATION for kind in kinds})
+        ]
+    return [Origin(DataKind.COCO, True, annotations, images or find_images(annotations))]
 
 
 def _existing(option: str, value: str, folder: bool) -> Path:

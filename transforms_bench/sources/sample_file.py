@@ -1,40 +1,32 @@
-"""The sample file: a ZIP of encoded images and clean annotations, read one sample at a time."""
+"""The sample file: a ZIP of encoded images and clean annotations, with a manifest."""
 
-import contextlib
-import hashlib
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 
-from ..model.errors import InputError, reason
-from ..model.sample import Sample, is_solid
+from ..model.archive import Archive, Entry, StoredImages
+from ..model.enums import DataKind, Kind
+from ..model.errors import InputError
+from ..model.files import stamp
+from ..model.sample import is_ordinary
 from .coco.records import NO_SEGMENTATION
 from .coco.shapes import has_pixels
-from .draw import Trail, stamp
-from .origin import Source
+from .draw import DrawLog
+from .migrations import fingerprint, upgrade
+from .origin import Origin
 
 FORMAT = "transforms_bench samples"
-VERSION = 1
-
-
-class Entry(msgspec.Struct):
-    id: int | str
-    width: int
-    height: int
-    annotations: int
-    # How many annotations --like-for-like keeps.
-    solid: int
-    turn: bool
-    checksum: int
+VERSION = 2
 
 
 class Collection(msgspec.Struct):
-    kind: str
+    kind: DataKind
     source: str
     annotated: bool
     has_masks: bool
@@ -53,124 +45,80 @@ class Manifest(_Header):
     watched: dict[str, tuple[int, ...]]
 
 
-def write_samples(file: BinaryIO, sources: list[Source], count: int, seed: int, advance: Callable[[], None]) -> None:
+@dataclass
+class Selection:
+    """The samples of a file that one task runs on."""
+
+    images: StoredImages
+    collection: Collection
+    fingerprint: str
+    notes: list[str]
+
+
+def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], None]) -> None:
     manifest = Manifest(FORMAT, VERSION, [], {})
     with zipfile.ZipFile(file, "w") as archive:
-        for number, source in enumerate(sources):
-            trail, entries, has_masks = Trail(), [], False
-            for index, (sample, size) in enumerate(source.draw(count, seed, trail)):
-                records = msgspec.json.encode(sample.annotations)
-                archive.writestr(zipfile.ZipInfo(f"{number}/{index}.image"), sample.encoded)
+        for number, origin in enumerate(origins):
+            log, entries, has_masks = DrawLog(), [], False
+            for index, (image, size) in enumerate(origin.draw(count, seed, log)):
+                records = msgspec.json.encode(image.annotations)
+                archive.writestr(zipfile.ZipInfo(f"{number}/{index}.image"), image.encoded)
                 archive.writestr(zipfile.ZipInfo(f"{number}/{index}.json"), records)
-                solid = sum(is_solid(annotation, *size) for annotation in sample.annotations)
-                checksum = zlib.crc32(records, zlib.crc32(sample.encoded))
-                entries.append(Entry(sample.id, *size, len(sample.annotations), solid, sample.turn, checksum))
-                has_masks = has_masks or any(has_pixels(record["segmentation"]) for record in sample.annotations)
+                ordinary = sum(is_ordinary(annotation, *size) for annotation in image.annotations)
+                checksum = zlib.crc32(records, zlib.crc32(image.encoded))
+                entries.append(Entry(image.id, *size, len(image.annotations), ordinary, image.exif_rotated, checksum))
+                has_masks = has_masks or any(has_pixels(record["segmentation"]) for record in image.annotations)
                 advance()
-            manifest.collections.append(_collection(source, entries, has_masks, trail))
-            manifest.watched |= {json.dumps(path): seen for path, seen in trail.watched.items()}
+            manifest.collections.append(_collection(origin, entries, has_masks, log))
+            manifest.watched |= {json.dumps(path): seen for path, seen in log.watched.items()}
         archive.writestr(zipfile.ZipInfo("manifest.json"), msgspec.json.encode(manifest))
 
 
-def _collection(source: Source, entries: list[Entry], has_masks: bool, trail: Trail) -> Collection:
+def _collection(origin: Origin, entries: list[Entry], has_masks: bool, log: DrawLog) -> Collection:
     if not entries:
-        wanted = "images that decode" + (" and have a box over one pixel a side" if source.annotated else "")
-        causes = "".join(f"\n  {line}" for line in trail.notes.lines())
-        raise InputError(f"no usable image in {source}. Looked for {wanted}; check --images and the data.{causes}")
+        wanted = "images that decode" + (" and have a box over one pixel a side" if origin.annotated else "")
+        causes = "".join(f"\n  {line}" for line in log.notes.lines())
+        raise InputError(f"no usable image in {origin}. Looked for {wanted}; check --images and the data.{causes}")
     notes = []
-    if source.annotated and not has_masks:
-        trail.notes.discard(NO_SEGMENTATION)
+    if origin.annotated and not has_masks:
+        log.notes.discard(NO_SEGMENTATION)
         notes.append("boxes only: the samples have no segmentation, so no variant builds masks")
-    return Collection(source.kind, str(source), source.annotated, has_masks, notes + trail.notes.lines(), entries)
+    return Collection(origin.kind, str(origin), origin.annotated, has_masks, notes + log.notes.lines(), entries)
 
 
-class SampleFile:
+class SampleFile(Archive):
     def __init__(self, path: Path) -> None:
-        self.path = path
-        with self._reading():
-            self._archive = zipfile.ZipFile(path)
-            text = self._archive.read("manifest.json")
+        super().__init__(path)
+        with self.reading():
+            text = self.read("manifest.json")
             header = msgspec.json.decode(text, type=_Header)
             if header.format != FORMAT:
                 raise ValueError("it is of another format")
             if header.version > VERSION:
                 raise InputError(f"{path} is a sample file of a newer format ({header.version}). Upgrade this tool.")
-            self.manifest = msgspec.json.decode(text, type=Manifest)
-
-    def close(self) -> None:
-        self._archive.close()
+            self.manifest = msgspec.json.decode(text if header.version == VERSION else upgrade(text), type=Manifest)
 
     def is_current(self) -> bool:
         return all(stamp(json.loads(path)) == seen for path, seen in self.manifest.watched.items())
 
-    def read(self, name: str) -> bytes:
-        with self._reading():
-            return self._archive.read(name)
-
     def verify(self) -> None:
-        for name in self._archive.namelist():
-            self.read(name)
+        for number, collection in enumerate(self.manifest.collections):
+            for index in range(len(collection.entries)):
+                self.read(f"{number}/{index}.image"), self.read(f"{number}/{index}.json")
 
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[None]:
-        remedy = "Build it with `transforms-bench cache WHAT --output FILE`."
-        try:
-            yield
-        except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
-            raise InputError(f"cannot read the sample file {self.path}: {reason(error)}. {remedy}") from None
-        except (zipfile.BadZipFile, zlib.error, msgspec.DecodeError, *_DAMAGE) as error:
-            raise InputError(f"{self.path} is damaged or no sample file ({reason(error)}). {remedy}") from None
-
-
-# What zipfile raises besides BadZipFile when headers are corrupt.
-_DAMAGE = (OSError, EOFError, KeyError, ValueError, RuntimeError, OverflowError)
-
-
-class Samples:
-    """The samples of a file that one task runs on."""
-
-    def __init__(self, file: SampleFile, kind: str, limit: int | None = None, solid_only: bool = False) -> None:
-        collections = file.manifest.collections
-        fitting = [n for n, found in enumerate(collections) if found.annotated == (kind != "classification")]
-        if not fitting and kind != "classification":
-            raise InputError(f"{file.path} has no annotations, which {kind} needs. Build a sample file for this task.")
-        self.file = file
-        self._number = fitting[0] if fitting else 0
-        self.collection = collections[self._number]
-        self._solid_only = solid_only and kind != "classification"
-        self.drawn = self.collection.entries[:limit]
-        self._indices = [n for n, entry in enumerate(self.drawn) if entry.solid or not self._solid_only]
-        self.entries = [self.drawn[index] for index in self._indices]
-        if not self.entries:
+    def select(self, kind: Kind, asked: int | None, like_for_like: bool = False) -> Selection:
+        annotated, collections = kind != Kind.CLASSIFICATION, self.manifest.collections
+        fitting = [n for n, found in enumerate(collections) if found.annotated == annotated]
+        if not fitting and annotated:
+            raise InputError(f"{self.path} has no annotations, which {kind} needs. Build a sample file for this task.")
+        number, thinned = fitting[0] if fitting else 0, like_for_like and annotated
+        drawn, notes = collections[number].entries[:asked], list(collections[number].notes)
+        kept = [(f"{number}/{n}", entry) for n, entry in enumerate(drawn) if entry.ordinary_annotations or not thinned]
+        if not kept:
             raise InputError("--like-for-like leaves no sample: all objects are crowds or degenerate. Run without it.")
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-    def __getitem__(self, position: int) -> Sample:
-        entry, stem = self.entries[position], f"{self._number}/{self._indices[position]}"
-        records: list[dict[str, Any]] = msgspec.json.decode(self.file.read(f"{stem}.json"))
-        if self._solid_only:
-            records = [record for record in records if is_solid(record, entry.width, entry.height)]
-        return Sample(entry.id, self.file.read(f"{stem}.image"), records, entry.turn)
-
-    def verify(self, positions: Iterable[int]) -> None:
-        for position in positions:
-            self[position]
-
-    def count_annotations(self, position: int) -> int:
-        entry = self.entries[position]
-        return entry.solid if self._solid_only else entry.annotations
-
-    def fingerprint(self) -> str:
-        return hashlib.sha256(msgspec.json.encode(self.drawn)).hexdigest()[:16]
-
-    def notes(self, asked: int | None) -> list[str]:
-        notes = list(self.collection.notes)
-        if asked and len(self.drawn) < asked:
-            notes.insert(0, f"{asked:,} samples were asked for; all {len(self.drawn):,} eligible images are used")
-        if self._solid_only and (removed := sum(entry.annotations - entry.solid for entry in self.drawn)):
-            emptied = len(self.drawn) - len(self.entries)
-            images = f", and {emptied:,} images that had nothing else" if emptied else ""
+        if asked and len(drawn) < asked:
+            notes.insert(0, f"{asked:,} samples were asked for; all {len(drawn):,} eligible images are used")
+        if thinned and (removed := sum(entry.annotations - entry.ordinary_annotations for entry in drawn)):
+            images = f", and {len(drawn) - len(kept):,} images that had nothing else" if len(kept) < len(drawn) else ""
             notes.append(f"--like-for-like removed {removed:,} crowds and degenerate boxes{images}")
-        return notes
+        return Selection(StoredImages(self, kept, thinned), collections[number], fingerprint(drawn), notes)

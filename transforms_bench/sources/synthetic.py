@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from PIL import Image, ImageChops, ImageDraw
 
-from ..model.sample import Annotation, Sample, run_lengths
+from ..model.sample import Annotation, StoredImage, run_lengths
 from .draw import Drawn
 
 _LEVELS = (0, 0.05, 0.25, 0.5, 0.75, 0.95, 0.99, 1)
@@ -45,7 +45,7 @@ def draw_synthetic(count: int, seed: int, annotated: bool) -> Iterator[Drawn]:
         rng = np.random.default_rng([seed, number])
         size = _size(rng) if annotated else _IMAGENET_SIZE
         annotations = _objects(rng, number, size)
-        yield Sample(number, _jpeg(rng, size, annotations), annotations if annotated else []), size
+        yield StoredImage(number, _jpeg(rng, size, annotations), annotations if annotated else []), size
 
 
 def _quantile(table: Sequence[float], level: float) -> float:

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from ..model.errors import InputError, reason
-from .schema import PATH_FIELDS, SOURCE_FIELDS, Study
-from .validate import make_study, parse_study
+from ..model.spec import is_user_file
+from .schema import FLAT_GROUPS, SOURCE_FIELDS, Scheduler, Study, options_of
+from .validate import check_what, make_study, parse_values
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,23 +21,23 @@ else:
 
 def resolve_study(what: list[str], options: dict[str, Any]) -> Study:
     """The study that tasks, .py files or one .toml file give, with `options` on top."""
-    options = {key: value for key, value in options.items() if value is not None}
+    options = parse_values(options)
     if not any(item.lower().endswith(".toml") for item in what):
         return make_study({"tasks": what, **options})
     if len(what) > 1:
         raise InputError("a study file runs alone. List several tasks in it, as in tasks = [...].")
-    values = msgspec.to_builtins(read_study(Path(what[0])))
+    values = read_study(Path(what[0]))
     given = options.keys() & SOURCE_FIELDS
     # --split or --images alone adjusts the file's dataset; any other source replaces it.
-    adjusts = given <= {"split", "images"} and (values["coco"] or (values["annotations"] and "split" not in given))
+    adjusts = given <= {"split", "images"} and ("coco" in values or ("annotations" in values and "split" not in given))
     if given and not adjusts:
-        values |= dict.fromkeys(SOURCE_FIELDS)
+        values = {key: value for key, value in values.items() if key not in SOURCE_FIELDS}
     if options.get("resume") or options.get("overwrite"):
         values |= {"resume": False, "overwrite": False}
-    return make_study(values | options | {"slurm": _present(values["slurm"]) | options.get("slurm", {})})
+    return make_study(values | options | {"slurm": values["slurm"] | options["slurm"]})
 
 
-def read_study(path: Path) -> Study:
+def read_study(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         values = tomllib.loads(data.decode(json.detect_encoding(data)))
@@ -54,16 +55,17 @@ def read_study(path: Path) -> Study:
                 raise InputError("give task or tasks, not both.")
             values["tasks"] = values.pop("task")
         _anchor_paths(values, path.parent)
-        study = parse_study({"name": path.stem, **values})
-        if not study.tasks and not study.variants:
+        values = parse_values({"name": path.stem, **values})
+        check_what(what := Study(**values).what)
+        if not what.tasks and not what.variants:
             raise InputError('nothing to run. Add task = "detection-ssdlite", or [[variants]].')
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    return study
+    return values
 
 
 def dump_study(study: Study) -> bytes:
-    return msgspec.toml.encode(_present(msgspec.to_builtins(study)))
+    return msgspec.toml.encode(_present(study.values()))
 
 
 def _present(values: dict[str, Any]) -> dict[str, Any]:
@@ -85,15 +87,14 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     def anchor(value: Any) -> Any:
         return os.path.join(folder, os.path.expanduser(value)) if isinstance(value, str) and value else value
 
-    for field in values.keys() & PATH_FIELDS:
-        values[field] = anchor(values[field])
+    for table, options in ((values, options_of(*FLAT_GROUPS)), (values.get("slurm"), options_of(Scheduler))):
+        if isinstance(table, dict):
+            table |= {name: anchor(table[name]) for name in table if name in options and options[name].path}
     tasks = values.get("tasks", [])
     tasks = tasks if isinstance(tasks, list) else [tasks]
-    values["tasks"] = [anchor(task) if str(task).lower().endswith(".py") else task for task in tasks]
+    values["tasks"] = [anchor(task) if is_user_file(str(task)) else task for task in tasks]
     if isinstance(values.get("python"), dict):
         for name, path in values["python"].items():
             # A bare name that is not beside the study is a command on PATH.
             if isinstance(path, str) and ("/" in path or os.path.exists(anchor(path))):
                 values["python"][name] = anchor(path)
-    if isinstance(values.get("slurm"), dict) and "folder" in values["slurm"]:
-        values["slurm"]["folder"] = anchor(values["slurm"]["folder"])

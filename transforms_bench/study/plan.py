@@ -2,58 +2,59 @@
 
 import os
 
+from ..model.enums import Kind
 from ..model.errors import InputError
-from ..model.spec import IN_MEMORY, Spec, expand_target_keys
+from ..model.spec import IN_MEMORY, Spec, expand_target_keys, is_user_file
 from ..model.tasks import TASKS
 from ..runtime.pipelines.user_file import read_kind
-from .schema import Study
-from .validate import flag
+from .option import flag
+from .schema import Process, What
 
 
-def plan(study: Study) -> list[Spec]:
+def plan(what: What, process: Process) -> list[Spec]:
     specs = [
         Spec(
-            task=os.path.abspath(task) if task.lower().endswith(".py") else task,
-            name=os.path.basename(task) or study.name or "variants",
-            kind=_kind(task, study),
-            input_types=study.input_types,
-            api_versions=study.api_versions,
-            target_keys=study.target_keys or ["default"],
-            like_for_like=study.like_for_like,
-            variants=study.variants,
-            sweep=study.sweep,
-            threads=study.threads,
-            device=study.device,
-            cold_heap=study.cold_heap,
+            task=os.path.abspath(task) if is_user_file(task) else task,
+            name=os.path.basename(task) or what.name or "variants",
+            kind=_kind(task, what.kind),
+            input_types=what.input_types,
+            api_versions=what.api_versions,
+            target_keys=what.target_keys or ["default"],
+            like_for_like=what.like_for_like,
+            variants=what.variants,
+            sweep=what.sweep,
+            threads=process.threads,
+            device=process.device,
+            cold_heap=process.cold_heap,
         )
-        for task in study.tasks or [IN_MEMORY]
+        for task in what.tasks or [IN_MEMORY]
     ]
-    if study.target_keys and all(spec.kind != "detection" for spec in specs):
+    if what.target_keys and all(spec.kind != Kind.DETECTION for spec in specs):
         raise InputError("--target-keys applies to detection only. Leave it out.")
     for field in ("input_types", "api_versions"):
-        if getattr(study, field) and (study.variants or not any(spec.task in TASKS for spec in specs)):
+        if getattr(what, field) and (what.variants or not any(spec.task in TASKS for spec in specs)):
             raise InputError(f"{flag(field)} chooses among a built-in task's own variants. Leave it out here.")
-    if study.input_types == ["Datapoint"] and study.api_versions == ["v1"]:
+    if what.input_types == ["Datapoint"] and what.api_versions == ["v1"]:
         raise InputError("no variant is left: Datapoint exists only in v2. Widen --input-types or --api-versions.")
-    if study.target_keys and study.api_versions == ["v1"] and not study.like_for_like:
+    if what.target_keys and what.api_versions == ["v1"] and not what.like_for_like:
         raise InputError("--target-keys changes only v2 variants. Add v2 to --api-versions, or add --like-for-like.")
     return specs
 
 
-def _kind(task: str, study: Study) -> str:
+def _kind(task: str, chosen: Kind | None) -> Kind:
     if task == IN_MEMORY:
-        return study.kind or "classification"
+        return chosen or Kind.CLASSIFICATION
     kind = TASKS[task].kind if task in TASKS else read_kind(task)
-    if study.kind not in (None, kind):
-        raise InputError(f"kind is {study.kind!r}, but {task} is {kind!r}. Leave kind out.")
+    if chosen not in (None, kind):
+        raise InputError(f"kind is {chosen!r}, but {task} is {kind!r}. Leave kind out.")
     return kind
 
 
 def fit_to_data(spec: Spec, has_masks: bool) -> None:
     spec.has_masks = has_masks
-    if has_masks or spec.kind == "classification":
+    if has_masks or spec.kind == Kind.CLASSIFICATION:
         return
-    if spec.kind == "segmentation":
+    if spec.kind == Kind.SEGMENTATION:
         raise InputError(f"{spec.name} needs masks, but the samples have no segmentation. Use a detection task.")
     for setting in spec.target_keys:
         if {"masks", "segmentation"} & set(expand_target_keys(setting)):

@@ -1,97 +1,195 @@
-"""The study: every option of a run, as plain data. A field is a flag, a key of a study file and a keyword of `run`."""
+"""The study: every option, in small groups. A field is a flag, a key of a study file and a keyword of the API."""
 
-from typing import Any
+import typing
+from functools import cache
+from typing import Annotated as A
+from typing import Any, ClassVar
 
 import msgspec
 
+from ..model.enums import Format, Kind
+from ..model.spec import API_VERSIONS, INPUT_TYPES
+from . import option as parse
+from .option import Option
+
 DEFAULT_NUM_SAMPLES = 1000
-FORMATS = ("text", "markdown", "csv", "json", "html")
-FORMAT_BY_SUFFIX = {".html": "html", ".htm": "html", ".md": "markdown", ".csv": "csv", ".json": "json", ".txt": "text"}
-DEVICES = ("cpu", "cuda")
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
-PATH_FIELDS = ("coco", "annotations", "images", "samples", "cache_dir", "output")
-# Two runs that agree in these, in their samples and in their pipelines measure the same thing.
-MEASUREMENT_FIELDS = (
-    *("seed", "input_types", "api_versions", "target_keys", "like_for_like", "control", "precision", "max_passes"),
-    *("threads", "device", "cold_heap", "python", "rounds", "variants", "sweep"),
-)
+_MEASURING = "run submit loader profile"
 
 
-class Scheduler(msgspec.Struct, kw_only=True):
-    """The [slurm] table."""
-
-    shards: int | None = None
-    folder: str | None = None
-    executor: str = "slurm"
-    partition: str | None = None
-    account: str | None = None
-    time: str = "60"
-    mem: str | None = None
-    cpus: int | None = None
-    gpus: int | None = None
-    constraint: str | None = None
-    exclusive: bool = False
-    array_parallelism: int | None = None
-    setup: list[str] = []
-    sbatch: dict[str, str | int | bool] = {}
+class Group(msgspec.Struct):
+    # Its heading in --help, and the commands that have its flags.
+    title: ClassVar[str]
+    commands: ClassVar[str]
 
 
-class Study(msgspec.Struct, kw_only=True):
-    # What: names of built-in tasks and paths of .py files, or variants declared in a study file.
-    tasks: list[str] = []
-    name: str | None = None
-    kind: str | None = None
-    variants: list[dict[str, Any]] = []
-    sweep: dict[str, list[Any]] = {}
-    input_types: list[str] = []
-    api_versions: list[str] = []
-    target_keys: list[str] = []
-    like_for_like: bool = False
+# fmt: off
+class What(Group):
+    title, commands = "variants", _MEASURING
 
-    # On which data.
-    coco: str | None = None
-    split: str | None = None
-    annotations: str | None = None
-    images: str | None = None
-    samples: str | None = None
-    synthetic: bool = False
-    num_samples: int | None = None
-    seed: int = 0
-    cache_dir: str | None = None
+    # Names of built-in tasks and paths of .py files.
+    tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
+    name: A[str | None, Option()] = None
+    kind: A[Kind | None, Option(choices=tuple(Kind))] = None
+    input_types: A[list[str], Option(
+        "of Tensor,PIL,Datapoint", "LIST", repeatable=True, measured=True,
+        parse=parse.some_of("--input-types", INPUT_TYPES, tvtensor="Datapoint"))] = []
+    api_versions: A[list[str], Option(
+        "of v1,v2", "LIST", repeatable=True, measured=True, parse=parse.some_of("--api-versions", API_VERSIONS))] = []
+    target_keys: A[list[str], Option(
+        "what v2 builds: default, all, or a list such as boxes,masks,labels; repeat it to compare settings", "KEYS",
+        repeatable=True, measured=True, parse=parse.target_key_settings)] = []
+    like_for_like: A[bool, Option(
+        "v1 builds only v2's targets, and crowds and degenerate boxes are removed", measured=True)] = False
+    variants: A[list[dict[str, Any]], Option(measured=True)] = []
+    sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
 
-    # How it is measured.
-    control: bool = False
-    precision: float | None = None
-    max_passes: int = 10
-    threads: list[int] = msgspec.field(default_factory=lambda: [1])
-    device: str = "cpu"
-    cold_heap: bool = False
-    python: dict[str, str] = {}
-    rounds: int = 8
-    shard: str | None = None
-    time_limit: float = 60.0
-    audit_samples: int = 24
 
-    # How it is judged, saved and shown.
-    baseline: str | None = None
-    threshold: float | None = None
-    fail_on_regression: bool = False
-    output: str | None = None
-    resume: bool = False
-    overwrite: bool = False
-    format: str = "text"
-    full_env: bool = False
+class Data(Group):
+    title, commands = "data (default: COCO_ROOT if it is set, else synthetic)", f"{_MEASURING} cache"
 
-    slurm: Scheduler = msgspec.field(default_factory=Scheduler)
+    coco: A[str | None, Option("a dataset's folder, in any of the usual COCO layouts", "ROOT", path=True)] = None
+    split: A[str | None, Option("which of its annotation files (default train2017 or train)", "NAME")] = None
+    annotations: A[str | None, Option("a COCO .json file", "FILE", path=True)] = None
+    images: A[str | None, Option("its images; or alone, a folder of images to classify", "DIR", path=True)] = None
+    samples: A[str | None, Option("a sample file from the cache command", "FILE", path=True)] = None
+    synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False
+    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}; 256 for loader", "N", least=1)] = None
+    seed: A[int, Option("of the draw and the augmentations", "N", least=0, measured=True)] = 0
+    cache_dir: A[str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", "DIR", path=True)] = None
 
     def samples_asked(self) -> int | None:
         """None for all that a sample file holds."""
         return self.num_samples or (None if self.samples else DEFAULT_NUM_SAMPLES)
 
+
+class Measuring(Group):
+    title, commands = "measuring", "run submit"
+
+    control: A[bool, Option(
+        "show the noise floor: the baseline against its twin (doubles the run)", measured=True)] = False
+    precision: A[float | None, Option(
+        "add passes until each interval is this tight", "PERCENT", positive=True, measured=True)] = None
+    max_passes: A[int, Option("--precision's limit", "N", least=1, measured=True)] = 10
+    rounds: A[int, Option("fresh workers for each --python", "N", least=2, measured=True)] = 8
+    audit_samples: A[int, Option("outputs to compare", "N", least=0)] = 24
+    shard: A[str | None, Option("measure only shard I of N, from 0", "I/N", "run", parse=parse.shard)] = None
+
     def shard_numbers(self) -> tuple[int, int]:
         index, _, count = (self.shard or "0/1").partition("/")
         return int(index), int(count)
 
-    def shard_positions(self, samples: int) -> range:
+    def positions(self, samples: int) -> range:
         index, count = self.shard_numbers()
         return range(index, samples, count)
+
+
+class Process(Group):
+    title, commands = "the process that runs the steps", "run submit"
+
+    threads: A[list[int], Option(
+        "torch's threads; a list such as 1,2,4 is a sweep", "N", _MEASURING, measured=True,
+        parse=parse.counts("--threads", 1))] = msgspec.field(default_factory=lambda: [1])
+    time_limit: A[float, Option(
+        "give up a variant that takes longer on one sample", "SECONDS", _MEASURING, positive=True)] = 60.0
+    device: A[str, Option(
+        "cuda moves each sample to the GPU once it is a tensor", None, "run submit profile", measured=True,
+        choices=("cpu", "cuda"))] = "cpu"
+    cold_heap: A[bool, Option(
+        "do not keep freed memory mapped: page faults then count, at the cost of noise", measured=True)] = False
+    python: A[dict[str, str], Option(
+        "run in this interpreter, environment or wrapper script; repeat it to compare builds with the first",
+        "NAME=PATH", repeatable=True, measured=True, parse=parse.interpreters)] = {}
+
+
+class Loading(Group):
+    title, commands = "DataLoader", "loader"
+
+    workers: A[list[int], Option(
+        "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
+    )] = msgspec.field(default_factory=lambda: [0, 1, 2])
+    batch_size: A[int, Option("samples in a batch", "N", least=1, measured=True)] = 16
+    loader_rounds: A[int, Option("timed rounds of each loader", "N", flags=("--rounds",), least=1)] = 3
+    start_method: A[str | None, Option(
+        "default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)] = None
+    target_rate: A[float | None, Option("say how many workers give RATE samples/s", "RATE", least=1)] = None
+
+
+class Judging(Group):
+    title, commands = "verdicts", "run submit report compare"
+
+    baseline: A[str | None, Option(
+        "a variant's name or letter (default: the first)", "NAME", "run submit report")] = None
+    threshold: A[float | None, Option(
+        "the least change that counts (default 2; 5 between builds or runs, and for the gate)", "PERCENT",
+        least=0)] = None
+    fail_on_regression: A[bool, Option("exit 1 on a sure regression past the threshold")] = False
+
+
+class Saving(Group):
+    title, commands = "output", "run submit loader"
+
+    output: A[str | None, Option(
+        "where to save the result, as JSON (default: a new file under results/; for submit, result.json in its folder)",
+        "FILE", path=True)] = None
+    resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
+    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge")] = False
+    format: A[Format, Option(
+        "of the report", None, f"{_MEASURING} report compare merge", choices=tuple(Format))] = Format.TEXT
+    full_env: A[bool, Option(
+        "show torch's whole collect_env, recorded by the run", None, "run submit loader report")] = False
+
+
+class Scheduler(Group):
+    """In a study, these stand in the [slurm] table."""
+
+    title, commands = "scheduler", "submit"
+
+    shards: A[int | None, Option("how many jobs share the samples", "N", least=1)] = None
+    folder: A[str | None, Option(
+        "for the frozen study, shards and logs; every node must see it", "DIR", path=True)] = None
+    executor: A[str, Option("local runs the shards here, one after the other", choices=("slurm", "local"))] = "slurm"
+    partition: A[str | None, Option("as for sbatch")] = None
+    account: A[str | None, Option("as for sbatch")] = None
+    constraint: A[str | None, Option("as for sbatch")] = None
+    time: A[str, Option("for each shard, in minutes or as for sbatch", parse=str)] = "60"
+    mem: A[str | None, Option("for each shard, such as 8G", "SIZE", flags=("--mem", "--memory"), parse=str)] = None
+    cpus: A[int | None, Option("for each shard (default: --threads)", "N", least=1)] = None
+    gpus: A[int | None, Option("for each shard (default 1 with --device cuda)", "N", least=0)] = None
+    exclusive: A[bool, Option("ask for whole nodes, which are the quietest")] = False
+    array_parallelism: A[int | None, Option("run at most N shards at once", "N", least=1)] = None
+    setup: A[list[str], Option(
+        "a shell line to run first; repeatable", "LINE", repeatable=True, parse=parse.listed)] = []
+    sbatch: A[dict[str, str | int | bool], Option(
+        "any other sbatch option; repeatable", "NAME[=VALUE]", repeatable=True, parse=parse.sbatch_options)] = {}
+# fmt: on
+
+
+FLAT_GROUPS = (What, Data, Measuring, Process, Loading, Judging, Saving)
+
+
+@cache
+def options_of(*groups: type[Group]) -> dict[str, Option]:
+    hints = {group: typing.get_type_hints(group, include_extras=True) for group in groups}
+    return {name: hints[group][name].__metadata__[0] for group in groups for name in group.__struct_fields__}
+
+
+class Study:
+    """Files hold the options flat, as users write them, so that they can be grouped anew without a migration."""
+
+    def __init__(self, **values: Any) -> None:
+        self.what, self.data = msgspec.convert(values, What), msgspec.convert(values, Data)
+        self.measuring, self.process = msgspec.convert(values, Measuring), msgspec.convert(values, Process)
+        self.loading, self.judging = msgspec.convert(values, Loading), msgspec.convert(values, Judging)
+        self.saving, self.slurm = msgspec.convert(values, Saving), msgspec.convert(values.get("slurm", {}), Scheduler)
+
+    def values(self) -> dict[str, Any]:
+        *flat, slurm = (msgspec.structs.asdict(group) for group in vars(self).values())
+        return {name: value for group in flat for name, value in group.items()} | {"slurm": slurm}
+
+    def replace(self, **changes: Any) -> "Study":
+        return Study(**self.values() | changes)
+
+    def measured(self, loader: bool = False) -> dict[str, Any]:
+        options = options_of(*(group for group in FLAT_GROUPS if loader or group is not Loading))
+        return {name: value for name, value in self.values().items() if name in options and options[name].measured}

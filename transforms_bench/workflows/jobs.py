@@ -1,30 +1,102 @@
-"""A study's tasks, each with its samples."""
+"""What every workflow sets up: a study's tasks with their samples, and the runners that have their variants."""
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
+import msgspec
+
+from ..model.errors import InputError
+from ..model.interfaces import Runner, Source, WorkerLost
 from ..model.progress import Progress
 from ..model.spec import Spec
+from ..protocol.crew import Crew, Seat
+from ..results.schema import DataInfo, Failure, VariantInfo
+from ..runtime.remote import Worker, start
 from ..sources.cache import open_samples
-from ..sources.sample_file import Samples
+from ..sources.sample_file import SampleFile
 from ..study.plan import fit_to_data, plan
-from ..study.schema import Study
+from ..study.schema import Process, Study
+
+# By the name of their --python; None is this process.
+Runners = dict[str | None, Runner]
 
 
 @dataclass
 class Job:
     spec: Spec
-    samples: Samples
+    source: Source
+    data: DataInfo
 
 
 @contextlib.contextmanager
 def open_jobs(study: Study, progress: Progress) -> Iterator[list[Job]]:
-    specs = plan(study)
-    with contextlib.closing(open_samples(study, [spec.kind for spec in specs], progress)) as file:
-        jobs = [Job(spec, Samples(file, spec.kind, study.num_samples, study.like_for_like)) for spec in specs]
-        for job in jobs:
-            fit_to_data(job.spec, job.samples.collection.has_masks)
-            if study.samples:
-                job.samples.verify(study.shard_positions(len(job.samples)))
-        yield jobs
+    specs = plan(study.what, study.process)
+    with contextlib.closing(open_samples(study.data, [spec.kind for spec in specs], progress)) as file:
+        yield [_job(spec, file, study) for spec in specs]
+
+
+def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
+    chosen = file.select(spec.kind, study.data.samples_asked(), spec.like_for_like)
+    images, drawn = chosen.images, chosen.collection
+    fit_to_data(spec, drawn.has_masks)
+    # A cached file was checked as it was opened.
+    for position in study.measuring.positions(len(images)) if study.data.samples else ():
+        images[position]
+    path = str(file.path.absolute())
+    return Job(spec, images, DataInfo(drawn.kind, drawn.source, path, chosen.fingerprint, len(images), chosen.notes))
+
+
+@contextlib.contextmanager
+def open_runners(process: Process, in_memory: Any = None) -> Iterator[Runners]:
+    if not process.python:
+        from ..runtime.bench import Bench
+        from ..runtime.state import preserved_state
+
+        with preserved_state(process.device):
+            yield {None: Bench(process.time_limit, in_memory)}
+        return
+    workers = [Worker(name, path, process.time_limit) for name, path in process.python.items()]
+    try:
+        start(workers)
+        yield {worker.name: worker for worker in workers}
+    except WorkerLost as lost:  # While measuring, the crew handles this itself.
+        raise InputError(f"--python {lost.build}: {lost}. Check that the pipeline loads there.") from None
+    finally:
+        for worker in workers:
+            worker.stop()
+
+
+class Cast:
+    """A task's variants in every runner."""
+
+    def __init__(self, spec: Spec, runners: Runners, twins: bool = False) -> None:
+        self._spec, self._runners = spec, runners
+        self.variants: list[VariantInfo] = []
+        self._seats: list[Seat] = []
+        for build, runner in runners.items():
+            description = runner.select(spec)
+            self.digest: str = description["digest"]
+            for index, fields in enumerate(description["variants"]):
+                info = msgspec.convert(fields, VariantInfo, from_attributes=True)
+                labels = info.labels | ({"interpreter": build} if build else {})
+                self.variants.append(VariantInfo(replace(info.id, build=build), labels, info.steps))
+                self._seats.append(Seat(runner, index))
+        self.names = [str(variant.id) for variant in self.variants]
+        if twins:
+            # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.
+            self.variants += [VariantInfo(replace(one.id, twin=True), one.labels, one.steps) for one in self.variants]
+            self._seats *= 2
+        printed = [str(variant.id) for variant in self.variants]
+        if repeated := [name for name in printed if printed.count(name) > 1]:
+            raise InputError(f"{spec.name} has two variants named {repeated[0]!r}. Rename one.")
+
+    def crew(self, failures: list[Failure], incidents: list[str]) -> Crew:
+        """Makes this task the runners' current one."""
+        for runner in self._runners.values():
+            try:
+                runner.select(self._spec)
+            except WorkerLost:  # It was given up during the task before.
+                start([runner])
+        return Crew(dict(enumerate(self._seats)), start, failures, incidents)

@@ -1,166 +1,120 @@
-"""Each variant in a real DataLoader, with decoding and collation."""
+"""`loader`: a run, and then each variant in a real DataLoader, with decoding and collation."""
 
 import contextlib
 import math
 import multiprocessing
-import os
 import sys
 import time
 import warnings
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import psutil
-import torch
-from torch.utils.data import DataLoader, Dataset, default_collate
 
 from ..model.errors import InputError
 from ..model.progress import Progress
-from ..protocol.order import balanced_order, sample_seed
-from ..results.schema import Benchmark, Failure, LoaderCell, LoaderRun
-from ..runtime.bench import layout_change
-from ..runtime.pipelines.build import build_variants
-from ..runtime.pipelines.inputs import Inputs
+from ..protocol.order import balanced_order
+from ..results.schema import Benchmark, Epoch, Failure, LoaderRun
 from ..runtime.pipelines.user_file import describe_error
-from ..runtime.pipelines.variant import Variant
-from ..runtime.state import seed_all, use_threads
-from ..runtime.timer import time_steps
-from ..sources.sample_file import SampleFile, Samples
 from ..study.schema import Study
+from ..study.validate import refuse_options
 from .jobs import Job
+from .run import Outcome, run_study
 
+# Each is loaded for every variant, worker count and round.
+_DEFAULT_SAMPLES = 256
 # For each worker: enough to start it, and to fill its queue.
 _WARM_UP_BATCHES = 3
 # For each worker at least, or some would stand idle for much of the round.
 _TIMED_BATCHES = 4
 
 
-@dataclass
-class LoaderOptions:
-    workers: list[int]
-    batch_size: int
-    rounds: int
-    start_method: str | None = None
-    target_rate: float | None = None
-
-
-class VariantDataset(Dataset[tuple[Any, ...]]):
-    """Draws as the timed run does. A spawned worker gets the plain data, and builds its own variant."""
-
-    def __init__(self, study: Study, job: Job, index: int, variant: Variant) -> None:
-        self._study, self._spec, self._path, self._index = study, job.spec, job.samples.file.path, index
-        self._variant: Variant | None = variant
-        self._opened: dict[int, Samples] = {os.getpid(): job.samples}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_variant": None, "_opened": {}}
-
-    def __getitem__(self, position: int) -> tuple[Any, ...]:
-        variant = self._variant = self._variant or build_variants(self._spec)[0][self._index]
-        # Forked workers would share one position in the file.
-        if (process := os.getpid()) not in self._opened:
-            file, study = SampleFile(Path(self._path)), self._study
-            self._opened[process] = Samples(file, self._spec.kind, study.num_samples, study.like_for_like)
-        sample = self._opened[process][position]
-        use_threads(variant.threads)
-        seed_all(variant, sample_seed(self._study.seed, sample.id))
-        calls = [step.call for step in variant.steps]
-        return time_steps(calls, Inputs(sample).fresh(variant, copy=False), [], int, layout_change(variant))
-
-
-def collate(batch: list[tuple[Any, ...]]) -> list[Any]:
-    """Stacks what has one shape, as for classification; keeps the rest as lists, as for detection."""
-    columns = list(zip(*batch, strict=True))
-    shapes = [{getattr(item, "shape", None) for item in column} for column in columns]
-    if all(len(found) == 1 and None not in found for found in shapes):
-        plain = [
-            [item.as_subclass(torch.Tensor) if torch.is_tensor(item) else item for item in column] for column in columns
-        ]
-        return [default_collate(column) for column in plain]
-    return columns
-
-
-def measure_loaders(
-    study: Study,
-    options: LoaderOptions,
-    job: Job,
-    benchmark: Benchmark,
-    progress: Progress,
-    checkpoint: Callable[[], None],
-) -> None:
-    if benchmark.loader and benchmark.loader.finished:
-        return
-    variants, count = build_variants(job.spec)[0], len(job.samples)
-    alive = [index for index in benchmark.surviving() if index < len(variants)]
-    passes = (
-        math.ceil(max(options.workers) * _TIMED_BATCHES * options.batch_size / count) if max(options.workers) > 1 else 1
+def run_loaders(study: Study, progress: Progress, in_memory: Any = None, **session: Any) -> Outcome:
+    refuse_options(study, "loader", "python", "shard", "device")
+    study = study.replace(
+        # A warm heap would be inherited by forked workers, and count as their memory.
+        cold_heap=True,
+        fail_on_regression=False,
+        num_samples=study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES),
+        start_method=_start_method(study),
     )
-    positions = list(range(count)) * passes
-    decode_ns = _decode_time(job, variants[0])
-    run = LoaderRun(options.batch_size, _start_method(options, study), len(positions), decode_ns, options.target_rate)
-    cells = [(index, LoaderCell(variants[index].name, workers)) for index in alive for workers in options.workers]
-    run.cells, benchmark.loader = [cell for _, cell in cells], run
-    _allow_many_open_files()
-    with progress.stage(f"Loading {benchmark.task}", len(cells) * options.rounds) as advance:
-        for turn in range(options.rounds if cells else 0):
-            for index, cell in (cells[place] for place in balanced_order(len(cells), turn, str(study.seed))):
-                if all(failure.variant != cell.variant for failure in run.failures):
-                    try:
-                        _measure_round(VariantDataset(study, job, index, variants[index]), positions, run, cell, study)
-                    except Exception as error:
-                        checkpoint()  # Workers that a signal ended have not failed.
-                        run.failures.append(Failure(cell.variant, f"with {cell.workers} workers: {_last_words(error)}"))
-                advance()
-                checkpoint()
-    run.finished = True
+    if in_memory is not None and study.loading.start_method != "fork":
+        raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
+    after_task = partial(_measure_loaders, study, progress, in_memory)
+    return run_study(study, progress, in_memory=in_memory, after_task=after_task, **session)
 
 
-def _start_method(options: LoaderOptions, study: Study) -> str:
-    available = multiprocessing.get_all_start_methods()
+def _start_method(study: Study) -> str:
+    available, threaded = multiprocessing.get_all_start_methods(), max(study.process.threads) > 1
     # OpenMP's thread pool does not survive a fork: a worker would wait for it for ever.
-    method = options.start_method or ("spawn" if max(study.threads) > 1 else available[0])
-    if method not in available or (method == "fork" and max(study.threads) > 1):
+    method = study.loading.start_method or ("spawn" if threaded else available[0])
+    if method not in available or (method == "fork" and threaded):
         raise InputError(f"--start-method {method} cannot be used here, or with several --threads. Use spawn.")
     return method
 
 
-def _decode_time(job: Job, variant: Variant) -> float:
-    start = time.perf_counter_ns()
-    for position in range(len(job.samples)):
-        Inputs(job.samples[position]).fresh(variant, copy=False)
-    return (time.perf_counter_ns() - start) / len(job.samples)
-
-
-def _measure_round(
-    dataset: VariantDataset, positions: list[int], run: LoaderRun, cell: LoaderCell, study: Study
+def _measure_loaders(
+    study: Study, progress: Progress, in_memory: Any, job: Job, benchmark: Benchmark, checkpoint: Callable[[], None]
 ) -> None:
-    """Fresh workers each round, so that the spread includes a process's own bias."""
-    epoch = positions[: max(cell.workers, 1) * _WARM_UP_BATCHES * run.batch_size]
-    workers: dict[str, Any] = {
-        "multiprocessing_context": run.start_method,
+    from ..runtime.batches import VariantDataset, decode_time
+    from ..runtime.pipelines.build import build_variants
+
+    options, variants, count = study.loading, build_variants(job.spec, in_memory)[0], len(job.source)
+    most = max(options.workers)
+    positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * options.batch_size / count) if most > 1 else 1)
+    run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), decode_time(job.source, variants[0]))
+    cells = [
+        (index, workers) for index in benchmark.surviving() if index < len(variants) for workers in options.workers
+    ]
+    done = Counter((epoch.variant, epoch.workers) for epoch in benchmark.epochs)
+    missing = [
+        cells[place]
+        for number in range(options.loader_rounds if cells else 0)
+        for place in balanced_order(len(cells), number, str(study.data.seed))
+        if done[cells[place]] <= number
+    ]
+    _allow_many_open_files()
+    run.finished = False
+    with progress.stage(f"Loading {benchmark.task}", len(missing)) as advance:
+        for index, workers in missing:
+            if all(failure.variant != index for failure in run.failures):
+                dataset = VariantDataset(job.source, job.spec, index, study.data.seed, variants[index])
+                try:
+                    benchmark.epochs.append(Epoch(index, workers, *_time_epoch(dataset, positions, workers, study)))
+                except Exception as error:
+                    checkpoint()  # Workers that a signal ended have not failed.
+                    run.failures.append(Failure(index, f"with {workers} workers: {_last_words(error)}"))
+            advance()
+            checkpoint()
+    run.finished = True
+
+
+def _time_epoch(dataset: Any, positions: list[int], workers: int, study: Study) -> tuple[float, int]:
+    """Its seconds and peak memory. Fresh workers each time, so that the spread includes a process's own bias."""
+    from torch.utils.data import DataLoader
+
+    from ..runtime.batches import collate
+
+    batch_size = study.loading.batch_size
+    epoch = positions[: max(workers, 1) * _WARM_UP_BATCHES * batch_size]
+    processes: dict[str, Any] = {
+        "num_workers": workers,
+        "multiprocessing_context": study.loading.start_method,
         "persistent_workers": True,
-        "timeout": min(120 + study.time_limit * run.batch_size, 1e6),
+        "timeout": min(120 + study.process.time_limit * batch_size, 1e6),
     }
     with warnings.catch_warnings():
         # The report has its own warning, which also knows the cgroup's limit.
         warnings.filterwarnings("ignore", "This DataLoader will create")
-        loader = DataLoader(
-            dataset,
-            run.batch_size,
-            sampler=epoch,
-            num_workers=cell.workers,
-            collate_fn=collate,
-            **(workers if cell.workers else {}),
-        )
-        for _ in loader:
-            cell.peak_bytes = max(cell.peak_bytes, _memory())
+        loader = DataLoader(dataset, batch_size, sampler=epoch, collate_fn=collate, **(processes if workers else {}))
+        peak_bytes = max(_memory() for _ in loader)
         epoch[:] = positions
         start = time.perf_counter()
         for _ in loader:
             pass
-        cell.seconds.append(time.perf_counter() - start)
+        return time.perf_counter() - start, peak_bytes
 
 
 def _memory() -> int:

@@ -1,106 +1,99 @@
-"""Profiling a study's variants, apart from any timed run."""
+"""`profile`: looking inside each step, apart from any timed run."""
 
-import tempfile
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-
-import torch
+from typing import Any
 
 from ..analysis.names import find_variant
-from ..analysis.profile import Profile, VariantProfile
+from ..analysis.profile import Profile, VariantProfile, step_profile
+from ..analysis.summarise import name_failures
 from ..model.errors import InputError
-from ..model.files import copy_file
+from ..model.ids import sample_seed
 from ..model.progress import Progress
-from ..protocol.order import sample_seed
-from ..results.schema import Failure, SampleId
-from ..runtime.bench import Bench
-from ..runtime.probes import Probe, labelled_calls
-from ..runtime.state import preserved_state
-from ..runtime.timer import StepFailed
+from ..protocol.crew import Crew
+from ..results.store import check_output, is_result_file
+from ..study.option import check_number
 from ..study.schema import Study
-from .jobs import Job
+from ..study.validate import refuse_options
+from .jobs import Cast, Job, open_jobs, open_runners
 
+DEFAULT_SAMPLES = 16
 # A trace of many samples is too large to open.
-TRACED_SAMPLES = 4
+_TRACED_SAMPLES = 4
 
 
 @dataclass
 class Choice:
     variant: str | None = None
     sample: str | None = None
-    pass_index: int = 0
+    # From 1.
+    pass_number: int = 1
+    trace: str | None = None
 
 
-def profile_jobs(study: Study, jobs: list[Job], choice: Choice, trace: Path | None, progress: Progress) -> Profile:
-    positions = [_positions(job, choice.sample) for job in jobs]
-    bench = Bench(study.time_limit)
+def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: Any = None) -> Profile:
+    refuse_options(study, "profile", "python", "shard")
+    check_number("--pass", choice.pass_number, 1)
+    if choice.trace:
+        if is_result_file(Path(choice.trace)):
+            raise InputError(
+                f"--trace {choice.trace} holds a result, which the trace would replace. Name another file."
+            )
+        check_output(Path(choice.trace), overwrite=True, option="--trace")
+    # torch's profiler would log two lines for each sample, and an error if there is no GPU.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    def load(job: Job, chosen: list[int]) -> Iterator[tuple[SampleId, int]]:
-        for position in chosen:
-            bench.load(sample := job.samples[position])
-            yield sample.id, sample_seed(study.seed, sample.id, choice.pass_index)
+    def call(crew: Crew, job: Job, method: str, position: int) -> dict[int, Any]:
+        crew.load(item := job.source[position])
+        return crew.each(list(crew.seats), method, sample_seed(study.data.seed, item.id, choice.pass_number - 1))
 
-    sources = dict.fromkeys(f"{job.samples.collection.kind} ({job.samples.collection.source})" for job in jobs)
-    profile = Profile("; ".join(sources), [], [], bench.environment(study.threads, study.device))
-    profiled = []
-    with preserved_state(study.device):
-        indices = [_variants(bench, job, choice) for job in jobs]
-        for job, chosen, variants in zip(jobs, positions, indices, strict=True):
-            bench.select(job.spec)
-            with progress.stage(f"Profiling {job.spec.name}", len(variants) * len(chosen)) as advance:
-                for index in variants:
-                    variant = bench.variants[index]
-                    probe, ids = Probe(bench, variant), []
-                    try:
-                        for sample_id, seed in load(job, chosen):
-                            ids.append(sample_id)
-                            probe.add_sample(seed)
-                            advance()
-                    except StepFailed as failure:
-                        profile.failures.append(Failure(variant.name, failure.message, failure.step, sample_id, seed))
-                    else:
-                        profile.variants.append(VariantProfile(job.spec.name, variant.name, ids, probe.steps()))
-                        profiled.append((job, chosen, index))
-        if trace:
-            activities = [getattr(torch.profiler.ProfilerActivity, name) for name in {"CPU", study.device.upper()}]
-            with torch.profiler.profile(activities=activities) as profiler:
-                for job, chosen, index in profiled:
-                    bench.select(job.spec)
-                    variant = bench.variants[index]
-                    for sample_id, seed in load(job, chosen[:TRACED_SAMPLES]):
-                        with torch.profiler.record_function(_plain(f"{variant.name}, sample {sample_id}")):
-                            bench.run(
-                                variant, seed, labelled_calls(variant, [_plain(step.name) for step in variant.steps])
-                            )
-            _save_trace(profiler, trace)
+    with open_jobs(study, progress) as jobs, open_runners(study.process, in_memory) as runners:
+        plans = [(job, _positions(job, choice.sample), Cast(job.spec, runners)) for job in jobs]
+        chosen = [_variants(cast, job, choice.variant) for job, _, cast in plans]
+        sources = "; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs))
+        first = next(iter(runners.values()))
+        profile = Profile(sources, [], [], first.environment(study.process.threads, study.process.device))
+
+        def crews() -> Iterator[tuple[Job, list[int], Cast, Crew]]:
+            for (job, positions, cast), variants in zip(plans, chosen, strict=True):
+                crew = cast.crew([], [])
+                crew.seats = {index: crew.seats[index] for index in variants}
+                yield job, positions, cast, crew
+                variants[:] = crew.seats
+
+        for job, positions, cast, crew in crews():
+            seen = []
+            with progress.stage(f"Profiling {job.spec.name}", len(positions)) as advance:
+                for position in positions:
+                    seen.append(crew.insist(partial(call, crew, job, "probe", position)))
+                    advance()
+            profile.failures += name_failures(crew.failures, cast.names)
+            for index in crew.seats:
+                by_step = zip(cast.variants[index].step_names(), *(probes[index] for probes in seen), strict=True)
+                steps = [step_profile(name, probes) for name, *probes in by_step]
+                ids = list(map(job.source.id_at, positions))
+                profile.variants.append(VariantProfile(job.spec.name, cast.names[index], ids, steps))
+        if choice.trace:
+            first.start_trace(study.process.device)
+            for job, positions, _, crew in crews():
+                for position in positions[:_TRACED_SAMPLES]:
+                    crew.insist(partial(call, crew, job, "trace", position))
+            first.save_trace(choice.trace)
     return profile
 
 
 def _positions(job: Job, wanted: str | None) -> list[int]:
-    positions = [n for n, entry in enumerate(job.samples.entries) if wanted in (None, str(entry.id))]
+    positions = [n for n in range(len(job.source)) if wanted in (None, str(job.source.id_at(n)))]
     if not positions:
         raise InputError(
-            f"--sample {wanted} is not among the {len(job.samples):,} samples of {job.spec.name}. "
+            f"--sample {wanted} is not among the {len(job.source):,} samples of {job.spec.name}. "
             "Give the same data options, --num-samples and --seed as in the run that named it."
         )
     return positions
 
 
-def _variants(bench: Bench, job: Job, choice: Choice) -> list[int]:
-    names = [variant["name"] for variant in bench.select(job.spec)["variants"]]
-    if choice.variant is None:
-        return list(range(len(names)))
-    return [find_variant(choice.variant, names, "--variant", job.spec.name)]
-
-
-def _plain(name: str) -> str:
-    """The profiler writes names into its JSON without escaping them."""
-    return "".join(letter if letter.isprintable() and letter not in '"\\' else "_" for letter in name)
-
-
-def _save_trace(profiler: torch.profiler.profile, path: Path) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        scratch = Path(folder, "trace.json.gz" if path.suffix == ".gz" else "trace.json")
-        profiler.export_chrome_trace(str(scratch))
-        copy_file(scratch, path, "Choose another --trace, or free some space.")
+def _variants(cast: Cast, job: Job, wanted: str | None) -> list[int]:
+    return [find_variant(wanted, cast.names, "--variant", job.spec.name)] if wanted else list(range(len(cast.names)))

@@ -5,11 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from ...model.enums import Kind
 from ...model.errors import InputError
+from ...model.ids import VariantId, spell_point
 from ...model.spec import Spec, expand_target_keys, step
 from ...model.tasks import TARGET_STEPS, TASKS, VARIANTS, variant_recipes
 from .device import require_gpu, with_transfer
-from .edits import declared_draft, point_suffix, swept
+from .edits import declared_draft, swept
 from .neighbours import digest_of
 from .recipes import make_transform
 from .user_file import load_user_file
@@ -31,7 +33,7 @@ def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], st
         drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
     if spec.variants:
         drafts = [declared_draft(declared, drafts) for declared in spec.variants]
-    if spec.kind == "detection":
+    if spec.kind == Kind.DETECTION:
         drafts = [keyed for draft in drafts for keyed in _with_targets(draft, spec)]
     axes = {**spec.sweep, "threads": spec.threads} if len(spec.threads) > 1 else spec.sweep
     return [_finish(draft, spec) for draft in swept(drafts, axes)], digest
@@ -71,7 +73,7 @@ def _with_targets(draft: Draft, spec: Spec) -> list[Draft]:
 
 
 def _finish(draft: Draft, spec: Spec) -> Variant:
-    name = draft.name + point_suffix(draft.point)
+    variant = VariantId(draft.name, spell_point(draft.point))
     try:
         steps = [
             Step(label, part.call if isinstance(part, Step) else make_transform(part, spec.kind, draft.api_version))
@@ -82,11 +84,11 @@ def _finish(draft: Draft, spec: Spec) -> Variant:
         if not steps:
             raise InputError("no step is left. Keep at least one.")
     except InputError as error:
-        raise InputError(f"{spec.name}, variant {name!r}: {error}") from None
+        raise InputError(f"{spec.name}, variant {str(variant)!r}: {error}") from None
     size = draft.point.get("image_size")
     sides: list[Any] = size if isinstance(size, list) else [size]
     return Variant(
-        name,
+        variant,
         {**draft.labels, **draft.point},
         steps,
         spec.kind,
@@ -95,6 +97,4 @@ def _finish(draft: Draft, spec: Spec) -> Variant:
         device=spec.device,
         image_size=(sides[0], sides[-1]) if size else None,
         memory_layout=draft.point.get("memory_layout"),
-        series=draft.name,
-        point=draft.point,
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 from dataclasses import replace
 from typing import Any
 
@@ -74,8 +73,3 @@ def _swept_step(draft: Draft, axis: str) -> int | None:
         if name == axis.rpartition(".")[0] and not isinstance(draft.parts[index], Step):
             return index
     return None
-
-
-def point_suffix(point: dict[str, Any]) -> str:
-    values = (f"{axis}={value if isinstance(value, str) else json.dumps(value)}" for axis, value in point.items())
-    return f" ({', '.join(values)})" if point else ""

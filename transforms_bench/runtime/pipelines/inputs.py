@@ -10,14 +10,15 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 from torchvision import tv_tensors
 
-from ...model.sample import Annotation, Sample, copy_annotations, run_lengths
+from ...model.enums import Kind
+from ...model.sample import Annotation, StoredImage, copy_annotations, run_lengths
 from .variant import Variant
 
 
 class Inputs:
     """One sample, decoded once, that hands each variant a copy of its own."""
 
-    def __init__(self, sample: Sample) -> None:
+    def __init__(self, sample: StoredImage) -> None:
         self._decoded = sample.decode(), sample.annotations
         self._by_size: dict[Any, tuple[Image.Image, list[Annotation]]] = {None: self._decoded}
         self._masks: dict[Any, torch.Tensor] = {}
@@ -30,9 +31,9 @@ class Inputs:
         image, annotations = self._by_size[size]
         if copy:
             image = image.copy()
-        if variant.kind == "classification":
+        if variant.kind == Kind.CLASSIFICATION:
             return (image,)
-        if variant.kind == "detection":
+        if variant.kind == Kind.DETECTION:
             return image, copy_annotations(annotations) if copy else annotations
         if size not in self._masks:
             self._masks[size] = _class_mask(annotations, *image.size)

@@ -10,11 +10,12 @@ import torch
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
+from ...model.enums import Kind
 from ...model.errors import InputError, suggest
 from ...model.spec import Recipe
 from . import v1_classification, v1_detection, v1_segmentation, v2_steps
 
-_V1_STEPS = {"classification": v1_classification, "detection": v1_detection, "segmentation": v1_segmentation}
+_V1_STEPS = {Kind.CLASSIFICATION: v1_classification, Kind.DETECTION: v1_detection, Kind.SEGMENTATION: v1_segmentation}
 _ENUMS = {"interpolation": transforms.InterpolationMode, "policy": transforms.AutoAugmentPolicy}
 _INPUT_CLASSES = {"image": tv_tensors.Image, "tensor": torch.Tensor, "mask": tv_tensors.Mask, "others": "others"}
 
@@ -26,15 +27,15 @@ def as_recipe(value: Any) -> Recipe:
     return recipe
 
 
-def _classes(kind: str, api_version: str) -> dict[str, type]:
+def _classes(kind: Kind, api_version: str) -> dict[str, type]:
     own = v2_steps if api_version == "v2" else _V1_STEPS[kind]
-    shipped = vars(v2) if api_version == "v2" else vars(transforms) if kind == "classification" else {}
+    shipped = vars(v2) if api_version == "v2" else vars(transforms) if kind == Kind.CLASSIFICATION else {}
     classes = {name: found for name, found in shipped.items() if isinstance(found, type) and name[0] != "_"}
     classes = {name: found for name, found in classes.items() if not issubclass(found, enum.Enum)}
     return {**classes, **{name: getattr(own, name) for name in own.__all__}}
 
 
-def make_transform(recipe: Recipe, kind: str, api_version: str) -> Any:
+def make_transform(recipe: Recipe, kind: Kind, api_version: str) -> Any:
     arguments = dict(recipe)
     name = arguments.pop("transform")
     classes = _classes(kind, api_version)

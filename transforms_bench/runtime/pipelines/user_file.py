@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ...model.enums import Kind
 from ...model.errors import InputError, reason, suggest
-from ...model.spec import KINDS
 from .neighbours import forget_neighbours
 
 _PACKAGE = str(Path(__file__).parents[2]) + os.sep
@@ -27,17 +27,17 @@ _loaded: list[tuple[Path, set[str]]] = []
 @dataclass
 class UserFile:
     variants: Any
-    kind: str
+    kind: Kind
 
 
-def read_kind(path: str) -> str:
+def read_kind(path: str) -> Kind:
     """The file's kind, without running it where that can be told from its text."""
     tree = _parse(path)
     nodes = list(ast.walk(tree))
     uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "kind" and type(node.ctx) is ast.Store]
     if not any(isinstance(node, ast.alias) and (node.asname or node.name) in ("*", "kind") for node in nodes):
         if not uses:
-            return "classification"
+            return Kind.CLASSIFICATION
         for node in tree.body:
             if isinstance(node, ast.Assign) and node.targets == uses and isinstance(node.value, ast.Constant):
                 return _checked_kind(node.value.value, path)
@@ -67,7 +67,7 @@ def load_user_file(path: str) -> UserFile:
         raise InputError(
             f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
         )
-    kind = _checked_kind(getattr(module, "kind", "classification"), path)
+    kind = _checked_kind(getattr(module, "kind", Kind.CLASSIFICATION), path)
     return UserFile(module.variants, kind)
 
 
@@ -80,10 +80,10 @@ def _parse(path: str) -> ast.Module:
         raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
 
 
-def _checked_kind(kind: Any, path: str) -> str:
-    if kind not in KINDS:
-        raise InputError(f"{path}: unknown kind {kind!r}. {suggest(str(kind), KINDS)}")
-    return str(kind)
+def _checked_kind(kind: Any, path: str) -> Kind:
+    if kind not in list(Kind):
+        raise InputError(f"{path}: unknown kind {kind!r}. {suggest(str(kind), Kind)}")
+    return Kind(kind)
 
 
 def describe_error(error: BaseException) -> str:

@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...model.enums import Kind
+from ...model.ids import TOTAL, VariantId
+
 
 @dataclass
 class Step:
@@ -30,24 +33,21 @@ class Draft:
 
 @dataclass
 class Variant:
-    name: str
+    id: VariantId
     labels: dict[str, Any]
     steps: list[Step]
-    kind: str
+    kind: Kind
     api_version: str = "v2"
     threads: int = 1
     device: str = "cpu"
     # height, width
     image_size: tuple[int, int] | None = None
     memory_layout: str | None = None
-    # The name without its sweep values, and those values.
-    series: str = ""
-    point: dict[str, Any] = field(default_factory=dict)
 
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Resize, Resize #2. "Total" is taken by the tables."""
-    taken, result = {"Total"}, []
+    taken, result = {TOTAL}, []
     for name in names:
         candidate, number = name, 1
         while candidate in taken:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from ...model.sample import Sample
-from ..draw import Drawn, Trail, draw
+from ...model.sample import StoredImage
+from ..draw import DrawLog, Drawn, draw
 from ..finder import ImageFinder
 from ..images import CheckedImage, read_image
 from ..notes import Notes, Unusable
@@ -13,30 +13,30 @@ from .records import Labels, check_size, clean_records
 from .spelling import as_number
 
 
-def draw_coco(annotations: Path, images: Path, count: int, seed: int, trail: Trail) -> Iterator[Drawn]:
-    trail.watch(annotations)
-    index = read_index(annotations, trail.notes)
+def draw_coco(annotations: Path, images: Path, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:
+    log.watch(annotations)
+    index = read_index(annotations, log.notes)
     labels = Labels(index.categories)
     finder = ImageFinder(images, [entry.name for entry in index.images])
 
     def load(place: int, notes: Notes) -> Drawn:
         entry, unread = index.images[place], index.annotations_of(place)
         check_size(unread)
-        trail.watch(images / entry.name)
+        log.watch(images / entry.name)
         path = finder.find(entry.name, notes)
-        trail.watch(path)
+        log.watch(path)
         image = read_image(path, entry.name, notes)
-        turn = _must_turn(entry, image, notes)
-        width, height = image.size[::-1] if turn else image.size
+        rotated = _must_rotate(entry, image, notes)
+        width, height = image.size[::-1] if rotated else image.size
         records = clean_records(entry, unread, width, height, labels, notes)
-        return Sample(entry.id, image.encoded, records, turn), (width, height)
+        return StoredImage(entry.id, image.encoded, records, rotated), (width, height)
 
-    yield from draw(range(len(index.images)), count, seed, load, lambda place: index.images[place].name, trail.notes)
+    yield from draw(range(len(index.images)), count, seed, load, lambda place: index.images[place].name, log.notes)
     for folder in finder.searched:
-        trail.watch(folder)
+        log.watch(folder)
 
 
-def _must_turn(entry: ImageEntry, image: CheckedImage, notes: Notes) -> bool:
+def _must_rotate(entry: ImageEntry, image: CheckedImage, notes: Notes) -> bool:
     stated = as_number(entry.width), as_number(entry.height)
     if not all(stated):
         notes.add("images without a stated size, measured", entry.name)

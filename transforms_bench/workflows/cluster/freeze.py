@@ -9,25 +9,33 @@ import msgspec
 from ...model.errors import InputError
 from ...model.files import atomic_write, copy_file
 from ...model.progress import Progress
+from ...model.spec import is_user_file
+from ...results.schema import DataInfo
+from ...results.store import check_output
 from ...runtime.pipelines.neighbours import digest_of, with_neighbours
 from ...runtime.remote import find_interpreter
 from ...study.file import dump_study, resolve_study
-from ...study.schema import MEASUREMENT_FIELDS, SOURCE_FIELDS, Study
-from ..jobs import Job, open_jobs
-from ..run import build_arms
-from ..runners import open_runners
+from ...study.schema import SOURCE_FIELDS, Study
+from ..jobs import open_jobs, open_runners
+from ..merge import partial_merge
+from ..run import checked_cast
 from .folder import REMEDY, Folder, Submission
 
 
 def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submission:
     """Freeze the study; or if the folder has one, check that this is the same."""
     shards = study.slurm.shards or 1
-    python = {name: find_interpreter(name, path) for name, path in study.python.items()}
-    study = msgspec.structs.replace(study, python=python)
+    python = {name: find_interpreter(name, path) for name, path in study.process.python.items()}
+    study = study.replace(python=python)
     with open_jobs(study, progress) as jobs:
-        if (fewest := min(len(job.samples) for job in jobs)) < shards:
+        if (fewest := min(len(job.source) for job in jobs)) < shards:
             raise InputError(f"--shards {shards} is more than the {fewest:,} samples. Use fewer shards.")
-        identity = _identity(study, jobs)
+        digests = [digest_of(job.spec.task) if is_user_file(job.spec.task) else "" for job in jobs]
+        identity = _identity(
+            study, shards, [(job.spec.name, job.data, one) for job, one in zip(jobs, digests, strict=True)]
+        )
+        if output := study.saving.output:
+            check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
         if folder.record.exists():
             submission = folder.read()
             if differing := [name for name, value in submission.identity.items() if identity.get(name) != value]:
@@ -36,28 +44,34 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
                     f"--folder, or go on with the frozen study: {folder.resubmit_command()}"
                 )
             return submission
-        copy_file(jobs[0].samples.file.path, folder.samples, REMEDY)
+        copy_file(Path(jobs[0].data.sample_file), folder.samples, REMEDY)
     _write_study(study, folder)
     _try_building(folder)
     folder.write(submission := Submission(shards, identity))
     return submission
 
 
-def _identity(study: Study, jobs: list[Job]) -> dict[str, str]:
-    identity = {field: msgspec.json.encode(getattr(study, field)).decode() for field in MEASUREMENT_FIELDS}
-    return identity | {
-        "shards": str(study.slurm.shards),
-        "tasks": ascii([job.spec.name for job in jobs]),
-        "samples": " ".join(job.samples.fingerprint() for job in jobs),
-        "code": " ".join(digest_of(task) for task in study.tasks if task.lower().endswith(".py")),
+def _identity(study: Study, shards: int, tasks: list[tuple[str, DataInfo, str]]) -> dict[str, str]:
+    """Each task with its name, its samples and the digest of its code."""
+    return {name: msgspec.json.encode(value).decode() for name, value in study.measured().items()} | {
+        "shards": str(shards),
+        "tasks": ascii([name for name, _, _ in tasks]),
+        "samples": " ".join(data.fingerprint for _, data, _ in tasks),
+        "code": " ".join(digest for _, _, digest in tasks if digest),
     }
+
+
+def _partial_merge_identity(path: Path) -> dict[str, str] | None:
+    if (record := partial_merge(path)) is None:
+        return None
+    return _identity(record.study, record.shard_count, [(b.task, b.dataset, b.digest) for b in record.benchmarks])
 
 
 def _write_study(study: Study, folder: Folder) -> None:
     shutil.rmtree(folder.code, ignore_errors=True)
-    tasks = list(study.tasks)
-    for number, task in enumerate(study.tasks):
-        if task.lower().endswith(".py"):
+    tasks = list(study.what.tasks)
+    for number, task in enumerate(study.what.tasks):
+        if is_user_file(task):
             main, *neighbours = with_neighbours(Path(task))
             place = folder.code / str(number)
             copy_file(main, place / Path(task).name, REMEDY)
@@ -66,7 +80,7 @@ def _write_study(study: Study, folder: Folder) -> None:
             tasks[number] = os.path.relpath(place / Path(task).name, folder.path)
     changes = dict.fromkeys((*SOURCE_FIELDS, "cache_dir", "output")) | {"synthetic": False, "overwrite": False}
     changes |= {"samples": folder.samples.name, "tasks": tasks, "format": "text"}
-    frozen = msgspec.structs.replace(study, **changes, slurm=msgspec.structs.replace(study.slurm, folder="."))
+    frozen = study.replace(**changes, slurm=study.values()["slurm"] | {"folder": "."})
     with atomic_write(folder.study, REMEDY) as file:
         file.write(dump_study(frozen))
 
@@ -75,9 +89,9 @@ def _try_building(folder: Folder) -> None:
     """A mistake shows now, not after hours in the queue. The GPU is left to the nodes."""
     study = resolve_study([str(folder.study)], {"device": "cpu"})
     try:
-        with open_jobs(study, Progress()) as jobs, open_runners(study) as runners:
+        with open_jobs(study, Progress()) as jobs, open_runners(study.process) as runners:
             for job in jobs:
-                build_arms(job.spec, runners, study)
+                checked_cast(job, runners, study)
     except InputError as error:
         hint = (
             "\nThis is the folder's copy, which has only the .py files that it imports. Give others an absolute path."

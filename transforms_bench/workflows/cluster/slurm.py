@@ -76,12 +76,12 @@ def parameters(study: Study, folder: Folder) -> dict[str, Any]:
             raise InputError(f"the scheduler option {name} has a line break or control character. Remove it.")
     if re.search(r"""[%'"\\\n]""", str(folder.path)):
         raise InputError(f"--folder {folder.path}: Slurm misreads % ' \" and \\ in a path. Choose another.")
-    cpus = options.cpus or max(study.threads)
+    cpus = options.cpus or max(study.process.threads)
     return named | {
         "job_name": "transforms_bench",
         "time": minutes(str(extra.pop("time", options.time))),
         "cpus_per_task": cpus,
-        "gpus_per_node": options.gpus or (1 if study.device == "cuda" else None),
+        "gpus_per_node": options.gpus or (1 if study.process.device == "cuda" else None),
         "exclusive": options.exclusive or None,
         "array_parallelism": options.array_parallelism or options.shards,
         "setup": options.setup or None,

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import psutil
 
+from ...model.enums import Word
 from ...model.errors import InputError
+from ...model.files import stamp
 from ...results.store import read_record
-from ...sources.draw import stamp
 from . import slurm
 from .folder import Folder, ShardJob
 
@@ -26,11 +27,19 @@ _ENDED = (
 )
 
 
+class State(Word):
+    DONE = "done"
+    RUNNING = "running"
+    PENDING = "pending"
+    FAILED = "failed"
+    # Slurm does not answer.
+    UNKNOWN = "unknown"
+
+
 @dataclass
 class Shard:
     index: int
-    # pending, running, done or failed; unknown if Slurm does not answer
-    state: str
+    state: State
     detail: str
     finished: bool
     job: str = ""
@@ -39,7 +48,7 @@ class Shard:
     @property
     def needs_a_job(self) -> bool:
         """A shard in which a variant raised is finished: another job would not mend it."""
-        return self.state == "failed" and not self.finished
+        return self.state == State.FAILED and not self.finished
 
 
 @dataclass
@@ -51,9 +60,7 @@ class _Saved:
 
 def tally(shards: list[Shard]) -> str:
     counts = Counter(shard.state for shard in shards)
-    return ", ".join(
-        f"{counts[state]} {state}" for state in ("done", "running", "pending", "failed", "unknown") if counts[state]
-    )
+    return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
 
 
 class StateReader:
@@ -62,25 +69,21 @@ class StateReader:
         # Results are read again only when they change, since the disk may be slow.
         self._saved: dict[int, tuple[tuple[int, ...], _Saved]] = {}
 
-    def read(self) -> list[Shard]:
+    def read(self, ask_slurm: bool = True) -> list[Shard]:
         submission = self._folder.read()
-        jobs = {index: job for index, job in submission.jobs.items() if not self._result(index).finished}
+        unfinished = [job for index, job in submission.jobs.items() if not self._result(index).finished]
+        ids = [job.id for job in unfinished if job.executor == "slurm"]
         # Results are looked at again after the queue, or a job that ends in between would seem to have failed.
-        queue = slurm.queue([job.id for job in jobs.values() if job.executor == "slurm"])
+        queue = slurm.queue(ids) if ask_slurm else dict.fromkeys(ids, ("UNKNOWN", ""))
         return [self._shard(index, submission.jobs.get(index), queue) for index in range(submission.shards)]
-
-    def read_without_queue(self) -> list[Shard]:
-        jobs = self._folder.read().jobs
-        queue = {job.id: ("UNKNOWN", "") for job in jobs.values()}
-        return [self._shard(index, jobs.get(index), queue) for index in range(self._folder.read().shards)]
 
     def _shard(self, index: int, job: ShardJob | None, queue: dict[str, tuple[str, str]]) -> Shard:
         saved = self._result(index)
         log = self._folder.given / self._folder.logs.name / job.log if job else None
         if saved.finished:
-            state, detail = ("failed", saved.problem) if saved.problem else ("done", saved.samples)
+            state, detail = (State.FAILED, saved.problem) if saved.problem else (State.DONE, saved.samples)
         elif job is None or log is None:
-            state, detail = "failed", "it was never submitted"
+            state, detail = State.FAILED, "it was never submitted"
         else:
             state, cause = (
                 _local_state(job, log) if job.executor == "local" else _slurm_state(*queue.get(job.id, ("", "")), log)
@@ -102,27 +105,30 @@ def _read_result(path: Path) -> _Saved:
     except InputError:
         return _Saved(problem=f"{path} is damaged: delete it")
     done, planned = sum(len(one.rows) for one in record.benchmarks), sum(one.planned for one in record.benchmarks)
-    failures = [failure for benchmark in record.benchmarks for failure in benchmark.reported_failures()]
-    problems = [f"'{failure.variant}' failed: {failure.message.splitlines()[0]}" for failure in failures]
+    problems = [
+        f"'{benchmark.variants[failure.variant].id}' failed: {failure.message.partition(chr(10))[0]}"
+        for benchmark in record.benchmarks
+        for failure in benchmark.reported_failures()
+    ]
     return _Saved(record.is_finished(), f"{done:,} of {planned:,} samples", "; ".join(problems[:1]))
 
 
-def _slurm_state(state: str, reason: str, log: Path) -> tuple[str, str]:
+def _slurm_state(state: str, reason: str, log: Path) -> tuple[State, str]:
     if state == "UNKNOWN":
-        return "unknown", ""
+        return State.UNKNOWN, ""
     if state and state not in _ENDED:
         running = state in ("RUNNING", "COMPLETING", "SUSPENDED", "STAGE_OUT", "SIGNALING")
-        return ("running", "") if running else ("pending", "" if reason == "None" else reason)
+        return (State.RUNNING, "") if running else (State.PENDING, "" if reason == "None" else reason)
     if state in ("", "FAILED", "COMPLETED"):
-        return "failed", _last_error(log) or "it left the queue unfinished"
-    return "failed", state.lower().replace("_", " ")
+        return State.FAILED, _last_error(log) or "it left the queue unfinished"
+    return State.FAILED, state.lower().replace("_", " ")
 
 
-def _local_state(job: ShardJob, log: Path) -> tuple[str, str]:
+def _local_state(job: ShardJob, log: Path) -> tuple[State, str]:
     if job.exit_status is None and psutil.pid_exists(int(job.id)) and int(job.id) != os.getpid():
-        return ("running" if log.exists() else "pending"), ""
+        return (State.RUNNING if log.exists() else State.PENDING), ""
     ending = "it was interrupted" if job.exit_status in (None, 130) else f"it ended with status {job.exit_status}"
-    return "failed", _last_error(log) or ending
+    return State.FAILED, _last_error(log) or ending
 
 
 def _last_error(log: Path) -> str:
@@ -133,8 +139,8 @@ def _last_error(log: Path) -> str:
     except OSError:
         return ""
     # Our own errors, Slurm's notices, then anything else; srun's last word only says that the task failed.
-    for signs in (("error: ",), ("slurmstepd: error: ",)):
-        if found := [line for line in lines if line.startswith(signs)]:
+    for sign in ("error: ", "slurmstepd: error: "):
+        if found := [line for line in lines if line.startswith(sign)]:
             return found[-1].partition("error: ")[2].strip("* ")[:200]
     return next(
         (line.strip()[:200] for line in reversed(lines) if "error" in line.lower() and not line.startswith("srun")), ""

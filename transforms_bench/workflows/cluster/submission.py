@@ -12,11 +12,11 @@ from ...model.errors import InputError, reason
 from ...model.progress import Progress
 from ...study.plan import plan
 from ...study.schema import Study
-from ...study.validate import check_keys, check_number, refuse_options
+from ...study.validate import refuse_options
 from . import slurm
 from .folder import REMEDY, Folder, ShardJob, Submission
 from .freeze import prepare_folder
-from .states import StateReader, tally
+from .states import State, StateReader, tally
 
 _LONGEST_POLL_S = 30.0
 # A controller that is restarting is waited for, this many times in a row.
@@ -27,12 +27,9 @@ def check_scheduler(study: Study) -> Folder:
     options = study.slurm
     if options.shards is None or not options.folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
-    for field, least in (("shards", 1), ("cpus", 1), ("gpus", 0), ("array_parallelism", 1)):
-        check_number(field, getattr(options, field), least)
-    check_keys([options.executor], ("slurm", "local"), "executor")
-    refuse_options(study, "submit", ("shard", "precision", "resume"))
-    plan(study)
-    folder = Folder(Path(options.folder).expanduser())
+    refuse_options(study, "submit", "shard", "precision", "resume")
+    plan(study.what, study.process)
+    folder = Folder(Path(options.folder))
     if options.executor == "slurm":
         slurm.parameters(study, folder)
     return folder
@@ -108,7 +105,7 @@ def wait(folder: Folder, progress: Progress) -> None:
             else:
                 if tally(shards) != said:
                     progress.say(f"Shards: {(said := tally(shards))}")
-                if all(shard.state in ("done", "failed") for shard in shards):
+                if all(shard.state in (State.DONE, State.FAILED) for shard in shards):
                     return
             time.sleep(pause)
             pause = min(pause * 1.1, _LONGEST_POLL_S)

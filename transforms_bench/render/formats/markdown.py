@@ -3,11 +3,12 @@
 import html
 import re
 
-from ..analysis.summary import BenchmarkSummary, Summary
-from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
-from .tables import loader_table, matrix_table, step_tables, sweep_tables
-from .verdicts import comparison_blocks, headline
+from ...analysis.summary import BenchmarkSummary, Summary
+from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..export import Report
+from ..tables import loader_table, matrix_table, step_tables, sweep_tables
+from ..verdicts import comparison_blocks, headline
 
 _MARKUP = re.compile(
     r"""(?P<mention>(?<!\w)[@\#][A-Za-z0-9][\w-]*)  # GitHub would notify a person or link an issue.
@@ -16,7 +17,11 @@ _MARKUP = re.compile(
 )
 
 
-def render_markdown(summary: Summary) -> str:
+def export(report: Report) -> list[str]:
+    return [_summary(report.content) if isinstance(report.content, Summary) else blocks_as_markdown(report.blocks)]
+
+
+def _summary(summary: Summary) -> str:
     parts = [f"### {escape(headline(summary))}\n", blocks_as_markdown(problem_blocks([], summary.warnings))]
     parts += [blocks_as_markdown(_benchmark(benchmark, summary)) for benchmark in summary.benchmarks]
     command: list[Block] = [Code(summary.command)] if summary.command else []

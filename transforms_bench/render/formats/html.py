@@ -7,14 +7,14 @@ from typing import Any
 
 import jinja2
 
-from ..analysis.distributions import Distributions
-from ..analysis.summary import BenchmarkSummary, Summary
-from . import charts
-from .blocks import Block, Code, Details, Heading, Paragraph, Table
-from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
-from .pictures import Gallery, Picture
-from .tables import loader_table, matrix_table, step_tables, sweep_tables
-from .verdicts import comparison_blocks, headline
+from ...analysis.summary import BenchmarkSummary, Summary
+from .. import charts
+from ..blocks import Block, Code, Details, Heading, Paragraph, Table
+from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..export import Report
+from ..pictures import Picture
+from ..tables import loader_table, matrix_table, step_tables, sweep_tables
+from ..verdicts import comparison_blocks, headline
 
 _FASTER, _SLOWER = "86, 180, 233", "230, 159, 0"
 _CHANGES_DRAWN = 25
@@ -32,8 +32,10 @@ class HeatMap:
     colours: list[list[str]]
 
 
-def render_html(summary: Summary, distributions: dict[str, Distributions | None], galleries: dict[str, Gallery]) -> str:
-    """Both mappings are by task."""
+def export(report: Report) -> list[str]:
+    if not isinstance(summary := report.content, Summary):
+        return [_page(report.title, "", report.blocks)]
+    distributions, galleries = report.illustrations()
     parts: list[Any] = [*problem_blocks([], summary.warnings)]
     for benchmark in summary.benchmarks:
         parts += [Title(benchmark.task), *_verdicts(benchmark, summary), *_charts(benchmark, summary)]
@@ -46,7 +48,7 @@ def render_html(summary: Summary, distributions: dict[str, Distributions | None]
     parts += [Title("Environment"), *environment_blocks(summary)]
     if summary.command:
         parts += [Paragraph(f"Run at {summary.created}. To repeat it:"), Code(summary.command)]
-    return page(", ".join(benchmark.task for benchmark in summary.benchmarks), headline(summary), parts)
+    return [_page(", ".join(benchmark.task for benchmark in summary.benchmarks), headline(summary), parts)]
 
 
 def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
@@ -91,7 +93,7 @@ def _heat(ratio: float) -> str:
     return f"rgba({_SLOWER if ratio > 1 else _FASTER}, {min(abs(math.log2(ratio)) / 2, 1):.2f})"
 
 
-def page(title: str, verdict: str, parts: list[Any]) -> str:
+def _page(title: str, verdict: str, parts: list[Any]) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
     )

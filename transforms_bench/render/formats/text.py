@@ -5,17 +5,22 @@ import textwrap
 
 from tabulate import tabulate
 
-from ..analysis.summary import BenchmarkSummary, Summary
-from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from .context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
-from .tables import loader_table, matrix_table, quantile_table, sample_count, sweep_tables, variant_title
-from .verdicts import comparison_blocks, headline
+from ...analysis.summary import BenchmarkSummary, Summary
+from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..export import Report
+from ..tables import loader_table, matrix_table, quantile_table, sample_count, sweep_tables, variant_title
+from ..verdicts import comparison_blocks, headline
 
 _RULE, _WIDTH = 60, 116
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
-def render_text(summary: Summary) -> str:
+def export(report: Report) -> list[str]:
+    return [_summary(report.content) if isinstance(report.content, Summary) else blocks_as_text(report.blocks)]
+
+
+def _summary(summary: Summary) -> str:
     parts = [_benchmark(benchmark, summary) for benchmark in summary.benchmarks]
     ending = problem_blocks([], summary.warnings)
     if summary.gated or any(benchmark.changes for benchmark in summary.benchmarks):

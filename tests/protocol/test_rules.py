@@ -1,0 +1,175 @@
+"""Each rule alone, and the loop that is handed them, with fake runners."""
+
+import itertools
+from collections import Counter
+from types import SimpleNamespace
+
+import pytest
+from support import make_record
+
+from transforms_bench import InputError
+from transforms_bench.model.interfaces import StepFailed, Timing, WorkerLost
+from transforms_bench.protocol.crew import MAX_LOSSES, Crew, Seat
+from transforms_bench.protocol.loop import WARM_UP_SAMPLES, Loop
+from transforms_bench.protocol.order import Schedule, Visit, balanced_order
+from transforms_bench.protocol.repeats import RepeatDisturbed
+from transforms_bench.protocol.stopping import AfterPasses, WhenPrecise
+from transforms_bench.results.schema import Attempt
+
+ITEM = SimpleNamespace(id=7)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 5, 6, 11])
+def test_the_order_is_balanced(count):
+    orders = [balanced_order(count, number, "salt") for number in range(4 * count)]
+    assert all(sorted(order) == list(range(count)) for order in orders)
+    assert set(Counter(item for order in orders for item in enumerate(order)).values()) == {4}
+    pairs = Counter(pair for order in orders for pair in itertools.pairwise(order))
+    assert len(pairs) == count * (count - 1) and set(pairs.values()) <= {4}
+
+
+def test_rounds_divide_each_pass_evenly():
+    visits = Schedule(range(1, 12, 2), rounds=3).visits(1)
+    assert [(visit.position, visit.round) for visit in visits] == [(1, 3), (3, 3), (5, 4), (7, 4), (9, 5), (11, 5)]
+    assert {visit.round for visit in Schedule(range(6)).visits(1)} == {0}
+
+
+def laps(*lost_us):
+    return [
+        {n: Attempt(n, (1000 + lap,), lost * 1000) for n, lost in enumerate(one)} for lap, one in enumerate(lost_us)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("lost_us", "again", "chosen"),
+    [
+        ([(0, 150)], False, [0, 0]),
+        ([(0, 900)], True, [0, 0]),
+        ([(0, 900), (10, 0)], False, [1, 1]),
+        ([(0, 900), (900, 0)], False, [0, 1]),
+        ([(0, 900), (0, 300), (0, 500), (0, 700)], False, [3, 1]),
+    ],
+)
+def test_repeats_go_by_lost_time(lost_us, again, chosen):
+    rule = RepeatDisturbed()
+    assert rule.wants_another(laps(*lost_us)) == again
+    assert [attempt.steps_ns[0] - 1000 for attempt in rule.choose(laps(*lost_us))] == chosen
+
+
+def test_stopping():
+    assert [AfterPasses(2)(None, Visit(0, number)) for number in range(3)] == [False, False, True]
+    precise, rough = WhenPrecise(1, lambda _: 0.009), WhenPrecise(1, lambda _: 0.011)
+    assert precise(None, Visit(0, 1)) and not rough(None, Visit(0, 1))
+
+
+class FakeRunner:
+    """Each variant takes 100 ns more than the one before. `script` holds what its next calls do instead."""
+
+    def __init__(self, *script):
+        self.script, self.calls, self.starts = iter(script), 0, 0
+
+    def load(self, item):
+        pass
+
+    def time(self, index, seed):
+        self.calls += 1
+        if isinstance(event := next(self.script, None), Exception):
+            raise event
+        return event or Timing([100 * (index + 1)])
+
+
+def crew_of(*runners, variants=1):
+    def restart(chosen):
+        for runner in chosen:
+            runner.starts += 1
+
+    return Crew(dict(enumerate(Seat(runner, index) for runner in runners for index in range(variants))), restart)
+
+
+def lap(crew):
+    return list(crew.insist(lambda: crew.load(ITEM) or crew.each([0, 1], "time", 5)))
+
+
+def test_a_variant_that_fails_is_given_up_and_the_others_go_on():
+    crew = crew_of(FakeRunner(StepFailed("Crop", "it broke")), variants=2)
+    assert lap(crew) == lap(crew) == [1]
+    assert [(one.variant, one.step, one.sample_id, one.seed) for one in crew.failures] == [(0, "Crop", 7, 5)]
+
+
+def test_a_lost_worker_is_replaced_and_the_sample_begins_again():
+    crew = crew_of(sound := FakeRunner(), lost := FakeRunner(WorkerLost("new", "it died")))
+    assert lap(crew) == [0, 1] and (sound.calls, sound.starts, lost.starts) == (2, 0, 1)
+    assert crew.incidents == ["--python new, sample 7: it died"] and not crew.failures
+
+
+def test_a_variant_that_loses_its_worker_twice_is_given_up():
+    crew = crew_of(FakeRunner(*[WorkerLost("new", "it died")] * 2), variants=2)
+    assert lap(crew) == [1] and [failure.variant for failure in crew.failures] == [0]
+
+
+def test_a_worker_that_keeps_dying_or_cannot_start_is_given_up():
+    def die(_):
+        raise WorkerLost("new", "it died")
+
+    crew = crew_of(FakeRunner(), dying := FakeRunner())
+    dying.load = die
+    assert lap(crew) == [0] and f"lost {MAX_LOSSES} times" in crew.failures[0].message
+
+    def restart(runners):
+        if broken in runners:
+            raise InputError("no start")
+
+    crew = crew_of(FakeRunner(), broken := FakeRunner())
+    crew.restart = restart
+    crew.renew()
+    assert lap(crew) == [0] and crew.failures[0].message == "no start"
+
+
+class Words(list):
+    """A source that has nothing to do with images."""
+
+    def id_at(self, position):
+        return self[position].id
+
+    def count_annotations(self, position):
+        return 0
+
+
+def measure(crew, stops, rounds=None, rows=()):
+    benchmark = make_record({"a": [1], "b": [1]}).benchmarks[0]
+    benchmark.rows = list(rows)
+    source = Words(SimpleNamespace(id=word) for word in "abcdef")
+    Loop(benchmark, source, crew, Schedule(range(6), rounds=rounds), RepeatDisturbed(), stops).measure()
+    return benchmark.rows
+
+
+def test_the_loop_stores_every_attempt_and_whether_it_was_used():
+    runner = FakeRunner(*[None] * 2 * WARM_UP_SAMPLES, Timing([10**6], lost_ns=10**6))
+    first, *rest = measure(crew_of(runner, variants=2), [AfterPasses(1)])
+    assert [(one.lost_ns, one.used) for one in first.attempts] == [(10**6, False), (0, False), (0, True), (0, True)]
+    assert first.repeats == 1 and [len(row.attempts) for row in rest] == [2] * 5
+
+
+def test_the_loop_takes_any_rule_and_goes_on_where_it_stopped():
+    rows = measure(crew_of(FakeRunner(), variants=2), [lambda benchmark, _: len(benchmark.rows) == 4])
+    assert [row.sample_id for row in rows] == list("abcd")
+    rows = measure(crew_of(FakeRunner(), variants=2), [AfterPasses(2)], rows=rows)
+    assert [row.sample_id for row in rows] == list("abcdef" * 2) and [row.round for row in rows] == [0] * 4 + [1] * 8
+
+
+def test_each_round_has_fresh_workers_that_warm_up():
+    rows = measure(crew_of(old := FakeRunner(), FakeRunner()), [AfterPasses(1)], rounds=3)
+    assert [row.round for row in rows] == [0, 0, 1, 1, 2, 2] and (old.starts, old.calls) == (2, 6 + 3 * WARM_UP_SAMPLES)
+
+
+def test_variants_may_leave_and_join():
+    crew = crew_of(FakeRunner(), variants=2)
+    late = crew.seats.pop(1)
+
+    def swap(_, visit):
+        crew.seats = (
+            {0: crew.seats[0], 1: late} if visit.number == 2 else {1: late} if visit.number == 4 else crew.seats
+        )
+
+    rows = measure(crew, [AfterPasses(1), swap])
+    assert [sorted(one.variant for one in row.attempts) for row in rows] == [[0], [0], [0, 1], [0, 1], [1], [1]]

@@ -1,0 +1,76 @@
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+from support import FIXTURES, make_record, saved
+
+import transforms_bench
+from transforms_bench.model.ids import Span, VariantId
+from transforms_bench.model.progress import Progress
+from transforms_bench.results import journal
+from transforms_bench.results.schema import Attempt, Row, VariantInfo
+
+PATH = Path("run.json")
+
+
+def under_way(samples):
+    """A saver for which every call is due, and the benchmark that it saves."""
+    record = make_record({"a": [1.0] * samples})
+    record.benchmarks[0].finished = False
+    saver = journal.Saver(record, PATH, Progress(), itertools.count(0, journal.SAVE_INTERVAL_S).__next__)
+    saver.save()
+    return saver, record.benchmarks[0]
+
+
+def add_row(saver, benchmark, *attempts):
+    benchmark.rows.append(Row("é\n", 0, 0, attempts or (Attempt(0, (5,)),)))
+    saver.save_if_due()
+
+
+def test_a_save_encodes_only_what_is_new(monkeypatch):
+    monkeypatch.setattr(journal, "encode_json", lambda value: sizes.append(len(text := encode(value))) or text)
+    sizes, encode = [], transforms_bench.results.store.encode_json
+    for samples in (1, 100_000):
+        saver, benchmark = under_way(samples)
+        before = PATH.stat()
+        add_row(saver, benchmark)
+        assert PATH.stat().st_ino == before.st_ino and PATH.stat().st_size == before.st_size + sizes[-1] + 1
+    assert sizes[0] == sizes[1] and len(saved(PATH).rows) == 100_001
+
+
+def test_a_kill_at_any_byte_of_a_save_leaves_all_earlier_ones():
+    saver, benchmark = under_way(1)
+    for count in (1, 2):
+        before = PATH.read_bytes()
+        add_row(saver, benchmark)
+        after = PATH.read_bytes()
+        assert json.loads(after)["version"] == 2
+        for written in range(len(before) - 2, len(after) + 1):
+            Path("killed.json").write_bytes(after[:written] + before[written:])
+            assert len(saved("killed.json").rows) == count + (written >= len(after) - 2)
+
+
+def test_a_file_that_was_removed_or_cut_is_written_whole_again():
+    saver, benchmark = under_way(1)
+    for spoil in (PATH.unlink, lambda: PATH.write_bytes(PATH.read_bytes()[:-9])):
+        spoil()
+        add_row(saver, benchmark)
+        assert saved(PATH) == benchmark
+
+
+def test_a_variant_joins_with_nested_spans_and_an_unused_attempt():
+    saver, benchmark = under_way(2)
+    benchmark.variants.append(VariantInfo(VariantId("late"), {}, [Span("Choice", [Span("Blur"), Span("Flip")])]))
+    unused, used = Attempt(1, (9000,), 8000, False, (None, 8500)), Attempt(1, (3000,), inner_ns=(2000, None))
+    add_row(saver, benchmark, Attempt(0, (1000,)), unused, used)
+    assert saved(PATH) == benchmark
+    assert transforms_bench.load(PATH).times()["late"]["Total"] == pytest.approx([float("nan")] * 2 + [3], nan_ok=True)
+
+
+def test_the_files_of_version_2_open(cli):
+    found = cli("report", FIXTURES / "result-v2.json", "--format", "json").benchmark
+    assert (
+        found["dataset"]["num_samples"] == 4 and [variant["name"] for variant in found["variants"]][1] == "Tensor, v2"
+    )
+    assert "4 samples, coco" in cli("cache", "detection-ssdlite", "--samples", FIXTURES / "samples-v2.samples").out

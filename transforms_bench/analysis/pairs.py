@@ -1,0 +1,68 @@
+"""The one path of every comparison: variants, builds, the control, sweeps and separate runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..model.ids import TOTAL
+from ..study.schema import Judging
+from .intervals import paired_ratio, unpaired_ratio, verdict
+from .summary import Judged
+from .times import Series
+
+# In percent.
+THRESHOLD, GATE_THRESHOLD = 2.0, 5.0
+# Separate runs are each cut into this many stretches of time, so that drift within them widens the intervals.
+_STRETCHES = 10
+
+
+class Pair:
+    """Two series, narrowed to the measurements that both have, if they have any and drew alike."""
+
+    def __init__(self, new: Series, old: Series, apart: bool = False, same_draws: bool = True) -> None:
+        self.apart, self.paired = apart, same_draws and np.array_equal(new.keys, old.keys)
+        if same_draws and not self.paired:
+            _, in_new, in_old = np.intersect1d(new.keys, old.keys, return_indices=True)
+            if len(in_new):
+                order = np.argsort(in_new)
+                new, old, self.paired = new.select(in_new[order]), old.select(in_old[order]), True
+        self.new, self.old = new, old
+
+    def steps(self) -> list[str]:
+        """Those that both have, and the Total."""
+        return [name for name in self.old.columns if name in self.new.columns]
+
+    def groups(self, series: Series) -> dict[str, np.ndarray]:
+        count = len(series.keys)
+        return series.groups | ({"stretch": np.arange(count) * _STRETCHES // count} if self.apart else {})
+
+
+@dataclass(frozen=True)
+class Judge:
+    threshold: float
+    confidence: float
+
+    def compare(self, pair: Pair, step: str = TOTAL) -> Judged:
+        new, old = pair.new.columns[step], pair.old.columns[step]
+        ours, theirs = pair.groups(pair.new), pair.groups(pair.old)
+        if pair.paired:
+            groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
+            ratio = paired_ratio(new, old, groupings, self.confidence)
+        else:
+            ratio = unpaired_ratio(
+                new, old, [(ours[key], theirs[key]) for key in ours if key in theirs], self.confidence
+            )
+        return Judged(ratio.ratio, ratio.low, ratio.high, verdict(ratio, self.threshold))
+
+
+def threshold_of(judging: Judging, by_step: bool) -> float:
+    """`by_step` is for two builds or runs, where each step is judged."""
+    if judging.threshold is not None:
+        return judging.threshold
+    return GATE_THRESHOLD if judging.fail_on_regression or by_step else THRESHOLD
+
+
+def judge_for(judging: Judging, pairs: list[Pair], by_step: bool, tasks: int) -> Judge:
+    """Where verdicts decide together, Bonferroni makes all hold in 95% of runs. Each task gets an equal share."""
+    verdicts = sum(len(pair.steps()) for pair in pairs) if by_step else len(pairs) * judging.fail_on_regression
+    return Judge(threshold_of(judging, by_step), 1 - 0.05 / max(tasks * verdicts, 1))

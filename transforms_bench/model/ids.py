@@ -1,0 +1,52 @@
+"""What identifies a variant, a span and a sample's random draws."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Union
+
+SampleId = Union[int, str]
+TOTAL = "Total"
+
+
+@dataclass(frozen=True)
+class VariantId:
+    name: str
+    # Each axis of a sweep, with its value as it is printed.
+    point: tuple[tuple[str, str], ...] = ()
+    # The name of its --python.
+    build: str | None = None
+    # The hidden copy that --control adds.
+    twin: bool = False
+
+    def __str__(self) -> str:
+        point = f" ({', '.join(map('='.join, self.point))})" if self.point else ""
+        build = "" if self.build is None else f" @ {self.build}"
+        return self.name + point + build + (" (control)" if self.twin else "")
+
+
+def spell_point(point: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+    return tuple((axis, value if isinstance(value, str) else json.dumps(value)) for axis, value in point.items())
+
+
+@dataclass
+class Span:
+    """A named, timed part of a call. A step is a span at the top."""
+
+    name: str
+    children: list[Span] = field(default_factory=list)
+
+    def descendants(self) -> Iterator[Span]:
+        """Each before its own children."""
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
+
+def sample_seed(seed: int, sample_id: SampleId, pass_index: int = 0) -> int:
+    """Depends on the sample alone, not on its place in a run or a shard."""
+    digest = hashlib.blake2b(f"{seed}/{sample_id}/{pass_index}".encode(), digest_size=4).digest()
+    return int.from_bytes(digest, "big")

@@ -1,0 +1,56 @@
+"""The two things that a measurement is handed: a source of samples, and runners that have the variants."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from .ids import SampleId
+from .spec import Spec
+
+
+class Item(Protocol):
+    """What a source hands to a runner, which makes a sample of it. Those in between see only its id."""
+
+    id: SampleId
+
+
+class Source(Protocol):
+    def __len__(self) -> int: ...
+    def __getitem__(self, position: int) -> Item: ...
+    def id_at(self, position: int) -> SampleId: ...
+    def count_annotations(self, position: int) -> int: ...
+
+
+@dataclass
+class Timing:
+    steps_ns: list[int]
+    # How long the thread could have run but had no processor.
+    lost_ns: int = 0
+
+
+class StepFailed(Exception):
+    def __init__(self, step: str, message: str) -> None:
+        super().__init__(step, message)
+        self.step, self.message = step, message
+
+
+class WorkerLost(Exception):
+    def __init__(self, build: str, message: str) -> None:
+        super().__init__(message)
+        self.build = build
+
+
+class Runner(Protocol):
+    """A Bench, in this process or in a worker. `index` counts the variants that `select` described."""
+
+    def environment(self, threads: list[int], device: str) -> dict[str, Any]: ...
+    def full_environment(self) -> str: ...
+    def select(self, spec: Spec) -> dict[str, Any]: ...
+    def load(self, item: Any) -> None: ...
+    def time(self, index: int, seed: int) -> Timing: ...
+    def snapshot(self, index: int, seed: int) -> Any: ...
+    def probe(self, index: int, seed: int) -> list[dict[str, Any]]: ...
+    def start_trace(self, device: str) -> None: ...
+    def trace(self, index: int, seed: int) -> None: ...
+    def save_trace(self, path: str) -> None: ...

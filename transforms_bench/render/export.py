@@ -1,0 +1,38 @@
+"""A report, and the one interface of the formats."""
+
+import importlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+
+from ..analysis.distributions import Distributions
+from ..model.enums import Format
+from .blocks import Block
+from .pictures import Gallery
+
+# Both by task.
+Illustrations = tuple[dict[str, Distributions | None], dict[str, Gallery]]
+
+
+@dataclass
+class Report:
+    # Each format lays a Summary out in its own way. Anything else comes with a title and blocks.
+    content: msgspec.Struct
+    # The header first.
+    rows: Iterable[Sequence[Any]]
+    title: str = ""
+    blocks: list[Block] = field(default_factory=list)
+    # Called only by a format that can show them.
+    illustrations: Callable[[], Illustrations] = lambda: ({}, {})
+
+
+class Exporter(Protocol):
+    def export(self, report: Report) -> Iterable[str]:
+        """In pieces, to be written one after the other."""
+
+
+def export(report: Report, format: Format) -> Iterable[str]:
+    exporter: Exporter = importlib.import_module(f".formats.{format}", __package__)
+    return exporter.export(report)

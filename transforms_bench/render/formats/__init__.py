@@ -1,0 +1,1 @@
+"""One exporter for each Format, in a module of its name."""

@@ -1,0 +1,85 @@
+"""Saving along the way, by appending to the file's journal. The cost does not grow with what is there already."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from ..model.errors import InputError, reason
+from ..model.files import stamp
+from ..model.progress import Progress
+from .schema import Measurements, Record
+from .store import END, LISTS, encode_json, write_record
+
+SAVE_INTERVAL_S = 4.0
+
+
+class Saver:
+    """Keeps the output file at most a few seconds behind the run, and readable at every moment."""
+
+    def __init__(
+        self, record: Record, path: Path | None, progress: Progress, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._record, self._path, self._progress, self._clock = record, path, progress, clock
+        self._saved_at, self._warned = clock(), False
+        # The file as it was left, the lengths of the lists in it, and what leads the journal's next entry.
+        self._stamp: tuple[int, ...] | None = None
+        self._lengths: list[dict[str, int]] = []
+        self._separator = b""
+
+    def save(self) -> None:
+        """The whole record, which empties the journal."""
+        if self._path:
+            write_record(self._record, self._path)
+            self._note_saved(self._path, b"")
+
+    def save_if_due(self) -> None:
+        if not self._path or self._clock() - self._saved_at < SAVE_INTERVAL_S:
+            return
+        try:
+            # After a failed write, or someone else's, there is nothing sound to append to.
+            self._append(self._path) if stamp(self._path) == self._stamp else self.save()
+        except InputError as error:
+            if not self._warned:
+                self._progress.say(f"warning: {error} The run goes on, and saving is tried again.")
+            self._warned = True
+        self._saved_at = self._clock()
+
+    def _append(self, path: Path) -> None:
+        entry = [
+            Measurements(
+                finished=one.finished, loader=one.loader, **{key: getattr(one, key)[n:] for key, n in at.items()}
+            )
+            for one, at in zip(self._record.benchmarks, self._lengths, strict=True)
+        ]
+        try:
+            with open(path, "r+b") as file:
+                file.seek(-len(END), os.SEEK_END)
+                file.write(self._separator + encode_json(entry) + b"\n" + END)
+                file.flush()
+                os.fsync(file.fileno())
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {reason(error)}. Free some space.") from None
+        self._note_saved(path, b",")
+
+    def _note_saved(self, path: Path, separator: bytes) -> None:
+        self._stamp, self._separator = stamp(path), separator
+        self._lengths = [{key: len(getattr(one, key)) for key in LISTS} for one in self._record.benchmarks]
+
+    def save_at_last(self) -> Path | None:
+        """Where the result lies: the output, or failing that the temporary folder."""
+        try:
+            self.save()
+            return self._path
+        except KeyboardInterrupt:
+            self.save()
+            raise
+        except InputError as error:
+            self._progress.say(f"error: {error}")
+        try:
+            rescue = Path(tempfile.mkdtemp(prefix="transforms_bench-")) / "result.json"
+            write_record(self._record, rescue)
+        except (InputError, OSError):
+            return None
+        return rescue

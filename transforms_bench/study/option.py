@@ -1,0 +1,147 @@
+"""What is known of one option. Its flag, its key in a study, its keyword and its help all follow from this."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ..model.errors import InputError, suggest
+from ..model.spec import MEMORY_LAYOUTS, TARGET_KEYS
+
+_LARGEST_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class Option:
+    # An option without help has no flag.
+    help: str = ""
+    metavar: str | None = None
+    # The commands that have its flag, where they are not its group's.
+    commands: str = ""
+    # Its flags, where they are not its name with hyphens.
+    flags: tuple[str, ...] = ()
+    repeatable: bool = False
+    # From the ways in which users spell it to its type. It raises InputError.
+    parse: Callable[[Any], Any] | None = None
+    choices: tuple[str, ...] = ()
+    least: float | None = None
+    positive: bool = False
+    # In a study, it is relative to that file.
+    path: bool = False
+    # Two runs that differ in it do not measure the same thing.
+    measured: bool = False
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_keys(keys: Iterable[str], valid: Iterable[str], what: str) -> None:
+    valid = list(valid)
+    for key in keys:
+        if key not in valid:
+            raise InputError(f"unknown {what} {key!r}. {suggest(key, valid)}")
+
+
+def check_number(option: str, value: float, least: float) -> None:
+    if not least <= value < 2**63:
+        raise InputError(f"{option} {value:g}: give a finite number of at least {least:g}.")
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def words(value: Any) -> list[str]:
+    return [word for item in listed(value) for word in re.split(r"[,\s]+", str(item)) if word]
+
+
+def some_of(option: str, valid: tuple[str, ...], **aliases: str) -> Callable[[Any], list[str]]:
+    def parse(value: Any) -> list[str]:
+        names = {name.lower(): name for name in valid} | aliases
+        for word in words(value):
+            if word.lower() not in names:
+                raise InputError(f"{option}: unknown value {word!r}. {suggest(word, valid)}")
+        return [name for name in valid if name in {names[word.lower()] for word in words(value)}]
+
+    return parse
+
+
+def counts(option: str, least: int) -> Callable[[Any], list[int]]:
+    def parse(value: Any) -> list[int]:
+        found = words(value)
+        if not found or not all(word.isdecimal() and least <= int(word[:9]) <= 1024 for word in found):
+            example = f"{least},{least + 1},4"
+            raise InputError(f"{option} {','.join(found)}: give a count from {least} to 1024, or several: {example}.")
+        return list(dict.fromkeys(map(int, found)))
+
+    return parse
+
+
+def target_key_settings(value: Any) -> list[str]:
+    settings = listed(value)
+    if settings and all(setting in TARGET_KEYS for setting in settings):
+        settings = [settings]
+    chosen: dict[frozenset[str], str] = {}
+    for setting in settings:
+        keys = list(dict.fromkeys(word.lower() for word in words(setting)))
+        if keys not in (["default"], ["all"]):
+            valid = f"Give default, all, or a list of: {', '.join(TARGET_KEYS)}."
+            if unknown := [key for key in keys if key not in TARGET_KEYS]:
+                raise InputError(f"--target-keys: unknown key {unknown[0]!r}. {valid}")
+            if missing := [key for key in ("boxes", "labels") if key not in keys]:
+                raise InputError(f"--target-keys {','.join(keys)}: the steps need {' and '.join(missing)}. {valid}")
+        chosen.setdefault(frozenset(keys), ",".join(keys))
+    return list(chosen.values())
+
+
+def sweep_axes(table: Any) -> Any:
+    if not isinstance(table, dict):
+        return table
+    axes: dict[str, Any] = {}
+    for key, value in table.items():
+        # TOML reads an unquoted Resize.size as a table.
+        axes |= {f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value}
+    for axis, values in axes.items():
+        if "." not in axis:
+            check_keys([axis], ("image_size", "memory_layout", "threads", "TRANSFORM.ARGUMENT"), "sweep")
+        if not isinstance(values, list | tuple) or not values or len(set(map(repr, values))) < len(values):
+            raise InputError(f"sweep {axis}: give a list of values, each once.")
+        if axis == "memory_layout":
+            check_keys(map(str, values), MEMORY_LAYOUTS, "memory_layout")
+        if axis == "image_size" and not all(map(_is_size, values)):
+            raise InputError(f"sweep image_size: give each as a side or as [height, width], 1 to {_LARGEST_SIDE}.")
+    return axes
+
+
+def _is_size(value: Any) -> bool:
+    sides = listed(value)
+    return len(sides) in (1, 2) and all(type(side) is int and 1 <= side <= _LARGEST_SIDE for side in sides)
+
+
+def interpreters(value: Any) -> dict[str, str]:
+    if isinstance(value, dict):
+        return {name: str(path) for name, path in value.items()}
+    found: dict[str, str] = {}
+    for setting in listed(value):
+        name, _, path = str(setting).partition("=")
+        if not name or not path:
+            raise InputError(f"--python {setting}: give NAME=PATH, such as old=envs/old/bin/python.")
+        if name in found:
+            raise InputError(f"--python: the name {name!r} is used twice. Give each interpreter its own.")
+        found[name] = path
+    return found
+
+
+def sbatch_options(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    pairs = [str(option).lstrip("-").partition("=") for option in value]
+    return {name: setting if equals else True for name, equals, setting in pairs}
+
+
+def shard(value: Any) -> Any:
+    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(value))
+    if not match or int(match[1]) >= int(match[2]):
+        raise InputError(f"--shard {value}: give I/N with I from 0 to N-1, such as 0/4.")
+    return value
