@@ -12,7 +12,7 @@ import pytest
 
 from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.progress import Progress
+from transforms_bench.model.interfaces import Progress
 from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, VariantInfo
 from transforms_bench.results.store import read_record
 from transforms_bench.study.file import resolve_study

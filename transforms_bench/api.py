@@ -15,7 +15,7 @@ from .analysis.times import steps_us, used_attempts
 from .model.enums import Format
 from .model.errors import InputError
 from .model.ids import TOTAL
-from .model.progress import Progress
+from .model.interfaces import Progress
 from .render.export import export
 from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
@@ -26,8 +26,6 @@ from .study.schema import Loading, options_of
 from .workflows.loader import run_loaders
 from .workflows.reports import result_report
 from .workflows.run import Outcome, run_study
-
-__all__ = ["Result", "load", "loader", "run"]
 
 StrPath = str | os.PathLike[str]
 What = StrPath | Sequence[StrPath] | Mapping[str, Any]

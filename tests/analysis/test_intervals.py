@@ -3,9 +3,9 @@ import pytest
 from support import make_record
 
 from transforms_bench.analysis.intervals import paired_ratio, samples_needed, unpaired_ratio, verdict
-from transforms_bench.analysis.names import letter
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.analysis.summary import Ratio
+from transforms_bench.model.ids import letter
 
 RUNS = 2000
 

@@ -103,5 +103,5 @@ def test_a_gate_that_saw_nothing_says_so(cli):
 
 
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
-    monkeypatch.setattr("transforms_bench.cli.report.read_record", lambda _: 1 / 0)
+    monkeypatch.setattr("transforms_bench.cli.saved.read_record", lambda _: 1 / 0)
     assert "ZeroDivisionError" in cli("report", "run.json", status=3).err

@@ -7,7 +7,7 @@ from support import FIXTURES, make_record, saved
 
 import transforms_bench
 from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.progress import Progress
+from transforms_bench.model.interfaces import Progress
 from transforms_bench.results import journal
 from transforms_bench.results.schema import Attempt, Row, VariantInfo
 

@@ -22,6 +22,9 @@ GATED = [
     1,
 ]
 
+# They share one queue.
+pytestmark = pytest.mark.xdist_group("slurm")
+
 
 @pytest.fixture(autouse=True)
 def private_slurm():

@@ -5,21 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.enums import Verdict
+from ..model.ids import find_variant
+from ..model.tasks import TARGET_STEPS
 from ..results.schema import Benchmark
 from ..study.schema import Judging
-from .changes import Sides
 from .intervals import half_width, paired_ratio, samples_needed
-from .names import find_variant
-from .pairs import Judge, Pair, judge_for
+from .pairs import Judge, Pair, Sides, judge_for
 from .summary import Comparison, Contribution, Judged
 from .times import Series, shown
 
 # Steps that do one job under two names.
-_COUNTERPARTS = {
-    "ConvertCocoPolysToMask": "WrapCocoSampleForTransforms",
-    "ConvertImageDtype": "ToDtype",
-    "ToImage": "PILToTensor",
-}
+_COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
 
 
 class Lineup:

@@ -66,14 +66,10 @@ def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group
     parted = [group for group in groups if group.first.cause == "draws" and len(group.samples) >= audited / 4]
     kept = []
     for group in groups:
-        causes = [
-            draws
-            for draws in parted
-            if group.first.cause in ("shape", "values", "box-count", "box-places", "box-labels")
-            and (group.variants, group.first.across_builds) == (draws.variants, draws.first.across_builds)
-            and len(group.samples) < len(draws.samples)
-        ]
-        if causes:
+        own = group.variants, group.first.across_builds
+        causes = [one for one in parted if (one.variants, one.first.across_builds) == own]
+        causes = [one for one in causes if len(group.samples) < len(one.samples)]
+        if causes and group.first.cause in ("shape", "values", "box-count", "box-places", "box-labels"):
             causes[0].samples |= group.samples
         else:
             kept.append(group)
@@ -115,13 +111,8 @@ def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
         for name, output in audited.outputs.items():
             if output.shape:
                 shapes.setdefault((output.group, name), set()).add("x".join(map(str, output.shape)))
-    known = {
-        name
-        for audited in benchmark.audit
-        for seen in audited.observations
-        for name in seen.variants + seen.against
-        if seen.cause == "shape"
-    }
+    said = [seen for audited in benchmark.audit for seen in audited.observations if seen.cause == "shape"]
+    known = {name for seen in said for name in seen.variants + seen.against}
     first: dict[str, tuple[int, str]] = {}
     found = []
     for (group, name), (shape, *more) in shapes.items():

@@ -14,21 +14,15 @@ _MOST_SAMPLES = 1_000_000
 
 def paired_ratio(new: np.ndarray, old: np.ndarray, groupings: list[np.ndarray], confidence: float = 0.95) -> Ratio:
     """A jackknife on the log ratio that leaves out one group at a time. The widest grouping counts."""
-    widths = []
-    for groups in groupings:
-        left_out = _log_means_without(new, groups) - _log_means_without(old, groups)
-        widths.append(_half_width([left_out], confidence))
-    return _ratio(new, old, widths)
+    left_out = [_log_means_without(new, groups) - _log_means_without(old, groups) for groups in groupings]
+    return _ratio(new, old, [_half_width([one], confidence) for one in left_out])
 
 
 def unpaired_ratio(
     new: np.ndarray, old: np.ndarray, groupings: list[tuple[np.ndarray, np.ndarray]], confidence: float = 0.95
 ) -> Ratio:
-    widths = [
-        _half_width([_log_means_without(new, new_groups), _log_means_without(old, old_groups)], confidence)
-        for new_groups, old_groups in groupings
-    ]
-    return _ratio(new, old, widths)
+    left_out = [[_log_means_without(new, ours), _log_means_without(old, theirs)] for ours, theirs in groupings]
+    return _ratio(new, old, [_half_width(both, confidence) for both in left_out])
 
 
 def _log_means_without(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -49,11 +43,9 @@ def _half_width(independent: list[np.ndarray], confidence: float) -> float:
 def _ratio(new: np.ndarray, old: np.ndarray, widths: list[float]) -> Ratio:
     ratio, width = divide(new.mean(), old.mean()), max(widths)
     # Past a factor of a hundred, an interval says nothing.
-    return (
-        Ratio(ratio, None, None)
-        if width > math.log(100)
-        else Ratio(ratio, ratio / math.exp(width), ratio * math.exp(width))
-    )
+    if width > math.log(100):
+        return Ratio(ratio, None, None)
+    return Ratio(ratio, ratio / math.exp(width), ratio * math.exp(width))
 
 
 def half_width(ratio: Ratio) -> float:

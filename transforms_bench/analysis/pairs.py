@@ -7,7 +7,7 @@ import numpy as np
 from ..model.ids import TOTAL
 from ..study.schema import Judging
 from .intervals import paired_ratio, unpaired_ratio, verdict
-from .summary import Judged
+from .summary import Change, Changes, Judged, Unmatched
 from .times import Series
 
 # In percent.
@@ -49,9 +49,8 @@ class Judge:
             groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
             ratio = paired_ratio(new, old, groupings, self.confidence)
         else:
-            ratio = unpaired_ratio(
-                new, old, [(ours[key], theirs[key]) for key in ours if key in theirs], self.confidence
-            )
+            both = [(ours[key], theirs[key]) for key in ours if key in theirs]
+            ratio = unpaired_ratio(new, old, both, self.confidence)
         return Judged(ratio.ratio, ratio.low, ratio.high, verdict(ratio, self.threshold))
 
 
@@ -66,3 +65,27 @@ def judge_for(judging: Judging, pairs: list[Pair], by_step: bool, tasks: int) ->
     """Where verdicts decide together, Bonferroni makes all hold in 95% of runs. Each task gets an equal share."""
     verdicts = sum(len(pair.steps()) for pair in pairs) if by_step else len(pairs) * judging.fail_on_regression
     return Judge(threshold_of(judging, by_step), 1 - 0.05 / max(tasks * verdicts, 1))
+
+
+class Sides:
+    """Two builds in one run, or two runs: the series of each, by the name that they have in common."""
+
+    def __init__(self, names: tuple[str, str], old: dict[str, Series], new: dict[str, Series], **how: bool) -> None:
+        self.names, self.old, self.new = names, old, new
+        self.pairs = {name: Pair(new[name], old[name], **how) for name in new if name in old}
+
+    def changes(self, judge: Judge) -> Changes:
+        entries, unmatched = [], []
+        for variant in self.old | self.new:
+            if (pair := self.pairs.get(variant)) is None:
+                unmatched.append(Unmatched(variant, None, self.names[variant in self.new]))
+                continue
+            before, after = pair.old.columns, pair.new.columns
+            for step in before | after:
+                if step in before and step in after:
+                    means = float(before[step].mean()), float(after[step].mean())
+                    entries.append(Change(*judge.compare(pair, step).fields(), variant, step, *means))
+                else:
+                    unmatched.append(Unmatched(variant, step, self.names[step in after]))
+        entries.sort(key=lambda entry: -abs(entry.ratio - 1))
+        return Changes(*self.names, entries, unmatched)

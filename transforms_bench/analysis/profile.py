@@ -62,18 +62,11 @@ def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:
             cost.self_us, cost.calls = cost.self_us + self_us / len(probes), cost.calls + calls / len(probes)
         return sorted(costs.values(), key=lambda cost: -cost.self_us)[:_TOP]
 
-    step = StepProfile(
-        name=name,
-        time_us=mean("time_us"),
-        python_share=max(0.0, 1 - mean("in_operators_us") / max(mean("profiled_us"), 1e-9)),
-        operator_calls=mean("operator_calls"),
-        allocated_bytes=mean("allocated_bytes"),
-        operators=hottest("operators"),
-        functions=hottest("functions"),
-        input=probes[0]["input"],
-        output=probes[0]["output"],
-        layout_changes=dict(Counter(probe["layout_change"] for probe in probes if probe["layout_change"])),
-    )
+    python_share = max(0.0, 1 - mean("in_operators_us") / max(mean("profiled_us"), 1e-9))
+    figures = mean("time_us"), python_share, mean("operator_calls"), mean("allocated_bytes")
+    changes = dict(Counter(probe["layout_change"] for probe in probes if probe["layout_change"]))
+    costs, forms = (hottest("operators"), hottest("functions")), (probes[0]["input"], probes[0]["output"])
+    step = StepProfile(name, *figures, *costs, *forms, changes)
     for how, count in step.layout_changes.items():
         step.remarks.append(f"changes the memory layout {how}, on {count} of {len(probes)} samples")
     if step.operator_calls >= 100 and (each := step.time_us / step.operator_calls) < 10:

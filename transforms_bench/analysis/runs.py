@@ -2,26 +2,22 @@
 
 from collections.abc import Iterator
 
-from ..model.enums import FindingKind, NoticeKind
+from ..model.enums import FindingKind
 from ..model.errors import InputError
 from ..model.spec import is_user_file
 from ..results.identity import data_differences, environment_differences, study_differences
 from ..results.schema import Benchmark, Record
 from ..study.schema import Judging
-from .changes import Sides
 from .comparisons import comparison
 from .findings import name_list
 from .notices import record_notices
-from .pairs import judge_for, threshold_of
+from .pairs import Sides, judge_for, threshold_of
 from .summarise import summarise_benchmark
-from .summary import BenchmarkSummary, Finding, Notice, Summary
+from .summary import BenchmarkSummary, Finding, Summary
 from .times import read_series, shown
+from .wording import Notice, NoticeKind
 
 _SIDES = ("old", "new")
-_DRIFT = (
-    "These are separate runs. The ratios include the machine's drift between them, which their samples cannot show, "
-    "so the intervals are too narrow. To be sure, measure both builds in one run with --python."
-)
 
 
 def compare_runs(old: Record, new: Record, judging: Judging) -> Summary:
@@ -69,9 +65,7 @@ def _compare(
     summary.warnings = _of_side("old", earlier.warnings) + _of_side("new", summary.warnings)
     shared = min((len(pair.new.keys) for pair in sides.pairs.values() if pair.paired), default=0)
     if 0 < shared < max(len(before.rows), len(after.rows)):
-        summary.warnings.append(
-            Notice(NoticeKind.SHARED_SAMPLES, f"Only the {shared:,} samples that both have compare.")
-        )
+        summary.warnings.append(NoticeKind.SHARED_SAMPLES.notice(shared))
     return summary
 
 
@@ -99,16 +93,13 @@ def _changed_outputs(before: Benchmark, after: Benchmark) -> tuple[int, list[Fin
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:
-    yield Notice(NoticeKind.SEPARATE_RUNS, _DRIFT)
+    yield NoticeKind.SEPARATE_RUNS.notice()
     for kind, differences in (
-        ("data", data_differences(old, new)),
-        ("machine", environment_differences(old.environment, new.environment, machine=True)),
-        ("study", study_differences(old, new)),
+        (NoticeKind.OTHER_DATA, data_differences(old, new)),
+        (NoticeKind.OTHER_MACHINE, environment_differences(old.environment, new.environment, machine=True)),
+        (NoticeKind.OTHER_STUDY, study_differences(old, new)),
     ):
         if differences:
-            message = (
-                f"The {kind} differs: {'; '.join(differences)}. That alone can change the times: keep it the same."
-            )
-            yield Notice(NoticeKind(f"different-{kind}"), message)
+            yield kind.notice("; ".join(differences))
     for side, record in zip(_SIDES, (old, new), strict=True):
         yield from _of_side(side, list(record_notices(record)))

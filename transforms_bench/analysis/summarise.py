@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ..model.ids import letter
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import Lineup
 from .findings import has_peers, list_findings
-from .names import letter
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
 from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, VariantSummary

@@ -4,9 +4,10 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import DataKind, FindingKind, NoticeKind, Verdict
+from ..model.enums import DataKind, FindingKind, Verdict
 from ..model.ids import SampleId
 from ..results.schema import Environment
+from .wording import Notice
 
 
 class Figures(msgspec.Struct):
@@ -88,11 +89,6 @@ class Finding(msgspec.Struct):
     message: str
     # Between two builds or runs of one variant, not between variants.
     across_builds: bool = False
-
-
-class Notice(msgspec.Struct):
-    kind: NoticeKind
-    message: str
 
 
 class FailureSummary(msgspec.Struct):

@@ -1,7 +1,7 @@
-"""A benchmark's used attempts as arrays, and their quantiles."""
+"""A benchmark's used attempts as arrays, with their quantiles and histograms."""
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -37,9 +37,7 @@ class Series:
 
     def select(self, chosen: np.ndarray) -> "Series":
         groups = {name: values[chosen] for name, values in self.groups.items()}
-        return replace(
-            self, steps_us=self.steps_us[chosen], rows=self.rows[chosen], keys=self.keys[chosen], groups=groups
-        )
+        return Series(self.info, self.steps_us[chosen], self.rows[chosen], self.keys[chosen], groups)
 
 
 def used_attempts(benchmark: Benchmark) -> list[tuple[list[int], list[Attempt]]]:
@@ -55,9 +53,7 @@ def used_attempts(benchmark: Benchmark) -> list[tuple[list[int], list[Attempt]]]
 
 
 def steps_us(attempts: list[Attempt], steps: int) -> np.ndarray:
-    flat = np.fromiter(
-        itertools.chain.from_iterable(one.steps_ns for one in attempts), np.float64, len(attempts) * steps
-    )
+    flat = np.fromiter(itertools.chain.from_iterable(one.steps_ns for one in attempts), float, len(attempts) * steps)
     return np.divide(flat, 1000, out=flat).reshape(-1, steps)
 
 
@@ -89,3 +85,19 @@ def figures(name: str, times_us: np.ndarray) -> Figures:
 def divide(top: float, bottom: float) -> float:
     """A coarse clock can read 0; it then counts as a picosecond."""
     return float(max(top, 1e-6) / max(bottom, 1e-6))
+
+
+@dataclass
+class Distributions:
+    edges_us: np.ndarray
+    # By variant, the share of the samples in each bin.
+    shares: dict[str, np.ndarray]
+
+
+def distributions(benchmark: Benchmark) -> Distributions | None:
+    totals = {str(one.info.id): np.maximum(one.total_us, 0.01) for one in shown(read_series(benchmark))}
+    if not totals:
+        return None
+    bins = int(np.clip(2 * np.sqrt(len(benchmark.rows)), 20, 80))
+    edges = np.geomspace(min(map(np.min, totals.values())) / 1.1, max(map(np.max, totals.values())) * 1.1, bins + 1)
+    return Distributions(edges, {name: np.histogram(one, edges)[0] / len(one) for name, one in totals.items()})

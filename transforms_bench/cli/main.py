@@ -20,7 +20,8 @@ def main(argv: list[str] | None = None) -> int:
     arguments = parser.parse_intermixed_args(rest)
     arguments.argv = argv
     try:
-        return int(importlib.import_module(f".{command}", __package__).execute(arguments))
+        module = importlib.import_module(f".{COMMANDS[command][0]}", __package__)
+        return int(getattr(module, f"{command}_command")(arguments))
     except InputError as error:
         say(f"error: {error}")
         return Status.BAD_INPUT

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from .. import __version__
-from .options import add_options, switch
+from .flags import add_options, switch
 
 _EXAMPLES = """examples:
   transforms-bench detection-ssdlite                       on synthetic data
@@ -78,26 +78,26 @@ def _profile(parser: Parser) -> None:
     _report_file(parser)
 
 
-# Each with what it does, and its own arguments. The study's options say for themselves which commands have them.
-COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
-    "run": ("time pipelines (the default: the word may be left out)", _run),
-    "list": ("show the tasks, with their steps", lambda parser: None),
-    "cache": ("build the sample file and stop; or list or clear the cache", _cache),
-    "report": ("render a saved result again", _report),
-    "compare": ("compare two saved results", _compare),
-    "submit": ("run a study in shards, as a Slurm job array", _submit),
-    "status": ("show each shard of a submission", _status),
-    "merge": ("join shards into one result", _merge),
-    "loader": ("measure what a real DataLoader delivers", _what),
-    "profile": ("show why each step is slow", _profile),
+# Each with its module, what it does, and its own arguments. A study's options say which commands have them.
+COMMANDS: dict[str, tuple[str, str, Callable[[Parser], None]]] = {
+    "run": ("measuring", "time pipelines (the default: the word may be left out)", _run),
+    "list": ("data", "show the tasks, with their steps", lambda parser: None),
+    "cache": ("data", "build the sample file and stop; or list or clear the cache", _cache),
+    "report": ("saved", "render a saved result again", _report),
+    "compare": ("saved", "compare two saved results", _compare),
+    "submit": ("cluster", "run a study in shards, as a Slurm job array", _submit),
+    "status": ("cluster", "show each shard of a submission", _status),
+    "merge": ("saved", "join shards into one result", _merge),
+    "loader": ("measuring", "measure what a real DataLoader delivers", _what),
+    "profile": ("measuring", "show why each step is slow", _profile),
 }
 
 
 def make_parser(command: str) -> Parser:
-    summary, add_arguments = COMMANDS[command]
+    _, summary, add_arguments = COMMANDS[command]
     parser = Parser(f"transforms-bench {command}", description=summary, allow_abbrev=False)
     if command == "run":
-        commands = "".join(f"\n  {name:9}{text}" for name, (text, _) in COMMANDS.items())
+        commands = "".join(f"\n  {name:9}{text}" for name, (_, text, _) in COMMANDS.items())
         parser = Parser(
             "transforms-bench",
             usage="%(prog)s WHAT... [options]\n       %(prog)s COMMAND ... (each has its own --help)",

@@ -31,11 +31,8 @@ def show_summary(summary: Summary, report: Report, format: Format, file: str | N
         say(blocks_as_text(blocks).rstrip())
     if summary.is_incomplete():
         return Status.INCOMPLETE
-    return (
-        Status.REGRESSION
-        if summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
-        else Status.DONE
-    )
+    regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
+    return Status.REGRESSION if regressed else Status.DONE
 
 
 def report_format(arguments: Namespace) -> Format:

@@ -1,7 +1,5 @@
 """Reading samples out of a sample file. A loader's workers get this by pickle, so it holds only plain data."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

@@ -1,7 +1,5 @@
 """The fixed words: kinds, verdicts and formats. Each value is what users type and what JSON holds."""
 
-from __future__ import annotations
-
 from enum import Enum
 
 
@@ -42,28 +40,6 @@ class FindingKind(Word):
     BOXES = "different-boxes"
     DRAWS = "different-draws"
     INCONSISTENT = "inconsistent-sample"
-
-
-class NoticeKind(Word):
-    BASELINE_FAILED = "baseline-failed"
-    BUSY_MACHINE = "busy-machine"
-    DIFFERENT_DATA = "different-data"
-    DIFFERENT_MACHINE = "different-machine"
-    DIFFERENT_NODES = "different-nodes"
-    DIFFERENT_STUDY = "different-study"
-    FEW_SAMPLES = "few-samples"
-    INCIDENT = "incident"
-    KIND = "kind"
-    MISSING_SHARDS = "missing-shards"
-    MOSTLY_UNCLEAR = "mostly-unclear"
-    NOISY_CONTROL = "noisy-control"
-    NOT_AUDITED = "not-audited"
-    OVERSUBSCRIBED = "oversubscribed"
-    PARTIAL = "partial"
-    PRECISION_MISSED = "precision-missed"
-    SEPARATE_RUNS = "separate-runs"
-    SHARD = "shard"
-    SHARED_SAMPLES = "shared-samples"
 
 
 class Format(Word):

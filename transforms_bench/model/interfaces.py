@@ -1,7 +1,7 @@
-"""The two things that a measurement is handed: a source of samples, and runners that have the variants."""
+"""What a measurement is handed: a source of samples, runners that have the variants, and a view of its progress."""
 
-from __future__ import annotations
-
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -54,3 +54,15 @@ class Runner(Protocol):
     def start_trace(self, device: str) -> None: ...
     def trace(self, index: int, seed: int) -> None: ...
     def save_trace(self, path: str) -> None: ...
+
+
+class Progress:
+    """How long work tells of its progress. This one is silent."""
+
+    def say(self, message: str) -> None:
+        pass
+
+    @contextlib.contextmanager
+    def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
+        """Yield a function to call after each of `total` items."""
+        yield lambda: None

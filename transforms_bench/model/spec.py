@@ -1,7 +1,5 @@
 """What to build for one task: plain data that can be sent to another interpreter. Imports no torch."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +19,8 @@ Recipe = dict[str, Any]
 
 @dataclass
 class Spec:
+    """Past the first four, each field is the study's option of that name."""
+
     task: str
     name: str
     kind: Kind

@@ -3,8 +3,6 @@
 A task lists its augmentations once. Each name is looked up in the variant's API, v1 or v2.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from .enums import Kind

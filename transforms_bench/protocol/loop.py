@@ -8,8 +8,7 @@ from typing import Any
 
 from ..analysis.audit import audit_sample
 from ..model.ids import sample_seed
-from ..model.interfaces import Source, Timing
-from ..model.progress import Progress
+from ..model.interfaces import Progress, Source, Timing
 from ..results.schema import Attempt, Benchmark, Row
 from .crew import Crew
 from .order import Schedule, Visit
@@ -56,10 +55,8 @@ class Loop:
 
     def _measure_pass(self, visits: list[Visit]) -> bool:
         """False if a rule cut it short."""
-        number = visits[0].pass_index + 1
-        with self.progress.stage(
-            f"Measuring {self.benchmark.task}" + f", pass {number}" * (number > 1), len(visits)
-        ) as advance:
+        title = f"Measuring {self.benchmark.task}" + (f", pass {n + 1}" if (n := visits[0].pass_index) else "")
+        with self.progress.stage(title, len(visits)) as advance:
             for visit in visits:
                 if visit is not visits[0] and self._is_done(visit):
                     return False
@@ -101,14 +98,8 @@ class Loop:
             return None
         for attempt in (chosen := self.repeats.choose(laps)):
             attempt.used = True
-        return Row(
-            self.source.id_at(visit.position),
-            visit.position,
-            self.source.count_annotations(visit.position),
-            tuple(attempt for lap in laps for attempt in lap.values()),
-            visit.pass_index,
-            self._stored_round,
-            self.node,
-            repeats=len(laps) - 1,
-            disturbed=any(map(is_disturbed, chosen)),
-        )
+        position, attempts = visit.position, tuple(attempt for lap in laps for attempt in lap.values())
+        row = Row(self.source.id_at(position), position, self.source.count_annotations(position), attempts)
+        row.pass_index, row.round, row.node = visit.pass_index, self._stored_round, self.node
+        row.repeats, row.disturbed = len(laps) - 1, any(map(is_disturbed, chosen))
+        return row

@@ -1,30 +1,25 @@
 """The pieces that a report is made of. They hold plain text: each format escapes it in its own way."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass
-class Heading:
+class Heading(Struct):
     text: str
 
 
-@dataclass
-class Paragraph:
+class Paragraph(Struct):
     text: str
 
 
-@dataclass
-class Bullets:
+class Bullets(Struct):
     items: list[str]
 
 
-@dataclass
-class Code:
+class Code(Struct):
     text: str
 
 
-@dataclass
-class Table:
+class Table(Struct):
     headers: list[str]
     rows: list[list[str]]
     # One letter for each column: l or r.
@@ -33,8 +28,7 @@ class Table:
     total: list[str] | None = None
 
 
-@dataclass
-class Details:
+class Details(Struct):
     """Folded, where the format can fold."""
 
     title: str

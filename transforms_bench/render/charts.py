@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ..analysis.distributions import Distributions
 from ..analysis.summary import BenchmarkSummary, Change, Comparison, LoaderSummary, Sweep
+from ..analysis.times import Distributions
 from ..model.enums import Verdict
 from .pictures import Picture, data_uri
 
@@ -25,15 +25,8 @@ _VERDICTS = {
     Verdict.SAME: ("#333333", "s"),
     Verdict.UNCLEAR: ("#888888", "o"),
 }
-_STYLE = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "transforms_bench",
-    "text.parse_math": False,
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "legend.frameon": False,
-}
+_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "transforms_bench", "text.parse_math": False, "font.size": 9}
+_STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:g}")
 
 
@@ -166,13 +159,11 @@ def loader_chart(loader: LoaderSummary) -> Picture:
     for index, name in enumerate(names):
         rates, colour = [rate for rate in loader.rates if rate.variant == name], _COLOURS[index % 8]
         workers = [rate.workers for rate in rates]
-        axes.plot(
-            workers, [r.samples_per_second for r in rates], color=colour, marker=_MARKERS[index % 5], label=_label(name)
-        )
+        measured = [rate.samples_per_second for rate in rates]
+        axes.plot(workers, measured, color=colour, marker=_MARKERS[index % 5], label=_label(name))
         axes.vlines(workers, [rate.slowest_round for rate in rates], [rate.fastest_round for rate in rates], colour)
         axes.plot(workers, [rate.predicted for rate in rates], ":", color=colour)
-    axes.set(
-        xlabel="workers", ylabel="samples/s", xticks=sorted({rate.workers for rate in loader.rates}), ylim=(0, None)
-    )
+    counts = sorted({rate.workers for rate in loader.rates})
+    axes.set(xlabel="workers", ylabel="samples/s", xticks=counts, ylim=(0, None))
     _legend(axes, 3)
     return _picture(axes, "DataLoader rate by workers (dotted: predicted)")

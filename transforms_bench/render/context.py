@@ -1,7 +1,10 @@
 """What stands around the figures: the data, the audit, failures and warnings, and the environment."""
 
-from ..analysis.summary import BenchmarkSummary, FailureSummary, Notice, Summary
-from ..model.enums import DataKind, NoticeKind
+from collections import defaultdict
+
+from ..analysis.summary import BenchmarkSummary, FailureSummary, Summary
+from ..analysis.wording import Notice, NoticeKind
+from ..model.enums import DataKind
 from ..results.schema import Environment
 from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
 from .numbers import amount, count
@@ -11,6 +14,11 @@ _SOURCES = {
     DataKind.SYNTHETIC: "SYNTHETIC, not real images",
     DataKind.FOLDER: "a folder of images",
 }
+_ENVIRONMENT = (
+    "Python {python}, torch {torch}, torchvision {torchvision}, Pillow {pillow} ({jpeg})",
+    "{cpu} ({cpu_capability}, {cpus} usable){gpu}, threads {threads}, allocator {allocator}",
+    "{host}, {os}",
+)
 
 
 def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
@@ -62,19 +70,8 @@ def _failure(failure: FailureSummary) -> str:
 
 
 def environment_lines(environment: Environment) -> Bullets:
-    def get(key: str) -> object:
-        return environment.get(key, "unknown")
-
-    gpu = f", {environment['gpu']}" if "gpu" in environment else ""
-    return Bullets(
-        [
-            f"Python {get('python')}, torch {get('torch')}, torchvision {get('torchvision')}, "
-            f"Pillow {get('pillow')} ({get('jpeg')})",
-            f"{get('cpu')} ({get('cpu_capability')}, {get('cpus')} usable){gpu}, threads {get('threads')}, "
-            f"allocator {get('allocator')}",
-            f"{get('host')}, {get('os')}",
-        ]
-    )
+    fields = defaultdict(lambda: "unknown", environment, gpu=f", {environment['gpu']}" if "gpu" in environment else "")
+    return Bullets([line.format_map(fields) for line in _ENVIRONMENT])
 
 
 def environment_blocks(summary: Summary) -> list[Block]:

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import msgspec
 
-from ..analysis.distributions import Distributions
+from ..analysis.times import Distributions
 from ..model.enums import Format
 from .blocks import Block
 from .pictures import Gallery

@@ -2,8 +2,8 @@
 
 import base64
 import io
-from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -11,14 +11,12 @@ _SIDE = 240
 _MASK_COLOUR, _BOX_COLOUR, _BACKDROP = (230, 159, 0), (86, 180, 233), (225, 225, 225)
 
 
-@dataclass
-class Picture:
+class Picture(msgspec.Struct):
     caption: str
     uri: str
 
 
-@dataclass
-class Gallery:
+class Gallery(msgspec.Struct):
     # For each sample's id, a picture from each variant.
     samples: dict[str, list[Picture]]
     note: str = ""

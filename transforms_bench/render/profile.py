@@ -16,31 +16,19 @@ def profile_blocks(profile: Profile) -> list[Block]:
     blocks: list[Block] = [Paragraph(f"Data: {profile.source}"), Paragraph(_NOTE)]
     for variant in profile.variants:
         blocks += _variant(variant)
-    return [
-        *blocks,
-        *problem_blocks(profile.failures, []),
-        Heading("Environment"),
-        environment_lines(profile.environment),
-    ]
+    blocks += problem_blocks(profile.failures, [])
+    return [*blocks, Heading("Environment"), environment_lines(profile.environment)]
 
 
 def _variant(variant: VariantProfile) -> list[Block]:
-    ids = variant.sample_ids
+    samples = f"sample {ids[0]}" if len(ids := variant.sample_ids) == 1 else count(len(ids), "sample")
     rows = [
-        [
-            step.name,
-            amount(step.time_us),
-            f"{step.python_share:.0%}",
-            f"{step.operator_calls:,.0f}",
-            size(step.allocated_bytes),
-        ]
-        for step in variant.steps
+        [s.name, amount(s.time_us), f"{s.python_share:.0%}", f"{s.operator_calls:,.0f}", size(s.allocated_bytes)]
+        for s in variant.steps
     ]
     remarks = [f"{step.name} {remark}." for step in variant.steps for remark in step.remarks]
     return [
-        Heading(
-            f"{variant.task}: {variant.name}, on {f'sample {ids[0]}' if len(ids) == 1 else count(len(ids), 'sample')}"
-        ),
+        Heading(f"{variant.task}: {variant.name}, on {samples}"),
         Table(["step", "µs", "Python", "operator calls", "allocated"], rows, "lrrrr"),
         *([Bullets(remarks)] if remarks else []),
         *(Details(f"{step.name} in {variant.name}", _step(step)) for step in variant.steps),
@@ -52,7 +40,5 @@ def _step(step: StepProfile) -> list[Block]:
         return [[kind, cost.name, amount(cost.self_us), amount(cost.calls)] for cost in costs]
 
     costs = rows("operator", step.operators) + rows("function", step.functions)
-    return [
-        Bullets([f"in:  {step.input}", f"out: {step.output}"]),
-        Table(["", "hottest", "self µs", "calls"], costs, "llrr"),
-    ]
+    table = Table(["", "hottest", "self µs", "calls"], costs, "llrr")
+    return [Bullets([f"in:  {step.input}", f"out: {step.output}"]), table]

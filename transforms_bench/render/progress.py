@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
-from ..model.progress import Progress
+from ..model.interfaces import Progress
 
 
 class LogProgress(Progress):
@@ -17,7 +17,7 @@ class LogProgress(Progress):
             print(message, file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Callable[[], None]]:
+    def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
         start, done = time.monotonic(), 0
 
         def advance() -> None:
@@ -34,18 +34,15 @@ class LogProgress(Progress):
 
 class BarProgress(LogProgress):
     @contextlib.contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Callable[[], None]]:
+    def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
         from tqdm import tqdm
 
         class Bar(tqdm):
             # tqdm's monitor is a background thread, which would run while a step is on the clock.
             monitor_interval = 0
 
-        def advance() -> None:
-            bar.update()
-
         with Bar(total=total, desc=title, leave=False, miniters=1, mininterval=0.25, dynamic_ncols=True) as bar:
-            yield advance
+            yield bar.update
 
 
 def progress_on_stderr() -> Progress:

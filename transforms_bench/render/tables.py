@@ -11,10 +11,7 @@ def variant_title(variant: VariantSummary) -> str:
 
 def quantile_table(variant: VariantSummary) -> Table:
     def row(step: Figures) -> list[str]:
-        return [
-            step.name,
-            *(f"{value:.0f}" for value in (step.min, step.q25, step.median, step.q75, step.max, step.mean)),
-        ]
+        return [step.name, *(f"{us:.0f}" for us in (step.min, step.q25, step.median, step.q75, step.max, step.mean))]
 
     headers = ["transform", "min", "25% quantile", "median", "75% quantile", "max", "mean"]
     return Table(headers, [row(step) for step in variant.steps], "lrrrrrr", row(variant.total))
@@ -49,26 +46,18 @@ def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
         ]
         along = "pixels" if sweep.axis == "image_size" else sweep.axis
         growth = "" if sweep.exponent is None else f": cost goes about as {along}^{sweep.exponent:.2f}"
-        blocks += [
-            Heading(f"{sweep.series} along {sweep.axis}{growth}"),
-            Table([sweep.axis, "mean µs", "ratio", f"{level(benchmark.confidence)} interval"], rows, "lrrl"),
-        ]
+        blocks.append(Heading(f"{sweep.series} along {sweep.axis}{growth}"))
+        blocks.append(Table([sweep.axis, "mean µs", "ratio", f"{level(benchmark.confidence)} interval"], rows, "lrrl"))
     return blocks
 
 
 def loader_table(loader: LoaderSummary) -> list[Block]:
-    rows = [
-        [
-            rate.variant,
-            str(rate.workers),
-            amount(rate.samples_per_second),
-            f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}",
-            amount(rate.predicted),
-            "" if rate.efficiency is None else f"{rate.efficiency:.0%}",
-            f"{rate.peak_memory_mb:,.0f}",
-        ]
-        for rate in loader.rates
-    ]
+    rows = []
+    for rate in loader.rates:
+        spread = f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}"
+        rates = amount(rate.samples_per_second), spread, amount(rate.predicted)
+        efficiency = "" if rate.efficiency is None else f"{rate.efficiency:.0%}"
+        rows.append([rate.variant, str(rate.workers), *rates, efficiency, f"{rate.peak_memory_mb:,.0f}"])
     headers = ["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"]
     blocks: list[Block] = [
         Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'round')}, {loader.start_method}"),
@@ -80,13 +69,10 @@ def loader_table(loader: LoaderSummary) -> list[Block]:
         ),
     ]
     if loader.workers_needed:
+        estimate = "{}: about {}, each with its own processor (an estimate, past what was measured)"
         lines = [
-            f"{needed.variant}: "
-            + (f"about {count(needed.workers, 'worker')}, each with its own processor " if needed.estimate else "")
-            + (
-                "(an estimate, past what was measured)"
-                if needed.estimate
-                else f"{count(needed.workers, 'worker')} (measured)"
+            (estimate if needed.estimate else "{}: {} (measured)").format(
+                needed.variant, count(needed.workers, "worker")
             )
             for needed in loader.workers_needed
         ]

@@ -61,35 +61,30 @@ def _verdict(comparison: Comparison) -> str:
         return comparison.verdict
     if comparison.samples_needed:
         return f"unclear: about {comparison.samples_needed:,} samples would settle it"
-    return "unclear: " + (
-        "too few samples" if comparison.low is None else "no practical number of samples would settle it"
-    )
+    why = "too few samples" if comparison.low is None else "no practical number of samples would settle it"
+    return f"unclear: {why}"
 
 
 def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
     if benchmark.changes:
         blocks = [block for changes in benchmark.changes for block in _change_blocks(changes, summary.threshold)]
-        blocks.append(
-            Paragraph(f"Mean times. Each interval is {level(benchmark.confidence)}, so that all together are 95%.")
-        )
+        each = level(benchmark.confidence)
+        blocks.append(Paragraph(f"Mean times. Each interval is {each}, so that all together are 95%."))
     elif benchmark.variants:
         blocks = _against_baseline(benchmark, summary.threshold)
     else:
         return []
     if control := benchmark.control:
-        blocks.append(
-            Paragraph(f"Noise floor (the baseline against itself): {control.ratio:.3f}, {interval(control)}.")
-        )
+        floor = f"{control.ratio:.3f}, {interval(control)}"
+        blocks.append(Paragraph(f"Noise floor (the baseline against itself): {floor}."))
     return blocks + _node_blocks(benchmark)
 
 
 def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Block]:
     comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
     if not comparisons:
-        return [
-            Paragraph(f"{v.name}: {amount(v.samples_per_second)} samples/s, without decoding.")
-            for v in benchmark.variants
-        ]
+        rates = {variant.name: amount(variant.samples_per_second) for variant in benchmark.variants}
+        return [Paragraph(f"{name}: {rate} samples/s, without decoding.") for name, rate in rates.items()]
     rows = []
     for variant in benchmark.variants:
         found = comparisons.get(variant.name)
@@ -114,14 +109,10 @@ def _step_name(found: Contribution) -> str:
 
 
 def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
-    titles = {
-        Verdict.SLOWER: f"Regressed (>{threshold:g}%)",
-        Verdict.FASTER: f"Improved (>{threshold:g}%)",
-        Verdict.UNCLEAR: "Unclear",
-        Verdict.SAME: f"Within {threshold:g}%",
-    }
+    percent = f"{threshold:g}%"
+    names = f"Regressed (>{percent})", f"Improved (>{percent})", "Unclear", f"Within {percent}"
     blocks: list[Block] = [Heading(f"Steps and Totals of {changes.new} against {changes.old}")]
-    for verdict, title in titles.items():
+    for verdict, title in zip(Verdict, names, strict=True):
         entries = [entry for entry in changes.entries if entry.verdict == verdict]
         title += f": {len(entries)} of {len(changes.entries)} ({len(entries) / max(len(changes.entries), 1):.0%})"
         headers = ["variant", "step", f"{changes.old} µs", f"{changes.new} µs", "change µs", "change", "interval"]

@@ -48,11 +48,8 @@ def data_differences(old: Record, new: Record) -> list[str]:
 
 def environment_differences(old: Environment, new: Environment, machine: bool) -> list[str]:
     """In the machine's fields, or else in the software's."""
-    return [
-        f"{key} ({old.get(key)} against {new.get(key)})"
-        for key in {**old, **new}
-        if (key in MACHINE_FIELDS) == machine and old.get(key) != new.get(key)
-    ]
+    keys = [key for key in old | new if (key in MACHINE_FIELDS) == machine]
+    return [f"{key} ({old.get(key)} against {new.get(key)})" for key in keys if old.get(key) != new.get(key)]
 
 
 def software_differences(old: Record, new: Record) -> list[str]:

@@ -3,12 +3,12 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from ..model.errors import InputError, reason
 from ..model.files import stamp
-from ..model.progress import Progress
+from ..model.interfaces import Progress
 from .schema import Measurements, Record
 from .store import END, LISTS, encode_json, write_record
 
@@ -18,9 +18,7 @@ SAVE_INTERVAL_S = 4.0
 class Saver:
     """Keeps the output file at most a few seconds behind the run, and readable at every moment."""
 
-    def __init__(
-        self, record: Record, path: Path | None, progress: Progress, clock: Callable[[], float] = time.monotonic
-    ) -> None:
+    def __init__(self, record: Record, path: Path | None, progress: Progress, clock: Any = time.monotonic) -> None:
         self._record, self._path, self._progress, self._clock = record, path, progress, clock
         self._saved_at, self._warned = clock(), False
         # The file as it was left, the lengths of the lists in it, and what leads the journal's next entry.
@@ -47,12 +45,10 @@ class Saver:
         self._saved_at = self._clock()
 
     def _append(self, path: Path) -> None:
-        entry = [
-            Measurements(
-                finished=one.finished, loader=one.loader, **{key: getattr(one, key)[n:] for key, n in at.items()}
-            )
-            for one, at in zip(self._record.benchmarks, self._lengths, strict=True)
-        ]
+        entry = []
+        for benchmark, lengths in zip(self._record.benchmarks, self._lengths, strict=True):
+            added = {key: getattr(benchmark, key)[length:] for key, length in lengths.items()}
+            entry.append(Measurements(finished=benchmark.finished, loader=benchmark.loader, **added))
         try:
             with open(path, "r+b") as file:
                 file.seek(-len(END), os.SEEK_END)

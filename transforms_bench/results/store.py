@@ -107,23 +107,18 @@ def write_record(record: Record, path: Path) -> None:
 
 def is_result_file(path: Path) -> bool:
     """A quick look at the file's start."""
-    if not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as file:
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
             return f'"{FORMAT}"'.encode() in file.read(200)
-    except OSError:
-        return False
+    return False
 
 
 def check_output(path: Path, overwrite: bool, option: str = "--output") -> None:
     if os.path.isfile(path) and not overwrite:
-        try:
-            record = read_record(path)
-            finished = record.is_finished() or bool(record.shard_count)
-        except InputError:
-            finished = True
-        if not finished:
+        unfinished = False
+        with contextlib.suppress(InputError):
+            unfinished = not (record := read_record(path)).is_finished() and not record.shard_count
+        if unfinished:
             raise InputError(f"{path} holds an unfinished run. Add --resume to continue it, or --overwrite.")
     refuse_existing(path, overwrite, option)
     try:

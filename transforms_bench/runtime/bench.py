@@ -13,8 +13,8 @@ from ..model.ids import Span
 from ..model.interfaces import StepFailed, Timing
 from ..model.sample import StoredImage
 from ..model.spec import Spec
-from . import probes
-from .environment import describe_environment
+from . import probes, timer
+from .environment import collect_env, describe_environment
 from .heap import warm_heap
 from .pipelines.build import build_variants
 from .pipelines.inputs import Inputs, with_layout
@@ -22,46 +22,18 @@ from .pipelines.user_file import describe_error
 from .pipelines.variant import Variant
 from .snapshot import Snapshot, take_snapshot
 from .state import draws_made, seed_all, use_threads
-from .timer import (
-    Between,
-    Clock,
-    OutOfTime,
-    Usage,
-    no_garbage_collection,
-    noting_suspensions,
-    time_limit,
-    time_steps,
-    usage_reader,
-)
 
 
 class Bench:
-    def __init__(
-        self,
-        limit_s: float,
-        in_memory: Any = None,
-        clock: Clock = time.perf_counter_ns,
-        usage: Callable[[], Usage] | None = None,
-    ) -> None:
-        self._limit_s = limit_s
-        self._in_memory = in_memory
-        self._clock = clock
-        self._usage = usage or usage_reader()
+    environment, full_environment = staticmethod(describe_environment), staticmethod(collect_env)
+
+    def __init__(self, limit_s: float, in_memory: Any = None, clock: Any = time.perf_counter_ns, usage: Any = None):
+        self._limit_s, self._in_memory = limit_s, in_memory
+        self._clock, self._usage = clock, usage or timer.usage_reader()
         self._selected, self._digest = "", ""
         self._heap: object = None
         self._cold_heap = False
         self.variants: list[Variant] = []
-
-    def environment(self, threads: list[int], device: str) -> dict[str, Any]:
-        return describe_environment(threads, device)
-
-    def full_environment(self) -> str:
-        from torch.utils.collect_env import get_pretty_env_info
-
-        try:
-            return str(get_pretty_env_info())
-        except Exception as error:  # It fails in environments without pip.
-            return f"torch's collect_env failed: {describe_error(error)}"
 
     def select(self, spec: Spec) -> dict[str, Any]:
         """Make this task's variants the current ones, and describe them."""
@@ -111,22 +83,22 @@ class Bench:
             times: list[int] = []
             suspensions: list[int] = []
             try:
-                with noting_suspensions(suspensions), time_limit(self._limit_s), no_garbage_collection():
+                with timer.guarded(self._limit_s, suspensions):
                     seed_all(variant, seed)
                     before = self._usage()
                     # Copying the input has pushed the timer's own code out of the processor's caches.
-                    time_steps([_nothing], inputs[:1], [], self._clock)
-                    outputs = time_steps(calls, inputs, times, self._clock, between, synchronize)
+                    timer.time_steps([_nothing], inputs[:1], [], self._clock)
+                    outputs = timer.time_steps(calls, inputs, times, self._clock, between, synchronize)
                     lost = self._usage().lost_since(before)
                 if not suspensions:
                     return Timing(times, lost), outputs
-            except (OutOfTime, Exception, SystemExit) as error:
+            except (timer.OutOfTime, Exception, SystemExit) as error:
                 if not suspensions:
                     step = variant.steps[min(len(times), len(calls) - 1)]
                     raise StepFailed(step.name, self._describe(error)) from None
 
     def _describe(self, error: BaseException) -> str:
-        if not isinstance(error, OutOfTime):
+        if not isinstance(error, timer.OutOfTime):
             return describe_error(error)
         where = describe_error(error).partition("\n")[2]
         return f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
@@ -136,7 +108,7 @@ def _nothing(image: Any) -> Any:
     return image
 
 
-def layout_change(variant: Variant) -> Between | None:
+def layout_change(variant: Variant) -> timer.Between | None:
     """Puts the image in the variant's memory layout as soon as it has become a tensor."""
     if (layout := variant.memory_layout) is None:
         return None

@@ -1,7 +1,5 @@
 """The software and machine that a measurement ran on."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.metadata
 import os
@@ -10,16 +8,17 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+import numpy
+import PIL
+import torch
+import torchvision
+from PIL import features
+from torch.utils.collect_env import get_pretty_env_info
+
 _ALLOCATOR_PREFIXES = ("MALLOC_", "TCMALLOC_", "MIMALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "THP_MEM")
 
 
 def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
-    import numpy
-    import PIL
-    import torch
-    import torchvision
-    from PIL import features
-
     turbo = features.version("libjpeg_turbo")
     allocator = [f"{key}={value}" for key, value in sorted(os.environ.items()) if key.startswith(_ALLOCATOR_PREFIXES)]
     environment = {
@@ -30,7 +29,7 @@ def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
         "pillow": PIL.__version__,
         "jpeg": f"libjpeg-turbo {turbo}" if turbo else f"libjpeg {features.version('jpg')}",
         "numpy": numpy.__version__,
-        "pycocotools": _installed("pycocotools"),
+        "pycocotools": next((one.version for one in importlib.metadata.distributions(name="pycocotools")), "unknown"),
         "threads": ",".join(map(str, threads)),
         "allocator": " ".join(allocator) or "default",
         "cpu": _cpu_model(),
@@ -42,6 +41,13 @@ def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
     if device == "cuda" and torch.cuda.is_available():
         environment["gpu"] = torch.cuda.get_device_name()
     return environment
+
+
+def collect_env() -> str:
+    try:
+        return str(get_pretty_env_info())
+    except Exception as error:  # It fails in environments without pip.
+        return f"torch's collect_env failed: {type(error).__name__}: {error}"
 
 
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
@@ -60,13 +66,6 @@ def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path(
                 if quota > 0:
                     count = min(count, round(quota / period, 2))
     return count
-
-
-def _installed(package: str) -> str:
-    try:
-        return importlib.metadata.version(package)
-    except importlib.metadata.PackageNotFoundError:
-        return "unknown"
 
 
 def _cpu_model() -> str:

@@ -4,8 +4,6 @@ glibc gives freed memory at the top of its heap back to the system. Whichever va
 for every 4 kB that it needs, so its time depends on what ran before it.
 """
 
-from __future__ import annotations
-
 import platform
 
 import numpy as np

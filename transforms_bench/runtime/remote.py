@@ -10,13 +10,12 @@ import socket
 import subprocess
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ..model.errors import InputError, reason
-from ..model.interfaces import StepFailed, Timing, WorkerLost
-from ..model.sample import StoredImage
-from ..model.snapshot import Snapshot
+from ..model.interfaces import StepFailed, WorkerLost
 from ..model.spec import Spec
 from . import wire
 
@@ -40,9 +39,7 @@ def find_interpreter(name: str, path: str) -> str:
 
 class Worker:
     def __init__(self, name: str, path: str, limit_s: float) -> None:
-        self.name = name
-        self._executable = find_interpreter(name, path)
-        self._limit_s = limit_s
+        self.name, self._executable, self._limit_s = name, find_interpreter(name, path), limit_s
         self._resources = contextlib.ExitStack()
         self._spec: Spec | None = None
 
@@ -78,42 +75,19 @@ class Worker:
             if self._spec:
                 self.select(self._spec)
         except WorkerLost as lost:
-            remedy = 'PATH must run Python with the arguments it is given, as in: exec python "$@"'
+            remedy = 'If PATH is a script, it must run Python with the arguments it is given, as in: exec python "$@"'
             raise InputError(f"--python {self.name}: {self._executable} did not start: {lost}\n{remedy}") from None
 
     def stop(self) -> None:
         self._resources.close()
 
-    def environment(self, threads: list[int], device: str) -> dict[str, Any]:
-        return dict(self._call(_START_LIMIT_S, "environment", threads, device))
-
-    def full_environment(self) -> str:
-        return str(self._call(_START_LIMIT_S, "full_environment"))
-
     def select(self, spec: Spec) -> dict[str, Any]:
         self._spec = spec
-        return dict(self._call(_START_LIMIT_S, "select", spec))
+        return dict(self._call("select", spec))
 
-    def load(self, sample: StoredImage) -> None:
-        self._call(max(self._limit_s, 30), "load", sample)
-
-    def time(self, index: int, seed: int) -> Timing:
-        return Timing(**self._call(self._limit_s + _GRACE_S, "time", index, seed))
-
-    def snapshot(self, index: int, seed: int) -> Snapshot:
-        return Snapshot(**self._call(self._limit_s + _GRACE_S, "snapshot", index, seed))
-
-    def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
-        return list(self._call(_START_LIMIT_S + 5 * self._limit_s, "probe", index, seed))
-
-    def start_trace(self, device: str) -> None:
-        self._call(_START_LIMIT_S, "start_trace", device)
-
-    def trace(self, index: int, seed: int) -> None:
-        self._call(self._limit_s + _GRACE_S, "trace", index, seed)
-
-    def save_trace(self, path: str) -> None:
-        self._call(_START_LIMIT_S, "save_trace", path)
+    def __getattr__(self, method: str) -> Any:
+        """The Bench's other methods."""
+        return partial(self._call, method)
 
     def _accept(self) -> socket.socket:
         self._server.settimeout(0.05)
@@ -126,13 +100,13 @@ class Worker:
                 raise self._died()
         raise self._lost(f"it did not connect within {_START_LIMIT_S:g} s")
 
-    def _call(self, limit_s: float, method: str, *arguments: Any) -> Any:
+    def _call(self, method: str, *arguments: Any) -> Any:
         if self._process.returncode is not None:
             raise WorkerLost(self.name, "the worker was given up")
         # If the worker has gone, the missing reply says so.
         with contextlib.suppress(OSError):
             wire.send(self._connection, [method, arguments])
-        return self._reply(limit_s)
+        return self._reply(self._limit_s + (_GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S))
 
     def _reply(self, limit_s: float) -> Any:
         try:

@@ -1,7 +1,5 @@
 """The process-wide state that a measurement sets: random streams and thread counts."""
 
-from __future__ import annotations
-
 import contextlib
 import random
 import sys

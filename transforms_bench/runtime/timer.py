@@ -56,48 +56,27 @@ def time_steps(
 
 
 @contextlib.contextmanager
-def no_garbage_collection() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
+    """Collect no garbage in the block, and raise OutOfTime in it after `limit_s`, by an alarm, which needs no thread.
 
-
-@contextlib.contextmanager
-def time_limit(seconds: float) -> Iterator[None]:
-    """Raise OutOfTime in the block. An alarm needs no thread and costs nothing until it rings."""
-    if not hasattr(signal, "setitimer") or threading.current_thread() is not threading.main_thread():
-        yield
-        return
+    Ctrl-Z or a scheduler may stop the process. That is noted: it is no step's cost, and no reason to give a step up.
+    """
 
     def ring(*_: Any) -> None:
         raise OutOfTime
 
-    handler = signal.signal(signal.SIGALRM, ring)
-    # It rings again each second, in case a bare `except:` swallowed it.
-    timer = signal.setitimer(signal.ITIMER_REAL, min(seconds, 1e8), 1)
-    try:
+    with contextlib.ExitStack() as restore:
+        if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
+            restore.callback(signal.setitimer, signal.ITIMER_REAL, *signal.setitimer(signal.ITIMER_REAL, 0))
+            for number, handler in ((signal.SIGCONT, lambda seen, _: suspensions.append(seen)), (signal.SIGALRM, ring)):
+                restore.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
+            restore.callback(signal.setitimer, signal.ITIMER_REAL, 0)
+            # It rings again each second, in case a bare `except:` swallowed it.
+            signal.setitimer(signal.ITIMER_REAL, min(limit_s, 1e8), 1)
+        if gc.isenabled():
+            restore.callback(gc.enable)
+            gc.disable()
         yield
-    finally:
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler or signal.SIG_DFL)
-        signal.setitimer(signal.ITIMER_REAL, *timer)
-
-
-@contextlib.contextmanager
-def noting_suspensions(seen: list[int]) -> Iterator[None]:
-    """Ctrl-Z or a scheduler may stop the process. That time is no step's cost, and no reason to give a step up."""
-    if not hasattr(signal, "SIGCONT") or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    handler = signal.signal(signal.SIGCONT, lambda number, _: seen.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGCONT, handler or signal.SIG_DFL)
 
 
 @dataclass

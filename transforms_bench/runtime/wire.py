@@ -1,14 +1,21 @@
 """Messages between the engine and a worker: JSON, with bytes and arrays beside it."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import socket
 import struct
 from typing import Any
 
+import numpy as np
+
+from ..model.ids import Span, VariantId
+from ..model.interfaces import Timing
+from ..model.sample import StoredImage
+from ..model.snapshot import Snapshot
+from ..model.spec import Spec
+
 _LENGTH = struct.Struct("!Q")
+_RECORDS = {one.__name__: one for one in (Snapshot, Span, Spec, StoredImage, Timing, VariantId)}
 
 
 def send(connection: socket.socket, message: Any) -> None:
@@ -16,7 +23,7 @@ def send(connection: socket.socket, message: Any) -> None:
 
     def encode(value: Any) -> Any:
         if dataclasses.is_dataclass(value):
-            return vars(value)
+            return {"__record__": type(value).__name__, **vars(value)}
         if isinstance(value, bytes):
             blobs.append(value)
             return {"__blob__": len(value)}
@@ -29,14 +36,14 @@ def send(connection: socket.socket, message: Any) -> None:
 
 def receive(connection: socket.socket) -> Any:
     def decode(value: dict[str, Any]) -> Any:
+        if "__record__" in value:
+            return _RECORDS[value.pop("__record__")](**value)
         if "__blob__" not in value:
             return value
         blob = _read(connection, value["__blob__"])
         if "dtype" not in value:
             return bytes(blob)
-        import numpy
-
-        return numpy.frombuffer(blob, value["dtype"]).reshape(value["shape"])
+        return np.frombuffer(blob, value["dtype"]).reshape(value["shape"])
 
     (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
     return json.loads(_read(connection, length), object_hook=decode)

@@ -22,12 +22,6 @@ OLDEST_PYTHON = (3, 9)
 OLDEST_TORCHVISION = (0, 18)
 
 
-def _connect(address: str) -> socket.socket:
-    connection = socket.socket(socket.AF_UNIX)
-    connection.connect(address)
-    return connection
-
-
 def _die_with(lifeline: socket.socket) -> None:
     """When the engine's end closes, for whatever reason, SIGIO ends this process, even inside native code."""
     on_close = signal.SIG_DFL if sys.platform == "linux" else lambda *_: os._exit(1)
@@ -57,26 +51,19 @@ def _unfitness() -> str | None:
 
 
 def _serve(connection: socket.socket, limit_s: float) -> None:
-    from transforms_bench.model.errors import InputError
-    from transforms_bench.runtime import wire
-
     if problem := _unfitness():
-        wire.send(connection, {"refused": problem})
-        return
+        sys.exit(problem)
 
+    from transforms_bench.model.errors import InputError
     from transforms_bench.model.interfaces import StepFailed
-    from transforms_bench.model.sample import StoredImage
-    from transforms_bench.model.spec import Spec
+    from transforms_bench.runtime import wire
     from transforms_bench.runtime.bench import Bench
 
     bench = Bench(limit_s)
-    argument_types = {"select": Spec, "load": StoredImage}
     reply: dict[str, Any] = {"value": None}
     while True:
         wire.send(connection, reply)
         method, arguments = wire.receive(connection)
-        if method in argument_types:
-            arguments = [argument_types[method](**arguments[0])]
         try:
             reply = {"value": getattr(bench, method)(*arguments)}
         except StepFailed as failure:
@@ -88,7 +75,9 @@ def _serve(connection: socket.socket, limit_s: float) -> None:
 def main(address: str, limit_s: str) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"this is Python {sys.version.split()[0]}; the oldest that is supported is 3.9")
-    connection, lifeline = _connect(address), _connect(address)
+    connection, lifeline = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX)
+    for end in (connection, lifeline):
+        end.connect(address)
     _die_with(lifeline)
     _import_own_package()
     _serve(connection, float(limit_s))

@@ -12,7 +12,7 @@ import platformdirs
 from ..model.enums import Kind
 from ..model.errors import InputError, reason
 from ..model.files import atomic_write, stamp
-from ..model.progress import Progress
+from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
 from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples

@@ -14,9 +14,9 @@ from .notes import Notes, Unusable
 T = TypeVar("T")
 # A sample with its width and height.
 Drawn = tuple[StoredImage, tuple[int, int]]
+Naming = Callable[[T], str]
 
-_BATCH = 64
-_THREADS = 4
+_BATCH, _THREADS = 64, 4
 
 
 @dataclass
@@ -31,12 +31,7 @@ class DrawLog:
 
 
 def draw(
-    candidates: Sequence[T],
-    count: int,
-    seed: int,
-    load: Callable[[T, Notes], Drawn],
-    name: Callable[[T], str],
-    notes: Notes,
+    candidates: Sequence[T], count: int, seed: int, load: Callable[[T, Notes], Drawn], name: Naming[T], notes: Notes
 ) -> Iterator[Drawn]:
     def attempt(candidate: T) -> tuple[Drawn | None, Notes]:
         repairs = Notes()

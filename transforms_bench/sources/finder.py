@@ -49,9 +49,7 @@ def _shared_tail(first: Parts, second: Parts) -> int:
 
 class ImageFinder:
     def __init__(self, folder: Path, names: list[str]) -> None:
-        self._folder = folder
-        self._names = names
-        self._lock = threading.Lock()
+        self._folder, self._names, self._lock = folder, names, threading.Lock()
         # The folders whose change could change an answer.
         self.searched = [folder]
 

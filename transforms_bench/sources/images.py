@@ -1,9 +1,9 @@
 """Reading and checking one image file."""
 
 import io
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from PIL import Image
 
 from ..model.errors import reason
@@ -12,22 +12,12 @@ from . import limits
 from .notes import Notes, Unusable
 
 _ORIENTATION_TAG = 0x0112
-_FORMATS = {
-    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
-    "PNG": (".png",),
-    "BMP": (".bmp",),
-    "WEBP": (".webp",),
-    "TIFF": (".tif", ".tiff"),
-    "GIF": (".gif",),
-    "PPM": (".ppm", ".pgm", ".pnm"),
-    "JPEG2000": (".jp2",),
-    "AVIF": (".avif",),
-}
-IMAGE_SUFFIXES = frozenset(suffix for suffixes in _FORMATS.values() for suffix in suffixes)
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2", ".avif"}
+IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pnm"}
 
 
-@dataclass
-class CheckedImage:
+class CheckedImage(msgspec.Struct):
     encoded: bytes
     size: tuple[int, int]
     orientation: int

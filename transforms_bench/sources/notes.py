@@ -8,8 +8,7 @@ class Unusable(Exception):
 
     def __init__(self, cause: str, detail: str = "") -> None:
         super().__init__(cause)
-        self.cause = cause
-        self.detail = detail
+        self.cause, self.detail = cause, detail
 
     def example(self, where: str) -> str:
         return f"{where}, {self.detail}" if self.detail else where
@@ -31,7 +30,4 @@ class Notes:
         self._causes.pop(cause, None)
 
     def lines(self) -> list[str]:
-        return [
-            f"{cause}: {count:,} (first: {printable(example[:200])})"
-            for cause, (count, example) in self._causes.items()
-        ]
+        return [f"{cause}: {n:,} (first: {printable(first[:200])})" for cause, (n, first) in self._causes.items()]

@@ -4,9 +4,8 @@ import json
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
@@ -45,8 +44,7 @@ class Manifest(_Header):
     watched: dict[str, tuple[int, ...]]
 
 
-@dataclass
-class Selection:
+class Selection(msgspec.Struct):
     """The samples of a file that one task runs on."""
 
     images: StoredImages
@@ -55,7 +53,7 @@ class Selection:
     notes: list[str]
 
 
-def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], None]) -> None:
+def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], Any]) -> None:
     manifest = Manifest(FORMAT, VERSION, [], {})
     with zipfile.ZipFile(file, "w") as archive:
         for number, origin in enumerate(origins):

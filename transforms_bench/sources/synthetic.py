@@ -19,19 +19,10 @@ _BOX_ASPECT = (0.045, 0.274, 0.518, 0.866, 1.406, 3.303, 6.795, 20.6)
 _VERTICES = (4, 5, 10, 15, 25, 53, 90, 315)
 _SHORT_SIDE = (140, 334, 426, 427, 480, 508, 612, 640)
 _SIZES = {
-    (640, 480): 0.2113,
-    (640, 427): 0.1236,
-    (480, 640): 0.0798,
-    (640, 426): 0.0407,
-    (500, 375): 0.0344,
-    (427, 640): 0.0297,
-    (640, 425): 0.0282,
-    (640, 428): 0.0266,
-    (375, 500): 0.025,
-    (640, 424): 0.0156,
-    (500, 333): 0.0141,
-    (612, 612): 0.0094,
-}
+    (640, 480): 0.2113, (640, 427): 0.1236, (480, 640): 0.0798, (640, 426): 0.0407, (500, 375): 0.0344,
+    (427, 640): 0.0297, (640, 425): 0.0282, (640, 428): 0.0266, (375, 500): 0.025, (640, 424): 0.0156,
+    (500, 333): 0.0141, (612, 612): 0.0094,
+}  # fmt: skip
 _PORTRAIT_SHARE = 0.27
 _SPLIT_OBJECT_SHARE = 0.077
 _PERSON_SHARE = 0.26
@@ -74,17 +65,10 @@ def _objects(rng: np.random.Generator, image_id: int, size: tuple[int, int]) -> 
         box = _box(rng, area, size)
         crowd = has_crowd and index == count - 1
         polygons = _polygons(rng, box)
-        annotations.append(
-            {
-                "id": image_id * 100 + index,
-                "image_id": image_id,
-                "category_id": 1 if rng.random() < _PERSON_SHARE else int(rng.integers(2, 81)),
-                "bbox": box,
-                "area": round(0.6 * box[2] * box[3], 2),
-                "iscrowd": int(crowd),
-                "segmentation": _rle(polygons, size) if crowd else polygons,
-            }
-        )
+        label = 1 if rng.random() < _PERSON_SHARE else int(rng.integers(2, 81))
+        record = {"id": image_id * 100 + index, "image_id": image_id, "category_id": label, "bbox": box}
+        record |= {"area": round(0.6 * box[2] * box[3], 2), "iscrowd": int(crowd)}
+        annotations.append(record | {"segmentation": _rle(polygons, size) if crowd else polygons})
     return annotations
 
 

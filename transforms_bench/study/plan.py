@@ -2,6 +2,8 @@
 
 import os
 
+import msgspec
+
 from ..model.enums import Kind
 from ..model.errors import InputError
 from ..model.spec import IN_MEMORY, Spec, expand_target_keys, is_user_file
@@ -12,23 +14,13 @@ from .schema import Process, What
 
 
 def plan(what: What, process: Process) -> list[Spec]:
-    specs = [
-        Spec(
-            task=os.path.abspath(task) if is_user_file(task) else task,
-            name=os.path.basename(task) or what.name or "variants",
-            kind=_kind(task, what.kind),
-            input_types=what.input_types,
-            api_versions=what.api_versions,
-            target_keys=what.target_keys or ["default"],
-            like_for_like=what.like_for_like,
-            variants=what.variants,
-            sweep=what.sweep,
-            threads=process.threads,
-            device=process.device,
-            cold_heap=process.cold_heap,
-        )
-        for task in what.tasks or [IN_MEMORY]
-    ]
+    options = msgspec.structs.asdict(what) | msgspec.structs.asdict(process)
+    options["target_keys"] = what.target_keys or ["default"]
+    specs = []
+    for task in what.tasks or [IN_MEMORY]:
+        path, name = os.path.abspath(task) if is_user_file(task) else task, os.path.basename(task) or what.name
+        own = {"task": path, "name": name or "variants", "kind": _kind(task, what.kind)}
+        specs.append(msgspec.convert(options | own, Spec))
     if what.target_keys and all(spec.kind != Kind.DETECTION for spec in specs):
         raise InputError("--target-keys applies to detection only. Leave it out.")
     for field in ("input_types", "api_versions"):

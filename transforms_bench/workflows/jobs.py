@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import msgspec
-
 from ..model.errors import InputError
-from ..model.interfaces import Runner, Source, WorkerLost
-from ..model.progress import Progress
+from ..model.ids import VariantId
+from ..model.interfaces import Progress, Runner, Source, WorkerLost
 from ..model.spec import Spec
 from ..protocol.crew import Crew, Seat
 from ..results.schema import DataInfo, Failure, VariantInfo
@@ -57,7 +55,7 @@ def open_runners(process: Process, in_memory: Any = None) -> Iterator[Runners]:
         with preserved_state(process.device):
             yield {None: Bench(process.time_limit, in_memory)}
         return
-    workers = [Worker(name, path, process.time_limit) for name, path in process.python.items()]
+    workers: list[Any] = [Worker(name, path, process.time_limit) for name, path in process.python.items()]
     try:
         start(workers)
         yield {worker.name: worker for worker in workers}
@@ -79,9 +77,9 @@ class Cast:
             description = runner.select(spec)
             self.digest: str = description["digest"]
             for index, fields in enumerate(description["variants"]):
-                info = msgspec.convert(fields, VariantInfo, from_attributes=True)
-                labels = info.labels | ({"interpreter": build} if build else {})
-                self.variants.append(VariantInfo(replace(info.id, build=build), labels, info.steps))
+                labels = fields["labels"] | ({"interpreter": build} if build else {})
+                point = tuple(map(tuple, fields["id"].point))  # JSON has made lists of it.
+                self.variants.append(VariantInfo(VariantId(fields["id"].name, point, build), labels, fields["steps"]))
                 self._seats.append(Seat(runner, index))
         self.names = [str(variant.id) for variant in self.variants]
         if twins:

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from ..model.errors import InputError
-from ..model.progress import Progress
+from ..model.interfaces import Progress
 from ..protocol.order import balanced_order
 from ..results.schema import Benchmark, Epoch, Failure, LoaderRun
 from ..runtime.pipelines.user_file import describe_error
@@ -31,19 +31,15 @@ _WARM_UP_BATCHES = 3
 _TIMED_BATCHES = 4
 
 
-def run_loaders(study: Study, progress: Progress, in_memory: Any = None, **session: Any) -> Outcome:
+def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: Any = None) -> Outcome:
     refuse_options(study, "loader", "python", "shard", "device")
-    study = study.replace(
-        # A warm heap would be inherited by forked workers, and count as their memory.
-        cold_heap=True,
-        fail_on_regression=False,
-        num_samples=study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES),
-        start_method=_start_method(study),
-    )
+    samples = study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES)
+    # A warm heap would be inherited by forked workers, and count as their memory.
+    study = study.replace(cold_heap=True, fail_on_regression=False, num_samples=samples)
+    study.loading.start_method = _start_method(study)
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
-    after_task = partial(_measure_loaders, study, progress, in_memory)
-    return run_study(study, progress, in_memory=in_memory, after_task=after_task, **session)
+    return run_study(study, progress, command, in_memory, partial(_measure_loaders, study, progress, in_memory))
 
 
 def _start_method(study: Study) -> str:
@@ -65,9 +61,7 @@ def _measure_loaders(
     most = max(options.workers)
     positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * options.batch_size / count) if most > 1 else 1)
     run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), decode_time(job.source, variants[0]))
-    cells = [
-        (index, workers) for index in benchmark.surviving() if index < len(variants) for workers in options.workers
-    ]
+    cells = [(n, workers) for n in benchmark.surviving() if n < len(variants) for workers in options.workers]
     done = Counter((epoch.variant, epoch.workers) for epoch in benchmark.epochs)
     missing = [
         cells[place]
@@ -99,12 +93,8 @@ def _time_epoch(dataset: Any, positions: list[int], workers: int, study: Study) 
 
     batch_size = study.loading.batch_size
     epoch = positions[: max(workers, 1) * _WARM_UP_BATCHES * batch_size]
-    processes: dict[str, Any] = {
-        "num_workers": workers,
-        "multiprocessing_context": study.loading.start_method,
-        "persistent_workers": True,
-        "timeout": min(120 + study.process.time_limit * batch_size, 1e6),
-    }
+    processes: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": study.loading.start_method}
+    processes |= {"persistent_workers": True, "timeout": min(120 + study.process.time_limit * batch_size, 1e6)}
     with warnings.catch_warnings():
         # The report has its own warning, which also knows the cgroup's limit.
         warnings.filterwarnings("ignore", "This DataLoader will create")

@@ -6,8 +6,7 @@ from typing import Any
 from ..model.enums import Kind
 from ..model.errors import InputError
 from ..model.ids import sample_seed
-from ..model.interfaces import Runner, StepFailed
-from ..model.progress import Progress
+from ..model.interfaces import Progress, Runner, StepFailed
 from ..model.spec import IN_MEMORY, is_user_file
 from ..render.pictures import Gallery, draw_sample
 from ..results.schema import Benchmark, Record
@@ -46,11 +45,8 @@ def _gallery(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> 
     for position in _telling_positions(benchmark)[: min(max(room // len(shown or [0]), 1), 3)]:
         runner.load(item := job.source[position])
         taken = {names[n]: runner.snapshot(n, sample_seed(record.study.data.seed, item.id)) for n in shown}
-        pictures[str(item.id)] = [
-            draw_sample(name, one.image, one.boxes, one.mask_plane)
-            for name, one in taken.items()
-            if one.image is not None
-        ]
+        images = {name: one for name, one in taken.items() if one.image is not None}
+        pictures[str(item.id)] = [draw_sample(n, one.image, one.boxes, one.mask_plane) for n, one in images.items()]
     note = "Run again from the same seeds. Boxes are blue and masks orange; grey is where masks reach past the image."
     if benchmark.kind == Kind.CLASSIFICATION:
         note = "Run again from the same seeds, with values stretched to fit the screen."

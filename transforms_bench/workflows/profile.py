@@ -2,17 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..analysis.names import find_variant
+import msgspec
+
 from ..analysis.profile import Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
 from ..model.errors import InputError
-from ..model.ids import sample_seed
-from ..model.progress import Progress
+from ..model.ids import find_variant, sample_seed
+from ..model.interfaces import Progress
 from ..protocol.crew import Crew
 from ..results.store import check_output, is_result_file
 from ..study.option import check_number
@@ -25,8 +25,7 @@ DEFAULT_SAMPLES = 16
 _TRACED_SAMPLES = 4
 
 
-@dataclass
-class Choice:
+class Choice(msgspec.Struct):
     variant: str | None = None
     sample: str | None = None
     # From 1.

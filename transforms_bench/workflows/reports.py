@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..analysis.distributions import distributions
 from ..analysis.profile import Profile
 from ..analysis.summary import Summary
+from ..analysis.times import distributions
 from ..render import rows
 from ..render.export import Illustrations, Report
 from ..render.profile import profile_blocks

@@ -2,16 +2,17 @@
 
 import datetime
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from .. import __version__
 from ..analysis.comparisons import Lineup
-from ..analysis.names import find_variant
 from ..analysis.times import read_series
 from ..model.errors import InputError
-from ..model.progress import Progress
+from ..model.ids import find_variant
+from ..model.interfaces import Progress
 from ..protocol.loop import Loop
 from ..protocol.order import Schedule
 from ..protocol.repeats import RepeatDisturbed
@@ -21,27 +22,21 @@ from ..results.journal import Saver
 from ..results.schema import Benchmark, Record
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
-from .interrupts import Interrupts
+from . import interrupts
 from .jobs import Cast, Job, Runners, open_jobs, open_runners
 
 # More work on a measured task. It calls the function whenever the record may be saved.
 AfterTask = Callable[[Job, Benchmark, Callable[[], None]], None]
 
 
-@dataclass
-class Outcome:
+class Outcome(msgspec.Struct):
     record: Record
     interrupted: bool
     saved_to: Path | None
 
 
 def run_study(
-    study: Study,
-    progress: Progress,
-    command: str = "",
-    in_memory: Any = None,
-    interrupts: Interrupts | None = None,
-    after_task: AfterTask | None = None,
+    study: Study, progress: Progress, command: str = "", in_memory: Any = None, after_task: AfterTask | None = None
 ) -> Outcome:
     output = Path(study.saving.output) if study.saving.output else None
     if output:
@@ -56,8 +51,7 @@ def run_study(
 
         def checkpoint() -> None:
             saver.save_if_due()
-            if interrupts:
-                interrupts.check()
+            interrupts.check()
 
         interrupted = False
         saver.save()
@@ -108,12 +102,11 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], c
         for name, runner in runners.items()
         if study.saving.full_env
     ]
-    benchmarks = []
-    for job, cast in zip(jobs, casts, strict=True):
-        planned = len(study.measuring.positions(len(job.source)))
-        benchmarks.append(
-            Benchmark(job.spec.name, job.spec.kind, cast.digest, job.data, planned, variants=cast.variants)
-        )
+    sizes = [len(study.measuring.positions(len(job.source))) for job in jobs]
+    benchmarks = [
+        Benchmark(job.spec.name, job.spec.kind, cast.digest, job.data, planned, variants=cast.variants)
+        for job, cast, planned in zip(jobs, casts, sizes, strict=True)
+    ]
     return Record(
         tool_version=__version__,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),

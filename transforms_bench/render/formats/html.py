@@ -1,11 +1,11 @@
 """The HTML report: one file that needs no network and runs no script."""
 
 import math
-from dataclasses import dataclass
 from importlib import resources
 from typing import Any
 
 import jinja2
+import msgspec
 
 from ...analysis.summary import BenchmarkSummary, Summary
 from .. import charts
@@ -20,13 +20,11 @@ _FASTER, _SLOWER = "86, 180, 233", "230, 159, 0"
 _CHANGES_DRAWN = 25
 
 
-@dataclass
-class Title:
+class Title(msgspec.Struct):
     text: str
 
 
-@dataclass
-class HeatMap:
+class HeatMap(msgspec.Struct):
     table: Table
     # A CSS colour for each ratio.
     colours: list[list[str]]
@@ -73,14 +71,12 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
     for changes in benchmark.changes:
         if entries := changes.entries[:_CHANGES_DRAWN]:
             caption = f"The largest changes of {changes.new} against {changes.old}"
-            parts.append(
-                charts.ratio_chart(caption, [(f"{e.variant}: {e.step}", e) for e in entries], summary.threshold)
-            )
+            ratios: list[tuple[str, Any]] = [(f"{entry.variant}: {entry.step}", entry) for entry in entries]
+            parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
     if benchmark.comparisons and not benchmark.changes:
         caption = f"Mean Total against {benchmark.comparisons[0].baseline}"
-        parts.append(
-            charts.ratio_chart(caption, [(one.variant, one) for one in benchmark.comparisons], summary.threshold)
-        )
+        ratios = [(one.variant, one) for one in benchmark.comparisons]
+        parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
     for axis in dict.fromkeys(sweep.axis for sweep in benchmark.sweeps):
         parts.append(charts.sweep_chart([sweep for sweep in benchmark.sweeps if sweep.axis == axis]))
     if benchmark.sweeps:
@@ -94,12 +90,9 @@ def _heat(ratio: float) -> str:
 
 
 def _page(title: str, verdict: str, parts: list[Any]) -> str:
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    environment.filters["kind"] = lambda part: type(part).__name__
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.undefined, environment.filters["kind"] = jinja2.StrictUndefined, lambda part: type(part).__name__
     template = environment.from_string((resources.files(__package__) / "page.html.jinja").read_text("utf-8"))
+    page = template.render(title=title, verdict=verdict, parts=parts)
     # Entities, so that the page is right whatever encoding it passes through.
-    return (
-        template.render(title=title, verdict=verdict, parts=parts).encode("ascii", "xmlcharrefreplace").decode() + "\n"
-    )
+    return page.encode("ascii", "xmlcharrefreplace").decode() + "\n"

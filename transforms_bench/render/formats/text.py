@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from functools import partial
 
 from tabulate import tabulate
 
@@ -73,18 +74,9 @@ def _block(block: Heading | Paragraph | Bullets | Code | Table) -> str:
 
 
 def _wrap(text: str, marker: str) -> str:
-    indent = " " * len(marker)
-    return "\n".join(
-        textwrap.fill(
-            _line(line),
-            _WIDTH,
-            initial_indent=indent if number else marker,
-            subsequent_indent="  ",
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for number, line in enumerate(text.splitlines())
-    )
+    fill = partial(textwrap.fill, width=_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    lines = enumerate(map(_line, text.splitlines()))
+    return "\n".join(fill(line, initial_indent=" " * len(marker) if number else marker) for number, line in lines)
 
 
 def _line(text: str) -> str:

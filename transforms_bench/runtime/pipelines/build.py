@@ -1,7 +1,5 @@
 """From a Spec to variants that are ready to run."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 
@@ -28,7 +26,7 @@ def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], st
     if spec.task in TASKS:
         drafts = _task_drafts(spec)
     elif spec.task:
-        drafts, digest = user_drafts(load_user_file(spec.task).variants, spec.task), digest_of(spec.task)
+        drafts, digest = user_drafts(load_user_file(spec.task)[0], spec.task), digest_of(spec.task)
     else:
         drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
     if spec.variants:
@@ -40,16 +38,12 @@ def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], st
 
 
 def _task_drafts(spec: Spec) -> list[Draft]:
-    return [
-        Draft(
-            f"{input_type}, {api_version}",
-            {"input_type": input_type, "api_version": api_version},
-            variant_recipes(TASKS[spec.task], input_type, api_version),
-            api_version,
-        )
-        for input_type, api_version in VARIANTS
-        if input_type in (spec.input_types or [input_type]) and api_version in (spec.api_versions or [api_version])
-    ]
+    task, drafts = TASKS[spec.task], []
+    for input_type, api in VARIANTS:
+        if input_type in (spec.input_types or [input_type]) and api in (spec.api_versions or [api]):
+            labels = {"input_type": input_type, "api_version": api}
+            drafts.append(Draft(f"{input_type}, {api}", labels, variant_recipes(task, input_type, api), api))
+    return drafts
 
 
 def _with_targets(draft: Draft, spec: Spec) -> list[Draft]:
@@ -85,16 +79,8 @@ def _finish(draft: Draft, spec: Spec) -> Variant:
             raise InputError("no step is left. Keep at least one.")
     except InputError as error:
         raise InputError(f"{spec.name}, variant {str(variant)!r}: {error}") from None
-    size = draft.point.get("image_size")
-    sides: list[Any] = size if isinstance(size, list) else [size]
-    return Variant(
-        variant,
-        {**draft.labels, **draft.point},
-        steps,
-        spec.kind,
-        draft.api_version,
-        threads=draft.point.get("threads", spec.threads[0]),
-        device=spec.device,
-        image_size=(sides[0], sides[-1]) if size else None,
-        memory_layout=draft.point.get("memory_layout"),
-    )
+    settings = {axis: value for axis, value in draft.point.items() if "." not in axis}
+    if size := settings.get("image_size"):
+        settings["image_size"] = (size[0], size[-1]) if isinstance(size, list) else (size, size)
+    settings = {"threads": spec.threads[0], "device": spec.device, **settings}
+    return Variant(variant, {**draft.labels, **draft.point}, steps, spec.kind, draft.api_version, **settings)

@@ -1,7 +1,5 @@
 """Running variants on a GPU: the transfer is a step of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +29,8 @@ class ToDevice:
 def require_gpu() -> None:
     if not torch.cuda.is_available():
         why = "finds no usable GPU" if torch.version.cuda or torch.version.hip else "is a CPU-only build"
-        raise InputError(
-            f"--device cuda: torch {torch.__version__} {why}. Run where there is one, or use --device cpu."
-        )
+        remedy = "Run where there is one, or use --device cpu."
+        raise InputError(f"--device cuda: torch {torch.__version__} {why}. {remedy}")
 
 
 def with_transfer(steps: list[Step], device: str) -> list[Step]:

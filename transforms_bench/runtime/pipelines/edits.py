@@ -31,9 +31,8 @@ def _edit(draft: Draft, edits: dict[str, Any]) -> None:
     if "replace" in edits:
         draft.parts[position("replace")] = as_recipe(edits["with"])
     if "insert" in edits:
-        draft.parts.insert(
-            position("before") if "before" in edits else position("after") + 1, as_recipe(edits["insert"])
-        )
+        place = position("before") if "before" in edits else position("after") + 1
+        draft.parts.insert(place, as_recipe(edits["insert"]))
     if "remove" in edits:
         del draft.parts[position("remove")]
 
@@ -50,11 +49,8 @@ def swept(drafts: list[Draft], axes: dict[str, list[Any]]) -> list[Draft]:
         if "." in axis and not any(_swept_step(draft, axis) is not None for draft in drafts):
             names = [name for draft in drafts for name in draft.step_names()]
             transform = axis.rpartition(".")[0]
-            remedy = (
-                "Your own objects cannot be swept: write a variant for each value."
-                if transform in names
-                else suggest(transform, names)
-            )
+            fixed = "Your own objects cannot be swept: write a variant for each value."
+            remedy = fixed if transform in names else suggest(transform, names)
             raise InputError(f"the study's sweep {axis}: no variant has a step {transform!r} that it can set. {remedy}")
     result = []
     for draft in drafts:

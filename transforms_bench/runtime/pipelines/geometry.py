@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
-from torchvision.transforms import RandomResizedCrop
 
 # top, left, height, width
 Window = tuple[int, int, int, int]
@@ -21,10 +19,6 @@ def fixed_window(image_size: Sequence[int], size: Sequence[int]) -> tuple[Window
         top, left = int(max(spare_y, 0) * offset), int(max(spare_x, 0) * offset)
         window = top, left, min(image_size[0], size[0]), min(image_size[1], size[1])
     return window, (max(-spare_x, 0), max(-spare_y, 0))
-
-
-def resized_crop_window(image: Any, scale: Sequence[float], ratio: Sequence[float]) -> Window:
-    return RandomResizedCrop.get_params(image, scale, ratio)
 
 
 def padding_to(image_size: Sequence[int], size: int) -> list[int]:

@@ -1,7 +1,5 @@
 """What a variant receives. All of this happens off the clock."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

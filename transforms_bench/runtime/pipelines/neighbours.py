@@ -1,7 +1,5 @@
 """The modules beside a user's file that belong to it."""
 
-from __future__ import annotations
-
 import ast
 import hashlib
 import sys

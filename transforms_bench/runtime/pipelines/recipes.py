@@ -1,7 +1,5 @@
 """Making a transform from its name and plain arguments, as tasks and studies write them."""
 
-from __future__ import annotations
-
 import enum
 import inspect
 from typing import Any
@@ -30,9 +28,11 @@ def as_recipe(value: Any) -> Recipe:
 def _classes(kind: Kind, api_version: str) -> dict[str, type]:
     own = v2_steps if api_version == "v2" else _V1_STEPS[kind]
     shipped = vars(v2) if api_version == "v2" else vars(transforms) if kind == Kind.CLASSIFICATION else {}
-    classes = {name: found for name, found in shipped.items() if isinstance(found, type) and name[0] != "_"}
-    classes = {name: found for name, found in classes.items() if not issubclass(found, enum.Enum)}
-    return {**classes, **{name: getattr(own, name) for name in own.__all__}}
+    ours = {
+        name: found for name, found in vars(own).items() if getattr(found, "__module__", "").startswith(__package__)
+    }
+    classes = {name: found for name, found in (shipped | ours).items() if isinstance(found, type) and name[0] != "_"}
+    return {name: found for name, found in classes.items() if not issubclass(found, enum.Enum)}
 
 
 def make_transform(recipe: Recipe, kind: Kind, api_version: str) -> Any:
@@ -44,9 +44,8 @@ def make_transform(recipe: Recipe, kind: Kind, api_version: str) -> Any:
     parameters = [key for key in inspect.signature(classes[name]).parameters if key not in ("args", "kwargs")]
     for key in arguments:
         if key not in parameters:
-            raise InputError(
-                f"{name} has no argument {key!r}. {suggest(key, parameters) if parameters else 'Omit it.'}"
-            )
+            remedy = suggest(key, parameters) if parameters else "Omit it."
+            raise InputError(f"{name} has no argument {key!r}. {remedy}")
     if isinstance(arguments.get("transforms"), list):
         arguments["transforms"] = [make_transform(as_recipe(one), kind, api_version) for one in arguments["transforms"]]
     arguments = {key: _argument(key, value) for key, value in arguments.items()}

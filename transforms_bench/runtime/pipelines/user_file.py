@@ -1,14 +1,11 @@
 """Loading a user's .py file, and pointing at the user's own line when it fails."""
 
-from __future__ import annotations
-
 import ast
 import os
 import sys
 import sysconfig
 import traceback
 import types
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,12 +21,6 @@ _PREFIX = "transforms_bench_user_"
 _loaded: list[tuple[Path, set[str]]] = []
 
 
-@dataclass
-class UserFile:
-    variants: Any
-    kind: Kind
-
-
 def read_kind(path: str) -> Kind:
     """The file's kind, without running it where that can be told from its text."""
     tree = _parse(path)
@@ -43,13 +34,13 @@ def read_kind(path: str) -> Kind:
                 return _checked_kind(node.value.value, path)
     search_path = list(sys.path)
     try:
-        return load_user_file(path).kind
+        return load_user_file(path)[1]
     finally:
         sys.path[:] = search_path
 
 
-def load_user_file(path: str) -> UserFile:
-    """Run the file. Its folder stays on sys.path, for imports inside its functions; the caller restores that."""
+def load_user_file(path: str) -> tuple[Any, Kind]:
+    """Its variants and kind. Its folder stays on sys.path, for imports inside its functions; the caller undoes it."""
     file = Path(path).resolve()
     while _loaded:
         forget_neighbours(*_loaded.pop())
@@ -67,8 +58,7 @@ def load_user_file(path: str) -> UserFile:
         raise InputError(
             f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
         )
-    kind = _checked_kind(getattr(module, "kind", Kind.CLASSIFICATION), path)
-    return UserFile(module.variants, kind)
+    return module.variants, _checked_kind(getattr(module, "kind", Kind.CLASSIFICATION), path)
 
 
 def _parse(path: str) -> ast.Module:

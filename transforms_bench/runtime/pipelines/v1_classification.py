@@ -1,16 +1,11 @@
 """The one v1 classification step that torchvision does not ship."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torchvision.transforms.functional as F
-
-from .geometry import resized_crop_window
-
-__all__ = ["RandomResizedCropWithoutResize"]
+from torchvision.transforms import RandomResizedCrop
 
 
 @dataclass
@@ -22,4 +17,4 @@ class RandomResizedCropWithoutResize:
     crop = staticmethod(F.crop)
 
     def __call__(self, image: Any) -> Any:
-        return self.crop(image, *resized_crop_window(image, self.scale, self.ratio))
+        return self.crop(image, *RandomResizedCrop.get_params(image, self.scale, self.ratio))

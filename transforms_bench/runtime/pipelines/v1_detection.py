@@ -17,19 +17,6 @@ from .geometry import fixed_window
 Target = dict[str, Any]
 Pair = tuple[Any, Target]
 
-__all__ = [
-    "ConvertCocoPolysToMask",
-    "ConvertImageDtype",
-    "FixedSizeCrop",
-    "PILToTensor",
-    "RandomHorizontalFlip",
-    "RandomIoUCrop",
-    "RandomPhotometricDistort",
-    "RandomShortestSize",
-    "RandomZoomOut",
-    "ScaleJitter",
-]
-
 
 @dataclass
 class ConvertCocoPolysToMask:

@@ -1,7 +1,5 @@
 """The v1 segmentation steps. Each takes an image and a class mask, a plain tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +9,9 @@ import torchvision.transforms.functional as F
 from torchvision import transforms
 
 from .geometry import padding_to
-from .v1_detection import PILToTensor
+from .v1_detection import PILToTensor as PILToTensor
 
 Pair = tuple[Any, torch.Tensor]
-
-__all__ = ["Normalize", "PILToTensor", "PadIfSmaller", "RandomCrop", "RandomHorizontalFlip", "RandomResize", "ToDtype"]
 
 
 @dataclass

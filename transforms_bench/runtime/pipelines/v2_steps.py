@@ -1,7 +1,5 @@
 """The v2 steps that torchvision does not ship, on its public API only."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +11,6 @@ from torchvision.transforms.v2 import functional as F
 from ...model.spec import DEFAULT_TARGET_KEYS
 from . import v1_classification, v1_segmentation
 from .geometry import fixed_window
-
-__all__ = ["FixedSizeCrop", "PadIfSmaller", "RandomResizedCropWithoutResize", "WrapCocoSampleForTransforms"]
 
 
 class _OneSample(datasets.CocoDetection):

@@ -5,17 +5,12 @@ from pathlib import Path
 from ...model.errors import InputError
 
 _PATTERNS = (
-    "annotations/instances_*.json",  # COCO, CVAT
-    "_annotations.coco.json",  # Roboflow
-    "*/_annotations.coco.json",
+    *("annotations/instances_*.json", "instances_*.json"),  # COCO, CVAT
+    *("_annotations.coco.json", "*/_annotations.coco.json"),  # Roboflow
     "result.json",  # Label Studio
-    "labels.json",  # FiftyOne
-    "*/labels.json",
-    "annotations.json",  # labelme
-    "*/annotations.json",
-    "lvis_v*.json",
-    "annotations/lvis_v*.json",
-    "instances_*.json",
+    *("labels.json", "*/labels.json"),  # FiftyOne
+    *("annotations.json", "*/annotations.json"),  # labelme
+    *("lvis_v*.json", "annotations/lvis_v*.json"),
 )
 _FALLBACK_PATTERNS = ("annotations/*.json", "*.json")
 _DEFAULT_SPLITS = ("train2017", "train")

@@ -89,13 +89,9 @@ def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, note
     if area is None or abs(area) > limits.COORDINATE**2:
         notes.add("annotations without an area, given their box's", where)
         area = box[2] * box[3]
-    return {
-        "category_id": _category(fields, labels, notes, where),
-        "bbox": box,
-        "area": area,
-        "iscrowd": _crowd(fields.get("iscrowd"), notes, where),
-        "segmentation": shape or empty_mask(width, height),
-    }
+    label, crowd = _category(fields, labels, notes, where), _crowd(fields.get("iscrowd"), notes, where)
+    shape = shape or empty_mask(width, height)
+    return {"category_id": label, "bbox": box, "area": area, "iscrowd": crowd, "segmentation": shape}
 
 
 def _box(fields: dict[str, Any], shape: Shape | None, notes: Notes, where: str) -> list[float]:

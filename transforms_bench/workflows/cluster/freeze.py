@@ -8,8 +8,9 @@ import msgspec
 
 from ...model.errors import InputError
 from ...model.files import atomic_write, copy_file
-from ...model.progress import Progress
+from ...model.interfaces import Progress
 from ...model.spec import is_user_file
+from ...results.merge import partial_merge
 from ...results.schema import DataInfo
 from ...results.store import check_output
 from ...runtime.pipelines.neighbours import digest_of, with_neighbours
@@ -17,7 +18,6 @@ from ...runtime.remote import find_interpreter
 from ...study.file import dump_study, resolve_study
 from ...study.schema import SOURCE_FIELDS, Study
 from ..jobs import open_jobs, open_runners
-from ..merge import partial_merge
 from ..run import checked_cast
 from .folder import REMEDY, Folder, Submission
 
@@ -31,9 +31,8 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
         if (fewest := min(len(job.source) for job in jobs)) < shards:
             raise InputError(f"--shards {shards} is more than the {fewest:,} samples. Use fewer shards.")
         digests = [digest_of(job.spec.task) if is_user_file(job.spec.task) else "" for job in jobs]
-        identity = _identity(
-            study, shards, [(job.spec.name, job.data, one) for job, one in zip(jobs, digests, strict=True)]
-        )
+        tasks = [(job.spec.name, job.data, digest) for job, digest in zip(jobs, digests, strict=True)]
+        identity = _identity(study, shards, tasks)
         if output := study.saving.output:
             check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
         if folder.record.exists():
@@ -93,7 +92,5 @@ def _try_building(folder: Folder) -> None:
             for job in jobs:
                 checked_cast(job, runners, study)
     except InputError as error:
-        hint = (
-            "\nThis is the folder's copy, which has only the .py files that it imports. Give others an absolute path."
-        )
+        hint = "\nThis is the folder's copy, with only the .py files that it imports. Give others an absolute path."
         raise InputError(f"{error}{hint if str(folder.code) in str(error) else ''}") from None

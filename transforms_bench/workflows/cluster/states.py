@@ -2,9 +2,9 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import psutil
 
 from ...model.enums import Word
@@ -14,17 +14,8 @@ from ...results.store import read_record
 from . import slurm
 from .folder import Folder, ShardJob
 
-_ENDED = (
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "PREEMPTED",
-    "TIMEOUT",
-)
+_ENDED: tuple[str, ...] = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL")
+_ENDED += ("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
 
 
 class State(Word):
@@ -36,8 +27,7 @@ class State(Word):
     UNKNOWN = "unknown"
 
 
-@dataclass
-class Shard:
+class Shard(msgspec.Struct):
     index: int
     state: State
     detail: str
@@ -51,8 +41,7 @@ class Shard:
         return self.state == State.FAILED and not self.finished
 
 
-@dataclass
-class _Saved:
+class _Saved(msgspec.Struct):
     finished: bool = False
     samples: str = ""
     problem: str = ""
@@ -85,9 +74,8 @@ class StateReader:
         elif job is None or log is None:
             state, detail = State.FAILED, "it was never submitted"
         else:
-            state, cause = (
-                _local_state(job, log) if job.executor == "local" else _slurm_state(*queue.get(job.id, ("", "")), log)
-            )
+            queued = queue.get(job.id, ("", ""))
+            state, cause = _local_state(job, log) if job.executor == "local" else _slurm_state(*queued, log)
             detail = "; ".join(filter(None, [cause, saved.problem, saved.samples]))
         return Shard(index, state, detail, saved.finished, job.id if job else "", str(log or ""))
 
@@ -142,6 +130,5 @@ def _last_error(log: Path) -> str:
     for sign in ("error: ", "slurmstepd: error: "):
         if found := [line for line in lines if line.startswith(sign)]:
             return found[-1].partition("error: ")[2].strip("* ")[:200]
-    return next(
-        (line.strip()[:200] for line in reversed(lines) if "error" in line.lower() and not line.startswith("srun")), ""
-    )
+    errors = [line for line in lines if "error" in line.lower() and not line.startswith("srun")]
+    return errors[-1].strip()[:200] if errors else ""

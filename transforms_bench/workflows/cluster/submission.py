@@ -9,7 +9,7 @@ from pathlib import Path
 import filelock
 
 from ...model.errors import InputError, reason
-from ...model.progress import Progress
+from ...model.interfaces import Progress
 from ...study.plan import plan
 from ...study.schema import Study
 from ...study.validate import refuse_options
@@ -40,9 +40,8 @@ def batch_script(study: Study, folder: Folder) -> str:
     commands = [shlex.join(folder.shard_command(index, count)) for index in range(count)]
     if study.slurm.executor == "local":
         return "#!/bin/bash\n" + "".join(f"{command}\n" for command in commands)
-    return (
-        f"{slurm.preview(study, folder, count)}\n# Each task runs its own shard, as the first does:\n# {commands[0]}\n"
-    )
+    note = f"# Each task runs its own shard, as the first does:\n# {commands[0]}\n"
+    return f"{slurm.preview(study, folder, count)}\n{note}"
 
 
 def submit(study: Study, folder: Folder, progress: Progress) -> None:
@@ -69,9 +68,8 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
         folder.write(submission)
         progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {jobs[0].id.partition('_')[0]}.")
     else:
-        submission.jobs.update(
-            {n: ShardJob("local", str(os.getpid()), f"local-{os.getpid()}_{n}.log") for n in commands}
-        )
+        process = os.getpid()
+        submission.jobs.update({n: ShardJob("local", str(process), f"local-{process}_{n}.log") for n in commands})
         folder.write(submission)
         with progress.stage(f"Running {len(commands)} of {len(shards)} shards", len(commands)) as advance:
             for index, command in commands.items():
@@ -81,15 +79,12 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
 
 
 def _run_here(command: list[str], log: Path) -> int:
-    with (
-        open(log, "wb") as file,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as child,
-    ):
+    with open(log, "wb") as file, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as job:
         try:
-            return child.wait()
+            return job.wait()
         except KeyboardInterrupt:
-            child.terminate()
-            child.wait()
+            job.terminate()
+            job.wait()
             raise
 
 

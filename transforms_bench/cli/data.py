@@ -1,4 +1,4 @@
-"""`cache`: build a sample file, or list or clear the cache."""
+"""The commands that measure nothing: `list` and `cache`."""
 
 import contextlib
 from argparse import Namespace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..model.errors import InputError
 from ..model.files import copy_file, refuse_existing
+from ..model.tasks import TASKS, VARIANTS, variant_recipes
 from ..render.numbers import count, size
 from ..render.progress import progress_on_stderr
 from ..sources.cache import cache_folder, cached_files, clear_cache
@@ -15,7 +16,19 @@ from .flags import study_from
 from .output import Status, prints_to_stderr, show
 
 
-def execute(arguments: Namespace) -> int:
+def list_command(arguments: Namespace) -> int:
+    paragraphs = []
+    for name, task in TASKS.items():
+        lines = [name]
+        for input_type, api_version in VARIANTS:
+            steps = ", ".join(recipe["transform"] for recipe in variant_recipes(task, input_type, api_version))
+            lines.append(f"  {f'{input_type}, {api_version}':15}{steps}")
+        paragraphs.append("\n".join(lines) + "\n")
+    show(["\n".join(paragraphs)])
+    return Status.DONE
+
+
+def cache_command(arguments: Namespace) -> int:
     if bool(arguments.what) == bool(arguments.list or arguments.clear):
         raise InputError("give either a task, as in `cache detection-ssdlite`, or one of --list and --clear.")
     folder = cache_folder(arguments.option_cache_dir)

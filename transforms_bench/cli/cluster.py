@@ -1,23 +1,24 @@
-"""`submit`: run a study in shards."""
+"""The commands for shards: `submit` and `status`."""
 
 from argparse import Namespace
 from pathlib import Path
 
 from ..model.errors import InputError
+from ..render.blocks import Block, Paragraph, Table
+from ..render.formats.text import blocks_as_text
 from ..render.progress import progress_on_stderr
-from ..results.merge import merge_files
+from ..results.merge import merge_files, save_merged
 from ..study.schema import Study
+from ..workflows import interrupts
 from ..workflows.cluster.folder import Folder
-from ..workflows.cluster.states import State, StateReader
+from ..workflows.cluster.states import State, StateReader, tally
 from ..workflows.cluster.submission import batch_script, check_scheduler, submit, wait
-from ..workflows.interrupts import Interrupts
-from ..workflows.merge import save_merged
 from .flags import study_from
 from .output import Status, prints_to_stderr, say, show
 from .reporting import show_result
 
 
-def execute(arguments: Namespace) -> int:
+def submit_command(arguments: Namespace) -> int:
     study = study_from(arguments)
     folder = check_scheduler(study)
     if arguments.dry_run:
@@ -28,7 +29,7 @@ def execute(arguments: Namespace) -> int:
         raise InputError("--output names the merged result, which --wait makes. Add that, or give --output to merge.")
     if not waits:
         study.saving.output = None
-    with Interrupts().installed(), prints_to_stderr():
+    with interrupts.handled(), prints_to_stderr():
         submit(study, folder, progress_on_stderr())
         if not waits:
             say(f"To follow it: {folder.status_command()}\nTo join the shards: {folder.merge_command()}")
@@ -52,3 +53,22 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
     save_merged(record, output, study.saving.overwrite or not study.saving.output)
     say(f"Result saved to {output}")
     return show_result(record, study.saving.format)
+
+
+def status_command(arguments: Namespace) -> int:
+    folder = Folder(Path(arguments.folder))
+    reader = StateReader(folder)
+    try:
+        shards = reader.read()
+    except InputError as error:
+        shards = reader.read(ask_slurm=False)
+        say(f"warning: {error}")
+    rows = [[str(shard.index), shard.state, shard.job, shard.detail, shard.log] for shard in shards]
+    blocks: list[Block] = [Table(["shard", "state", "job", "detail", "log"], rows, "rllll"), Paragraph(tally(shards))]
+    text = blocks_as_text(blocks)
+    if any(shard.needs_a_job for shard in shards):
+        text += f"To run what is missing: {folder.resubmit_command()}\n"
+    elif all(shard.finished for shard in shards):
+        text += f"To join them: {folder.merge_command()}\n"
+    show([text])
+    return Status.INCOMPLETE if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards) else Status.DONE

@@ -1,0 +1,55 @@
+"""Each kind of warning, with what it says and what to do about it."""
+
+from typing import Any
+
+import msgspec
+
+from ..model.enums import Word
+
+
+class NoticeKind(Word):
+    wording: str
+
+    def __new__(cls, value: str, *sentences: str) -> "NoticeKind":
+        member = str.__new__(cls, value)
+        member._value_, member.wording = value, " ".join(sentences)
+        return member
+
+    def notice(self, *facts: Any) -> "Notice":
+        return Notice(self, self.wording.format(*facts))
+
+    # fmt: off
+    FEW_SAMPLES = ("few-samples", "Only {} samples: rare slow ones may be missing, which makes the intervals too",
+        "narrow. Use {} or more (--num-samples).")
+    BUSY_MACHINE = ("busy-machine", "The machine was busy: {:,} of {:,} samples were disturbed, and {:,} stayed so.",
+        "Close other programs, or ask for a node of your own (--exclusive).")
+    NOISY_CONTROL = ("noisy-control", "The baseline differs from its own twin, so differences of that size mean",
+        "nothing here. Run again on a quieter machine, and check that no step keeps state between calls.")
+    PRECISION_MISSED = ("precision-missed", "--precision {:g} was not reached in {} passes; the widest interval is",
+        "+/-{:.2g}%. Further passes cannot stand in for more images: raise --num-samples, or --max-passes.")
+    MOSTLY_UNCLEAR = ("mostly-unclear",
+        "Most changes are unclear, so a regression could hide among them. Raise --num-samples and --rounds.")
+    BASELINE_FAILED = "baseline-failed", "The baseline '{}' failed, so '{}' stands in for it."
+    KIND = "kind", 'The steps were given an image alone. If they need targets, set kind = "detection".'
+    NOT_AUDITED = "not-audited", "The audit cannot compare the output of {}. Return a tensor, an array or a PIL image."
+    INCIDENT = "incident", "{}"
+    MISSING_SHARDS = "missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again."
+    PARTIAL = "partial", "Partial result: the run stopped after {} samples. {}."
+    SHARD = "shard", "This is shard {} alone. Join the shards with `merge`."
+    DIFFERENT_NODES = ("different-nodes", "The samples ran on {} nodes that differ in {}. Each ratio is paired on one",
+        "node, but the times in the tables mix them. --constraint keeps to one kind of node.")
+    OVERSUBSCRIBED = ("oversubscribed", "{}{} thread(s) exceed the {:g} processors that this job may use, so they take",
+        "turns. Use fewer, or ask for more processors.")
+    SEPARATE_RUNS = ("separate-runs", "These are separate runs. The ratios include the machine's drift between them,",
+        "which their samples cannot show, so the intervals are too narrow. To be sure, measure both builds in one run",
+        "with --python.")
+    SHARED_SAMPLES = "shared-samples", "Only the {:,} samples that both have compare."
+    OTHER_DATA = "different-data", "The data differs: {}. That alone can change the times: keep it the same."
+    OTHER_MACHINE = "different-machine", "The machine differs: {}. That alone can change the times: keep it the same."
+    OTHER_STUDY = "different-study", "The study differs: {}. That alone can change the times: keep it the same."
+    # fmt: on
+
+
+class Notice(msgspec.Struct):
+    kind: NoticeKind
+    message: str

@@ -1,0 +1,53 @@
+"""The commands that measure: `run`, `loader` and `profile`."""
+
+from argparse import Namespace
+from collections.abc import Callable
+
+from ..render.progress import progress_on_stderr
+from ..workflows import interrupts
+from ..workflows.loader import run_loaders
+from ..workflows.profile import DEFAULT_SAMPLES, Choice, profile_study
+from ..workflows.reports import profile_report
+from ..workflows.run import Outcome, run_study
+from .flags import new_result_path, repeat_command, study_from
+from .output import Status, prints_to_stderr, say
+from .reporting import deliver, report_format, show_result
+
+
+def run_command(arguments: Namespace) -> int:
+    return run_and_report(run_study, arguments)
+
+
+def run_and_report(workflow: Callable[..., Outcome], arguments: Namespace) -> int:
+    study = study_from(arguments)
+    study.saving.output = study.saving.output or new_result_path(study)
+    with interrupts.handled():
+        with prints_to_stderr():
+            outcome = workflow(study, progress_on_stderr(), repeat_command(arguments, study))
+        try:
+            status = show_result(outcome.record, study.saving.format)
+        finally:
+            say(f"Result saved to {outcome.saved_to}" if outcome.saved_to else "error: the result could not be saved.")
+    if outcome.interrupted:
+        if outcome.saved_to:
+            say(f"Interrupted. To go on, repeat the command with: --resume --output {outcome.saved_to}")
+        return Status.INTERRUPTED
+    return status if outcome.saved_to else Status.INCOMPLETE
+
+
+def loader_command(arguments: Namespace) -> int:
+    return run_and_report(run_loaders, arguments)
+
+
+def profile_command(arguments: Namespace) -> int:
+    format, study = report_format(arguments), study_from(arguments)
+    if arguments.sample is None and not arguments.option_num_samples:
+        # A draw's first samples are the same however many follow.
+        study.data.num_samples = min(study.data.num_samples or DEFAULT_SAMPLES, DEFAULT_SAMPLES)
+    choice = Choice(arguments.variant, arguments.sample, arguments.pass_number, arguments.trace)
+    with prints_to_stderr():
+        profile = profile_study(study, choice, progress_on_stderr())
+    deliver(profile_report(profile), format, arguments.output)
+    if choice.trace:
+        say(f"Trace written to {choice.trace}. Open it in Perfetto.")
+    return Status.INCOMPLETE if profile.failures else Status.DONE

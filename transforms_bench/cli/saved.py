@@ -1,0 +1,42 @@
+"""The commands that read saved results: `report`, `compare` and `merge`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from ..analysis.runs import compare_runs
+from ..model.enums import Format
+from ..model.errors import InputError
+from ..results.merge import merge_files, save_merged, shards_in
+from ..results.store import read_record
+from ..study.schema import Study
+from ..workflows.reports import changes_report
+from .flags import check_result_name, flags_over
+from .output import Status, say
+from .reporting import report_format, show_result, show_summary
+
+
+def report_command(arguments: Namespace) -> int:
+    format = report_format(arguments)
+    record = read_record(Path(arguments.result))
+    if arguments.option_full_env and not record.full_environment:
+        raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
+    if arguments.option_baseline and len(record.study.process.python) > 1:
+        raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
+    record.study = flags_over(record.study, arguments)
+    status = show_result(record, format, arguments.output)
+    return status if arguments.option_fail_on_regression else Status.DONE
+
+
+def compare_command(arguments: Namespace) -> int:
+    format, judging = report_format(arguments), flags_over(Study(), arguments).judging
+    summary = compare_runs(read_record(Path(arguments.old)), read_record(Path(arguments.new)), judging)
+    return show_summary(summary, changes_report(summary), format, arguments.output)
+
+
+def merge_command(arguments: Namespace) -> int:
+    check_result_name(arguments.output)
+    output = Path(arguments.output)
+    record = merge_files([path for name in arguments.results for path in shards_in(Path(name), output)])
+    save_merged(record, output, bool(arguments.option_overwrite))
+    say(f"Result saved to {output}")
+    return show_result(record, Format(arguments.option_format or Format.TEXT))
