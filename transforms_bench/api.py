@@ -66,7 +66,7 @@ class Result:
         for variant, (rows, attempts) in zip(benchmark.variants, used_attempts(benchmark), strict=True):
             if not variant.id.twin:
                 steps = np.full((len(benchmark.rows), len(variant.steps)), np.nan)
-                steps[rows] = steps_us(attempts, len(variant.steps))
+                steps[list(rows)] = steps_us(attempts, len(variant.steps))
                 times[str(variant.id)] = dict(zip(variant.step_names(), steps.T, strict=True)) | {TOTAL: steps.sum(1)}
         return times
 

@@ -6,7 +6,8 @@ import torch
 from support import COCO_SAMPLE, read_samples
 from torchvision import datasets
 
-from transforms_bench.model.spec import TARGET_KEYS, Spec
+from transforms_bench.model.enums import TARGET_KEYS
+from transforms_bench.model.spec import Spec
 from transforms_bench.model.tasks import FLIP, TASKS, Task
 from transforms_bench.runtime.bench import Bench
 from transforms_bench.runtime.pipelines import v1_classification, v2_steps

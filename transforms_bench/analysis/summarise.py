@@ -34,13 +34,13 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     study, rows, data = record.study, benchmark.rows, benchmark.dataset
     lineup = Lineup(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
     series = shown(lineup.series)
-    annotations = {row.position: row.annotations for row in rows}
+    annotations = [row.annotations for row in rows if not row.pass_index]
     # A failed variant keeps its letter, so that --baseline means the same before and after the run.
     letters = {variant.id: letter(index) for index, variant in enumerate(benchmark.variants)}
     variants = [_variant(one, letters[one.info.id]) for one in series]
     summary = BenchmarkSummary(
         task=benchmark.task,
-        dataset=DatasetSummary(data.kind, data.source, len(annotations), sum(annotations.values()), data.notes),
+        dataset=DatasetSummary(data.kind, data.source, len(annotations), sum(annotations), data.notes),
         passes=len({row.pass_index for row in rows}),
         measurements=len(rows),
         remeasured=sum(row.repeats > 0 for row in rows),

@@ -1,6 +1,7 @@
 """A benchmark's used attempts as arrays, with their quantiles and histograms."""
 
 import itertools
+from array import array
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,9 +41,9 @@ class Series:
         return Series(self.info, self.steps_us[chosen], self.rows[chosen], self.keys[chosen], groups)
 
 
-def used_attempts(benchmark: Benchmark) -> list[tuple[list[int], list[Attempt]]]:
+def used_attempts(benchmark: Benchmark) -> list[tuple[array, list[Attempt]]]:
     """For each variant, the rows in which it has an attempt that counts, and those attempts."""
-    found: list[tuple[list[int], list[Attempt]]] = [([], []) for _ in benchmark.variants]
+    found: list[tuple[array, list[Attempt]]] = [(array("q"), []) for _ in benchmark.variants]
     for number, row in enumerate(benchmark.rows):
         for attempt in row.attempts:
             if attempt.used:

@@ -4,7 +4,6 @@ import datetime
 import os
 import shlex
 import typing
-import uuid
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,8 @@ import msgspec
 
 from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
-from ..study.file import resolve_study
 from ..study.option import Option, flag
 from ..study.schema import FLAT_GROUPS, Scheduler, Study, options_of
-from ..study.validate import parse_values
 
 
 def switch(group: Any, flag: str, help: str) -> None:
@@ -25,16 +22,16 @@ def switch(group: Any, flag: str, help: str) -> None:
 
 def add_options(parser: ArgumentParser, command: str) -> None:
     for group in (*FLAT_GROUPS, Scheduler):
-        section, types = parser.add_argument_group(group.title), typing.get_type_hints(group)
+        section = parser.add_argument_group(group.title)
         for name, default in msgspec.structs.asdict(group()).items():
             option = options_of(group)[name]
             if option.help and command in (option.commands or group.commands).split():
-                settings = _settings(option, typing.get_args(types[name]) or (types[name],), default)
+                settings = _settings(option, group.__annotations__[name].__origin__, default)
                 section.add_argument(*option.flags or [flag(name)], dest=f"option_{name}", default=None, **settings)
 
 
-def _settings(option: Option, types: tuple[Any, ...], default: Any) -> dict[str, Any]:
-    if types == (bool,):
+def _settings(option: Option, kind: Any, default: Any) -> dict[str, Any]:
+    if (types := typing.get_args(kind) or (kind,)) == (bool,):
         return {"action": "store_true", "help": option.help}
     spelled = ",".join(map(str, default)) if isinstance(default, list) else default
     help = option.help + (f" (default {spelled})" if spelled not in (None, "", {}) else "")
@@ -56,15 +53,12 @@ def percent(text: str) -> float:
     return float(text.removesuffix("%"))
 
 
-def study_from(arguments: Namespace, **overrides: Any) -> Study:
-    study = resolve_study(arguments.what, given_options(arguments) | overrides)
+def study_from(arguments: Namespace) -> Study:
+    from ..study.file import resolve_study  # Here, so that --help starts at once.
+
+    study = resolve_study(arguments.what, given_options(arguments))
     check_result_name(study.saving.output)
     return study
-
-
-def flags_over(study: Study, arguments: Namespace) -> Study:
-    """For a command that reads no study file."""
-    return study.replace(**parse_values(given_options(arguments)))
 
 
 def check_result_name(output: str | None) -> None:
@@ -75,7 +69,7 @@ def check_result_name(output: str | None) -> None:
 def new_result_path(study: Study) -> str:
     name = study.what.name or Path(study.what.tasks[0]).stem
     plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:60]
-    return os.path.join("results", f"{plain}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:4]}.json")
+    return os.path.join("results", f"{plain}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}.json")
 
 
 def repeat_command(arguments: Namespace, study: Study) -> str:

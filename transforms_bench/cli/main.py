@@ -5,20 +5,22 @@ import sys
 import traceback
 
 from ..model.errors import InputError
-from .output import Status, prepare_streams, say
 from .parsers import COMMANDS, make_parser
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    prepare_streams()
     command, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("run", argv)
     parser = make_parser(command)
     if not argv:
         parser.print_help(sys.stderr)
-        return Status.BAD_INPUT
+        parser.exit(2)
     arguments = parser.parse_intermixed_args(rest)
     arguments.argv = argv
+    # Only now, so that --help starts at once.
+    from .output import Status, prepare_streams, say
+
+    prepare_streams()
     try:
         module = importlib.import_module(f".{COMMANDS[command][0]}", __package__)
         return int(getattr(module, f"{command}_command")(arguments))

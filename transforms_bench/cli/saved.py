@@ -9,8 +9,9 @@ from ..model.errors import InputError
 from ..results.merge import merge_files, save_merged, shards_in
 from ..results.store import read_record
 from ..study.schema import Study
+from ..study.validate import parse_values
 from ..workflows.reports import changes_report
-from .flags import check_result_name, flags_over
+from .flags import check_result_name, given_options
 from .output import Status, say
 from .reporting import report_format, show_result, show_summary
 
@@ -22,13 +23,13 @@ def report_command(arguments: Namespace) -> int:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
     if arguments.option_baseline and len(record.study.process.python) > 1:
         raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
-    record.study = flags_over(record.study, arguments)
+    record.study = record.study.replace(**parse_values(given_options(arguments)))
     status = show_result(record, format, arguments.output)
     return status if arguments.option_fail_on_regression else Status.DONE
 
 
 def compare_command(arguments: Namespace) -> int:
-    format, judging = report_format(arguments), flags_over(Study(), arguments).judging
+    format, judging = report_format(arguments), Study(**parse_values(given_options(arguments))).judging
     summary = compare_runs(read_record(Path(arguments.old)), read_record(Path(arguments.new)), judging)
     return show_summary(summary, changes_report(summary), format, arguments.output)
 

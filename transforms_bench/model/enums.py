@@ -2,6 +2,12 @@
 
 from enum import Enum
 
+INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
+API_VERSIONS = ("v1", "v2")
+MEMORY_LAYOUTS = ("contiguous", "channels_last")
+DEFAULT_TARGET_KEYS = ("image_id", "boxes", "labels")
+TARGET_KEYS = (*DEFAULT_TARGET_KEYS, "masks", "segmentation", "area", "iscrowd", "bbox", "category_id")
+
 
 class Word(str, Enum):
     """Prints as its value."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -19,7 +18,7 @@ _REMEDY = "Choose another --output, or free some space."
 def atomic_write(path: Path, remedy: str = _REMEDY) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` when the block ends without an error."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f"{target.name[:100]}.{uuid.uuid4().hex[:8]}.tmp")
+    scratch = target.with_name(f"{target.name[:100]}.{os.urandom(4).hex()}.tmp")
     try:
         if target.exists() and not target.is_file():
             raise OSError("it is not an ordinary file")

@@ -3,13 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from .enums import Kind
+from .enums import DEFAULT_TARGET_KEYS, TARGET_KEYS, Kind
 
-INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
-API_VERSIONS = ("v1", "v2")
-MEMORY_LAYOUTS = ("contiguous", "channels_last")
-DEFAULT_TARGET_KEYS = ("image_id", "boxes", "labels")
-TARGET_KEYS = (*DEFAULT_TARGET_KEYS, "masks", "segmentation", "area", "iscrowd", "bbox", "category_id")
 # The task of variants that a study declares or a program passes in.
 IN_MEMORY = ""
 

@@ -10,10 +10,9 @@ import msgspec
 from ..analysis.times import Distributions
 from ..model.enums import Format
 from .blocks import Block
-from .pictures import Gallery
 
-# Both by task.
-Illustrations = tuple[dict[str, Distributions | None], dict[str, Gallery]]
+# Both by task: the histograms, and a Gallery.
+Illustrations = tuple[dict[str, Distributions | None], dict[str, Any]]
 
 
 @dataclass

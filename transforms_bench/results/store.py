@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -101,8 +102,14 @@ def encode_json(value: Any) -> bytes:
 
 
 def write_record(record: Record, path: Path) -> None:
+    """The rows go in pieces, or a large result would need its size in memory again."""
+    empty = [msgspec.structs.replace(benchmark, rows=[]) for benchmark in record.benchmarks]
+    *leads, last = re.split(rb'(?<="rows":\[)', encode_json(msgspec.structs.replace(record, benchmarks=empty)))
     with atomic_write(path) as file:
-        file.writelines([memoryview(encode_json(record))[: -len(END)], b"\n", END])
+        for lead, rows in zip(leads, (benchmark.rows for benchmark in record.benchmarks), strict=True):
+            file.write(lead)
+            file.writelines(b"," * (n > 0) + encode_json(rows[n : n + 1000])[1:-1] for n in range(0, len(rows), 1000))
+        file.write(last.removesuffix(END) + b"\n" + END)
 
 
 def is_result_file(path: Path) -> bool:

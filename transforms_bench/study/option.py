@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from ..model.enums import MEMORY_LAYOUTS, TARGET_KEYS
 from ..model.errors import InputError, suggest
-from ..model.spec import MEMORY_LAYOUTS, TARGET_KEYS
 
 _LARGEST_SIDE = 8192
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(msgspec.Struct, frozen=True):
     # An option without help has no flag.
     help: str = ""
     metavar: str | None = None

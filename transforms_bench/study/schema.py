@@ -1,14 +1,12 @@
 """The study: every option, in small groups. A field is a flag, a key of a study file and a keyword of the API."""
 
-import typing
 from functools import cache
 from typing import Annotated as A
 from typing import Any, ClassVar
 
 import msgspec
 
-from ..model.enums import Format, Kind
-from ..model.spec import API_VERSIONS, INPUT_TYPES
+from ..model.enums import API_VERSIONS, INPUT_TYPES, Format, Kind
 from . import option as parse
 from .option import Option
 
@@ -170,8 +168,7 @@ FLAT_GROUPS = (What, Data, Measuring, Process, Loading, Judging, Saving)
 
 @cache
 def options_of(*groups: type[Group]) -> dict[str, Option]:
-    hints = {group: typing.get_type_hints(group, include_extras=True) for group in groups}
-    return {name: hints[group][name].__metadata__[0] for group in groups for name in group.__struct_fields__}
+    return {name: hint.__metadata__[0] for group in groups for name, hint in group.__annotations__.items()}
 
 
 class Study:

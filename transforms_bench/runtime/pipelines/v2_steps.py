@@ -8,7 +8,7 @@ import torch
 from torchvision import datasets, tv_tensors
 from torchvision.transforms.v2 import functional as F
 
-from ...model.spec import DEFAULT_TARGET_KEYS
+from ...model.enums import DEFAULT_TARGET_KEYS
 from . import v1_classification, v1_segmentation
 from .geometry import fixed_window
 
