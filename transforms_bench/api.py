@@ -34,8 +34,8 @@ What = StrPath | Sequence[StrPath] | Mapping[str, Any]
 class Result:
     """Every raw time of a run. It prints as the text report. Get one from `run` or `load`."""
 
-    def __init__(self, record: Record, in_memory: Any = None) -> None:
-        self._record, self._in_memory = record, in_memory
+    def __init__(self, record: Record) -> None:
+        self._record = record
 
     @cached_property
     def _summary(self) -> Summary:
@@ -47,7 +47,7 @@ class Result:
     def report(self, format: str = "text") -> str:
         """The report as text, markdown, csv, json or html."""
         check_keys([format], Format, "format")
-        return "".join(export(result_report(self._record, self._summary, self._in_memory), Format(format)))
+        return "".join(export(result_report(self._record, self._summary), Format(format)))
 
     def summary(self) -> dict[str, Any]:
         """What `--format json` prints."""
@@ -122,7 +122,7 @@ def _measure(
     outcome = workflow(study, shown, in_memory=in_memory)
     if study.saving.output and outcome.saved_to and outcome.saved_to != Path(study.saving.output):
         shown.say(f"Result saved to {outcome.saved_to}")
-    return Result(outcome.record, in_memory)
+    return Result(outcome.record)
 
 
 def load(path: StrPath) -> Result:

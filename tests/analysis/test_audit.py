@@ -1,5 +1,9 @@
+import importlib.util
+
+import numpy as np
 import pytest
 import torch
+from support import ROOT
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -13,6 +17,10 @@ def findings(reference, other, kind="detection"):
     variants = {"plain": reference, "twin": reference, "other": other}
     result = transforms_bench.run(variants, kind=kind, num_samples=8, progress=False)
     return result.summary()["benchmarks"][0]["findings"], result
+
+
+def outputs(result):
+    return [comparison["outputs"] for comparison in result.summary()["benchmarks"][0]["comparisons"]]
 
 
 def changing(key, change):
@@ -46,7 +54,8 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_gives_its_finding_and_no_other(fault):
     kind, said, steps = FAULTS[fault]
-    (finding,), _ = findings(PLAIN, steps)
+    (finding,), result = findings(PLAIN, steps)
+    assert outputs(result) == ["identical", "different"]
     assert (finding["kind"], finding["variants"]) == (kind, ["other"])
     assert said in finding["message"] and f"on {finding['samples']} of 8" in finding["message"]
 
@@ -76,11 +85,19 @@ HARMLESS = {
 def test_the_audit_stays_silent(case):
     found, result = findings(*HARMLESS[case])
     assert found == [] and "Audit: the outputs agree on 8 samples." in str(result)
+    assert outputs(result)[1] == (
+        "close" if case in ("PIL against tensor resampling", "another box format") else "identical"
+    )
 
 
 def test_outputs_that_cannot_be_compared_are_not_said_to_agree():
     _, result = findings([lambda _: object()], [lambda _: object()], "classification")
     assert "cannot compare" in str(result) and "outputs agree" not in str(result)
+    _, result = findings(
+        [lambda x: {"image": x, "extra": object()}], [lambda x: {"image": x, "extra": object()}], "classification"
+    )
+    assert outputs(result) == ["unchecked"] * 2 and '["extra"] (object)' in " ".join(str(result).split())
+    assert "outputs agree" not in str(result)
 
 
 def test_real_coco(cli, coco_sample):
@@ -89,3 +106,102 @@ def test_real_coco(cli, coco_sample):
     assert {"different-targets", "inconsistent-sample"} <= {finding["kind"] for finding in found}
     assert all(finding["variants"] == ["Tensor, v1", "PIL, v1"] for finding in found)
     assert cli(*arguments, "--like-for-like").benchmark["findings"] == []
+
+
+CASES = ROOT.parent / "shared" / "cases" / "outputs.py"
+
+
+@pytest.mark.skipif(not CASES.exists(), reason="../shared/cases is absent")
+def test_the_pairs_that_the_first_release_misjudged():
+    spec = importlib.util.spec_from_file_location("outputs", CASES)
+    spec.loader.exec_module(cases := importlib.util.module_from_spec(spec))
+    for name, (kind, first, second, options) in (cases.DIFFERENT | cases.ALIKE).items():
+        options = {"kind": kind, "num_samples": 6, "progress": False, **options}
+        found = transforms_bench.run({"a": first, "b": second}, **options).summary()["benchmarks"][0]
+        wanted = ["different"] if name in cases.DIFFERENT else ["identical", "close"]
+        assert found["comparisons"][0]["outputs"] in wanted and not found["failures"], name
+        assert bool(found["findings"]) == (name in cases.DIFFERENT), name
+
+
+def run(variants, **options):
+    return transforms_bench.run(variants, progress=False, **{"num_samples": 8, **options}).summary()["benchmarks"][0]
+
+
+def warnings_of(found):
+    return {warning["kind"]: warning["message"] for warning in found["warnings"]}
+
+
+@pytest.mark.parametrize(
+    "start", [[v2.ToImage(), v2.Resize((48, 48))], [v2.Resize((48, 48)), v2.ToImage()]], ids=["identical", "close"]
+)
+def test_a_rare_branch_is_caught_past_the_audited_samples(start):
+    def rarely(change):
+        def branch(image):
+            if torch.rand(1) < 0.02:
+                image = image.clone()
+                image[:, 20:24, 20:24] += change
+            return {"image": image}
+
+        return branch
+
+    variants = {"a": [v2.ToImage(), v2.Resize((48, 48)), rarely(0)], "b": [*start, rarely(128)]}
+    found = run(variants, num_samples=500, audit_samples=2, seed=1)
+    (finding,) = found["findings"]
+    assert (finding["kind"], finding["paths"], finding["samples"]) == ("different-pixels", ['["image"]'], 1)
+    assert found["comparisons"][0]["outputs"] == "different" and found["audited_samples"] == 3
+
+
+def test_a_step_that_ignores_its_input_is_named():
+    flip = v2.RandomHorizontalFlip()
+    message = warnings_of(run({"a": [np.array, flip, v2.ToImage()]}))["ignored-input"]
+    assert "RandomHorizontalFlip did nothing: it was given a NumPy array" in message
+    assert "ToDtype did nothing: it was given a PIL image" in warnings_of(run({"a": [TO_FLOAT]}))["ignored-input"]
+    sound = [flip, np.array, v2.Lambda(lambda array: array), v2.ToImage(), v2.ToImage(), v2.RandomHorizontalFlip(0)]
+    assert "ignored-input" not in warnings_of(run({"a": sound}))
+
+
+def test_different_layouts_are_named_but_are_no_difference():
+    found = run({"a": [v2.PILToTensor()], "b": [v2.PILToTensor(), torch.Tensor.contiguous]})
+    assert "channels_last from 'a'; contiguous from 'b', on 8 of 8" in warnings_of(found)["different-layouts"]
+    assert found["comparisons"][0]["outputs"] == "identical"
+
+
+def test_an_unseeded_generator_is_named():
+    def jitter(image, generator=np.random.default_rng(0)):  # noqa: B008
+        return image + generator.integers(2)
+
+    assert (
+        "In 'a', jitter gave another output"
+        in warnings_of(run({"a": [v2.ToImage(), jitter, TO_FLOAT]}, num_samples=24))["unseeded"]
+    )
+    assert "unseeded" not in warnings_of(run({"a": PLAIN}))
+
+
+def test_without_an_audit_nothing_is_said_to_agree():
+    assert run({"a": PLAIN, "b": PLAIN}, audit_samples=0)["comparisons"][0]["outputs"] == "unchecked"
+
+
+ODD = {
+    "empty": lambda _: (torch.zeros(0, 3, 4), np.zeros((3, 0, 0)), [], {}, ""),
+    "sparse": lambda image: image[0].to_sparse_csr(),
+    "half": lambda image: (image.half(), image.bfloat16(), image > 0.5, image.double() * 1e300),
+    "quantised": lambda image: torch.quantize_per_tensor(image, 0.1, 0, torch.quint8),
+    "text arrays": lambda _: (np.array(["a", "b"]), np.array([None, 1.5], dtype=object), np.array("x"), {1, 2}, 2**70),
+    "no array": lambda image: (image.to("meta"), torch.nested.nested_tensor([image[0], image[0, 1:]])),
+    "holds itself": lambda _: (tree := [1.5, "x"]).append(tree) or tree,
+    "odd targets": lambda image: {
+        "boxes": torch.zeros(0, 4),
+        "masks": torch.zeros(0, 5, 5),
+        "labels": 3,
+        "keypoints": None,
+    },
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("case", ODD)
+def test_odd_outputs(case):
+    steps = [v2.PILToTensor(), v2.Resize((40, 40)), TO_FLOAT, ODD[case]]
+    result = transforms_bench.run({"a": steps, "b": steps}, num_samples=2, audit_samples=1, progress=False)
+    assert outputs(result) == ["unchecked" if case in ("no array", "holds itself") else "identical"]
+    assert "<html" in result.report("html")

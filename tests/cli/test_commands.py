@@ -141,3 +141,34 @@ def test_scripts_bench_works_from_any_folder():
     assert (
         subprocess.check_output([ROOT / "scripts/bench", "--version"], text=True) == f"transforms_bench {__version__}\n"
     )
+
+
+def test_input_past_a_limit_is_refused_at_once():
+    many = list(range(3, 103))
+    write("points.toml", f"task = 'segmentation'\n[sweep]\nimage_size = {many}\nRandomCrop.size = {many}")
+    write("threads.toml", f"task = 'segmentation'\nthreads = {many}\n[sweep]\nimage_size = [1, 2, 3]")
+    write("size.toml", "task = 'segmentation'\n[sweep]\nimage_size = [100000]")
+    write("sizes.toml", f"task = 'segmentation'\n[sweep]\nimage_size = {list(range(8000, 8100))}")
+    commands = [[f"{name}.toml"] for name in ("points", "threads", "size", "sizes")]
+    commands += [
+        ["segmentation", flag, "9" * digits]
+        for flag in ("--num-samples", "--threads", "--rounds")
+        for digits in (9, 400)
+    ]
+    commands += [
+        ["segmentation", "--shard", "0/999999999"],
+        ["submit", "segmentation", "--shards", "999999999", "--folder", "x"],
+    ]
+    code = f"""
+import resource, sys
+from transforms_bench.cli.main import main
+resource.setrlimit(resource.RLIMIT_AS, (2 * 10**9,) * 2), resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+assert [main(command) for command in {commands}] == [2] * {len(commands)} and "torch" not in sys.modules
+"""
+    errors = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stderr
+    assert all("limit" in line or " to 1024" in line or " to 8192" in line for line in errors.splitlines())
+
+
+def test_a_steps_size_has_a_limit_too(refused):
+    write("study.toml", "[[variants]]\nname = 'a'\nsteps = [{ transform = 'Resize', size = [100000, 9] }]")
+    assert "past the limit of 8,192" in refused("study.toml", *TINY)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import make_record
 
+from transforms_bench.model.ids import VariantId
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
 
@@ -105,3 +106,28 @@ def test_a_gate_that_saw_nothing_says_so(cli):
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
     monkeypatch.setattr("transforms_bench.cli.saved.read_record", lambda _: 1 / 0)
     assert "ZeroDivisionError" in cli("report", "run.json", status=3).err
+
+
+def swept(**means):
+    """Each keyword is a variant, with its mean time at each point of a sweep."""
+    names = [(name, size) for name, both in means.items() for size in range(len(both))]
+    record = make_record({f"{name}{size}": [means[name][size]] * 20 for name, size in names})
+    for variant, (name, size) in zip(record.benchmarks[0].variants, names, strict=True):
+        variant.id, variant.labels = VariantId(name, (("threads", str(size + 1)),)), {"threads": size + 1}
+    return save("run.json", record)
+
+
+def test_under_a_sweep_the_gate_compares_at_the_same_point(cli):
+    found = cli("report", swept(a=(100, 400), b=(100, 400)), "--fail-on-regression", "--format", "json").benchmark
+    pairs = [(one["variant"], one["baseline"]) for one in found["comparisons"]]
+    assert pairs == [("b (threads=1)", "a (threads=1)"), ("b (threads=2)", "a (threads=2)")]
+    words = cli("report", swept(a=(400, 100), b=(400, 130)), "--fail-on-regression", status=1).words
+    assert "Regressed past 5%: 'b (threads=2)'." in words
+
+
+def test_a_gate_that_could_judge_nothing_exits_3(cli):
+    unmatched = make_record({"a @ old": times(0), "b @ new": times(1)}, python={"old": "x", "new": "y"})
+    for record in (None, make_record({"a": times(0)}), make_record({"a": [1], "b": [9]}), unmatched):
+        path = save("run.json", record) if record else swept(a=(100, 400))
+        assert "could judge nothing" in cli("report", path, "--fail-on-regression", status=3).words
+        cli("report", path)

@@ -9,6 +9,7 @@ from support import make_record
 
 from transforms_bench import InputError
 from transforms_bench.model.interfaces import StepFailed, Timing, WorkerLost
+from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.crew import MAX_LOSSES, Crew, Seat
 from transforms_bench.protocol.loop import WARM_UP_SAMPLES, Loop
 from transforms_bench.protocol.order import Schedule, Visit, balanced_order
@@ -139,7 +140,8 @@ def measure(crew, stops, rounds=None, rows=()):
     benchmark = make_record({"a": [1], "b": [1]}).benchmarks[0]
     benchmark.rows = list(rows)
     source = Words(SimpleNamespace(id=word) for word in "abcdef")
-    Loop(benchmark, source, crew, Schedule(range(6), rounds=rounds), RepeatDisturbed(), stops).measure()
+    rules = Schedule(range(6), rounds=rounds), RepeatDisturbed(), stops, Auditor(benchmark, crew, 0)
+    Loop(benchmark, source, crew, *rules).measure()
     return benchmark.rows
 
 

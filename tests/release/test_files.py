@@ -40,7 +40,11 @@ def assert_reports_as_released(cli, name, *command):
     found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
     assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
-    assert found["text"] == Path(f"expected/{name}.txt").read_text("utf-8")
+    # Lines may be added. The one that said "the outputs agree" of all leaves is corrected.
+    lines = iter(found["text"].splitlines())
+    released = Path(f"expected/{name}.txt").read_text("utf-8").splitlines()
+    assert [line for line in released if "the outputs agree" not in line and line not in lines] == []
+    assert "the outputs agree" not in found["text"]
 
 
 @pytest.mark.parametrize("name", RESULTS)

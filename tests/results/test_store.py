@@ -1,9 +1,11 @@
+import itertools
 import json
 import random
+import zipfile
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, TINY, read_json, saved_ids, write
+from support import FIXTURES, RELEASE, TINY, read_json, saved_ids, write
 
 import transforms_bench
 from transforms_bench.results.store import read_record
@@ -91,3 +93,68 @@ def test_a_partial_merge_of_another_study_is_kept(cli, refused, shards):
     cli("mine.py", *TINY, "--shard", "0/2", "--output", "foreign.json")
     cli("merge", "foreign.json", "--output", "merged.json", status=3)
     assert "--overwrite" in refused("merge", *shards, "--output", "merged.json")
+
+
+def test_a_merge_is_the_same_for_any_order(cli, shards):
+    record = read_json(shards[2])
+    record["environment"]["host"] = "far"
+    write(shards[2], json.dumps(record))
+    for number, order in enumerate(itertools.permutations(shards)):
+        cli("merge", *order, "--output", f"{number}.json")
+    assert len({Path(f"{number}.json").read_bytes() for number in range(6)}) == 1
+
+
+def test_a_merge_never_replaces_a_shard(refused, shards):
+    before = Path(shards[0]).read_bytes()
+    Path("link.json").symlink_to(shards[0])
+    for sources, output in ((shards, shards[0]), (["parts"], shards[0]), (shards, "link.json")):
+        assert "holds shard 0/3" in refused("merge", *sources, "--output", output, "--overwrite")
+    assert Path(shards[0]).read_bytes() == before
+
+
+JUNK = [None, True, -1, 0, 1, 7, 2**31 - 1, 1e308, "", "x", "Total", [], [[]], [0], {}, {"0": 0}]
+
+
+def spoil(rng, content):
+    """Changes or removes one value, at a depth that is chosen evenly."""
+    parent, key = None, None
+    while isinstance(content, dict | list) and content and (parent is None or rng.random() < 0.85):
+        parent, key = content, rng.choice(list(content) if isinstance(content, dict) else range(len(content)))
+        key = "benchmarks" if isinstance(content, dict) and "benchmarks" in content and rng.random() < 0.6 else key
+        content = content[key]
+    parent.pop(key) if rng.random() < 0.2 else parent.__setitem__(key, rng.choice(JUNK))
+
+
+@pytest.mark.parametrize("name", ["python-control-sweep", "loader", "shard-0", "failed", "new"])
+def test_a_hand_edited_result_gives_a_report_or_a_clear_error(cli, name):
+    source = RELEASE / f"{name}.json"
+    if name == "new":
+        write("mine.py", "variants = {'a': [lambda image: (image, 1)], 'b': [lambda image: (image, 2, object())]}")
+        cli("mine.py", *TINY, "--control", "--shard", "0/1", "--output", source := "new.json")
+    transforms_bench.load(source).save("newest.json")
+    rng, statuses = random.Random(0), set()
+    commands = [["report", "--format", format] for format in ("text", "markdown", "csv", "json")]
+    commands += [["compare", source], ["merge", "--output", "merged.json", "--overwrite"]]
+    for number in range(150):
+        spoil(rng, content := read_json(source if number % 3 == 0 else "newest.json"))
+        command = ["report", "--format", "html"] if number % 60 == 1 else rng.choice(commands)
+        outcome = cli(*command, write("bad.json", json.dumps(content)), status=None)
+        assert "Traceback" not in outcome.err, outcome.err
+        statuses.add(outcome.status)
+    assert {0, 2} <= statuses
+
+
+def test_a_hand_edited_sample_file_runs_or_gives_a_clear_error(cli):
+    with zipfile.ZipFile(FIXTURES / "samples-v2.samples") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    rng, statuses = random.Random(0), set()
+    for _ in range(60):
+        name = rng.choice(["manifest.json"] * 3 + ["0/0.json"])
+        spoil(rng, content := json.loads(members[name]))
+        with zipfile.ZipFile("bad.samples", "w") as archive:
+            for member, data in (members | {name: json.dumps(content)}).items():
+                archive.writestr(member, data)
+        outcome = cli("detection-hflip", "--samples", "bad.samples", "--input-types", "Datapoint", status=None)
+        assert "Traceback" not in outcome.err, outcome.err
+        statuses.add(outcome.status)
+    assert statuses == {0, 2}

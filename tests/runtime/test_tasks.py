@@ -3,14 +3,16 @@ import copy
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import COCO_SAMPLE, read_samples
-from torchvision import datasets
+from torchvision import datasets, tv_tensors
+from torchvision.transforms import v2
 
 from transforms_bench.model.enums import TARGET_KEYS
 from transforms_bench.model.spec import Spec
 from transforms_bench.model.tasks import FLIP, TASKS, Task
 from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.pipelines import v1_classification, v2_steps
+from transforms_bench.runtime.pipelines import v1_classification, v1_detection, v2_steps
 
 # Whether a height and width can come from an image of the last two.
 SHAPES = {
@@ -155,3 +157,33 @@ def test_no_variant_can_change_what_another_receives():
 def test_a_new_task_is_one_definition(cli, monkeypatch):
     monkeypatch.setitem(TASKS, "flip", Task("classification", [FLIP]))
     assert len(cli("flip", "--num-samples", 2, "--format", "json").benchmark["variants"]) == 5
+
+
+def test_the_v2_crop_is_a_v2_transform_with_v2s_draws():
+    image, step = tv_tensors.Image(torch.rand(3, 60, 80)), v2_steps.RandomResizedCropWithoutResize()
+    torch.manual_seed(0)
+    window = v2.RandomResizedCrop(1).make_params([image])
+    torch.manual_seed(0)
+    assert isinstance(step, v2.Transform) and torch.equal(step({"x": image})["x"], v2.functional.crop(image, **window))
+
+
+def test_the_mask_of_pil_v1_is_a_pil_image_until_the_conversion():
+    bench = Bench(60)
+    bench.select(Spec("segmentation", "segmentation", "segmentation"))
+    bench.load(read_samples(num_samples=1)[0][1])
+    for variant in bench.variants:
+        seen = []
+        bench.run(
+            variant,
+            0,
+            [lambda *pair, step=step, seen=seen: seen.append(pair[1]) or step.call(*pair) for step in variant.steps],
+        )
+        expected = [True] * 5 + [False] * 2 if str(variant.id) == "PIL, v1" else [False] * 7
+        assert [isinstance(mask, Image.Image) for mask in seen] == expected
+
+
+def test_v1_permutes_a_pil_images_channels_as_floats(monkeypatch):
+    seen, to_pil = [], v1_detection.F.to_pil_image
+    monkeypatch.setattr(v1_detection.F, "to_pil_image", lambda tensor: seen.append(tensor.dtype) or to_pil(tensor))
+    v1_detection.RandomPhotometricDistort(p=1)(Image.new("RGB", (4, 4)), {})
+    assert seen == [torch.float32]

@@ -1,7 +1,10 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
-from support import TINY, write
+import torch
+from support import TINY, read_json, write
 
 
 def step_names(outcome):
@@ -118,3 +121,108 @@ def test_an_import_inside_a_step_finds_its_own_files_neighbour(cli):
 def test_a_forgotten_kind_gets_a_hint(cli):
     write("mine.py", "variants = {'a': [lambda image, target: (image, target)]}")
     assert 'set kind = "detection"' in cli("mine.py", *TINY, status=3).words
+
+
+def test_a_hint_fits_its_cause(cli):
+    for fault in ("1 / 0", "{}['labels']"):
+        assert "kind" not in cli(write("mine.py", f"variants = {{'a': [lambda _: {fault}]}}"), *TINY, status=3).words
+    write("mine.py", "kind = 'detection'\nvariants = {'a': [lambda image: image]}")
+    assert "leave kind out" in cli("mine.py", *TINY, status=3).words
+
+
+@pytest.mark.parametrize("error", ["asyncio.CancelledError", "GeneratorExit", "BaseException", "Unprintable"])
+def test_any_exception_is_a_failed_variant(cli, refused, error):
+    start = "import asyncio\nclass Unprintable(Exception):\n __str__ = None\n"
+    write("mine.py", f"{start}def bad(_):\n raise {error}\nvariants = {{'bad': [bad], 'good': [lambda image: image]}}")
+    found = cli("mine.py", *TINY, "--format", "json", status=3).benchmark
+    assert error.rpartition(".")[2] in found["failures"][0]["message"] and len(found["variants"]) == 1
+    assert "could not be loaded" in refused(write("mine.py", f"{start}raise {error}"), *TINY)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "whole.register_forward_hook(lambda *_: own())",
+        "whole.register_forward_pre_hook(lambda *_: own())",
+        "whole.forward = lambda image: own() or image",
+        "whole._compiled_call_impl = lambda image: own() or image",
+    ],
+)
+@pytest.mark.parametrize("container", ["torch.nn.Sequential(v2.ToImage())", "v2.Compose([v2.ToImage()])"])
+def test_a_container_that_runs_in_its_own_way_is_timed_whole(cli, container, change):
+    start = "import torch\nfrom torchvision.transforms import v2\nown = lambda: print('own way')"
+    outcome = cli(
+        write("mine.py", f"{start}\nwhole = {container}\n{change}\nvariants = {{'a': whole}}"),
+        *TINY,
+        "--format",
+        "json",
+    )
+    assert step_names(outcome) in ([["Sequential"]], [["Compose"]]) and "own way" in outcome.err
+
+
+@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--rounds", 1], ["profile"]])
+def test_a_setting_that_a_step_changes_stays_with_its_variant(cli, command):
+    write(
+        "mine.py",
+        """
+        import torch
+
+        def settings():
+            return torch.backends.mkldnn.enabled, torch.get_num_threads(), torch.get_default_dtype()
+
+        def change(image, done=[]):
+            if not done:
+                done.append(1)
+                torch.backends.mkldnn.enabled = False
+                torch.set_num_threads(2)
+                torch.set_default_dtype(torch.float64)
+            assert settings() == (False, 2, torch.float64)
+            return image
+
+        def check(image):
+            assert settings() == (True, 1, torch.float32)
+            return image
+
+        variants = {"changes": [change], "checks": [check]}
+        """,
+    )
+    words = cli(*command, "mine.py", *TINY).words
+    assert command == ["profile"] or "A step of 'changes' changes torch.backends.mkldnn.enabled" in words
+    assert torch.backends.mkldnn.enabled and torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.parametrize("where", ["os.chdir(AWAY)", "kind = os.chdir(AWAY) or 'classification'", ""])
+@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--rounds", 1], ["profile"]])
+def test_chdir_moves_no_output(cli, tmp_path, where, command):
+    kept = write("away/run.json", "precious")
+    step = "lambda image: os.chdir(AWAY) or image"
+    write("mine.py", f"import os\nAWAY = {str(tmp_path / 'away')!r}\n{where}\nvariants = {{'a': [{step}]}}")
+    cli(*command, "mine.py", *TINY, "--output", "run.json")
+    assert Path.cwd() == tmp_path and read_json("run.json") and kept.read_text() == "precious"
+    assert list(Path("away").iterdir()) == [kept]
+
+
+@pytest.mark.parametrize("folder", ["elsewhere", "env/site-packages"])
+@pytest.mark.parametrize("late", [False, True])
+def test_resume_refuses_an_edit_to_a_module_wherever_it_lies(cli, refused, tmp_path, monkeypatch, folder, late):
+    name = f"far_{folder[:3]}_{late}"
+    write(f"{folder}/{name}/__init__.py", "from . import inner"), write(f"{folder}/{name}/inner.py", "")
+    monkeypatch.syspath_prepend(tmp_path / folder)
+    step = f"def step(image):\n import {name}\n return image\nvariants = {{'a': [step]}}"
+    arguments = [write("code/mine.py", ("" if late else f"import {name}\n") + step), *TINY, "--output", "run.json"]
+    cli(*arguments), cli(*arguments, "--resume")
+    write(f"{folder}/{name}/inner.py", "changed = True")
+    for loaded in (name, f"{name}.inner"):
+        del sys.modules[loaded]
+    assert f"the module {name}" in refused(*arguments, "--resume")
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "csv", "json", "html"])
+def test_control_characters_do_not_reach_the_terminal(cli, format):
+    write(
+        "mi\x1bne.py",
+        "variants = {'a\\x1b[2J\\x9b': [lambda image: image], 'b\\x07': [lambda _: int('\\x1b') or exit('\\x1b')]}",
+    )
+    outcome = cli("mi\x1bne.py", *TINY, "--format", format, status=3)
+    assert not {*"\x1b\x9b\x07"} & {*outcome.out, *outcome.err}
+    assert format != "json" or outcome.benchmark["variants"][0]["name"] == "a\x1b[2J\x9b"

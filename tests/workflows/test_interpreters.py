@@ -122,3 +122,15 @@ def test_another_torchvision_runs_every_kind_of_task(cli, other_python):
 def test_no_package_leaks_into_another_environment(refused, other_python):
     write("mine.py", "import msgspec")
     assert "No module named 'msgspec'" in refused("mine.py", *TINY, "--python", f"old={other_python}")
+
+
+def test_a_neighbour_that_hides_the_builds_own_module_is_named(cli):
+    write("installed/mylib.py", ""), write("code/mylib.py", ""), write("code/helper.py", "")
+    write("code/mine.py", "import helper, mylib\nvariants = {'a': [lambda image: image]}")
+    side = wrapper("side.sh", f"export PYTHONPATH={Path('installed').absolute()}")
+    found = cli("code/mine.py", *QUICK, "--num-samples", 1, "--python", f"new={side}").benchmark
+    (message,) = (warning["message"] for warning in found["warnings"] if warning["kind"] == "shadowed-module")
+    assert (
+        f"mylib from {Path('code/mylib.py').absolute()}, not the installed {Path('installed/mylib.py').absolute()}"
+        in message
+    )

@@ -1,178 +1,193 @@
-"""Comparing what the variants returned for one sample."""
+"""Comparing what the variants returned for one sample, and naming the odd ones out."""
 
+import itertools
+import re
 import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
 
 from ..model.enums import FindingKind
 from ..model.ids import SampleId, VariantId
-from ..model.snapshot import Snapshot
+from ..model.snapshot import Role, Snapshot
+from ..results.migrations import first_checksum
 from ..results.schema import AuditedSample, Observation, Output, VariantInfo
+from .equality import Comparison, Difference, Way, compare_outputs, spell_shape
+from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, Tolerance
 
-# A cause, and a detail for the reader.
-Difference = tuple[str, str]
-Compare = Callable[[Snapshot, Snapshot], Difference | None]
-
-
-@dataclass(frozen=True)
-class Tolerance:
-    """In levels of 255, over the images' range of values."""
-
-    mean: float
-    # No more than `share` of the values may be further apart than `far`.
-    far: float
-    share: float
-    box_pixels: float
-
-
-# PIL and tensor kernels round and resample differently.
-BETWEEN_VARIANTS = Tolerance(mean=1.5, far=32, share=0.01, box_pixels=0.5)
-# The same steps in two builds may differ by rounding only.
-BETWEEN_BUILDS = Tolerance(mean=0.5, far=2.5, share=0.001, box_pixels=0.01)
 # Sweeps over these must not change the output; any other sweep is meant to.
 _NEUTRAL_AXES = ("threads", "memory_layout")
+_CAUSES = {
+    (Role.PIXELS, Way.TYPE): (FindingKind.PIXELS, "dtype"),
+    (Role.PIXELS, Way.RANGE): (FindingKind.PIXELS, "range"),
+    (Role.PIXELS, Way.SHAPE): (FindingKind.PIXELS, "shape"),
+    (Role.PIXELS, Way.VALUES): (FindingKind.PIXELS, "values"),
+    (Role.BOXES, Way.SHAPE): (FindingKind.BOXES, "box-count"),
+    (Role.BOXES, Way.VALUES): (FindingKind.BOXES, "box-places"),
+    (Role.MASKS, Way.SHAPE): (FindingKind.TARGETS, "mask-pixels"),
+    (Role.MASKS, Way.VALUES): (FindingKind.TARGETS, "mask-pixels"),
+}
+_LABELS, _MOST_PATHS = '["labels"]', 4
+_LAST_STEP = re.compile(r'(\["[^"]*"\]|\[\d+\]|\.\w+)$')
 
 
-def audit_sample(sample_id: SampleId, variants: list[VariantInfo], snapshots: dict[int, Snapshot]) -> AuditedSample:
-    observations, outputs = [], {}
-    peers: dict[str, dict[int, Snapshot]] = {}
-    builds: dict[VariantId, dict[int, Snapshot]] = {}
+def _output_group(info: VariantInfo) -> str:
+    return str({axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES})
+
+
+def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tuple[list[int], Tolerance]]:
+    """The variants that are meant to agree: those of the first build at one sweep point, and each across builds."""
+    indices = sorted(indices)
+    peers: dict[str, list[int]] = {}
+    builds: dict[VariantId, list[int]] = {}
+    for index in indices:
+        if variants[index].id.build == variants[indices[0]].id.build:
+            peers.setdefault(_output_group(variants[index]), []).append(index)
+        builds.setdefault(replace(variants[index].id, build=None), []).append(index)
+    groups = [(group, BETWEEN_VARIANTS) for group in peers.values()] + [
+        (one, BETWEEN_BUILDS) for one in builds.values()
+    ]
+    return [(group, tolerance) for group, tolerance in groups if len(group) > 1]
+
+
+def audit_sample(
+    sample_id: SampleId, variants: list[VariantInfo], snapshots: dict[int, Snapshot]
+) -> tuple[AuditedSample, dict[tuple[int, int], Comparison]]:
+    """With it comes the comparison of each pair that is meant to agree, the lower index first."""
+    audited, compared = AuditedSample(sample_id, {}, []), dict[tuple[int, int], Comparison]()
     for index, snapshot in snapshots.items():
-        info = variants[index]
-        for cause, detail in _inconsistencies(snapshot):
-            observations.append(Observation(FindingKind.INCONSISTENT, cause, [index], [], detail))
-        point = str({axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES})
-        if info.id.build == variants[min(snapshots)].id.build:
-            peers.setdefault(point, {})[index] = snapshot
-        builds.setdefault(replace(info.id, build=None), {})[index] = snapshot
-        outputs[index] = _output(snapshot, point)
-    for group in peers.values():
-        observations += _compare(group, BETWEEN_VARIANTS, across_builds=False)
-    for group in builds.values():
-        observations += _compare(group, BETWEEN_BUILDS, across_builds=True)
-    return AuditedSample(sample_id, outputs, observations)
+        audited.outputs[index] = _output(snapshot, _output_group(variants[index]))
+        audited.observations += _inconsistencies(index, snapshot)
+    unsound = {seen.variants[0] for seen in audited.observations}
+    for members, tolerance in audit_groups(variants, snapshots):
+        group = _Group({index: snapshots[index] for index in members}, tolerance, unsound)
+        compared |= {(a, b): group.compare(a, b) for a, b in itertools.combinations(members, 2)}
+        audited.observations += group.observations()
+    for pair, comparison in compared.items():
+        audited.pairs.setdefault(comparison.agreement, []).append(pair)
+    return audited, compared
+
+
+def digest(snapshot: Snapshot) -> int:
+    return zlib.crc32(ascii(sorted(snapshot.checksums.items())).encode())
 
 
 def _output(snapshot: Snapshot, group: str) -> Output:
-    if snapshot.image is None:
-        return Output(None, snapshot.dtype, 0, group)
-    checksum = zlib.crc32(snapshot.image[..., ::3, ::3].tobytes())
-    for array in (snapshot.boxes, snapshot.labels, snapshot.mask_plane):
-        checksum = checksum if array is None else zlib.crc32(array.tobytes(), checksum)
-    return Output(list(snapshot.image.shape), snapshot.dtype, checksum, group)
+    image = snapshot.first(Role.PIXELS)
+    shape = list(image.values.shape) if image and image.values is not None else None
+    form = (image or next(iter(snapshot.leaves.values()))).form
+    opaque = [f"{path} ({leaf.form})".strip() for path, leaf in snapshot.leaves.items() if leaf.role == Role.OPAQUE]
+    return Output(
+        shape, form, first_checksum(snapshot), group, digest(snapshot), opaque[:5], image.layout if image else None
+    )
 
 
-def _inconsistencies(snapshot: Snapshot) -> Iterator[Difference]:
-    shape = snapshot.masks_shape
-    if shape and snapshot.image is not None and tuple(shape[-2:]) != snapshot.image.shape[-2:]:
-        yield "mask-size", f"masks {_size(shape[-2:])}, image {_size(snapshot.image.shape[-2:])}"
-    counts = {name: len(array) for name in ("boxes", "labels") if (array := getattr(snapshot, name)) is not None}
-    if shape and len(shape) == 3 and counts:
-        counts["masks"] = shape[0]
-    if len(set(counts.values())) > 1:
-        yield "counts", ", ".join(f"{count} {name}" for name, count in counts.items())
+def _parent(path: str) -> str:
+    return _LAST_STEP.sub("", path)
 
 
-def _compare(group: dict[int, Snapshot], tolerance: Tolerance, across_builds: bool) -> Iterator[Observation]:
-    def odd_ones(kind: FindingKind, among: dict[int, Snapshot], compare: Compare) -> list[Observation]:
-        classes = _classes(among, compare)
+def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
+    """Only where there is one image, so that the targets are surely its own."""
+    images = [leaf.values for leaf in snapshot.leaves.values() if leaf.role == Role.PIXELS and leaf.values is not None]
+    targets = {
+        name: path for name in ("boxes", "labels", "masks") for path in snapshot.leaves if path.endswith(f'["{name}"]')
+    }
+    shapes = {name: snapshot.leaves[path].shape for name, path in targets.items() if snapshot.leaves[path].shape}
+    masks = snapshot.first(Role.MASKS)
+    if masks and len(images) == 1 and (size := list(images[0].shape[-2:])) not in (masks.shape[-2:], masks.shape[:2]):
+        detail = f"masks {spell_shape(masks.shape[-2:])}, image {spell_shape(size)}"
+        yield Observation(FindingKind.INCONSISTENT, "mask-size", [index], [], detail)
+    counts = {name: shape[0] for name, shape in shapes.items() if name != "masks" or len(shape) == 3}
+    if len(set(counts.values())) > 1 and len(set(map(_parent, targets.values()))) == 1:
+        detail = ", ".join(f"{count} {name}" for name, count in counts.items())
+        yield Observation(FindingKind.INCONSISTENT, "counts", [index], [], detail)
+
+
+class _Group:
+    def __init__(self, snapshots: dict[int, Snapshot], tolerance: Tolerance, unsound: set[int]) -> None:
+        self._snapshots, self._tolerance, self._unsound = snapshots, tolerance, unsound
+        self._across_builds = tolerance is BETWEEN_BUILDS
+        self._compared: dict[tuple[int, int], Comparison] = {}
+        # Identical outputs are compared with the others once, through the first of them.
+        self._first = {index: index for index in snapshots}
+        for index, snapshot in snapshots.items():
+            alike = [
+                n
+                for n in snapshots
+                if n < index and self._first[n] == n and snapshots[n].checksums == snapshot.checksums
+            ]
+            self._first[index] = next((n for n in alike if not self.compare(n, index).leaves), index)
+
+    def compare(self, a: int, b: int) -> Comparison:
+        if (key := (self._first[a], self._first[b])) not in self._compared:
+            first, second = self._snapshots[key[0]], self._snapshots[key[1]]
+            self._compared[key] = Comparison() if first is second else compare_outputs(first, second, self._tolerance)
+        return self._compared[key]
+
+    def observations(self) -> Iterator[Observation]:
+        everyone = list(self._snapshots)
+        yield from self._missing()
+        for kind in (FindingKind.PIXELS, FindingKind.VALUES):
+            yield from self._odd_ones(everyone, partial(self._of_kind, kind, (Way.TYPE, Way.RANGE)))
+        for seen in self._odd_ones(everyone, self._with_draws):
+            seen.kind, seen.cause, seen.effect = FindingKind.DRAWS, "draws", seen.cause
+            yield seen
+        for stream in dict.fromkeys(snapshot.draws for snapshot in self._snapshots.values()):
+            alike = [index for index in everyone if self._snapshots[index].draws == stream]
+            for kind in (FindingKind.PIXELS, FindingKind.BOXES, FindingKind.TARGETS, FindingKind.VALUES):
+                yield from self._odd_ones(alike, partial(self._of_kind, kind, (Way.SHAPE, Way.VALUES)))
+
+    def _missing(self) -> Iterator[Observation]:
+        by_builders: dict[tuple[int, ...], list[str]] = {}
+        for path in dict.fromkeys(path for snapshot in self._snapshots.values() for path in snapshot.leaves):
+            builders = tuple(index for index, snapshot in self._snapshots.items() if path in snapshot.leaves)
+            if len(builders) < len(self._snapshots):
+                by_builders.setdefault(builders, []).append(path)
+        for builders, paths in by_builders.items():
+            others = [index for index in self._snapshots if index not in builders]
+            known = [
+                (name, path) for name in ("masks", "boxes", "labels") for path in paths if path.endswith(f'["{name}"]')
+            ]
+            cause, first = known[0] if known else ("parts", paths[0])
+            paths = [first, *(path for path in paths if path != first)][:_MOST_PATHS]
+            yield Observation(FindingKind.TARGETS, cause, list(builders), others, "", self._across_builds, paths)
+
+    def _odd_ones(self, among: list[int], differ: Callable[[int, int], list[Difference]]) -> Iterator[Observation]:
+        classes: list[list[int]] = []
+        for index in among:
+            if home := next((members for members in classes if not differ(members[0], index)), None):
+                home.append(index)
+            else:
+                classes.append([index])
         # The majority is the reference, so that a finding names the odd ones out. Between builds it is the baseline.
-        reference = classes[0] if across_builds else max(classes, key=len)
+        reference = classes[0] if self._across_builds else max(classes, key=len)
+        for members in classes:
+            if members is not reference and (found := differ(members[0], reference[0])):
+                kind, cause = self._cause(found[0], members[0])
+                paths = [difference.path for difference in found[:_MOST_PATHS]]
+                yield Observation(kind, cause, members, reference, found[0].detail, self._across_builds, paths)
+
+    def _cause(self, difference: Difference, variant: int) -> tuple[FindingKind, str]:
+        if difference.way == Way.TYPE and difference.role != Role.PIXELS:
+            return FindingKind.VALUES, "leaf-type"
+        beside = f'{difference.path.partition(_LABELS)[0]}["boxes"]'
+        if _LABELS in difference.path and beside in self._snapshots[variant].leaves:
+            return FindingKind.BOXES, "box-labels"
+        return _CAUSES.get((difference.role, difference.way), (FindingKind.VALUES, "leaf-values"))
+
+    def _of_kind(self, kind: FindingKind, ways: tuple[Way, Way], a: int, b: int) -> list[Difference]:
+        differences = self.compare(a, b).differences
+        # Another size of image, number of boxes or unsound target has a finding, which explains the targets' shapes.
+        resized = any(one.way == Way.SHAPE and one.role in (Role.PIXELS, Role.BOXES) for one in differences)
+        explained = resized or bool({a, b} & self._unsound)
         return [
-            Observation(kind, found[0], members, reference, found[1], across_builds)
-            for members in classes
-            if members is not reference and (found := compare(among[members[0]], among[reference[0]]))
+            one
+            for one in differences
+            if one.way in ways and self._cause(one, a)[0] == kind
+            if not (explained and one.way == Way.SHAPE and one.role not in (Role.PIXELS, Role.BOXES))
         ]
 
-    if len(group) < 2:
-        return
-    for target, attribute in (("masks", "masks_shape"), ("boxes", "boxes"), ("labels", "labels")):
-        builders = [name for name, snapshot in group.items() if getattr(snapshot, attribute) is not None]
-        if others := builders and [name for name in group if name not in builders]:
-            yield Observation(FindingKind.TARGETS, target, builders, others, "", across_builds)
-    yield from odd_ones(FindingKind.PIXELS, group, _form)
-
-    checks: list[tuple[FindingKind, Compare]] = [
-        (FindingKind.PIXELS, lambda a, b: _pixels(a, b, tolerance)),
-        (FindingKind.BOXES, lambda a, b: _boxes(a, b, tolerance)),
-    ]
-
-    def draws(a: Snapshot, b: Snapshot) -> Difference | None:
-        return ("draws", "") if a.draws != b.draws and any(check(a, b) for _, check in checks) else None
-
-    yield from odd_ones(FindingKind.DRAWS, group, draws)
-    for stream in dict.fromkeys(snapshot.draws for snapshot in group.values()):
-        alike = {name: snapshot for name, snapshot in group.items() if snapshot.draws == stream}
-        for kind, check in checks:
-            yield from odd_ones(kind, alike, check)
-        if masked := {name: snapshot for name, snapshot in alike.items() if snapshot.masks_shape}:
-            yield from odd_ones(FindingKind.TARGETS, masked, _masks)
-
-
-def _classes(group: dict[int, Snapshot], compare: Compare) -> list[list[int]]:
-    classes: list[list[int]] = []
-    for name, snapshot in group.items():
-        if home := next((members for members in classes if not compare(snapshot, group[members[0]])), None):
-            home.append(name)
-        else:
-            classes.append([name])
-    return classes
-
-
-def _size(shape: list[int] | tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))
-
-
-def _form(a: Snapshot, b: Snapshot) -> Difference | None:
-    """Differences that no random draw explains."""
-    if a.dtype != b.dtype:
-        return "dtype", f"{a.dtype} against {b.dtype}"
-    if a.image is not None and b.image is not None and a.image.dtype.kind == "f":
-        # Normalised values stay within a few units.
-        top_a, top_b = float(a.image[..., ::4, :].max()), float(b.image[..., ::4, :].max())
-        if max(top_a, top_b) > 16 * max(min(top_a, top_b), 1):
-            return "range", f"values up to {top_a:.3g} against {top_b:.3g}"
-    return None
-
-
-def _pixels(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Difference | None:
-    if a.image is None or b.image is None:
-        return None
-    if a.image.shape != b.image.shape:
-        return "shape", f"{_size(a.image.shape)} against {_size(b.image.shape)}"
-    if np.array_equal(a.image, b.image) or _form(a, b):
-        return None
-    first, second = (image.astype(np.float32, copy=False) for image in (a.image, b.image))
-    if not np.isfinite(first.sum() + second.sum()):
-        if not np.array_equal(finite := np.isfinite(first), np.isfinite(second)):
-            return "values", "NaN or infinite values on one side"
-        first, second = np.where(finite, first, 0), np.where(finite, second, 0)
-    span = max(float(np.ptp(second)), 255.0 if b.image.dtype == np.uint8 else 1.0)
-    levels = np.abs(first - second) * (255 / span)
-    mean, far = float(levels.mean()), float((levels > tolerance.far).mean())
-    if mean > tolerance.mean or far > tolerance.share:
-        return "values", f"{mean:.1f} levels of 255 apart on average, {float(levels.max()):.0f} at most"
-    return None
-
-
-def _boxes(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Difference | None:
-    if a.boxes is None or b.boxes is None:
-        return None
-    if a.boxes.shape != b.boxes.shape:
-        return "box-count", f"{len(a.boxes)} against {len(b.boxes)}"
-    if not np.allclose(a.boxes, b.boxes, rtol=0, atol=tolerance.box_pixels, equal_nan=True):
-        return "box-places", f"{np.abs(a.boxes - b.boxes).max():.3g} pixels apart"
-    if a.labels is not None and b.labels is not None and not np.array_equal(a.labels, b.labels):
-        return "box-labels", ""
-    return None
-
-
-def _masks(a: Snapshot, b: Snapshot) -> Difference | None:
-    """Masks of another shape are explained by another finding."""
-    if a.mask_plane is None or b.mask_plane is None or a.masks_shape != b.masks_shape:
-        return None
-    covered = int(np.count_nonzero((a.mask_plane != 0) | (b.mask_plane != 0)))
-    share = int(np.count_nonzero(a.mask_plane != b.mask_plane)) / max(covered, 1)
-    return ("mask-pixels", f"{share:.0%} of their area") if share > 0.1 else None
+    def _with_draws(self, a: int, b: int) -> list[Difference]:
+        if self._snapshots[a].draws == self._snapshots[b].draws:
+            return []
+        return [one for one in self.compare(a, b).differences if one.way in (Way.SHAPE, Way.VALUES)]

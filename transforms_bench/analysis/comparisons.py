@@ -9,6 +9,7 @@ from ..model.ids import find_variant
 from ..model.tasks import TARGET_STEPS
 from ..results.schema import Benchmark
 from ..study.schema import Judging
+from .findings import agreement_of
 from .intervals import half_width, paired_ratio, samples_needed
 from .pairs import Judge, Pair, Sides, judge_for
 from .summary import Comparison, Contribution, Judged
@@ -22,7 +23,7 @@ class Lineup:
     """Each variant with its baseline: itself in the first build, or else the chosen variant."""
 
     def __init__(self, benchmark: Benchmark, series: list[Series], judging: Judging, tasks: int) -> None:
-        self.series = series
+        self.series, self._benchmark = series, benchmark
         ids = [variant.id for variant in benchmark.variants if not variant.id.twin]
         self.baseline = ids[find_variant(judging.baseline, list(map(str, ids)), "--baseline", benchmark.task)]
         # If the baseline failed, the first that did not stands in.
@@ -31,14 +32,32 @@ class Lineup:
         self.builds = [Sides((first, other), self._side(first), self._side(other)) for other in others]
         self.pairs = [pair for sides in self.builds for pair in sides.pairs.values()]
         if not others:
-            self.pairs = [Pair(one, self._ranked[0]) for one in self._ranked[1:]]
+            # A sweep is meant to change the time, so a gate holds a variant against the baseline at its own point.
+            baselines = [
+                (one, self._at_point_of(one) if judging.fail_on_regression else self._ranked[0])
+                for one in self._ranked[1:]
+            ]
+            self.pairs = [Pair(one, baseline) for one, baseline in baselines if baseline]
         self.judge = judge_for(judging, self.pairs, bool(others), tasks)
 
     def _side(self, build: str) -> dict[str, Series]:
         return {str(replace(one.info.id, build=None)): one for one in self._ranked if one.info.id.build == build}
 
+    def _at_point_of(self, series: Series) -> Series | None:
+        """On an axis that only the baseline has, it keeps its own value."""
+        first = self._ranked[0].info.id
+        wanted = replace(
+            first, point=tuple((axis, dict(series.info.id.point).get(axis, own)) for axis, own in first.point)
+        )
+        return next((one for one in self._ranked if one.info.id == wanted and first.name != series.info.id.name), None)
+
     def comparisons(self) -> list[Comparison]:
-        return [comparison(pair, self.judge, str(pair.new.info.id), str(pair.old.info.id)) for pair in self.pairs]
+        found, ids = [], [variant.id for variant in self._benchmark.variants]
+        for pair in self.pairs:
+            new, old = pair.new.info.id, pair.old.info.id
+            found.append(comparison(pair, self.judge, str(new), str(old)))
+            found[-1].outputs = agreement_of(self._benchmark, ids.index(new), ids.index(old))
+        return found
 
     def control(self) -> Judged | None:
         """The baseline against its twin."""

@@ -1,8 +1,11 @@
 """From the audit's observations to a few lines, one for each cause."""
 
+import re
 from dataclasses import dataclass, field
 
-from ..model.enums import FindingKind
+import msgspec
+
+from ..model.enums import Agreement, FindingKind, RemarkKind
 from ..model.ids import SampleId
 from ..results.schema import AuditedSample, Benchmark, Observation
 from .summary import Finding
@@ -16,11 +19,15 @@ _WORDING = {
     "masks": ("masks are built", _SAME_TARGETS),
     "boxes": ("boxes are built", _SAME_TARGETS),
     "labels": ("labels are built", _SAME_TARGETS),
+    "parts": ("further parts are returned", "The ratio includes that work: return the same parts from each variant."),
+    "leaf-type": ("the type of a value differs", "End each variant with the same conversions."),
+    "leaf-values": ("a value differs", _SAME_STEPS),
     "mask-pixels": ("the masks differ", "Check that each step moves the masks with the image."),
     "dtype": ("the image's type differs", "End each variant with the same conversion."),
     "range": ("the range of values differs", "One side is left at 0 to 255: convert with scale=True."),
     "shape": ("the image's shape differs", _SAME_STEPS),
     "values": ("the pixels differ", _SAME_STEPS),
+    "branch": ("the pixels differ, and the draws with them", "A rare branch does other work: make the steps agree."),
     "box-count": ("the number of boxes differs", "If crowds or slivers are the cause, --like-for-like removes them."),
     "box-places": ("the boxes lie elsewhere", "Check each step's handling of boxes, and their clamping."),
     "box-labels": ("the boxes have other labels", "Check that boxes and labels are filtered together."),
@@ -36,12 +43,42 @@ class _Group:
     variants: set[int] = field(default_factory=set)
     against: set[int] = field(default_factory=set)
     samples: set[SampleId] = field(default_factory=set)
+    effects: set[str] = field(default_factory=set)
 
     def accepts(self, seen: Observation) -> bool:
         first = self.first
-        if (seen.kind, seen.cause, seen.across_builds) != (first.kind, first.cause, first.across_builds):
+        if _subject(seen) != _subject(first):
             return False
         return not seen.against or seen.across_builds or bool(self.variants & {*seen.variants})
+
+
+def _subject(seen: Observation) -> tuple[object, ...]:
+    """Values at two places are two findings, but not two items of one list."""
+    place = re.sub(r"(\[\d+\])+$", "", seen.paths[0]) if seen.kind == FindingKind.VALUES and seen.paths else ""
+    return seen.kind, seen.cause, seen.across_builds, place
+
+
+def agreement_of(benchmark: Benchmark, a: int, b: int) -> Agreement:
+    """Over all audited samples. The first release did not look at every leaf, so it can only show a difference."""
+    pair, found = (min(a, b), max(a, b)), []
+    for audited in benchmark.audit:
+        listed = [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]
+        sides = ({*seen.variants} & {a, b} and {*seen.against} & {a, b} for seen in audited.observations)
+        found += listed or [Agreement.DIFFERENT if any(sides) else Agreement.UNCHECKED]
+    doubts = (RemarkKind.UNSEEDED, RemarkKind.UNSCREENED)
+    if not found or any(remark.kind in doubts and remark.variant in pair for remark in benchmark.remarks):
+        found.append(Agreement.UNCHECKED)
+    return Agreement.worst(found)
+
+
+def overall_agreement(benchmark: Benchmark) -> Agreement | None:
+    if any(output.digest is None for audited in benchmark.audit for output in audited.outputs.values()):
+        return None
+    alive = set(benchmark.surviving())
+    pairs = {
+        pair for audited in benchmark.audit for listed in audited.pairs.values() for pair in listed if {*pair} <= alive
+    }
+    return Agreement.worst([agreement_of(benchmark, *pair) for pair in pairs] or [Agreement.UNCHECKED])
 
 
 def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
@@ -53,6 +90,12 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
         group.variants.update(seen.variants)
         group.against.update(seen.against)
         group.samples.add(sample_id)
+        group.effects.add(seen.effect)
+    first_samples = {audited.sample_id for audited in benchmark.audit if not audited.added}
+    for group in groups:
+        # Draws that part on few samples, and leave the size alone, are those of a rare branch.
+        if group.effects == {"values"} and len(group.samples & first_samples) <= len(first_samples) / 10:
+            group.first = msgspec.structs.replace(group.first, kind=FindingKind.PIXELS, cause="branch")
     # Two signs of one fault, in the same variants, make one line.
     lines: dict[object, list[_Group]] = {}
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
@@ -81,22 +124,27 @@ def _finding(line: list[_Group], names: list[str], audited: int, like_for_like: 
     variants = [names[index] for index in sorted(line[0].variants)]
     against = [names[index] for index in sorted(set().union(*(group.against for group in line)) - line[0].variants)]
     samples = len(set().union(*(group.samples for group in line)))
-    facts = " and ".join(
-        _WORDING.get(group.first.cause, (group.first.cause,))[0]
-        + (f" (first: {group.first.detail})" if group.first.detail else "")
-        for group in line
-    )
+    distinct = {_subject(group.first): group.first for group in line}
+    facts = " and ".join(map(_fact, distinct.values()))
     advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
     if like_for_like and "--like-for-like" in advice:
         advice = _SAME_STEPS
     others = f", unlike in {name_list(against)}" if against else ""
     message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
-    return Finding(first.kind, variants, against, samples, message, first.across_builds)
+    paths = list(dict.fromkeys(path for group in line for path in group.first.paths))
+    return Finding(first.kind, variants, against, samples, message, first.across_builds, paths)
+
+
+def _fact(seen: Observation) -> str:
+    named = [path for path in seen.paths if path]
+    where = [f"at {named[0]}" + (f", also {', '.join(named[1:])}" if named[1:] else "")] if named else []
+    notes = where + ([f"first: {seen.detail}"] if seen.detail else [])
+    return _WORDING.get(seen.cause, (seen.cause,))[0] + (f" ({'; '.join(notes)})" if notes else "")
 
 
 def has_peers(audited: AuditedSample) -> bool:
     groups = [output.group for output in audited.outputs.values() if output.shape]
-    return len(set(groups)) < len(groups) == len(audited.outputs)
+    return bool(audited.pairs) or len(set(groups)) < len(groups) == len(audited.outputs)
 
 
 def name_list(names: list[str]) -> str:

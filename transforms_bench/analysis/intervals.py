@@ -26,6 +26,8 @@ def unpaired_ratio(
 
 
 def _log_means_without(times: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    # A hand-edited result may number its groups sparsely.
+    groups = groups if groups.max() < 2**20 else np.unique(groups, return_inverse=True)[1]
     sizes = np.bincount(groups)
     sums = np.bincount(groups, times)[sizes > 0]
     means = (sums.sum() - sums) / np.maximum(len(times) - sizes[sizes > 0], 1)

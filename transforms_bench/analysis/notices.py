@@ -1,23 +1,30 @@
 """When each warning about a measurement applies."""
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
-from ..model.enums import Kind, Verdict
+from ..model.enums import Kind, RemarkKind, Verdict
 from ..model.tasks import TASKS
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, Record
+from ..study.schema import Study
 from .comparisons import Lineup
 from .findings import name_list
 from .summary import BenchmarkSummary
 from .wording import Notice, NoticeKind
 
 FEW_SAMPLES = 100
+# What Python and torchvision say when a step lacks its target, or gets one that it does not take.
+_LACKS_TARGET = re.compile(r"missing 1 required positional argument|BoundingBoxes|bounding box|labels")
+_HAS_TARGET = re.compile(r"takes (\d) positional arguments? but (?!\1)\d were given")
 BUSY_REMEASURED, BUSY_DISTURBED = 0.2, 0.02
 
 
-def benchmark_notices(benchmark: Benchmark, summary: BenchmarkSummary, lineup: Lineup, aim: Any) -> Iterator[Notice]:
-    """`aim` is --precision."""
+def benchmark_notices(
+    benchmark: Benchmark, summary: BenchmarkSummary, lineup: Lineup, study: Study
+) -> Iterator[Notice]:
+    aim, gated = study.measuring.precision, study.judging.fail_on_regression
     samples, count = summary.dataset.num_samples, summary.measurements
     if 0 < samples < FEW_SAMPLES:
         yield NoticeKind.FEW_SAMPLES.notice(samples, FEW_SAMPLES)
@@ -32,13 +39,53 @@ def benchmark_notices(benchmark: Benchmark, summary: BenchmarkSummary, lineup: L
         yield NoticeKind.MOSTLY_UNCLEAR.notice()
     if lineup.pairs and not lineup.builds and (stand_in := lineup.pairs[0].old.info.id) != lineup.baseline:
         yield NoticeKind.BASELINE_FAILED.notice(lineup.baseline, stand_in)
-    own_images = benchmark.kind == Kind.CLASSIFICATION and benchmark.task not in TASKS
-    if own_images and benchmark.failures and not benchmark.rows:
-        yield NoticeKind.KIND.notice()
-    opaque = {n: None for audited in benchmark.audit for n, output in audited.outputs.items() if not output.shape}
-    if len(benchmark.variants) > 1 and opaque:
-        yield NoticeKind.NOT_AUDITED.notice(name_list([benchmark.names()[index] for index in opaque]))
+    if gated and all(one.low is None for one in summary.comparisons):
+        yield NoticeKind.UNJUDGED.notice(benchmark.task)
+    yield from _hints(benchmark)
+    yield from _on_outputs(benchmark)
+    yield from _on_remarks(benchmark)
     yield from map(NoticeKind.INCIDENT.notice, benchmark.incidents)
+
+
+def _hints(benchmark: Benchmark) -> Iterator[Notice]:
+    errors = " ".join(failure.message.partition("\n")[0] for failure in benchmark.failures)
+    if benchmark.task not in TASKS:
+        if benchmark.kind == Kind.CLASSIFICATION and _LACKS_TARGET.search(errors) and "KeyError" not in errors:
+            yield NoticeKind.KIND.notice()
+        elif benchmark.kind != Kind.CLASSIFICATION and _HAS_TARGET.search(errors):
+            yield NoticeKind.ONE_INPUT.notice()
+
+
+def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
+    names, opaque, layouts = benchmark.names(), dict[int, list[str]](), []
+    for audited in benchmark.audit:
+        for index, output in audited.outputs.items():
+            if output.opaque or (output.digest is None and not output.shape):
+                opaque.setdefault(index, output.opaque or [output.dtype])
+        by_layout: dict[str, list[str]] = {}
+        for index in sorted({index for pairs in audited.pairs.values() for pair in pairs for index in pair}):
+            swept = "memory_layout" in benchmark.variants[index].labels
+            if not swept and (found := audited.outputs.get(index)) and found.layout:
+                by_layout.setdefault(found.layout, []).append(names[index])
+        layouts += [by_layout] if len(by_layout) > 1 else []
+    if len(names) > 1 and opaque:
+        places = ", ".join(dict.fromkeys(place for listed in opaque.values() for place in listed))
+        yield NoticeKind.NOT_AUDITED.notice(name_list([names[index] for index in opaque]), places)
+    if layouts:
+        first = "; ".join(f"{layout} from {name_list(some)}" for layout, some in layouts[0].items())
+        yield NoticeKind.LAYOUTS.notice(first, len(layouts), len(benchmark.audit))
+
+
+def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
+    alike: dict[tuple[str, str, str | None, str | None], dict[str, None]] = {}
+    for remark in benchmark.remarks:
+        variant = replace(benchmark.variants[remark.variant].id, twin=False)
+        build = variant.build if remark.kind == RemarkKind.SHADOW else None
+        alike.setdefault((remark.kind, remark.detail, remark.step, build), {})[str(variant)] = None
+    for (kind, detail, step, build), names in alike.items():
+        yield NoticeKind(kind).notice(
+            variants=name_list(list(names)), step=step or "a step", detail=detail, build=build
+        )
 
 
 def record_notices(record: Record) -> Iterator[Notice]:

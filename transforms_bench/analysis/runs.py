@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..model.enums import FindingKind
+from ..model.enums import Agreement, FindingKind
 from ..model.errors import InputError
+from ..model.ids import SampleId
 from ..model.spec import is_user_file
 from ..results.identity import data_differences, environment_differences, study_differences
 from ..results.schema import Benchmark, Record
@@ -58,8 +59,12 @@ def _compare(
     summary.changes, summary.confidence = [sides.changes(judge)], judge.confidence
     found = [comparison(pair, judge, f"{name} @ new", f"{name} @ old") for name, pair in sides.pairs.items()]
     summary.comparisons = sorted(found, key=lambda one: -abs(one.ratio - 1))
-    summary.audited_samples, summary.findings = _changed_outputs(before, after) if paired else (0, [])
-    summary.outputs_compared = any(one.shape for audited in after.audit for one in audited.outputs.values())
+    outputs = _compare_outputs(before, after) if paired else {}
+    for one, name in zip(found, sides.pairs, strict=True):
+        one.outputs = Agreement.worst(outputs.get(name, {}).values() or [Agreement.UNCHECKED])
+    summary.audited_samples = len({sample for by_sample in outputs.values() for sample in by_sample})
+    summary.findings, summary.outputs_compared = _changed_outputs(outputs, summary.audited_samples), bool(outputs)
+    summary.outputs = earlier.outputs and summary.outputs and Agreement.worst(one.outputs for one in found)
     summary.control, summary.loader, summary.sweeps, summary.nodes, summary.slowest = None, None, [], [], []
     summary.failures = earlier.failures + summary.failures
     summary.warnings = _of_side("old", earlier.warnings) + _of_side("new", summary.warnings)
@@ -73,23 +78,39 @@ def _of_side(side: str, notices: list[Notice]) -> list[Notice]:
     return [Notice(notice.kind, f"In the {side} run: {notice.message}") for notice in notices]
 
 
-def _changed_outputs(before: Benchmark, after: Benchmark) -> tuple[int, list[Finding]]:
-    earlier = {(one.sample_id, before.variants[n].id): out for one in before.audit for n, out in one.outputs.items()}
-    shared = [audited for audited in after.audit if audited.sample_id in {one.sample_id for one in before.audit}]
+def _compare_outputs(before: Benchmark, after: Benchmark) -> dict[str, dict[SampleId, Agreement]]:
+    """By variant and sample, from checksums alone."""
+    earlier = {
+        (one.sample_id, before.variants[n].id): out
+        for one in before.audit
+        if not one.added
+        for n, out in one.outputs.items()
+    }
+    found: dict[str, dict[SampleId, Agreement]] = {}
+    for audited in after.audit:
+        for index, new in audited.outputs.items():
+            if not audited.added and (old := earlier.get((audited.sample_id, after.variants[index].id))):
+                whole = old.digest is not None and new.digest is not None
+                changed = (old.shape, old.checksum) != (new.shape, new.checksum) or (whole and old.digest != new.digest)
+                same = Agreement.IDENTICAL if whole and not new.opaque else Agreement.UNCHECKED
+                found.setdefault(str(after.variants[index].id), {})[audited.sample_id] = (
+                    Agreement.DIFFERENT if changed else same
+                )
+    return found
+
+
+def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int) -> list[Finding]:
     changed = [
-        (audited.sample_id, str(after.variants[index].id))
-        for audited in shared
-        for index, output in audited.outputs.items()
-        if earlier.get((audited.sample_id, after.variants[index].id), output) != output
+        (sample, name) for name in outputs for sample, one in outputs[name].items() if one == Agreement.DIFFERENT
     ]
     if not changed:
-        return len(shared), []
+        return []
     names, samples = list(dict.fromkeys(name for _, name in changed)), len({sample for sample, _ in changed})
     message = (
-        f"In {name_list(names)}, the output's checksum changed, on {samples} of {len(shared)} audited samples. "
+        f"In {name_list(names)}, the output's checksum changed, on {samples} of {audited} audited samples. "
         "Rounding alone can do that: run both builds with --python to see by how much."
     )
-    return len(shared), [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True)]
+    return [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True)]
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:

@@ -5,7 +5,7 @@ import numpy as np
 from ..model.ids import letter
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import Lineup
-from .findings import has_peers, list_findings
+from .findings import has_peers, list_findings, overall_agreement
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
 from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, VariantSummary
@@ -55,6 +55,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         nodes=_nodes(benchmark, series, record),
         audited_samples=len(benchmark.audit),
         outputs_compared=any(map(has_peers, benchmark.audit)),
+        outputs=overall_agreement(benchmark),
         findings=list_findings(benchmark, study.what.like_for_like),
         slowest=_slowest(benchmark, series),
         failures=name_failures(benchmark.reported_failures(), benchmark.names()),
@@ -62,7 +63,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     if benchmark.loader:
         processors = float(record.environment.get("cpus", 1)) / max(study.process.threads)
         summary.loader = summarise_loader(benchmark, benchmark.loader, study.loading, variants, processors)
-    summary.warnings = list(benchmark_notices(benchmark, summary, lineup, study.measuring.precision))
+    summary.warnings = list(benchmark_notices(benchmark, summary, lineup, study))
     return summary
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import DataKind, FindingKind, Verdict
+from ..model.enums import Agreement, DataKind, FindingKind, Verdict
 from ..model.ids import SampleId
 from ..results.schema import Environment
 from .wording import Notice
@@ -56,6 +56,7 @@ class Comparison(Judged):
     baseline: str
     samples_needed: int | None = None
     steps: list[Contribution] = []
+    outputs: Agreement = Agreement.UNCHECKED
 
 
 class Change(Judged):
@@ -89,6 +90,8 @@ class Finding(msgspec.Struct):
     message: str
     # Between two builds or runs of one variant, not between variants.
     across_builds: bool = False
+    # Of the first few leaves that differ.
+    paths: list[str] = []
 
 
 class FailureSummary(msgspec.Struct):
@@ -183,6 +186,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     audited_samples: int = 0
     # False where no two outputs are meant to agree, as along a sweep.
     outputs_compared: bool = False
+    # The worst of all pairs that are meant to agree. None where the first release audited them, and not every leaf.
+    outputs: Agreement | None = Agreement.UNCHECKED
     findings: list[Finding] = []
     slowest: list[SlowSample] = []
     failures: list[FailureSummary] = []
@@ -209,6 +214,10 @@ class Summary(msgspec.Struct, kw_only=True):
     warnings: list[Notice] = []
     command: str = ""
     created: str = ""
+
+    def gate_is_blind(self) -> bool:
+        """A gate that has no interval at all has judged nothing."""
+        return self.gated and all(one.low is None for benchmark in self.benchmarks for one in benchmark.comparisons)
 
     def is_incomplete(self) -> bool:
         return self.partial or any(benchmark.failures for benchmark in self.benchmarks)

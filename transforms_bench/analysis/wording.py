@@ -15,8 +15,8 @@ class NoticeKind(Word):
         member._value_, member.wording = value, " ".join(sentences)
         return member
 
-    def notice(self, *facts: Any) -> "Notice":
-        return Notice(self, self.wording.format(*facts))
+    def notice(self, *facts: Any, **named: Any) -> "Notice":
+        return Notice(self, self.wording.format(*facts, **named))
 
     # fmt: off
     FEW_SAMPLES = ("few-samples", "Only {} samples: rare slow ones may be missing, which makes the intervals too",
@@ -31,7 +31,26 @@ class NoticeKind(Word):
         "Most changes are unclear, so a regression could hide among them. Raise --num-samples and --rounds.")
     BASELINE_FAILED = "baseline-failed", "The baseline '{}' failed, so '{}' stands in for it."
     KIND = "kind", 'The steps were given an image alone. If they need targets, set kind = "detection".'
-    NOT_AUDITED = "not-audited", "The audit cannot compare the output of {}. Return a tensor, an array or a PIL image."
+    ONE_INPUT = ("kind-unwanted",
+        "The steps were given an image and a target. If they take an image alone, leave kind out.")
+    NOT_AUDITED = ("not-audited", "The audit cannot compare the output of {}: {}. Return tensors, arrays, PIL images,",
+        "numbers or text, in tuples, lists, dicts or dataclasses.")
+    LAYOUTS = ("different-layouts", "The variants return different memory layouts: {}, on {} of {} audited samples.",
+        "Collation and the model then do other work, which the steps' times leave out. End them all alike, for",
+        "example with .contiguous().")
+    IGNORED_INPUT = ("ignored-input", "In {variants}, {step} did nothing: it was given a {detail}, a type that it",
+        "passes on untouched. Convert first, for example with ToImage.")
+    UNSEEDED = ("unseeded", "In {variants}, {step} gave another output from the same seed: it draws from a generator",
+        "that is not seeded, or keeps state. The variants then do other work on a sample, and their outputs cannot be",
+        "compared. Draw from torch, np.random or random, or give the step a method set_random_seed(seed).")
+    SETTING = ("changed-setting", "A step of {variants} changes {detail}. That held for its own variant alone here,",
+        "but in a program it holds for all code that follows.")
+    SHADOW = ("shadowed-module", "With --python {build}, the pipeline imports {detail}. Every build then times that",
+        "same code. Move the pipeline file away from it.")
+    UNSCREENED = ("unscreened", "More outputs of {variants} looked different than the audit follows up, so they count",
+        "as unchecked. Raise --audit-samples to compare more samples in full.")
+    UNJUDGED = ("nothing-judged", "The gate could judge nothing in {}. It needs two variants or builds at the same",
+        "point of any sweep, and enough samples for an interval.")
     INCIDENT = "incident", "{}"
     MISSING_SHARDS = "missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again."
     PARTIAL = "partial", "Partial result: the run stopped after {} samples. {}."

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 
 from ..model.enums import Format
 from ..model.errors import InputError, reason
+from ..model.files import harmless
 from ..render.progress import LogProgress
 
 
@@ -38,7 +39,7 @@ def show(report: Iterable[str], format: Format = Format.TEXT) -> None:
     try:
         if format != Format.TEXT and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors="spell_out")
-        sys.stdout.writelines(report)
+        sys.stdout.writelines(map(harmless, report))
         sys.stdout.flush()
     except OSError as error:
         # Or Python would try to flush again as it exits.

@@ -45,6 +45,7 @@ def _cache(parser: Parser) -> None:
 
 def _report(parser: Parser) -> None:
     parser.add_argument("result", metavar="RESULT", help="the .json file that a run saved")
+    switch(parser, "--replay", "run the code that the result names, to make new pictures for the HTML report")
     _report_file(parser)
 
 

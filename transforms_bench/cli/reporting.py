@@ -17,9 +17,9 @@ from ..workflows.reports import result_report
 from .output import Status, prints_to_stderr, say, show
 
 
-def show_result(record: Record, format: Format, file: str | None = None) -> Status:
+def show_result(record: Record, format: Format, file: str | None = None, replay: bool = False) -> Status:
     summary = summarise(record)
-    return show_summary(summary, result_report(record, summary), format, file)
+    return show_summary(summary, result_report(record, summary, replay), format, file)
 
 
 def show_summary(summary: Summary, report: Report, format: Format, file: str | None) -> Status:
@@ -29,7 +29,7 @@ def show_summary(summary: Summary, report: Report, format: Format, file: str | N
     warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
     if format == Format.CSV and (blocks := problem_blocks(failures, warnings + summary.warnings)):
         say(blocks_as_text(blocks).rstrip())
-    if summary.is_incomplete():
+    if summary.is_incomplete() or summary.gate_is_blind():
         return Status.INCOMPLETE
     regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
     return Status.REGRESSION if regressed else Status.DONE

@@ -18,13 +18,15 @@ from .reporting import report_format, show_result, show_summary
 
 def report_command(arguments: Namespace) -> int:
     format = report_format(arguments)
+    if arguments.replay and format != Format.HTML:
+        raise InputError("--replay makes the pictures of an HTML report. Add --output FILE.html, or leave it out.")
     record = read_record(Path(arguments.result))
     if arguments.option_full_env and not record.full_environment:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
     if arguments.option_baseline and len(record.study.process.python) > 1:
         raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
     record.study = record.study.replace(**parse_values(given_options(arguments)))
-    status = show_result(record, format, arguments.output)
+    status = show_result(record, format, arguments.output, bool(arguments.replay))
     return status if arguments.option_fail_on_regression else Status.DONE
 
 

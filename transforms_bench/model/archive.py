@@ -32,7 +32,8 @@ class Entry:
 
 class Archive:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        # A step may change the working directory.
+        self.path = path.absolute()
         # By process, since forked workers would share one position in the file.
         self._opened: dict[int, zipfile.ZipFile] = {}
 
@@ -74,10 +75,14 @@ class StoredImages:
 
     def __getitem__(self, position: int) -> StoredImage:
         stem, entry = self.entries[position]
-        records = json.loads(self.archive.read(f"{stem}.json"))
+        encoded, text = self.archive.read(f"{stem}.image"), self.archive.read(f"{stem}.json")
+        with self.archive.reading():
+            if zlib.crc32(text, zlib.crc32(encoded)) != entry.checksum:
+                raise ValueError(f"sample {entry.id} has been changed")
+            records = json.loads(text)
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
-        return StoredImage(entry.id, self.archive.read(f"{stem}.image"), records, entry.exif_rotated)
+        return StoredImage(entry.id, encoded, records, entry.exif_rotated)
 
     def id_at(self, position: int) -> SampleId:
         return self.entries[position][1].id

@@ -1,9 +1,12 @@
 """The fixed words: kinds, verdicts and formats. Each value is what users type and what JSON holds."""
 
+from collections.abc import Iterable
 from enum import Enum
 
 INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
 API_VERSIONS = ("v1", "v2")
+# Of an image that a study asks for.
+LARGEST_SIDE = 8192
 MEMORY_LAYOUTS = ("contiguous", "channels_last")
 DEFAULT_TARGET_KEYS = ("image_id", "boxes", "labels")
 TARGET_KEYS = (*DEFAULT_TARGET_KEYS, "masks", "segmentation", "area", "iscrowd", "bbox", "category_id")
@@ -45,7 +48,29 @@ class FindingKind(Word):
     PIXELS = "different-pixels"
     BOXES = "different-boxes"
     DRAWS = "different-draws"
+    VALUES = "different-values"
     INCONSISTENT = "inconsistent-sample"
+
+
+class Agreement(Word):
+    """Of two outputs, from the best to the worst."""
+
+    IDENTICAL = "identical"
+    CLOSE = "close"
+    UNCHECKED = "unchecked"
+    DIFFERENT = "different"
+
+    @staticmethod
+    def worst(found: Iterable["Agreement"]) -> "Agreement":
+        return max(found, key=list(Agreement).index, default=Agreement.IDENTICAL)
+
+
+class RemarkKind(Word):
+    IGNORED_INPUT = "ignored-input"
+    UNSEEDED = "unseeded"
+    SETTING = "changed-setting"
+    SHADOW = "shadowed-module"
+    UNSCREENED = "unscreened"
 
 
 class Format(Word):

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import BinaryIO
 from .errors import InputError, reason
 
 _REMEDY = "Choose another --output, or free some space."
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @contextlib.contextmanager
@@ -59,3 +62,17 @@ def stamp(path: str | Path) -> tuple[int, ...]:
     except (OSError, ValueError):
         return ()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def harmless(text: str) -> str:
+    """`text` with control characters spelled out as JSON spells them, so that no name can steer a terminal."""
+    return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def digest_of_code(path: str) -> str:
+    """Of a module's file, or of the .py files in a package's folder. Empty if it cannot be read."""
+    try:
+        files = sorted(Path(path).rglob("*.py")) if os.path.isdir(path) else [Path(path)]
+        return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
+    except (OSError, ValueError):
+        return ""

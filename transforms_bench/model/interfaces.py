@@ -1,10 +1,13 @@
 """What a measurement is handed: a source of samples, runners that have the variants, and a view of its progress."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from .enums import RemarkKind
 from .ids import SampleId
 from .spec import Spec
 
@@ -23,10 +26,35 @@ class Source(Protocol):
 
 
 @dataclass
+class Remark:
+    """Something that a variant did which the report must tell of."""
+
+    kind: RemarkKind
+    detail: str = ""
+    step: str | None = None
+    # Its place in the benchmark. A runner does not know it.
+    variant: int = 0
+
+
+@dataclass
+class Import:
+    """A module or package that a user's pipeline imported."""
+
+    name: str
+    path: str
+    digest: str
+    build: str | None = None
+
+
+@dataclass
 class Timing:
     steps_ns: list[int]
     # How long the thread could have run but had no processor.
     lost_ns: int = 0
+    # What the runner has noticed since it last timed this variant.
+    news: list[Remark | Import] = field(default_factory=list)
+    # A Snapshot of the output, thinned, where one was asked for.
+    sketch: Any = None
 
 
 class StepFailed(Exception):
@@ -49,6 +77,8 @@ class Runner(Protocol):
     def select(self, spec: Spec) -> dict[str, Any]: ...
     def load(self, item: Any) -> None: ...
     def time(self, index: int, seed: int) -> Timing: ...
+    def time_and_sketch(self, index: int, seed: int) -> Timing: ...
+    def find_unseeded(self, index: int, seed: int) -> str | None: ...
     def snapshot(self, index: int, seed: int) -> Any: ...
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]: ...
     def start_trace(self, device: str) -> None: ...

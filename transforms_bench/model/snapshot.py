@@ -1,22 +1,65 @@
-"""What a variant returned, as NumPy arrays that can be compared or sent on."""
+"""What a variant returned, leaf by leaf, as NumPy arrays and text that can be compared or sent on."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+
+from .enums import Word
+
+
+class Role(Word):
+    """What a leaf means, which decides how near two must be."""
+
+    PIXELS = "pixels"
+    BOXES = "boxes"
+    POINTS = "points"
+    MASKS = "masks"
+    NUMBERS = "numbers"
+    TEXT = "text"
+    # It cannot be compared.
+    OPAQUE = "opaque"
+
+
+# The form of Python's own numbers, alone or in a list. They have no dtype that could differ.
+PLAIN = "numbers"
+
+
+@dataclass
+class Leaf:
+    role: Role
+    # "float32" for a tensor; else "PIL image", "NumPy uint8", PLAIN, or the name of its type.
+    form: str
+    # Pixels have their channels first, and boxes are corners. In a sketch, a large array is thinned to a grid.
+    values: np.ndarray | None = None
+    # As the variant returned it.
+    shape: list[int] = field(default_factory=list)
+    # The value of text; or how boxes were spelled, which may differ without changing their meaning.
+    text: str = ""
+    # Of the image that boxes or points lie in, where they know it.
+    canvas: list[int] = field(default_factory=list)
+    layout: str | None = None
+    # A stack of instance masks may take gigabytes, so its `values` are packed as bits. This counts those on each pixel.
+    cover: np.ndarray | None = None
 
 
 @dataclass
 class Snapshot:
-    draws: str
-    # "float32" for a tensor; else "PIL image", "NumPy uint8", or the name of an unknown type.
-    dtype: str = ""
-    # Channels first; None if the output is no image.
-    image: np.ndarray | None = None
-    # XYXY
-    boxes: np.ndarray | None = None
-    labels: np.ndarray | None = None
-    masks_shape: list[int] | None = None
-    # One plane, because all the masks may take gigabytes: the classes, or how many instances cover each pixel.
-    mask_plane: np.ndarray | None = None
+    # By path, such as [1]["boxes"]. The path of a lone output is empty.
+    leaves: dict[str, Leaf]
+    # By path, a checksum of the leaf's sketch.
+    checksums: dict[str, int]
+    # Equal for two variants that have drawn equally much.
+    draws: str = ""
+
+    def first(self, role: Role) -> Leaf | None:
+        return next((leaf for leaf in self.leaves.values() if leaf.role == role), None)
+
+    def scene(self) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
+        """What a picture of it shows: the first image, the first boxes, and the first masks as one plane."""
+        image, boxes, masks = (self.first(role) for role in (Role.PIXELS, Role.BOXES, Role.MASKS))
+        plane = None
+        if masks and masks.values is not None:
+            plane = masks.values.squeeze() if masks.cover is None else masks.cover
+        return image.values if image else None, boxes.values if boxes else None, plane

@@ -15,6 +15,8 @@ class Task:
     augmentations: list[Recipe]
     # Steps that need a tensor, so that PIL variants run them after their conversion.
     on_tensor: list[Recipe] = field(default_factory=list)
+    # Raised whenever the work of its steps changes, so that runs from before and after are not resumed or merged.
+    revision: int = 0
 
 
 FILL = {"mask": 0, "others": (123, 117, 104)}
@@ -28,6 +30,7 @@ TASKS = {
     "detection-ssd": Task(
         Kind.DETECTION,
         [step("RandomPhotometricDistort"), step("RandomZoomOut", fill=FILL), step("RandomIoUCrop"), FLIP],
+        revision=1,
     ),
     "detection-multiscale": Task(
         Kind.DETECTION,
@@ -41,11 +44,12 @@ TASKS = {
             FLIP,
         ],
     ),
-    "classification-simple": Task(Kind.CLASSIFICATION, [*CROP_AND_RESIZE, FLIP]),
+    "classification-simple": Task(Kind.CLASSIFICATION, [*CROP_AND_RESIZE, FLIP], revision=1),
     "classification-complex": Task(
         Kind.CLASSIFICATION,
         [*CROP_AND_RESIZE, FLIP, step("AutoAugment", policy="imagenet")],
         on_tensor=[step("RandomErasing", p=0.2)],
+        revision=1,
     ),
     "classification-eval": Task(
         Kind.CLASSIFICATION,
@@ -59,6 +63,7 @@ TASKS = {
             step("PadIfSmaller", size=480),
             step("RandomCrop", size=480),
         ],
+        revision=1,
     ),
 }
 
@@ -83,3 +88,7 @@ def variant_recipes(task: Task, input_type: str, api_version: str) -> list[Recip
     convert = step("ToImage" if input_type == "Datapoint" else "PILToTensor")
     middle = [*task.augmentations, convert] if input_type == "PIL" else [convert, *task.augmentations]
     return [*first, *middle, *task.on_tensor, *_ENDINGS[task.kind, api_version]]
+
+
+def task_digest(name: str) -> str:
+    return f"revision {TASKS[name].revision}" if TASKS[name].revision else ""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..analysis.audit import audit_sample
 from ..model.ids import sample_seed
 from ..model.interfaces import Progress, Source, Timing
 from ..results.schema import Attempt, Benchmark, Row
+from .auditor import Auditor
 from .crew import Crew
 from .order import Schedule, Visit
 from .repeats import Laps, RepeatRule, is_disturbed
@@ -28,19 +28,19 @@ class Loop:
     schedule: Schedule
     repeats: RepeatRule
     stops: Sequence[StopRule]
+    auditor: Auditor
     seed: int = 0
     node: int = 0
     progress: Progress = field(default_factory=Progress)
     # Called whenever the benchmark may be saved.
     checkpoint: Callable[[], None] = lambda: None
 
-    def audit(self, samples: int) -> None:
-        audit = self.benchmark.audit
-        if positions := [position for position in self.schedule.positions if position < samples][len(audit) :]:
+    def audit(self) -> None:
+        first = [position for position in self.schedule.positions if position < self.auditor.samples]
+        if positions := [position for position in first if not self.auditor.has_seen(self.source.id_at(position))]:
             with self.progress.stage(f"Auditing {self.benchmark.task}", len(positions)) as advance:
                 for position in positions:
-                    taken = self.crew.insist(partial(self._snapshots, position))
-                    audit.append(audit_sample(self.source.id_at(position), self.benchmark.variants, taken))
+                    self.crew.insist(partial(self._audit, position))
                     advance()
                     self.checkpoint()
 
@@ -79,27 +79,35 @@ class Loop:
         self.crew.load(item := self.source[position])
         return sample_seed(self.seed, item.id, pass_index)
 
-    def _snapshots(self, position: int) -> dict[int, Any]:
-        variants = [index for index in self.crew.seats if not self.benchmark.variants[index].id.twin]
-        return self.crew.each(variants, "snapshot", self._load(position))
+    def _audit(self, position: int) -> None:
+        self.auditor.audit(self.source.id_at(position), self._load(position))
+
+    def _time(self, variants: list[int], seed: int, sketch: bool = False) -> dict[int, Timing]:
+        timings: dict[int, Timing] = self.crew.each(variants, "time_and_sketch" if sketch else "time", seed)
+        for index, timing in timings.items():
+            self.benchmark.note(timing.news, index)
+        return timings
 
     def _measure(self, visit: Visit) -> Row | None:
         for position in self.schedule.positions[: WARM_UP_SAMPLES * self.crew.cold]:
-            self.crew.each(list(self.crew.seats), "time", self._load(position))
+            self._time(list(self.crew.seats), self._load(position))
         self.crew.cold = False
         seed, seated = self._load(visit.position, visit.pass_index), list(self.crew.seats)
         order = [seated[place] for place in self.schedule.order(len(seated), visit)] if seated else []
         laps: Laps = []
+        sample_id, sketches = self.source.id_at(visit.position), dict[int, Any]()
         # All variants run again, in the same order, so that the times stay paired and none runs after itself.
         while not laps or (laps[-1] and self.repeats.wants_another(laps)):
-            timings: dict[int, Timing] = self.crew.each(order, "time", seed)
+            timings = self._time(order, seed, sketch=not laps and self.auditor.wants_sketches(sample_id))
+            sketches |= {index: timing.sketch for index, timing in timings.items() if timing.sketch}
             laps.append({n: Attempt(n, tuple(one.steps_ns), one.lost_ns, used=False) for n, one in timings.items()})
         if not laps[-1]:
             return None
         for attempt in (chosen := self.repeats.choose(laps)):
             attempt.used = True
         position, attempts = visit.position, tuple(attempt for lap in laps for attempt in lap.values())
-        row = Row(self.source.id_at(position), position, self.source.count_annotations(position), attempts)
+        row = Row(sample_id, position, self.source.count_annotations(position), attempts)
         row.pass_index, row.round, row.node = visit.pass_index, self._stored_round, self.node
         row.repeats, row.disturbed = len(laps) - 1, any(map(is_disturbed, chosen))
+        self.auditor.screen(sample_id, seed, not visit.pass_index, sketches)
         return row

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 
+from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, FailureSummary, Summary
 from ..analysis.wording import Notice, NoticeKind
-from ..model.enums import DataKind
+from ..model.enums import Agreement, DataKind
 from ..results.schema import Environment
 from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
 from .numbers import amount, count
@@ -31,14 +32,27 @@ def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
 
 
 def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    if benchmark.findings:
-        return [Heading("Audit"), Bullets([f"{finding.kind}: {finding.message}" for finding in benchmark.findings])]
-    if not benchmark.variants:
+    if not benchmark.variants and not benchmark.findings:
         return []
+    by_agreement = {one: [c.variant for c in benchmark.comparisons if c.outputs == one] for one in Agreement}
+    each = "; ".join(f"{agreement} in {name_list(names)}" for agreement, names in by_agreement.items() if names)
+    blocks: list[Block] = [Paragraph(f"Outputs against the baseline: {each}.")] if each and benchmark.outputs else []
+    if benchmark.findings:
+        return [Heading("Audit"), Bullets([f"{one.kind}: {one.message}" for one in benchmark.findings]), *blocks]
+    return [Paragraph(f"Audit: {_audit_verdict(benchmark)}."), *blocks]
+
+
+def _audit_verdict(benchmark: BenchmarkSummary) -> str:
+    samples = count(benchmark.audited_samples, "sample")
     if not benchmark.audited_samples or any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
-        return [Paragraph("Audit: the outputs were not checked against each other.")]
-    verdict = "the outputs agree" if benchmark.outputs_compared else "no fault within any one output"
-    return [Paragraph(f"Audit: {verdict} on {count(benchmark.audited_samples, 'sample')}.")]
+        return "the outputs were not checked against each other" + " in full" * bool(benchmark.audited_samples)
+    if not benchmark.outputs_compared:
+        return f"no fault within any one output on {samples}"
+    if benchmark.outputs is None:
+        return f"images, boxes, labels and masks show no difference on {samples}; that release compared no more"
+    if benchmark.outputs in (Agreement.IDENTICAL, Agreement.CLOSE):
+        return f"the outputs agree on {samples}"
+    return "the outputs could not all be checked against each other"
 
 
 def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:

@@ -9,6 +9,7 @@ import msgspec
 
 from ..analysis.times import Distributions
 from ..model.enums import Format
+from ..model.files import harmless
 from .blocks import Block
 
 # Both by task: the histograms, and a Gallery.
@@ -34,4 +35,4 @@ class Exporter(Protocol):
 
 def export(report: Report, format: Format) -> Iterable[str]:
     exporter: Exporter = importlib.import_module(f".formats.{format}", __package__)
-    return exporter.export(report)
+    return map(harmless, exporter.export(report))

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 
+from ..model.files import harmless
 from ..model.interfaces import Progress
 
 
@@ -14,7 +15,7 @@ class LogProgress(Progress):
     def say(self, message: str) -> None:
         # A closed log must not cost the run.
         with contextlib.suppress(OSError):
-            print(message, file=sys.stderr, flush=True)
+            print(harmless(message), file=sys.stderr, flush=True)
 
     @contextlib.contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
@@ -41,7 +42,9 @@ class BarProgress(LogProgress):
             # tqdm's monitor is a background thread, which would run while a step is on the clock.
             monitor_interval = 0
 
-        with Bar(total=total, desc=title, leave=False, miniters=1, mininterval=0.25, dynamic_ncols=True) as bar:
+        with Bar(
+            total=total, desc=harmless(title), leave=False, miniters=1, mininterval=0.25, dynamic_ncols=True
+        ) as bar:
             yield bar.update
 
 

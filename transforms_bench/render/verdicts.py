@@ -4,6 +4,7 @@ from collections import Counter
 
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
+from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, change, change_interval, count, interval, level, signed
@@ -20,7 +21,9 @@ def headline(summary: Summary) -> str:
         for name in benchmark.regressions()
     ]
     judged = entries or (summary.gated and comparisons)
-    if judged and regressions:
+    if summary.gate_is_blind():
+        text = "The gate could judge nothing."
+    elif judged and regressions:
         text = f"Regressed {past}: {name_list(regressions)}."
     elif judged:
         others = [
@@ -53,6 +56,8 @@ def headline(summary: Summary) -> str:
         text += " The output changed: see the audit."
     elif findings and not entries:
         text += " The audit has findings: read them before the ratios."
+    if any(warning.kind == NoticeKind.SHADOW for benchmark in benchmarks for warning in benchmark.warnings):
+        text += " The builds share a module that hides their own: see the warning."
     return ("Incomplete run. " if summary.is_incomplete() else "") + text
 
 
@@ -96,10 +101,15 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         if found.steps
     ]
     blocks: list[Block] = [
-        Heading(f"Mean Total against {benchmark.comparisons[0].baseline} (threshold {threshold:g}%)"),
+        Heading(f"Mean Total against {baseline_title(benchmark)} (threshold {threshold:g}%)"),
         Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
     ]
     return [*blocks, Details("What makes up the differences", [Bullets(causes)])] if causes else blocks
+
+
+def baseline_title(benchmark: BenchmarkSummary) -> str:
+    first, *others = dict.fromkeys(comparison.baseline for comparison in benchmark.comparisons)
+    return f"{first}, or the baseline at the variant's own point" if others else first
 
 
 def _step_name(found: Contribution) -> str:

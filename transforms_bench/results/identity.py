@@ -5,6 +5,8 @@ from typing import Any
 import msgspec
 
 from ..model.errors import InputError
+from ..model.files import digest_of_code
+from ..model.interfaces import Import
 from .schema import Environment, Record
 from .store import encode_json
 
@@ -34,7 +36,20 @@ def study_differences(old: Record, new: Record) -> list[str]:
             found.append(f"the code of {first.task} or its neighbours")
         elif not found and _stored(first.variants) != _stored(second.variants):
             found.append(f"the variants of {first.task}")
+        now = {(one.build, one.name): one.digest for one in second.imports}
+        found += _modules([one for one in first.imports if now.get((one.build, one.name), one.digest) != one.digest])
     return found
+
+
+def _modules(changed: list[Import]) -> list[str]:
+    return list(dict.fromkeys(f"the module {one.name} ({one.path})" for one in changed))[:3]
+
+
+def _changed_on_disk(earlier: Record, fresh: Record) -> list[str]:
+    """The modules that only a step imports, which the fresh run has not yet met."""
+    met = {(one.build, one.name) for benchmark in fresh.benchmarks for one in benchmark.imports}
+    later = [one for benchmark in earlier.benchmarks for one in benchmark.imports if (one.build, one.name) not in met]
+    return _modules([one for one in later if digest_of_code(one.path) != one.digest])
 
 
 def data_differences(old: Record, new: Record) -> list[str]:
@@ -62,7 +77,7 @@ def software_differences(old: Record, new: Record) -> list[str]:
 
 def continue_from(earlier: Record, fresh: Record, path: str) -> tuple[Record, int]:
     """The record that --resume goes on with, and this machine's index among its nodes."""
-    found = study_differences(earlier, fresh) + data_differences(earlier, fresh)
+    found = study_differences(earlier, fresh) + data_differences(earlier, fresh) + _changed_on_disk(earlier, fresh)
     before, after = earlier.study.measuring.shard, fresh.study.measuring.shard
     if before != after or earlier.shard_count:
         found.append(f"shard ({before or 'none'} against {after or 'none'})")

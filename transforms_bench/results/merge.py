@@ -1,5 +1,6 @@
 """Finding the shards of one study, and joining them into an ordinary result."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -9,21 +10,28 @@ from .identity import data_differences, software_differences, study_differences
 from .schema import Benchmark, Record
 from .store import check_output, is_result_file, read_record, write_record
 
+_PICTURED_SAMPLES = 3
+
 
 def merge_files(paths: list[Path]) -> Record:
-    merged: Record | None = None
-    seen: dict[int, Path] = {}
-    for path in paths:
-        shard = read_record(path)
+    """In the order of the shards, whatever that of the files."""
+    shards = [(path, read_record(path)) for path in paths]
+    for path, shard in shards:
         if not shard.study.measuring.shard:
             raise InputError(f"{path} is not a shard. Merge only results that were run with --shard I/N.")
+    shards.sort(key=lambda entry: entry[1].study.measuring.shard_numbers())
+    merged: Record | None = None
+    seen: dict[int, Path] = {}
+    for path, shard in shards:
         index, count = shard.study.measuring.shard_numbers()
         merged = merged or _empty(shard, count)
         found = study_differences(merged, shard) + data_differences(merged, shard) + software_differences(merged, shard)
         if count != merged.shard_count:
             found.append(f"the number of shards ({merged.shard_count} against {count})")
         if found:
-            raise InputError(f"{path} is of another study than {paths[0]}: it differs in {'; '.join(found)}. Omit it.")
+            raise InputError(
+                f"{path} is of another study than {shards[0][0]}: it differs in {'; '.join(found)}. Omit it."
+            )
         if index in seen:
             raise InputError(f"shard {index} is repeated, in {seen[index]} and {path}. Name each shard once.")
         seen[index] = path
@@ -36,6 +44,8 @@ def merge_files(paths: list[Path]) -> Record:
         benchmark.rows.sort(key=lambda row: (row.pass_index, row.position))
         positions = {row.sample_id: row.position for row in benchmark.rows}
         benchmark.audit.sort(key=lambda audited: positions.get(audited.sample_id, len(positions)))
+        for audited in [audited for audited in benchmark.audit if audited.pictures][_PICTURED_SAMPLES:]:
+            audited.pictures = {}
     return merged
 
 
@@ -57,6 +67,8 @@ def _add(whole: Benchmark, part: Benchmark, nodes: list[int], index: int) -> Non
     whole.failures += [failure for failure in part.failures if failure.variant not in failed]
     whole.incidents += part.incidents
     whole.audit += part.audit
+    whole.remarks += [remark for remark in part.remarks if remark not in whole.remarks]
+    whole.imports += [one for one in part.imports if one not in whole.imports]
     if not part.finished:
         whole.finished = False
         whole.incidents.append(f"shard {index} stopped after {len(part.rows):,} of {part.planned:,} samples")
@@ -73,10 +85,23 @@ def shards_in(path: Path, output: Path) -> list[Path]:
 
 
 def save_merged(record: Record, output: Path, overwrite: bool) -> None:
+    refuse_shard(output)
     if not overwrite and (earlier := partial_merge(output)):
         overwrite = not study_differences(earlier, record) and not data_differences(earlier, record)
     check_output(output, overwrite)
     write_record(record, output)
+
+
+def refuse_shard(output: Path) -> None:
+    """Not even --overwrite replaces one: it may be the only copy of those measurements."""
+    try:
+        shard = read_record(output).study.measuring.shard if os.path.isfile(output) else None
+    except InputError:
+        return
+    if shard:
+        raise InputError(
+            f"--output {output} holds shard {shard}, which the merged result would replace. Name another file."
+        )
 
 
 def partial_merge(path: Path) -> Record | None:

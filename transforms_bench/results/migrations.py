@@ -1,10 +1,24 @@
 """Results of version 1, which named variants by their printed names and kept only the attempts that were used."""
 
+import zlib
 from typing import Any
 
 from ..model.ids import spell_point
+from ..model.snapshot import Snapshot
 
 Fields = dict[str, Any]
+
+
+def first_checksum(snapshot: Snapshot) -> int:
+    """As version 1 took it, so that `compare` can still hold a new result against an old one."""
+    image, boxes, plane = snapshot.scene()
+    if image is None:
+        return 0
+    labels = snapshot.leaves.get('[1]["labels"]')
+    checksum = zlib.crc32(image[..., ::3, ::3].tobytes())
+    for array in (boxes if boxes is None else boxes.astype(float), labels.values if labels else None, plane):
+        checksum = checksum if array is None else zlib.crc32(array.tobytes(), checksum)
+    return checksum
 
 
 def upgrade(record: Fields) -> Fields:

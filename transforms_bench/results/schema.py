@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..model.enums import DataKind, FindingKind, Kind
+from ..model.enums import Agreement, DataKind, FindingKind, Kind, RemarkKind
 from ..model.ids import SampleId, Span, VariantId
+from ..model.interfaces import Import, Remark
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
@@ -75,6 +76,10 @@ class Observation(msgspec.Struct):
     against: list[Index]
     detail: str = ""
     across_builds: bool = False
+    # Of the first few leaves that it concerns.
+    paths: list[str] = []
+    # Where the draws differ: the cause that it would have without them.
+    effect: str = ""
 
 
 class Output(msgspec.Struct):
@@ -84,12 +89,23 @@ class Output(msgspec.Struct):
     checksum: int
     # Outputs of one group are meant to agree.
     group: str
+    # Of every leaf's sketch; None in a result of version 1.
+    digest: int | None = None
+    # The first few leaves that cannot be compared.
+    opaque: list[str] = []
+    layout: str | None = None
 
 
 class AuditedSample(msgspec.Struct):
     sample_id: SampleId
     outputs: dict[Index, Output]
     observations: list[Observation]
+    # The pairs of variants that are meant to agree, by how well they did.
+    pairs: dict[Agreement, list[tuple[Index, Index]]] = {}
+    # It is not among the first samples, but its sketches differed.
+    added: bool = False
+    # Small JPEGs of the outputs.
+    pictures: dict[Index, bytes] = {}
 
 
 class DataInfo(msgspec.Struct):
@@ -107,14 +123,14 @@ class Epoch(msgspec.Struct):
 
     variant: Index
     workers: Count
-    seconds: Annotated[float, msgspec.Meta(gt=0)]
-    peak_bytes: int = 0
+    seconds: Annotated[float, msgspec.Meta(gt=1e-9, lt=1e9)]
+    peak_bytes: Annotated[int, msgspec.Meta(ge=0, lt=2**56)] = 0
 
 
 class LoaderRun(msgspec.Struct):
-    samples: Annotated[int, msgspec.Meta(gt=0)]
+    samples: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
     # The mean for one sample, for the predicted rate.
-    decode_ns: float
+    decode_ns: Annotated[float, msgspec.Meta(gt=0)]
     failures: list[Failure] = []
     finished: bool = False
 
@@ -127,6 +143,8 @@ class Measurements(msgspec.Struct, kw_only=True):
     variants: list[VariantInfo] = []
     failures: list[Failure] = []
     incidents: list[str] = []
+    remarks: list[Remark] = []
+    imports: list[Import] = []
     audit: list[AuditedSample] = []
     epochs: list[Epoch] = []
     rows: list[Row] = []
@@ -142,6 +160,15 @@ class Benchmark(Measurements):
 
     def names(self) -> list[str]:
         return [str(variant.id) for variant in self.variants]
+
+    def note(self, news: list[Remark | Import], variant: int) -> None:
+        """Adds what a runner has noticed of a variant, unless that is known."""
+        for one in news:
+            if isinstance(one, Import):
+                if (found := replace(one, build=self.variants[variant].id.build)) not in self.imports:
+                    self.imports.append(found)
+            elif (remark := replace(one, kind=RemarkKind(one.kind), variant=variant)) not in self.remarks:
+                self.remarks.append(remark)
 
     def reported_failures(self) -> list[Failure]:
         """Without the twins of variants that failed themselves."""
@@ -177,7 +204,7 @@ class Record(msgspec.Struct, kw_only=True):
     full_environment: str | None = None
     # After a merge: the shards that are here, of how many.
     merged_shards: list[Count] = []
-    shard_count: Count = 0
+    shard_count: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0
     benchmarks: list[Benchmark]
     # On disk only, while a run lasts: what each save added to each benchmark. It must stay the last field.
     journal: list[list[Measurements]] = []

@@ -14,7 +14,9 @@ import msgspec
 
 from ..model.errors import InputError, reason
 from ..model.files import atomic_write, refuse_existing
+from ..model.ids import TOTAL
 from ..study.schema import Study
+from ..study.validate import parse_values
 from .migrations import upgrade
 from .schema import FORMAT, VERSION, Measurements, Record
 
@@ -53,7 +55,11 @@ def read_record(path: Path) -> Record:
 
 
 def _as_study(_: type, values: Any) -> Study:
-    return Study(**values)
+    """Checked as a user's would be, but for the number of samples asked for, which had no limit at first."""
+    try:
+        return Study(**parse_values({**values, "num_samples": None}) | {"num_samples": values.get("num_samples")})
+    except InputError as error:
+        raise ValueError(str(error)) from None
 
 
 def _whole_entries(data: bytes) -> bytes:
@@ -75,21 +81,39 @@ def _apply_journal(record: Record) -> None:
 def _check_shape(record: Record) -> None:
     if not record.benchmarks or len(record.task_paths) != len(record.benchmarks):
         raise ValueError("its benchmarks are missing")
-    record.study.measuring.shard_numbers()
+    if not isinstance(cpus := record.environment.get("cpus", 1), int | float) or not 0 < cpus < 1e6:
+        raise ValueError("its count of processors is no number")
     for benchmark in record.benchmarks:
         sizes = [
             (len(one.steps), sum(1 for step in one.steps for _ in step.descendants())) for one in benchmark.variants
         ]
         if not sizes or not all(steps for steps, _ in sizes):
             raise ValueError(f"{benchmark.task} lacks variants or steps")
+        for variant in benchmark.variants:
+            if (
+                len({TOTAL, *variant.step_names()}) <= len(variant.steps)
+                or dict(variant.id.point).keys() - variant.labels.keys()
+            ):
+                raise ValueError(f"the steps or labels of {variant.id} do not fit")
+        if len(set(benchmark.names())) < len(sizes) or benchmark.variants[0].id.twin:
+            raise ValueError(f"{benchmark.task} has a variant twice")
+        if not all(seen.variants for audited in benchmark.audit for seen in audited.observations):
+            raise ValueError(f"the audit of {benchmark.task} names no variant")
         named = [one.variant for one in benchmark.reported_failures()] + [one.variant for one in benchmark.epochs]
+        named += [abs(remark.variant) for remark in benchmark.remarks]
         for audited in benchmark.audit:
-            named += [*audited.outputs, *(n for seen in audited.observations for n in seen.variants + seen.against)]
+            named += [
+                *audited.outputs,
+                *audited.pictures,
+                *(max(pair) for pairs in audited.pairs.values() for pair in pairs),
+                *(n for seen in audited.observations for n in seen.variants + seen.against),
+            ]
         if max(named, default=0) >= len(sizes):
             raise ValueError(f"{benchmark.task} names a variant that it lacks")
         for row in benchmark.rows:
             fits = all(sizes[one.variant] == (len(one.steps_ns), len(one.inner_ns)) for one in row.attempts)
-            if not fits or row.node > len(record.other_nodes):
+            used = [one.variant for one in row.attempts if one.used]
+            if not fits or len(set(used)) < len(used) or row.node > len(record.other_nodes):
                 raise ValueError(f"the times of sample {row.sample_id} do not fit the variants")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,8 @@ from .bench import layout_change
 from .pipelines.build import build_variants
 from .pipelines.inputs import Inputs
 from .pipelines.variant import Variant
-from .state import seed_all, use_threads
+from .settings import apply_settings, read_settings, with_threads
+from .state import seed_all
 from .timer import time_steps
 
 
@@ -29,6 +31,8 @@ class VariantDataset:
     index: int
     seed: int
     variant: Variant | None
+    # The last that was set up.
+    process: int = 0
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "variant": None}
@@ -36,7 +40,9 @@ class VariantDataset:
     def __getitem__(self, position: int) -> tuple[Any, ...]:
         variant = self.variant = self.variant or build_variants(self.spec)[0][self.index]
         item: Any = self.source[position]
-        use_threads(variant.threads)
+        if self.process != os.getpid():
+            self.process = os.getpid()
+            apply_settings(with_threads(variant.own_settings, variant.threads), read_settings())
         seed_all(variant, sample_seed(self.seed, item.id))
         calls = [step.call for step in variant.steps]
         return time_steps(calls, Inputs(item).fresh(variant, copy=False), [], int, layout_change(variant))

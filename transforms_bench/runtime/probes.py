@@ -19,6 +19,7 @@ from PIL import Image
 from ..model.files import copy_file
 from ..model.ids import SampleId
 from .pipelines.variant import Variant
+from .snapshot import layout_of
 
 Call = Callable[..., Any]
 # What was seen of one step on one sample.
@@ -104,13 +105,6 @@ def _observe(seen: Seen, call: Call, *inputs: Any) -> Any:
     after = layout_of(image)
     seen["layout_change"] = f"from {before} to {after}" if before and after and after != before else ""
     return output
-
-
-def layout_of(value: Any) -> str | None:
-    """By the order of the strides, so that a cropped view keeps its image's layout."""
-    if not torch.is_tensor(value) or value.ndim < 3 or min(value.shape[-3:]) < 2:
-        return None
-    return "channels_last" if value.stride(-3) < value.stride(-1) else "contiguous"
 
 
 def describe(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""The process-wide state that a measurement sets: random streams and thread counts."""
+"""The process-wide state that a measurement sets: random streams, and settings."""
 
 import contextlib
 import random
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from .pipelines.variant import Variant
+from .settings import apply_settings, read_settings
 
 
 def seed_all(variant: Variant, seed: int) -> None:
@@ -34,26 +35,15 @@ def draws_made(variant: Variant) -> str:
     return f"{[zlib.crc32(stream.tobytes()) for stream in streams]} {own}"
 
 
-def use_threads(count: int) -> None:
-    if torch.get_num_threads() != count:
-        torch.set_num_threads(count)
-        # OpenMP starts its threads in the next parallel operation, which must not be a timed one.
-        torch.ones(count * 2**16)
-    # OpenCV would otherwise use every core beside torch's one.
-    if (cv2 := sys.modules.get("cv2")) and cv2.getNumThreads() != count:
-        cv2.setNumThreads(count)
-
-
 @contextlib.contextmanager
 def preserved_state(device: str = "cpu") -> Iterator[None]:
     with contextlib.ExitStack() as restore:
-        restore.callback(torch.set_num_threads, torch.get_num_threads())
+        settings = read_settings()
+        restore.callback(lambda: apply_settings(settings, read_settings()))
         restore.callback(torch.set_rng_state, torch.get_rng_state())
         restore.callback(np.random.set_state, np.random.get_state())
         restore.callback(random.setstate, random.getstate())
         restore.callback(sys.path.__setitem__, slice(None), list(sys.path))
         if device == "cuda" and torch.cuda.is_available():
             restore.callback(torch.cuda.set_rng_state, torch.cuda.get_rng_state())
-        if cv2 := sys.modules.get("cv2"):
-            restore.callback(cv2.setNumThreads, cv2.getNumThreads())
         yield

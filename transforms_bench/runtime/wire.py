@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from ..model.ids import Span, VariantId
-from ..model.interfaces import Timing
+from ..model.interfaces import Import, Remark, Timing
 from ..model.sample import StoredImage
-from ..model.snapshot import Snapshot
+from ..model.snapshot import Leaf, Snapshot
 from ..model.spec import Spec
 
 _LENGTH = struct.Struct("!Q")
-_RECORDS = {one.__name__: one for one in (Snapshot, Span, Spec, StoredImage, Timing, VariantId)}
+_RECORDS = {one.__name__: one for one in (Import, Leaf, Remark, Snapshot, Span, Spec, StoredImage, Timing, VariantId)}
 
 
 def send(connection: socket.socket, message: Any) -> None:

@@ -59,7 +59,7 @@ def _serve(connection: socket.socket, limit_s: float) -> None:
     from transforms_bench.runtime import wire
     from transforms_bench.runtime.bench import Bench
 
-    bench = Bench(limit_s)
+    bench = Bench(limit_s, interruptible=False)
     reply: dict[str, Any] = {"value": None}
     while True:
         wire.send(connection, reply)

@@ -95,6 +95,8 @@ class SampleFile(Archive):
             if header.version > VERSION:
                 raise InputError(f"{path} is a sample file of a newer format ({header.version}). Upgrade this tool.")
             self.manifest = msgspec.json.decode(text if header.version == VERSION else upgrade(text), type=Manifest)
+            if not self.manifest.collections or not all(one.entries for one in self.manifest.collections):
+                raise ValueError("it lists no samples")
 
     def is_current(self) -> bool:
         return all(stamp(json.loads(path)) == seen for path, seen in self.manifest.watched.items())

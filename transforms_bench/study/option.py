@@ -1,15 +1,18 @@
 """What is known of one option. Its flag, its key in a study, its keyword and its help all follow from this."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import msgspec
 
-from ..model.enums import MEMORY_LAYOUTS, TARGET_KEYS
+from ..model.enums import LARGEST_SIDE, MEMORY_LAYOUTS, TARGET_KEYS
 from ..model.errors import InputError, suggest
 
-_LARGEST_SIDE = 8192
+MOST_SWEEP_POINTS, MOST_SHARDS = 256, 10_000
+# An image is kept in each size of a sweep at once.
+_MOST_SWEEP_PIXELS = 200_000_000
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -25,6 +28,7 @@ class Option(msgspec.Struct, frozen=True):
     parse: Callable[[Any], Any] | None = None
     choices: tuple[str, ...] = ()
     least: float | None = None
+    most: int | None = None
     positive: bool = False
     # In a study, it is relative to that file.
     path: bool = False
@@ -45,7 +49,7 @@ def check_keys(keys: Iterable[str], valid: Iterable[str], what: str) -> None:
 
 def check_number(option: str, value: float, least: float) -> None:
     if not least <= value < 2**63:
-        raise InputError(f"{option} {value:g}: give a finite number of at least {least:g}.")
+        raise InputError(f"{option} {value}: give a finite number of at least {least:g}.")
 
 
 def listed(value: Any) -> list[Any]:
@@ -110,13 +114,19 @@ def sweep_axes(table: Any) -> Any:
         if axis == "memory_layout":
             check_keys(map(str, values), MEMORY_LAYOUTS, "memory_layout")
         if axis == "image_size" and not all(map(_is_size, values)):
-            raise InputError(f"sweep image_size: give each as a side or as [height, width], 1 to {_LARGEST_SIDE}.")
+            raise InputError(f"sweep image_size: give each as a side or as [height, width], 1 to {LARGEST_SIDE}.")
+    if (points := math.prod(map(len, axes.values()))) > MOST_SWEEP_POINTS:
+        raise InputError(f"the sweep has {points:,} points, past the limit of {MOST_SWEEP_POINTS}. Give fewer values.")
+    if sum(listed(size)[0] * listed(size)[-1] for size in axes.get("image_size", [])) > _MOST_SWEEP_PIXELS:
+        raise InputError(
+            f"sweep image_size: together past the limit of {_MOST_SWEEP_PIXELS:,} pixels. Give fewer sizes."
+        )
     return axes
 
 
 def _is_size(value: Any) -> bool:
     sides = listed(value)
-    return len(sides) in (1, 2) and all(type(side) is int and 1 <= side <= _LARGEST_SIDE for side in sides)
+    return len(sides) in (1, 2) and all(type(side) is int and 1 <= side <= LARGEST_SIDE for side in sides)
 
 
 def interpreters(value: Any) -> dict[str, str]:
@@ -144,4 +154,6 @@ def shard(value: Any) -> Any:
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(value))
     if not match or int(match[1]) >= int(match[2]):
         raise InputError(f"--shard {value}: give I/N with I from 0 to N-1, such as 0/4.")
+    if int(match[2]) > MOST_SHARDS:
+        raise InputError(f"--shard {value} is past the limit of {MOST_SHARDS:,} shards. Use fewer.")
     return value

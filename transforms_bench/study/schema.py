@@ -52,7 +52,8 @@ class Data(Group):
     images: A[str | None, Option("its images; or alone, a folder of images to classify", "DIR", path=True)] = None
     samples: A[str | None, Option("a sample file from the cache command", "FILE", path=True)] = None
     synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False
-    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}; 256 for loader", "N", least=1)] = None
+    num_samples: A[int | None, Option(
+        f"default {DEFAULT_NUM_SAMPLES}; 256 for loader", "N", least=1, most=2_000_000)] = None
     seed: A[int, Option("of the draw and the augmentations", "N", least=0, measured=True)] = 0
     cache_dir: A[str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", "DIR", path=True)] = None
 
@@ -68,8 +69,8 @@ class Measuring(Group):
         "show the noise floor: the baseline against its twin (doubles the run)", measured=True)] = False
     precision: A[float | None, Option(
         "add passes until each interval is this tight", "PERCENT", positive=True, measured=True)] = None
-    max_passes: A[int, Option("--precision's limit", "N", least=1, measured=True)] = 10
-    rounds: A[int, Option("fresh workers for each --python", "N", least=2, measured=True)] = 8
+    max_passes: A[int, Option("--precision's limit", "N", least=1, most=1000, measured=True)] = 10
+    rounds: A[int, Option("fresh workers for each --python", "N", least=2, most=1000, measured=True)] = 8
     audit_samples: A[int, Option("outputs to compare", "N", least=0)] = 24
     shard: A[str | None, Option("measure only shard I of N, from 0", "I/N", "run", parse=parse.shard)] = None
 
@@ -106,8 +107,8 @@ class Loading(Group):
     workers: A[list[int], Option(
         "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
     )] = msgspec.field(default_factory=lambda: [0, 1, 2])
-    batch_size: A[int, Option("samples in a batch", "N", least=1, measured=True)] = 16
-    loader_rounds: A[int, Option("timed rounds of each loader", "N", flags=("--rounds",), least=1)] = 3
+    batch_size: A[int, Option("samples in a batch", "N", least=1, most=65_536, measured=True)] = 16
+    loader_rounds: A[int, Option("timed rounds of each loader", "N", flags=("--rounds",), least=1, most=1000)] = 3
     start_method: A[str | None, Option(
         "default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)] = None
     target_rate: A[float | None, Option("say how many workers give RATE samples/s", "RATE", least=1)] = None
@@ -143,7 +144,7 @@ class Scheduler(Group):
 
     title, commands = "scheduler", "submit"
 
-    shards: A[int | None, Option("how many jobs share the samples", "N", least=1)] = None
+    shards: A[int | None, Option("how many jobs share the samples", "N", least=1, most=parse.MOST_SHARDS)] = None
     folder: A[str | None, Option(
         "for the frozen study, shards and logs; every node must see it", "DIR", path=True)] = None
     executor: A[str, Option("local runs the shards here, one after the other", choices=("slurm", "local"))] = "slurm"

@@ -10,7 +10,7 @@ import msgspec
 from ..model.errors import InputError, suggest
 from ..model.spec import is_user_file
 from ..model.tasks import TASKS
-from .option import Option, check_keys, check_number, flag
+from .option import Option, check_keys, check_number, flag, sweep_axes
 from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Scheduler, Study, What, options_of
 
 _VARIANT_KEYS = ("name", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
@@ -50,6 +50,8 @@ def _parse_one(name: str, value: Any, option: Option) -> Any:
         return os.path.expanduser(value)
     if option.choices and isinstance(value, str):
         check_keys([value], option.choices, name)
+    if option.most and isinstance(value, int) and value > option.most:
+        raise InputError(f"{spelled} {value} is past the limit of {option.most:,}. Give a smaller number.")
     if option.least is not None and isinstance(value, int | float):
         check_number(spelled, value, option.least)
     if option.positive and isinstance(value, int | float) and not 0 < value < math.inf:
@@ -63,6 +65,7 @@ def make_study(values: dict[str, Any]) -> Study:
     check_what(study.what)
     _check_source(study.data)
     saving, measuring = study.saving, study.measuring
+    sweep_axes(study.what.sweep | {"threads": study.process.threads})
     if saving.resume and not saving.output:
         raise InputError("--resume continues --output. Name that file.")
     if saving.resume and saving.overwrite:

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..model.enums import RemarkKind
 from ..model.errors import InputError
 from ..model.ids import VariantId
-from ..model.interfaces import Progress, Runner, Source, WorkerLost
+from ..model.interfaces import Import, Progress, Remark, Runner, Source, WorkerLost
 from ..model.spec import Spec
 from ..protocol.crew import Crew, Seat
 from ..results.schema import DataInfo, Failure, VariantInfo
@@ -17,6 +18,7 @@ from ..sources.sample_file import SampleFile
 from ..study.plan import fit_to_data, plan
 from ..study.schema import Process, Study
 
+MOST_VARIANTS = 512
 # By the name of their --python; None is this process.
 Runners = dict[str | None, Runner]
 
@@ -73,14 +75,24 @@ class Cast:
         self._spec, self._runners = spec, runners
         self.variants: list[VariantInfo] = []
         self._seats: list[Seat] = []
+        # What each runner noticed as it built them, by its first variant.
+        self.news: dict[int, list[Remark | Import]] = {}
         for build, runner in runners.items():
             description = runner.select(spec)
             self.digest: str = description["digest"]
+            # Only between builds does it matter which copy of a module is used.
+            shadows = ["{} from {}, not the installed {}".format(*one) for one in description["shadows"] if build]
+            news = description["imports"] + [Remark(RemarkKind.SHADOW, shadow) for shadow in shadows]
+            self.news[len(self.variants)] = news
             for index, fields in enumerate(description["variants"]):
                 labels = fields["labels"] | ({"interpreter": build} if build else {})
                 point = tuple(map(tuple, fields["id"].point))  # JSON has made lists of it.
                 self.variants.append(VariantInfo(VariantId(fields["id"].name, point, build), labels, fields["steps"]))
                 self._seats.append(Seat(runner, index))
+        if len(self.variants) > MOST_VARIANTS:
+            raise InputError(
+                f"{spec.name} has {len(self.variants):,} variants, past the limit of {MOST_VARIANTS:,}. Split it."
+            )
         self.names = [str(variant.id) for variant in self.variants]
         if twins:
             # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.

@@ -56,8 +56,16 @@ def _measure_loaders(
 ) -> None:
     from ..runtime.batches import VariantDataset, decode_time
     from ..runtime.pipelines.build import build_variants
+    from ..runtime.settings import read_settings
+    from ..runtime.state import preserved_state
 
-    options, variants, count = study.loading, build_variants(job.spec, in_memory)[0], len(job.source)
+    options, count = study.loading, len(job.source)
+    with preserved_state():
+        variants, loaded = build_variants(job.spec, in_memory)[0], read_settings()
+        search_path = list(sys.path)
+    sys.path[:] = search_path  # For imports inside the steps. The run restores it.
+    for variant in variants:
+        variant.own_settings = dict(loaded)
     most = max(options.workers)
     positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * options.batch_size / count) if most > 1 else 1)
     run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), decode_time(job.source, variants[0]))
@@ -76,8 +84,12 @@ def _measure_loaders(
             if all(failure.variant != index for failure in run.failures):
                 dataset = VariantDataset(job.source, job.spec, index, study.data.seed, variants[index])
                 try:
-                    benchmark.epochs.append(Epoch(index, workers, *_time_epoch(dataset, positions, workers, study)))
-                except Exception as error:
+                    # Without workers the steps run in this process, which they must not change for the next variant.
+                    with preserved_state():
+                        benchmark.epochs.append(Epoch(index, workers, *_time_epoch(dataset, positions, workers, study)))
+                except KeyboardInterrupt:
+                    raise
+                except BaseException as error:
                     checkpoint()  # Workers that a signal ended have not failed.
                     run.failures.append(Failure(index, f"with {workers} workers: {_last_words(error)}"))
             advance()
@@ -125,6 +137,6 @@ def _allow_many_open_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 65536)), hard))
 
 
-def _last_words(error: Exception) -> str:
+def _last_words(error: BaseException) -> str:
     """A worker's error arrives with its whole traceback."""
     return str(error).strip().rpartition("\n")[2] if "Original Traceback" in str(error) else describe_error(error)

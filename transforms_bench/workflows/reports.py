@@ -1,7 +1,5 @@
 """Gathering what a report of a result, a comparison or a profile needs, for any format."""
 
-from typing import Any
-
 from ..analysis.profile import Profile
 from ..analysis.summary import Summary
 from ..analysis.times import distributions
@@ -11,11 +9,12 @@ from ..render.profile import profile_blocks
 from ..results.schema import Record
 
 
-def result_report(record: Record, summary: Summary, in_memory: Any = None) -> Report:
+def result_report(record: Record, summary: Summary, replay: bool = False) -> Report:
     def illustrations() -> Illustrations:
-        from .previews import galleries
+        from .previews import replayed_galleries, saved_galleries
 
-        return {one.task: distributions(one) for one in record.benchmarks}, galleries(record, in_memory)
+        galleries = replayed_galleries(record) if replay else saved_galleries(record)
+        return {one.task: distributions(one) for one in record.benchmarks}, galleries
 
     table = rows.epoch_rows if any(one.loader for one in record.benchmarks) else rows.time_rows
     return Report(summary, table(record), illustrations=illustrations)

@@ -13,10 +13,12 @@ from ..analysis.times import read_series
 from ..model.errors import InputError
 from ..model.ids import find_variant
 from ..model.interfaces import Progress
+from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
 from ..protocol.order import Schedule
 from ..protocol.repeats import RepeatDisturbed
 from ..protocol.stopping import AfterPasses, StopRule, WhenPrecise
+from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
 from ..results.journal import Saver
 from ..results.schema import Benchmark, Record
@@ -60,8 +62,13 @@ def run_study(
                 if not benchmark.finished:
                     crew = cast.crew(benchmark.failures, benchmark.incidents)
                     rules = _schedule(study, len(job.source)), RepeatDisturbed(), _stops(study, len(jobs))
-                    loop = Loop(benchmark, job.source, crew, *rules, study.data.seed, node, progress, checkpoint)
-                    loop.audit(study.measuring.audit_samples)
+                    auditor = Auditor(
+                        benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
+                    )
+                    loop = Loop(
+                        benchmark, job.source, crew, *rules, auditor, study.data.seed, node, progress, checkpoint
+                    )
+                    loop.audit()
                     loop.measure()
                 if after_task:
                     after_task(job, benchmark, checkpoint)
@@ -107,6 +114,9 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], c
         Benchmark(job.spec.name, job.spec.kind, cast.digest, job.data, planned, variants=cast.variants)
         for job, cast, planned in zip(jobs, casts, sizes, strict=True)
     ]
+    for benchmark, cast in zip(benchmarks, casts, strict=True):
+        for index, news in cast.news.items():
+            benchmark.note(news, index)
     return Record(
         tool_version=__version__,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),

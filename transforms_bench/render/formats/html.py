@@ -14,7 +14,7 @@ from ..context import audit_blocks, data_blocks, environment_blocks, measurement
 from ..export import Report
 from ..pictures import Picture
 from ..tables import loader_table, matrix_table, step_tables, sweep_tables
-from ..verdicts import comparison_blocks, headline
+from ..verdicts import baseline_title, comparison_blocks, headline
 
 _FASTER, _SLOWER = "86, 180, 233", "230, 159, 0"
 _CHANGES_DRAWN = 25
@@ -74,7 +74,7 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
             ratios: list[tuple[str, Any]] = [(f"{entry.variant}: {entry.step}", entry) for entry in entries]
             parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
     if benchmark.comparisons and not benchmark.changes:
-        caption = f"Mean Total against {benchmark.comparisons[0].baseline}"
+        caption = f"Mean Total against {baseline_title(benchmark)}"
         ratios = [(one.variant, one) for one in benchmark.comparisons]
         parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
     for axis in dict.fromkeys(sweep.axis for sweep in benchmark.sweeps):

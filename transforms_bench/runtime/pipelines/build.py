@@ -7,7 +7,7 @@ from ...model.enums import Kind
 from ...model.errors import InputError
 from ...model.ids import VariantId, spell_point
 from ...model.spec import Spec, expand_target_keys, step
-from ...model.tasks import TARGET_STEPS, TASKS, VARIANTS, variant_recipes
+from ...model.tasks import TARGET_STEPS, TASKS, VARIANTS, task_digest, variant_recipes
 from .device import require_gpu, with_transfer
 from .edits import declared_draft, swept
 from .neighbours import digest_of
@@ -19,12 +19,12 @@ from .variant import Draft, Step, Variant
 
 
 def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], str]:
-    """The variants, and a digest of the user's code if they come from a file."""
+    """The variants, and a digest of their code."""
     if spec.device == "cuda":
         require_gpu()
     digest = ""
     if spec.task in TASKS:
-        drafts = _task_drafts(spec)
+        drafts, digest = _task_drafts(spec), task_digest(spec.task)
     elif spec.task:
         drafts, digest = user_drafts(load_user_file(spec.task)[0], spec.task), digest_of(spec.task)
     else:

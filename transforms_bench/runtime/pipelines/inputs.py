@@ -36,7 +36,9 @@ class Inputs:
         if size not in self._masks:
             self._masks[size] = _class_mask(annotations, *image.size)
         mask = self._masks[size].clone()
-        return image, tv_tensors.Mask(mask) if variant.api_version == "v2" else mask
+        if variant.api_version == "v2":
+            return image, tv_tensors.Mask(mask)
+        return image, Image.fromarray(mask.numpy()).copy() if variant.labels.get("input_type") == "PIL" else mask
 
 
 def _plane(shape: Any, width: int, height: int) -> np.ndarray:

@@ -16,13 +16,13 @@ def with_neighbours(path: Path) -> list[Path]:
     found = [path.resolve()]
     parent = found[0].parent
     for file in found:
-        for name in sorted(_imported(file) - set(_NEVER_NEIGHBOURS)):
+        for name in sorted(imported_names(file) - set(_NEVER_NEIGHBOURS)):
             candidates = [parent / f"{name}.py", *sorted((parent / name).rglob("*.py"))]
             found += [candidate for candidate in candidates if candidate.is_file() and candidate not in found]
     return found
 
 
-def _imported(file: Path) -> set[str]:
+def imported_names(file: Path) -> set[str]:
     try:
         nodes = list(ast.walk(ast.parse(file.read_bytes())))
     except (SyntaxError, ValueError, OSError):  # Loading the file says so, if it matters.

@@ -8,13 +8,14 @@ import torch
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
-from ...model.enums import Kind
+from ...model.enums import LARGEST_SIDE, Kind
 from ...model.errors import InputError, suggest
 from ...model.spec import Recipe
 from . import v1_classification, v1_detection, v1_segmentation, v2_steps
 
 _V1_STEPS = {Kind.CLASSIFICATION: v1_classification, Kind.DETECTION: v1_detection, Kind.SEGMENTATION: v1_segmentation}
 _ENUMS = {"interpolation": transforms.InterpolationMode, "policy": transforms.AutoAugmentPolicy}
+_SIZES = {"size", "min_size", "max_size", "target_size", "kernel_size", "padding"}
 _INPUT_CLASSES = {"image": tv_tensors.Image, "tensor": torch.Tensor, "mask": tv_tensors.Mask, "others": "others"}
 
 
@@ -49,6 +50,10 @@ def make_transform(recipe: Recipe, kind: Kind, api_version: str) -> Any:
     if isinstance(arguments.get("transforms"), list):
         arguments["transforms"] = [make_transform(as_recipe(one), kind, api_version) for one in arguments["transforms"]]
     arguments = {key: _argument(key, value) for key, value in arguments.items()}
+    for key in arguments.keys() & _SIZES:
+        sides = arguments[key] if isinstance(arguments[key], (list, tuple)) else [arguments[key]]
+        if any(isinstance(side, (int, float)) and side > LARGEST_SIDE for side in sides):
+            raise InputError(f"{name}'s {key} is past the limit of {LARGEST_SIDE:,} pixels. Give a smaller one.")
     try:
         return classes[name](**arguments)
     except Exception as error:

@@ -3,7 +3,6 @@
 import ast
 import os
 import sys
-import sysconfig
 import traceback
 import types
 from pathlib import Path
@@ -11,11 +10,9 @@ from typing import Any
 
 from ...model.enums import Kind
 from ...model.errors import InputError, reason, suggest
+from .imports import is_users
 from .neighbours import forget_neighbours
 
-_PACKAGE = str(Path(__file__).parents[2]) + os.sep
-_LIBRARY_FOLDERS = (_PACKAGE, sysconfig.get_path("stdlib") + os.sep, "<frozen")
-_LIBRARY_NAMES = {"site-packages", "dist-packages"}
 _PREFIX = "transforms_bench_user_"
 # The last file's folder, and the modules from before it. The next file may have neighbours of the same names.
 _loaded: list[tuple[Path, set[str]]] = []
@@ -32,11 +29,12 @@ def read_kind(path: str) -> Kind:
         for node in tree.body:
             if isinstance(node, ast.Assign) and node.targets == uses and isinstance(node.value, ast.Constant):
                 return _checked_kind(node.value.value, path)
-    search_path = list(sys.path)
+    search_path, folder = list(sys.path), os.getcwd()
     try:
         return load_user_file(path)[1]
     finally:
         sys.path[:] = search_path
+        os.chdir(folder)
 
 
 def load_user_file(path: str) -> tuple[Any, Kind]:
@@ -52,7 +50,9 @@ def load_user_file(path: str) -> tuple[Any, Kind]:
     tree = _parse(str(file))
     try:
         exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
     if not hasattr(module, "variants"):
         raise InputError(
@@ -80,9 +80,11 @@ def describe_error(error: BaseException) -> str:
     """The error, and the last line of the user's own code on the way to it."""
     if isinstance(error, SyntaxError) and error.lineno:
         return f"SyntaxError: {error.msg}\n  {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
-    text = f"{type(error).__name__}: {error}"
+    try:
+        text = f"{type(error).__name__}: {str(error)[:2000]}"
+    except Exception:
+        text = type(error).__name__
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
-        library = frame.filename.startswith(_LIBRARY_FOLDERS) or _LIBRARY_NAMES & set(Path(frame.filename).parts)
-        if not library:
+        if is_users(frame.filename):
             return f"{text}\n  {frame.filename}, line {frame.lineno}: {frame.line}"
     return text

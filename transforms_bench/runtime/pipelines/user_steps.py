@@ -43,14 +43,24 @@ def _open(pipeline: Any, where: str) -> list[Step]:
 def _parts(pipeline: Any) -> list[Any] | None:
     if isinstance(pipeline, (list, tuple)):
         return list(pipeline)
-    own = type(pipeline)
     for container in _CONTAINERS:
-        if isinstance(pipeline, container):
-            # A subclass that calls its parts in its own way is one step.
-            if any(getattr(own, name, None) != getattr(container, name, None) for name in ("__call__", "forward")):
-                return None
+        if isinstance(pipeline, container) and runs_plainly(pipeline, container):
             return list(pipeline if isinstance(pipeline, torch.nn.Sequential) else pipeline.transforms)
     return None
+
+
+def runs_plainly(step: Any, kind: type) -> bool:
+    """False if it is compiled, has hooks or is called in its own way: then only the whole does what the user's does."""
+    if any(
+        getattr(type(step), name, None) != getattr(kind, name, None) for name in ("__call__", "_call_impl", "forward")
+    ):
+        return False
+    own = vars(step)
+    if isinstance(step, torch.nn.Module):
+        hooks = vars(torch.nn.modules.module)
+        if hooks.get("_global_forward_hooks") or hooks.get("_global_forward_pre_hooks"):
+            return False
+    return not any(own.get(name) for name in ("forward", "_compiled_call_impl", "_forward_hooks", "_forward_pre_hooks"))
 
 
 def _name(call: Any) -> str:

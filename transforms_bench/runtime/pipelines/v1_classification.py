@@ -14,7 +14,6 @@ class RandomResizedCropWithoutResize:
 
     scale: Sequence[float] = (0.08, 1.0)
     ratio: Sequence[float] = (3 / 4, 4 / 3)
-    crop = staticmethod(F.crop)
 
     def __call__(self, image: Any) -> Any:
-        return self.crop(image, *RandomResizedCrop.get_params(image, self.scale, self.ratio))
+        return F.crop(image, *RandomResizedCrop.get_params(image, self.scale, self.ratio))

@@ -136,7 +136,10 @@ class RandomPhotometricDistort:
                 image = effect(image)
         if draws[6] < self.p:
             order = torch.randperm(3)
-            image = image[order] if torch.is_tensor(image) else F.to_pil_image(F.pil_to_tensor(image)[order])
+            if torch.is_tensor(image):
+                image = image[order]
+            else:
+                image = F.to_pil_image(F.convert_image_dtype(F.pil_to_tensor(image))[order])
         return image, target
 
 

@@ -1,4 +1,4 @@
-"""The v1 segmentation steps. Each takes an image and a class mask, a plain tensor."""
+"""The v1 segmentation steps. Each takes an image and a class mask, which is a plain tensor or a PIL image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,13 @@ import torchvision.transforms.functional as F
 from torchvision import transforms
 
 from .geometry import padding_to
-from .v1_detection import PILToTensor as PILToTensor
 
-Pair = tuple[Any, torch.Tensor]
+Pair = tuple[Any, Any]
+
+
+class PILToTensor:
+    def __call__(self, image: Any, mask: Any) -> Pair:
+        return F.pil_to_tensor(image), mask if torch.is_tensor(mask) else F.pil_to_tensor(mask)[0]
 
 
 @dataclass
@@ -19,16 +23,18 @@ class RandomResize:
     min_size: int
     max_size: int
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+    def __call__(self, image: Any, mask: Any) -> Pair:
         size = [int(torch.randint(self.min_size, self.max_size, ()))]
-        return F.resize(image, size, antialias=True), F.resize(mask[None], size, F.InterpolationMode.NEAREST)[0]
+        nearest = F.InterpolationMode.NEAREST
+        mask = F.resize(mask[None], size, nearest)[0] if torch.is_tensor(mask) else F.resize(mask, size, nearest)
+        return F.resize(image, size, antialias=True), mask
 
 
 @dataclass
 class RandomHorizontalFlip:
     p: float = 0.5
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+    def __call__(self, image: Any, mask: Any) -> Pair:
         return (F.hflip(image), F.hflip(mask)) if torch.rand(1) < self.p else (image, mask)
 
 
@@ -37,8 +43,8 @@ class PadIfSmaller:
     size: int
     pad = staticmethod(F.pad)
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
-        padding = padding_to(mask.shape, self.size)
+    def __call__(self, image: Any, mask: Any) -> Pair:
+        padding = padding_to(F.get_dimensions(mask)[1:], self.size)
         if not any(padding):
             return image, mask
         return self.pad(image, padding, fill=0), self.pad(mask, padding, fill=255)
@@ -48,7 +54,7 @@ class PadIfSmaller:
 class RandomCrop:
     size: int
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+    def __call__(self, image: Any, mask: Any) -> Pair:
         window = transforms.RandomCrop.get_params(image, (self.size, self.size))
         return F.crop(image, *window), F.crop(mask, *window)
 
@@ -57,7 +63,7 @@ class RandomCrop:
 class ToDtype:
     dtype: torch.dtype
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+    def __call__(self, image: Any, mask: Any) -> Pair:
         return F.convert_image_dtype(image, self.dtype), mask.to(torch.int64)
 
 
@@ -66,5 +72,5 @@ class Normalize:
     mean: Sequence[float]
     std: Sequence[float]
 
-    def __call__(self, image: Any, mask: torch.Tensor) -> Pair:
+    def __call__(self, image: Any, mask: Any) -> Pair:
         return F.normalize(image, self.mean, self.std), mask

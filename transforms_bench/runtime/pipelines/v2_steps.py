@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 from torchvision import datasets, tv_tensors
+from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from ...model.enums import DEFAULT_TARGET_KEYS
-from . import v1_classification, v1_segmentation
+from . import v1_segmentation
 from .geometry import fixed_window
 
 
@@ -38,8 +39,17 @@ class WrapCocoSampleForTransforms:
         return self._wrapped[0]
 
 
-class RandomResizedCropWithoutResize(v1_classification.RandomResizedCropWithoutResize):
-    crop = staticmethod(F.crop)
+class RandomResizedCropWithoutResize(v2.RandomResizedCrop):
+    """Only crops, so that the Resize after it is timed alone."""
+
+    def __init__(self, scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)) -> None:
+        super().__init__(1, scale, ratio)
+
+    def transform(self, image: Any, params: dict[str, Any]) -> Any:
+        return F.crop(image, **params)
+
+    # Its name before torchvision 0.21.
+    _transform = transform
 
 
 class PadIfSmaller(v1_segmentation.PadIfSmaller):

@@ -43,6 +43,8 @@ class Variant:
     # height, width
     image_size: tuple[int, int] | None = None
     memory_layout: str | None = None
+    # The settings of the process that its steps have changed.
+    own_settings: dict[str, Any] = field(default_factory=dict)
 
 
 def distinct(names: Iterable[str]) -> list[str]:

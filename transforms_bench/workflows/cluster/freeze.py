@@ -10,7 +10,8 @@ from ...model.errors import InputError
 from ...model.files import atomic_write, copy_file
 from ...model.interfaces import Progress
 from ...model.spec import is_user_file
-from ...results.merge import partial_merge
+from ...model.tasks import task_digest
+from ...results.merge import partial_merge, refuse_shard
 from ...results.schema import DataInfo
 from ...results.store import check_output
 from ...runtime.pipelines.neighbours import digest_of, with_neighbours
@@ -30,10 +31,18 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
     with open_jobs(study, progress) as jobs:
         if (fewest := min(len(job.source) for job in jobs)) < shards:
             raise InputError(f"--shards {shards} is more than the {fewest:,} samples. Use fewer shards.")
-        digests = [digest_of(job.spec.task) if is_user_file(job.spec.task) else "" for job in jobs]
+        digests = [
+            digest_of(job.spec.task)
+            if is_user_file(job.spec.task)
+            else task_digest(job.spec.task)
+            if job.spec.task
+            else ""
+            for job in jobs
+        ]
         tasks = [(job.spec.name, job.data, digest) for job, digest in zip(jobs, digests, strict=True)]
         identity = _identity(study, shards, tasks)
         if output := study.saving.output:
+            refuse_shard(Path(output))
             check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
         if folder.record.exists():
             submission = folder.read()

@@ -1,0 +1,133 @@
+"""Comparing two outputs, leaf by leaf."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..model.enums import Agreement, Word
+from ..model.snapshot import PLAIN, Leaf, Role, Snapshot
+from . import nearness
+from .nearness import Tolerance
+
+_BY_MEANING = [Role.BOXES, Role.POINTS, Role.MASKS, Role.PIXELS, Role.NUMBERS, Role.TEXT, Role.OPAQUE]
+
+
+class Way(Word):
+    """How a leaf differs. No random draw explains the first three."""
+
+    MISSING = "missing"
+    TYPE = "type"
+    RANGE = "range"
+    SHAPE = "shape"
+    VALUES = "values"
+
+
+@dataclass
+class Difference:
+    path: str
+    role: Role
+    way: Way
+    detail: str = ""
+
+
+@dataclass
+class Comparison:
+    differences: list[Difference] = field(default_factory=list)
+    # By path, for the leaves that are not identical.
+    leaves: dict[str, Agreement] = field(default_factory=dict)
+
+    @property
+    def agreement(self) -> Agreement:
+        return Agreement.worst(self.leaves.values())
+
+
+def compare_outputs(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Comparison:
+    found = Comparison()
+    for path in a.leaves | b.leaves:
+        first, second = a.leaves.get(path), b.leaves.get(path)
+        if first and second:
+            result = compare_leaves(path, first, second, tolerance)
+        else:
+            result = Difference(path, (first or b.leaves[path]).role, Way.MISSING)
+        if isinstance(result, Difference):
+            found.differences.append(result)
+        if result != Agreement.IDENTICAL:
+            found.leaves[path] = Agreement.DIFFERENT if isinstance(result, Difference) else result
+    return found
+
+
+def compare_leaves(path: str, a: Leaf, b: Leaf, tolerance: Tolerance) -> Difference | Agreement:
+    # One side may know more of the meaning, as boxes in their own class do beside a plain tensor.
+    role = min(a.role, b.role, key=_BY_MEANING.index)
+
+    def differs(way: Way, detail: str) -> Difference:
+        return Difference(path, role, way, detail)
+
+    plain = PLAIN in (a.form, b.form) and a.values is not None and b.values is not None
+    if a.form != b.form and not plain:
+        return differs(Way.TYPE, f"{a.form} against {b.form}")
+    if Role.OPAQUE in (a.role, b.role):
+        return Agreement.UNCHECKED
+    if a.values is None or b.values is None:
+        return Agreement.IDENTICAL if a.text == b.text else differs(Way.VALUES, f"{a.text[:40]} against {b.text[:40]}")
+    if role == Role.PIXELS and (ranges := _ranges_apart(a.values, b.values)):
+        return differs(Way.RANGE, ranges)
+    # An id may be a number on one side and a tensor of one on the other.
+    if a.shape != b.shape and not (plain and a.form != b.form and math.prod(a.shape) == math.prod(b.shape) == 1):
+        counts = role == Role.BOXES and a.shape[1:] == b.shape[1:]
+        return differs(
+            Way.SHAPE, " against ".join(spell_shape(one.shape[:1] if counts else one.shape) for one in (a, b))
+        )
+    if a.canvas and b.canvas and a.canvas != b.canvas:
+        return differs(Way.VALUES, f"on a canvas of {spell_shape(a.canvas)} against {spell_shape(b.canvas)}")
+    if (a.cover is None) == (b.cover is None) and _is_equal(a.values, b.values):
+        same = (a.form, a.shape, a.text, a.values.dtype) == (b.form, b.shape, b.text, b.values.dtype)
+        return Agreement.IDENTICAL if same else Agreement.CLOSE
+    return _compare_values(path, role, a, b, tolerance) or Agreement.CLOSE
+
+
+def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    return np.array_equal(a, b) or (a.dtype.kind == "f" and np.isnan(a.sum()) and np.array_equal(a, b, equal_nan=True))
+
+
+def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, tolerance: Tolerance) -> Difference | None:
+    assert a.values is not None and b.values is not None
+    if role == Role.MASKS and any(one.dtype.kind == "f" and (one % 1 != 0).any() for one in (a.values, b.values)):
+        role = Role.PIXELS  # Soft masks.
+    if role == Role.MASKS:
+        detail = nearness.masks_apart(list(zip(_planes(a), _planes(b), strict=True)), tolerance)
+    elif not (finite := nearness.without_specials(a.values, b.values.reshape(a.values.shape))):
+        detail = "NaN or infinite values that the other side lacks"
+    elif role == Role.PIXELS:
+        detail = nearness.pixels_apart(*finite, tolerance)
+    elif role in (Role.BOXES, Role.POINTS):
+        detail = nearness.coordinates_apart(*finite, tolerance)
+    elif (place := nearness.first_number_apart(*finite, 1e-2 if "16" in a.form + b.form else 1e-4)) is None:
+        return None
+    else:
+        detail = " against ".join(
+            f"{side[place]:.9g}" if side.dtype.kind == "f" else str(side[place]) for side in finite
+        )
+        # The items of a list have paths of their own.
+        path += f"[{place[0]}]" if a.form == b.form == PLAIN and a.shape else ""
+    return Difference(path, role, Way.VALUES, detail) if detail else None
+
+
+def _planes(leaf: Leaf) -> np.ndarray:
+    assert leaf.values is not None
+    values = leaf.values if leaf.cover is None else np.unpackbits(leaf.values, axis=-1, count=leaf.shape[-1])
+    return values.reshape(-1, *values.shape[-2:])
+
+
+def _ranges_apart(a: np.ndarray, b: np.ndarray) -> str | None:
+    """Only where one side is from 0 to 255, and the other within the few units of scaled or normalised values."""
+    if a.dtype.kind != "f" or not a.size or not b.size:
+        return None
+    thinned = [one[..., :: one.shape[-2] // 8 + 1, :: one.shape[-1] // 8 + 1] for one in (a, b)]
+    low, high = sorted(float(np.sort(one, axis=None)[one.size * 9 // 10]) for one in thinned)
+    return f"values up to {a.max():.3g} against {b.max():.3g}" if low <= 4 and 16 * max(low, 1) < high < 256 else None
+
+
+def spell_shape(shape: list[int]) -> str:
+    return "x".join(map(str, shape)) or "a scalar"

@@ -1,0 +1,109 @@
+"""Which samples get the full comparison of outputs: the first few, and any whose sketches show something new."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from ..analysis.audit import audit_groups, audit_sample, digest
+from ..analysis.equality import Difference, compare_leaves
+from ..model.enums import Agreement, RemarkKind
+from ..model.ids import SampleId
+from ..model.interfaces import Remark
+from ..model.snapshot import Snapshot
+from ..results.schema import AuditedSample, Benchmark
+from .crew import Crew
+
+# Samples that sketches may add to the audit; and of those, for pairs that are known to differ elsewhere.
+MOST_ADDED, MOST_FOR_DIFFERENT = 32, 4
+_PICTURED_SAMPLES = 3
+
+
+@dataclass
+class Auditor:
+    benchmark: Benchmark
+    crew: Crew
+    # How many samples, from the first, are compared in full. With none, nothing is.
+    samples: int
+    # A small picture of an output, and how many of them the result has room for.
+    draw: Callable[[Snapshot], bytes | None] = lambda _: None
+    room: int = 0
+    # For each pair of variants, the worst that each leaf has been.
+    _known: dict[tuple[int, int], dict[str, Agreement]] = field(default_factory=dict)
+    _audited: dict[SampleId, AuditedSample] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._audited = {one.sample_id: one for one in self.benchmark.audit if not one.added}
+        self._groups = audit_groups(self.benchmark.variants, self._variants())
+
+    def has_seen(self, sample_id: SampleId) -> bool:
+        return sample_id in self._audited
+
+    def wants_sketches(self, sample_id: SampleId) -> bool:
+        return self.samples > 0 and (bool(self._groups) or self.has_seen(sample_id))
+
+    def audit(self, sample_id: SampleId, seed: int, added: bool = False) -> None:
+        """Of the sample that the crew has loaded."""
+        snapshots: dict[int, Snapshot] = self.crew.each(self._variants(), "snapshot", seed)
+        audited, compared = audit_sample(sample_id, self.benchmark.variants, snapshots)
+        for pair, comparison in compared.items():
+            known = self._known.setdefault(pair, {})
+            known |= {path: Agreement.worst([one, known.get(path, one)]) for path, one in comparison.leaves.items()}
+        audited.added = added
+        self._add_pictures(audited, snapshots)
+        self.benchmark.audit.append(audited)
+        if not added:
+            self._audited[sample_id] = audited
+
+    def screen(self, sample_id: SampleId, seed: int, first_pass: bool, sketches: dict[int, Snapshot]) -> None:
+        """Looks at what the timed run of the loaded sample returned."""
+        audited = self._audited.get(sample_id) if first_pass else None
+        if audited is None and (suspects := self._suspects(sketches)):
+            if sum(one.added for one in self.benchmark.audit) >= MOST_ADDED:
+                self._remark(RemarkKind.UNSCREENED, *{index for pair in suspects for index in pair})
+                return
+            self.audit(sample_id, seed, added=True)
+            audited = self.benchmark.audit[-1]
+        for index, output in audited.outputs.items() if audited else ():
+            if index in sketches and output.digest not in (None, digest(sketches[index])):
+                self._find_unseeded(index, seed)
+
+    def _variants(self) -> list[int]:
+        return [index for index in self.crew.seats if not self.benchmark.variants[index].id.twin]
+
+    def _suspects(self, sketches: dict[int, Snapshot]) -> list[tuple[int, int]]:
+        found, verdicts = [], dict[tuple[str, int, int], bool]()
+        spent = sum(one.added for one in self.benchmark.audit)
+        for members, tolerance in self._groups:
+            for pair in itertools.combinations([index for index in members if index in sketches], 2):
+                a, b, known = sketches[pair[0]], sketches[pair[1]], self._known.get(pair, {})
+                if spent >= MOST_FOR_DIFFERENT and Agreement.DIFFERENT in known.values():
+                    continue
+                for path in {path for path, _ in a.checksums.items() ^ b.checksums.items()}:
+                    if (so_far := known.get(path)) == Agreement.CLOSE and path in a.leaves and path in b.leaves:
+                        if (key := (path, a.checksums[path], b.checksums[path])) not in verdicts:
+                            result = compare_leaves(path, a.leaves[path], b.leaves[path], tolerance.for_sketches())
+                            verdicts[key] = isinstance(result, Difference)
+                        found += [pair] * verdicts[key]
+                    elif so_far != Agreement.DIFFERENT:
+                        found.append(pair)
+        return found
+
+    def _find_unseeded(self, index: int, seed: int) -> None:
+        said = [one for one in self.benchmark.remarks if (one.kind, one.variant) == (RemarkKind.UNSEEDED, index)]
+        if not said:
+            step: str | None = self.crew.each([index], "find_unseeded", seed).get(index)
+            self.benchmark.remarks.append(Remark(RemarkKind.UNSEEDED, step=step, variant=index))
+
+    def _remark(self, kind: RemarkKind, *variants: int) -> None:
+        remarks = [Remark(kind, variant=index) for index in sorted(variants)]
+        self.benchmark.remarks += [remark for remark in remarks if remark not in self.benchmark.remarks]
+
+    def _add_pictures(self, audited: AuditedSample, snapshots: dict[int, Snapshot]) -> None:
+        """Of the first samples, and of each that shows a new kind of difference."""
+        pictured = [one for one in self.benchmark.audit if one.pictures]
+        shown = {seen.cause for one in pictured for seen in one.observations}
+        telling = any(seen.cause not in shown for seen in audited.observations)
+        room = self.room - sum(len(one.pictures) for one in pictured)
+        if len(pictured) < _PICTURED_SAMPLES - 1 + telling and (len(snapshots) <= room or not pictured):
+            drawn = {index: self.draw(snapshots[index]) for index in list(snapshots)[:room]}
+            audited.pictures = {index: picture for index, picture in drawn.items() if picture}
