@@ -75,14 +75,17 @@ class StoredImages:
 
     def __getitem__(self, position: int) -> StoredImage:
         stem, entry = self.entries[position]
-        encoded, text = self.archive.read(f"{stem}.image"), self.archive.read(f"{stem}.json")
-        with self.archive.reading():
-            if zlib.crc32(text, zlib.crc32(encoded)) != entry.checksum:
-                raise ValueError(f"sample {entry.id} has been changed")
-            records = json.loads(text)
+        encoded, records = self.archive.read(f"{stem}.image"), json.loads(self.archive.read(f"{stem}.json"))
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
         return StoredImage(entry.id, encoded, records, entry.exif_rotated)
+
+    def verify(self, position: int) -> None:
+        stem, entry = self.entries[position]
+        checksum = zlib.crc32(self.archive.read(f"{stem}.json"), zlib.crc32(self.archive.read(f"{stem}.image")))
+        with self.archive.reading():
+            if checksum != entry.checksum:
+                raise ValueError(f"sample {entry.id} has been changed")
 
     def id_at(self, position: int) -> SampleId:
         return self.entries[position][1].id

@@ -43,6 +43,8 @@ class Loop:
                     self.crew.insist(partial(self._audit, position))
                     advance()
                     self.checkpoint()
+            # The audit has warmed the processes up.
+            self.crew.cold = len(positions) < WARM_UP_SAMPLES
 
     def measure(self) -> None:
         done = {(row.pass_index, row.position) for row in self.benchmark.rows}

@@ -14,7 +14,8 @@ Settings = dict[str, Any]
 
 THREADS, FOLDER = "torch's thread count", "the working directory"
 _SMALLEST = [5e-324]
-_IMAGE = tv_tensors.Image(torch.zeros(1, 1, 1, device="cpu"))
+# It has no getter. Where a release keeps it elsewhere, a change goes unnoticed.
+_RETURN_TYPE = tv_tensors.set_return_type.__globals__
 
 
 def _set_threads(count: int) -> None:
@@ -49,7 +50,7 @@ _SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
     "torch.backends.cudnn.enabled": _attribute(torch.backends.cudnn, "enabled"),
     "torch.backends.cudnn.benchmark": _attribute(torch.backends.cudnn, "benchmark"),
     "the return type of tv_tensors": (
-        lambda: "Tensor" if type(_IMAGE[0]) is torch.Tensor else "TVTensor",
+        lambda: "TVTensor" if _RETURN_TYPE.get("_TORCHFUNCTION_SUBCLASS") else "Tensor",
         tv_tensors.set_return_type,
     ),
     "Pillow's LOAD_TRUNCATED_IMAGES": _attribute(ImageFile, "LOAD_TRUNCATED_IMAGES"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import enum
+import functools
 import numbers
 import os
 import re
@@ -23,6 +24,8 @@ from ..model.snapshot import PLAIN, Leaf, Role, Snapshot
 from .trees import is_numbers, leaves
 
 _GRID = 32
+# Of a larger array than this, a sketch sums only every so many rows.
+_SUMMED_WHOLE, _ROW_STRIDE = 2**16, 8
 _LARGEST_DENSE = 2**28
 _SPELLED = (str, bytes, bytearray, bool, type(None), enum.Enum, os.PathLike, range, slice, torch.dtype, torch.device)
 _SPELLED_TOO = (numbers.Number, np.generic, datetime.date, datetime.timedelta, uuid.UUID)
@@ -48,8 +51,7 @@ def take_snapshot(output: Any, mask_path: str | None = None, whole: bool = True)
 
 def _leaf(path: str, value: Any, is_mask: bool, first: bool) -> Leaf:
     """Its values may still be the variant's own memory."""
-    key = _LAST_KEY.search(path)
-    role = Role.MASKS if is_mask else _ROLE_BY_KEY.get(key[1] if key else "")
+    role = Role.MASKS if is_mask else _role_by_key(path)
     if isinstance(value, torch.Tensor):
         return _tensor_leaf(value, role, first)
     if isinstance(value, Image.Image):
@@ -74,29 +76,35 @@ def _leaf(path: str, value: Any, is_mask: bool, first: bool) -> Leaf:
     return Leaf(Role.OPAQUE, type(value).__name__)
 
 
-def _tensor_leaf(tensor: Any, role: Role | None, first: bool) -> Leaf:
-    form, shape, spelling = str(tensor.dtype).removeprefix("torch."), list(tensor.shape), ""
-    canvas = list(map(int, getattr(tensor, "canvas_size", ())))
-    if isinstance(tensor, tv_tensors.TVTensor):
-        role = next((_ROLE_BY_CLASS[c.__name__] for c in type(tensor).__mro__ if c.__name__ in _ROLE_BY_CLASS), role)
-        first = first or isinstance(tensor, (tv_tensors.Image, tv_tensors.Video))
-        if isinstance(tensor, tv_tensors.BoundingBoxes) and tensor.format.name != "XYXY":
-            spelling, corners = tensor.format.name, "XYXY" if shape[-1] == 4 else "XYXYXYXY"
-            exact = tensor.as_subclass(torch.Tensor).double()
-            tensor = convert_bounding_box_format(exact, tensor.format, type(tensor.format)[corners])
-            shape = list(tensor.shape)
-        tensor = tensor.as_subclass(torch.Tensor)
+@functools.lru_cache(1024)
+def _role_by_key(path: str) -> Role | None:
+    return _ROLE_BY_KEY.get(key[1]) if (key := _LAST_KEY.search(path)) else None
+
+
+def _tensor_leaf(given: Any, role: Role | None, first: bool) -> Leaf:
+    # Every attribute of a tv_tensor costs many times that of a plain one.
+    own_class = isinstance(given, tv_tensors.TVTensor)
+    tensor = given.as_subclass(torch.Tensor) if own_class else given
+    form, spelling, canvas = str(tensor.dtype).removeprefix("torch."), "", []
+    if own_class:
+        role = next((_ROLE_BY_CLASS[c.__name__] for c in type(given).__mro__ if c.__name__ in _ROLE_BY_CLASS), role)
+        first = first or isinstance(given, (tv_tensors.Image, tv_tensors.Video))
+        canvas = list(map(int, getattr(given, "canvas_size", ())))
+        if isinstance(given, tv_tensors.BoundingBoxes) and given.format.name != "XYXY":
+            spelling, corners = given.format.name, "XYXY" if tensor.shape[-1] == 4 else "XYXYXYXY"
+            tensor = convert_bounding_box_format(tensor.double(), given.format, type(given.format)[corners])
     if tensor.layout != torch.strided:
         if tensor.numel() > _LARGEST_DENSE:
             raise MemoryError
         form, tensor = f"{str(tensor.layout).removeprefix('torch.')} {form}", tensor.to_dense()
     if tensor.is_quantized:
         tensor = tensor.dequantize()
-    elif tensor.is_floating_point() and tensor.dtype not in (torch.float32, torch.float64, torch.float16):
+    elif "float8" in form or "bfloat" in form:
         tensor = tensor.float()
     leaf = _array_leaf(form, tensor.numpy(force=True), role, first)
-    leaf.shape, leaf.text, leaf.canvas = shape, spelling, canvas
-    leaf.layout = layout_of(tensor) if leaf.role == Role.PIXELS else None
+    leaf.text, leaf.canvas = spelling, canvas
+    if leaf.role == Role.PIXELS:
+        leaf.layout = _layout(leaf.shape, tensor.stride())
     return leaf
 
 
@@ -127,13 +135,17 @@ def _sketch(leaf: Leaf) -> tuple[Leaf, int]:
     if values.size > _GRID**2:
         if leaf.role != Role.MASKS and values.itemsize <= 8:
             # The sum of the bits sees a change between the grid's points, and is the same in any memory layout.
-            bits = values.view(f"u{values.itemsize}")
+            rows = values[..., :: _ROW_STRIDE if values.size > _SUMMED_WHOLE else 1, :] if values.ndim > 1 else values
+            bits = rows.view(f"u{values.itemsize}")
             checksum ^= int(bits.sum(dtype=bits.dtype)) % (2**32 - 1)
+        points = _GRID // 2 if leaf.role == Role.MASKS else _GRID
         sides = values.shape[-2:] if values.ndim > 1 else [values.size // _GRID]
-        grid: Any = (..., *(slice(None, None, -(-side // _GRID)) for side in sides))
+        grid: Any = (..., *(slice(None, None, -(-side // points)) for side in sides))
         values = values[grid]
-    values = np.ascontiguousarray(values).copy()
-    return replace(leaf, values=values), zlib.crc32(values.tobytes(), checksum)
+    values = values.copy()
+    return Leaf(leaf.role, leaf.form, values, leaf.shape, leaf.text, leaf.canvas), zlib.crc32(
+        values.tobytes(), checksum
+    )
 
 
 def _own_copy(leaf: Leaf) -> Leaf:
@@ -151,6 +163,10 @@ def layout_of(value: Any) -> str | None:
     """By the order of the strides, so that a cropped view keeps its image's layout."""
     if not torch.is_tensor(value) or value.is_nested or value.layout != torch.strided:
         return None
-    if value.ndim < 3 or min(value.shape[-3:]) < 2:
+    return _layout(list(value.shape), value.stride())
+
+
+def _layout(shape: list[int], strides: tuple[int, ...]) -> str | None:
+    if len(shape) < 3 or min(shape[-3:]) < 2:
         return None
-    return "channels_last" if value.stride(-3) < value.stride(-1) else "contiguous"
+    return "channels_last" if strides[-3] < strides[-1] else "contiguous"

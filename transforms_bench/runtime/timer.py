@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import _signal
 import contextlib
+import functools
 import gc
 import os
 import signal
 import sys
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +19,8 @@ from typing import Any
 Clock = Callable[[], int]
 # Off the clock, from a step's inputs and outputs to the next step's inputs.
 Between = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
+# signal.signal spends most of its time on making enums of the handlers.
+_set_handler: Any = _signal.signal
 
 
 class OutOfTime(BaseException):
@@ -65,18 +70,25 @@ def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
     def ring(*_: Any) -> None:
         raise OutOfTime
 
-    with contextlib.ExitStack() as restore:
-        if hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread():
-            restore.callback(signal.setitimer, signal.ITIMER_REAL, *signal.setitimer(signal.ITIMER_REAL, 0))
-            for number, handler in ((signal.SIGCONT, lambda seen, _: suspensions.append(seen)), (signal.SIGALRM, ring)):
-                restore.callback(signal.signal, number, signal.signal(number, handler) or signal.SIG_DFL)
-            restore.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-            # It rings again each second, in case a bare `except:` swallowed it.
-            signal.setitimer(signal.ITIMER_REAL, min(limit_s, 1e8), 1)
-        if gc.isenabled():
-            restore.callback(gc.enable)
-            gc.disable()
+    alarms = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    collecting = gc.isenabled()
+    if alarms:
+        on_resuming = _set_handler(signal.SIGCONT, lambda seen, _: suspensions.append(seen))
+        on_alarm = _set_handler(signal.SIGALRM, ring)
+        # It rings again each second, in case a bare `except:` swallowed it.
+        earlier = signal.setitimer(signal.ITIMER_REAL, min(limit_s, 1e8), 1)
+    gc.disable()
+    try:
         yield
+    finally:
+        if alarms:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            _set_handler(signal.SIGALRM, on_alarm or _signal.SIG_DFL)
+            _set_handler(signal.SIGCONT, on_resuming or _signal.SIG_DFL)
+            if earlier[0]:
+                signal.setitimer(signal.ITIMER_REAL, *earlier)
+        if collecting:
+            gc.enable()
 
 
 @dataclass
@@ -95,25 +107,29 @@ class Usage:
         return max(0, (self.wall_ns - before.wall_ns) - (self.cpu_ns - before.cpu_ns))
 
 
-def _thread_usage() -> Usage:
-    import resource
+class _ThreadUsage:
+    """Of the thread that makes it."""
 
-    queued_ns = 0
-    with contextlib.suppress(OSError, IndexError, ValueError):
-        descriptor = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
-        try:
-            queued_ns = int(os.read(descriptor, 100).split()[1])
-        finally:
-            os.close(descriptor)
-    waits = resource.getrusage(getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF)).ru_nvcsw
-    return Usage(time.perf_counter_ns(), time.thread_time_ns(), waits, queued_ns)
+    def __init__(self) -> None:
+        import resource
+
+        self._read = functools.partial(resource.getrusage, getattr(resource, "RUSAGE_THREAD", resource.RUSAGE_SELF))
+        self._schedule: int | None = None
+        with contextlib.suppress(OSError):
+            self._schedule = os.open("/proc/thread-self/schedstat", os.O_RDONLY)
+            weakref.finalize(self, os.close, self._schedule)
+
+    def __call__(self) -> Usage:
+        fields = [] if self._schedule is None else os.pread(self._schedule, 100, 0).split()
+        waits = self._read().ru_nvcsw
+        return Usage(time.perf_counter_ns(), time.thread_time_ns(), waits, int(fields[1]) if fields[1:] else 0)
 
 
 def usage_reader() -> Callable[[], Usage]:
     """A reader of this thread's usage; one that sees nothing where the system cannot tell a sleep from a loss."""
     if sys.platform == "win32":
         return Usage
-    before = _thread_usage()
+    before = (read := _ThreadUsage())()
     time.sleep(0.001)
-    after = _thread_usage()
-    return _thread_usage if after.waits > before.waits and after.cpu_ns > before.cpu_ns else Usage
+    after = read()
+    return read if after.waits > before.waits and after.cpu_ns > before.cpu_ns else Usage

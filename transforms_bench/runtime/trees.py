@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -48,5 +49,6 @@ def _children(value: Any) -> list[tuple[str, Any]]:
     return []
 
 
+@functools.lru_cache(1024, typed=True)
 def _spell(key: Any) -> str:
     return json.dumps(key, ensure_ascii=not key.isprintable()) if isinstance(key, str) else repr(key)

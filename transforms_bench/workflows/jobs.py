@@ -43,7 +43,7 @@ def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
     fit_to_data(spec, drawn.has_masks)
     # A cached file was checked as it was opened.
     for position in study.measuring.positions(len(images)) if study.data.samples else ():
-        images[position]
+        images.verify(position)
     path = str(file.path.absolute())
     return Job(spec, images, DataInfo(drawn.kind, drawn.source, path, chosen.fingerprint, len(images), chosen.notes))
 
