@@ -3,8 +3,8 @@
     pip install ".[libraries]"
     transforms-bench configs/libraries.py
 
-The harness holds OpenCV to --threads and seeds its generator. Albumentations keeps generators of its own, which the
-harness seeds through `set_random_seed`. docs/pipelines.md says what the audit makes of the three.
+The harness holds OpenCV to --threads, and seeds Albumentations' own generators. docs/pipelines.md says what the audit
+makes of the three.
 """
 
 import os
@@ -14,26 +14,11 @@ os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
 
 import albumentations as A
 import kornia.augmentation as K
-import numpy as np
 import torch
 from albumentations.pytorch import ToTensorV2
 from torchvision.transforms import v2
 
 SIZE, MEAN, STD = (224, 224), (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
-
-class Albumentation:
-    """Albumentations takes and returns keywords."""
-
-    def __init__(self, transform):
-        self.transform = transform
-        self.__name__ = type(transform).__name__
-
-    def set_random_seed(self, seed):
-        self.transform.set_random_seed(seed)
-
-    def __call__(self, image):
-        return self.transform(image=image)["image"]
 
 
 variants = {
@@ -46,12 +31,11 @@ variants = {
         v2.Normalize(MEAN, STD),
     ],
     "albumentations": [
-        np.asarray,
-        Albumentation(A.Resize(*SIZE)),
-        Albumentation(A.HorizontalFlip()),
-        Albumentation(A.GaussianBlur(blur_limit=(5, 5), sigma_limit=(1.0, 1.0), p=1)),
-        Albumentation(A.Normalize(MEAN, STD)),
-        Albumentation(ToTensorV2()),
+        A.Resize(*SIZE),
+        A.HorizontalFlip(),
+        A.GaussianBlur(blur_limit=(5, 5), sigma_limit=(1.0, 1.0), p=1),
+        A.Normalize(MEAN, STD),
+        ToTensorV2(),
     ],
     # Kornia works on floats only.
     "kornia": [

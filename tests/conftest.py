@@ -13,6 +13,8 @@ from transforms_bench.cli.main import main
 def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("COCO_ROOT", raising=False)
+    # Or its import would ask the network for a newer version.
+    monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr("transforms_bench.runtime.heap.WARM_BYTES", 2**20)
 
@@ -74,3 +76,11 @@ def other_python():
     path = os.environ.get("TRANSFORMS_BENCH_OTHER_PYTHON")
     need(path, "TRANSFORMS_BENCH_OTHER_PYTHON names no environment with another torchvision")
     return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """Twelve images in three classes."""
+    for name in "abc":
+        shutil.copytree(DIALECTS / "clean/images", tmp_path / "photos" / name)
+    return tmp_path / "photos"

@@ -1,5 +1,6 @@
 """Helpers that several test files share."""
 
+import importlib.util
 import json
 import os
 import subprocess
@@ -145,8 +146,12 @@ def make_record(times_us, steps=None, **options):
 
 def with_loader(record, seconds_by_workers, **options):
     """The first variant gets epochs of 100 samples, which take 2 ms each to decode."""
-    record.study = record.study.replace(workers=list(seconds_by_workers), batch_size=4, start_method="fork", **options)
+    record.study = record.study.replace(workers=list(seconds_by_workers), start_method="fork", **options)
     benchmark = record.benchmarks[0]
-    benchmark.loader = LoaderRun(100, 2e6, finished=True)
+    benchmark.loader = LoaderRun(100, 2e6, finished=True, batch_size=4)
     benchmark.epochs = [Epoch(0, workers, one) for workers, seconds in seconds_by_workers.items() for one in seconds]
     return record
+
+
+def need_library(name):
+    need(importlib.util.find_spec(name), f"{name} is not installed: it is in the libraries extra")

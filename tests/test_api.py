@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, write
+from support import ROOT, need_library, write
 from torchvision.transforms import v2
 
 import transforms_bench
@@ -68,7 +68,8 @@ def test_ctrl_c_returns_what_is_done():
         (FLIP, {"num_sample": 3}, "Did you mean 'num_samples'"),
         (FLIP, {"python": {"a": "python"}}, ".py file"),
         (FLIP, {"shard": "0/2"}, ".py file"),
-        (FLIP["flip"], {}, "a dict of variants"),
+        (None, {}, "a dict of variants"),
+        (3, {}, "3 is not callable"),
         ({}, {"num_samples": 1}, "must be a dict"),
     ],
 )
@@ -82,3 +83,25 @@ def test_the_readmes_own_comparison_runs_as_written(cli):
     assert len(code.splitlines()) < 15
     found = cli(write("mine.py", code), "--num-samples", 3, "--format", "json").benchmark
     assert [(one["variant"], one["baseline"]) for one in found["comparisons"]] == [("after", "before")]
+
+
+def test_one_pipeline_alone_in_a_notebook():
+    need_library("pandas")
+    result = transforms_bench.run(FLIP["flip"], num_samples=3)
+    assert result._repr_html_().startswith('<iframe sandbox srcdoc="&lt;!doctype html')
+    frame = result.to_dataframe()
+    assert frame.groupby("step").time_us.sum()["ToImage"] == pytest.approx(result.times()["Compose"]["ToImage"].sum())
+
+
+def test_without_pandas_the_error_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    with pytest.raises(InputError, match="pip install pandas"):
+        transforms_bench.run(FLIP, num_samples=1).to_dataframe()
+
+
+def test_profile_and_compare():
+    steps = transforms_bench.profile(FLIP, num_samples=2).summary()["variants"][0]["steps"]
+    assert [step["name"] for step in steps] == ["ToImage", "RandomHorizontalFlip"]
+    result = transforms_bench.run(FLIP, num_samples=3, output="run.json")
+    (found,) = transforms_bench.compare("run.json", result, threshold=1).summary()["benchmarks"][0]["comparisons"]
+    assert (found["ratio"], found["end_to_end"]["ratio"], found["outputs"]) == (1, 1, "identical")

@@ -1,57 +1,83 @@
-"""The Python API: `run`, `loader`, `load` and their `Result`."""
+"""The Python API: what measures, what opens a result, and what they give."""
 
+import html
 import os
-from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from .analysis.runs import compare_runs
 from .analysis.summarise import summarise
-from .analysis.summary import Summary
 from .analysis.times import steps_us, used_attempts
 from .model.enums import Format
 from .model.errors import InputError
 from .model.ids import TOTAL
 from .model.interfaces import Progress
-from .render.export import export
+from .render.export import Report, export
 from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_record, write_record
 from .study.file import resolve_study
 from .study.option import check_keys
-from .study.schema import Loading, options_of
+from .study.schema import Loading, Study, options_of
+from .study.validate import parse_values
 from .workflows.loader import run_loaders
-from .workflows.reports import result_report
+from .workflows.profile import Choice, profile_study
+from .workflows.reports import changes_report, profile_report, result_report
 from .workflows.run import Outcome, run_study
 
 StrPath = str | os.PathLike[str]
-What = StrPath | Sequence[StrPath] | Mapping[str, Any]
+# A task, a file, several of those, a dict of variants, or one pipeline, Dataset or DataLoader.
+What = Any
 
 
-class Result:
-    """Every raw time of a run. It prints as the text report. Get one from `run` or `load`."""
+class Findings:
+    """What `profile` and `compare` give. It prints as the text report, and shows as HTML in a notebook."""
 
-    def __init__(self, record: Record) -> None:
-        self._record = record
-
-    @cached_property
-    def _summary(self) -> Summary:
-        return summarise(self._record)
+    def __init__(self, make_report: Callable[[], Report]) -> None:
+        self._make_report = make_report
 
     def __repr__(self) -> str:
         return self.report()
 
+    def _repr_html_(self) -> str:
+        # In a frame, so that the page's styles stay out of the notebook.
+        page = html.escape(self.report("html"))
+        return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
+
     def report(self, format: str = "text") -> str:
         """The report as text, markdown, csv, json or html."""
         check_keys([format], Format, "format")
-        return "".join(export(result_report(self._record, self._summary), Format(format)))
+        return "".join(export(self._make_report(), Format(format)))
 
     def summary(self) -> dict[str, Any]:
         """What `--format json` prints."""
-        return dict(msgspec.to_builtins(self._summary))
+        return dict(msgspec.to_builtins(self._make_report().content))
+
+    def to_dataframe(self) -> Any:
+        """The rows of `--format csv`, as a pandas DataFrame."""
+        try:
+            import pandas
+        except ImportError:
+            raise InputError("to_dataframe() needs pandas. Install it with: pip install pandas") from None
+        header, *rows = self._make_report().rows
+        return pandas.DataFrame(rows, columns=header)
+
+
+class Result(Findings):
+    """Every raw time of a run. Get one from `run`, `loader` or `load`."""
+
+    def __init__(self, record: Record) -> None:
+        summary = cache(lambda: summarise(record))
+        super().__init__(lambda: result_report(record, summary()))
+        self._record = record
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (self._record,)
 
     def save(self, path: StrPath, overwrite: bool = False) -> None:
         check_output(Path(path), overwrite)
@@ -82,8 +108,10 @@ class Result:
         return benchmarks[task or next(iter(benchmarks))]
 
 
-def run(task_or_variants: What, *, progress: bool = True, **options: Any) -> Result:
-    """Time a task, a list of tasks, a .py or .toml file, or a dict from a name to a Compose or a list of callables.
+def run(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
+    """Time a task, a list of tasks, a .py or .toml file, a `script=`, a dict of variants, or one variant alone.
+
+    A variant is a Compose, a list of callables, a Dataset or a DataLoader.
 
     `options` are the command line's flags with underscores, such as `coco="~/coco", num_samples=200`; a dict of
     variants also takes `kind`. The result is saved only where `output` says. Ctrl-C returns what is done so far.
@@ -94,30 +122,63 @@ def run(task_or_variants: What, *, progress: bool = True, **options: Any) -> Res
     return _measure(run_study, task_or_variants, progress, options)
 
 
-def loader(task_or_variants: What, *, progress: bool = True, **options: Any) -> Result:
+def loader(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
     """As `run`, and then in a real DataLoader. It also takes `workers`, `batch_size` and `loader`'s other flags."""
     if "rounds" in options:
         options["loader_rounds"] = options.pop("rounds")
     return _measure(run_loaders, task_or_variants, progress, options)
 
 
-def _measure(
-    workflow: Callable[..., Outcome], task_or_variants: What, progress: bool, options: dict[str, Any]
-) -> Result:
-    in_memory, what = None, []
-    if isinstance(task_or_variants, Mapping):
-        in_memory = task_or_variants
+def profile(
+    task_or_variants: What = None,
+    *,
+    variant: str | None = None,
+    sample: int | str | None = None,
+    pass_number: int = 1,
+    trace: StrPath | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Findings:
+    """Look inside each step, as the command `profile` does."""
+    study, in_memory = _study(task_or_variants, options)
+    chosen = Choice(
+        variant,
+        None if sample is None else str(sample),
+        pass_number,
+        os.fspath(trace) if trace else None,
+        options.get("num_samples"),
+    )
+    found = profile_study(study, chosen, progress_on_stderr() if progress else Progress(), in_memory)
+    return Findings(lambda: profile_report(found))
+
+
+def compare(old: Result | StrPath, new: Result | StrPath, *, threshold: float | None = None) -> Findings:
+    """Each step of one result against another's, as the command `compare` does."""
+    records = [(one if isinstance(one, Result) else load(one))._record for one in (old, new)]
+    summary = compare_runs(records[0], records[1], Study(**parse_values({"threshold": threshold})).judging)
+    return Findings(lambda: changes_report(summary))
+
+
+def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
+    """With it come the variants, if they are in memory."""
+    items = [] if what is None else what if isinstance(what, list | tuple) else [what]
+    in_memory = None
+    if not all(isinstance(item, str | os.PathLike) for item in items):
+        in_memory, items = what if isinstance(what, Mapping) else {type(what).__name__: what}, []
         # The first would need the code itself; the others, to know that it is the same code as before.
-        for option in ("python", "resume", "shard"):
+        for option in ("python", "resume", "shard", "script"):
             if options.get(option):
                 raise InputError(f"{option}= does not work with variants in memory. Put them in a .py file.")
-    else:
-        items: Sequence[Any] = task_or_variants if isinstance(task_or_variants, list | tuple) else [task_or_variants]
-        if not items or not all(isinstance(item, str | os.PathLike) for item in items):
-            raise InputError('run() takes a task, a file, or a dict of variants such as {"mine": Compose([...])}.')
-        what = [os.fspath(item) for item in items]
+    elif not items and not options.get("script"):
+        raise InputError(
+            'name what to measure: a task, a file, script=, or a dict of variants such as {"mine": Compose([...])}.'
+        )
     plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in options.items()}
-    study = resolve_study(what, plain)
+    return resolve_study([os.fspath(item) for item in items], plain), in_memory
+
+
+def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, options: dict[str, Any]) -> Result:
+    study, in_memory = _study(what, options)
     shown = progress_on_stderr() if progress else Progress()
     outcome = workflow(study, shown, in_memory=in_memory)
     if study.saving.output and outcome.saved_to and outcome.saved_to != Path(study.saving.output):

@@ -72,7 +72,7 @@ class FakeRunner:
     def load(self, item):
         pass
 
-    def time(self, index, seed):
+    def time(self, index, seed, *_):
         self.calls += 1
         if isinstance(event := next(self.script, None), Exception):
             raise event

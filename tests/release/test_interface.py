@@ -38,11 +38,12 @@ def test_python_names():
 def test_python_arguments(name):
     owner, _, attribute = name.rpartition(".")
     function = getattr(getattr(transforms_bench, owner) if owner else transforms_bench, attribute)
+    released = SIGNATURES[name].split()
+    # An argument that was required may have gained a default.
     found = [
-        one.name if one.default is one.empty else f"{one.name}={one.default!r}"
+        one.name if one.default is one.empty or one.name in released else f"{one.name}={one.default!r}"
         for one in inspect.signature(function).parameters.values()
     ]
-    released = SIGNATURES[name].split()
     assert [argument for argument in found if argument in released or "=" not in argument] == released
 
 

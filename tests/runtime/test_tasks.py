@@ -33,6 +33,10 @@ def source(request):
     return {"synthetic": True} if request.param == "synthetic" else {"coco": request.getfixturevalue("coco_sample")}
 
 
+def as_tuple(output):
+    return output if isinstance(output, tuple) else (output,)
+
+
 def outputs(task, source, count, **spec):
     """For each sample, what each variant returns from one seed."""
     bench = Bench(60)
@@ -40,7 +44,7 @@ def outputs(task, source, count, **spec):
     samples, _ = read_samples(task, **source, num_samples=count, like_for_like=spec.get("like_for_like", False))
     for seed, sample in enumerate(samples.values()):
         bench.load(sample)
-        yield {str(variant.id): bench.run(variant, seed)[1] for variant in bench.variants}
+        yield {str(one.id): as_tuple(bench.run(index, seed)[1]) for index, one in enumerate(bench.variants)}
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -135,7 +139,9 @@ def test_the_crop_does_not_resize(module):
 
 
 def test_no_variant_can_change_what_another_receives():
-    def vandal(image, records):
+    def vandal(index, _, image, records):
+        if index:
+            return image, records
         seen.append((image.tobytes(), copy.deepcopy(records)))
         image.paste(0, (0, 0, *image.size))
         for record in records:
@@ -149,8 +155,8 @@ def test_no_variant_can_change_what_another_receives():
     for sample in read_samples(num_samples=30)[0].values():
         seen = []
         bench.load(sample)
-        for variant in bench.variants:
-            bench.run(variant, 0, [vandal])
+        for index in range(5):
+            bench.run(index, 0, vandal)
         assert len(seen) == 5 and all(one == seen[0] for one in seen)
 
 
@@ -171,13 +177,9 @@ def test_the_mask_of_pil_v1_is_a_pil_image_until_the_conversion():
     bench = Bench(60)
     bench.select(Spec("segmentation", "segmentation", "segmentation"))
     bench.load(read_samples(num_samples=1)[0][1])
-    for variant in bench.variants:
+    for index, variant in enumerate(bench.variants):
         seen = []
-        bench.run(
-            variant,
-            0,
-            [lambda *pair, step=step, seen=seen: seen.append(pair[1]) or step.call(*pair) for step in variant.steps],
-        )
+        bench.run(index, 0, lambda _, call, *pair, seen=seen: seen.append(pair[1]) or call(*pair))
         expected = [True] * 5 + [False] * 2 if str(variant.id) == "PIL, v1" else [False] * 7
         assert [isinstance(mask, Image.Image) for mask in seen] == expected
 

@@ -60,7 +60,9 @@ def test_each_dialect_gives_its_expected_result(cli, case):
 def test_boxes_only_builds_no_masks_and_refuses_to(cli, refused):
     data = data_of(DIALECTS / "boxes-only")
     findings = cli("detection-ssdlite", *data, "--format", "json").benchmark["findings"]
-    assert not {"different-targets", "inconsistent-sample"} & {finding["kind"] for finding in findings}
+    # v1 still returns each object's area and crowd flag.
+    (targets,) = (one for one in findings if one["kind"] in ("different-targets", "inconsistent-sample"))
+    assert targets["paths"] == ['[1]["area"]', '[1]["iscrowd"]']
     assert "no segmentation" in refused("detection-ssdlite", *data, "--target-keys", "all")
     assert "needs masks" in refused("segmentation", *data)
 

@@ -11,7 +11,7 @@ from support import TINY, make_record, saved, start, with_loader, write
 import transforms_bench
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.api import Result
-from transforms_bench.runtime.batches import collate
+from transforms_bench.runtime.handover import collate
 
 QUICK = [*TINY, "--batch-size", 2, "--rounds", 2, "--output", "run.json"]
 
@@ -79,7 +79,8 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
 
 def test_collation():
     assert collate([(torch.zeros(3, 2),)] * 4)[0].shape == (4, 3, 2)
-    assert [len(column) for column in collate([(torch.zeros(3, 2), {})] * 4)] == [4, 4]
+    for batch in ([(torch.zeros(3, 2), {"boxes": torch.zeros(1, 4)})] * 4, [(torch.zeros(n), n) for n in range(4)]):
+        assert [(type(column), len(column)) for column in collate(batch)] == [(tuple, 4)] * 2
 
 
 def report(target, workers=(1, 2)):

@@ -53,8 +53,8 @@ def test_an_array_merges_to_the_samples_of_an_unsharded_run(cli):
     cli(*study, "--output", "whole.json")
     merged, whole = (read_json(path)["benchmarks"][0] for path in ("my run/result.json", "whole.json"))
     assert saved_ids("my run/result.json") == saved_ids("whole.json") and Path("set-up").exists()
-    # The outputs' checksums show that each sample had the same seed.
-    assert merged["audit"] == whole["audit"]
+    # The outputs' checksums show that each sample had the same seed. Each run keeps pictures of its own first ones.
+    assert [one | {"pictures": 0} for one in merged["audit"]] == [one | {"pictures": 0} for one in whole["audit"]]
 
 
 @pytest.fixture

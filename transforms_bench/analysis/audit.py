@@ -16,7 +16,7 @@ from .equality import Comparison, Difference, Way, compare_outputs, spell_shape
 from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, Tolerance
 
 # Sweeps over these must not change the output; any other sweep is meant to.
-_NEUTRAL_AXES = ("threads", "memory_layout")
+_NEUTRAL_AXES = ("threads", "memory_layout", "decoder")
 _CAUSES = {
     (Role.PIXELS, Way.TYPE): (FindingKind.PIXELS, "dtype"),
     (Role.PIXELS, Way.RANGE): (FindingKind.PIXELS, "range"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.enums import Verdict
-from ..model.ids import find_variant
+from ..model.ids import END_TO_END, find_variant
 from ..model.tasks import TARGET_STEPS
 from ..results.schema import Benchmark
 from ..study.schema import Judging
@@ -67,7 +67,7 @@ class Lineup:
 
     def widest_interval(self) -> float:
         """The largest half-width, as a share: of the ratios, or of the mean itself where there is one variant."""
-        ratios = [*map(self.judge.compare, self.pairs), *filter(None, [self.control()])]
+        ratios = [*(self.judge.compare(pair, pair.decisive) for pair in self.pairs), *filter(None, [self.control()])]
         if not ratios and self._ranked:
             alone = self._ranked[0]
             return half_width(paired_ratio(alone.total_us, np.ones_like(alone.total_us), list(alone.groups.values())))
@@ -76,6 +76,7 @@ class Lineup:
 
 def comparison(pair: Pair, judge: Judge, name: str, baseline: str) -> Comparison:
     found = Comparison(*judge.compare(pair).fields(), name, baseline)
+    found.end_to_end = judge.compare(pair, END_TO_END) if pair.has_stages else None
     # More samples do not narrow what rounds or stretches of time set.
     if found.verdict == Verdict.UNCLEAR and list(pair.groups(pair.new)) == ["image"]:
         found.samples_needed = samples_needed(found, judge.threshold, len(np.unique(pair.new.groups["image"])))

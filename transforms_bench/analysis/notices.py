@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.enums import Kind, RemarkKind, Verdict
+from ..model.enums import DataKind, Kind, RemarkKind, Verdict
 from ..model.tasks import TASKS
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, Record
@@ -49,7 +49,7 @@ def benchmark_notices(
 
 def _hints(benchmark: Benchmark) -> Iterator[Notice]:
     errors = " ".join(failure.message.partition("\n")[0] for failure in benchmark.failures)
-    if benchmark.task not in TASKS:
+    if benchmark.task not in TASKS and benchmark.dataset.kind != DataKind.DATASET:
         if benchmark.kind == Kind.CLASSIFICATION and _LACKS_TARGET.search(errors) and "KeyError" not in errors:
             yield NoticeKind.KIND.notice()
         elif benchmark.kind != Kind.CLASSIFICATION and _HAS_TARGET.search(errors):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..model.ids import TOTAL
+from ..model.ids import END_TO_END, TOTAL
 from ..study.schema import Judging
 from .intervals import paired_ratio, unpaired_ratio, verdict
 from .summary import Change, Changes, Judged, Unmatched
@@ -32,6 +32,15 @@ class Pair:
         """Those that both have, and the Total."""
         return [name for name in self.old.columns if name in self.new.columns]
 
+    @property
+    def has_stages(self) -> bool:
+        return self.new.stages_us is not None and self.old.stages_us is not None
+
+    @property
+    def decisive(self) -> str:
+        """The column that the verdict on the whole goes by."""
+        return END_TO_END if END_TO_END in self.steps() else TOTAL
+
     def groups(self, series: Series) -> dict[str, np.ndarray]:
         count = len(series.keys)
         return series.groups | ({"stretch": np.arange(count) * _STRETCHES // count} if self.apart else {})
@@ -43,7 +52,7 @@ class Judge:
     confidence: float
 
     def compare(self, pair: Pair, step: str = TOTAL) -> Judged:
-        new, old = pair.new.columns[step], pair.old.columns[step]
+        new, old = pair.new.column(step), pair.old.column(step)
         ours, theirs = pair.groups(pair.new), pair.groups(pair.old)
         if pair.paired:
             groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]

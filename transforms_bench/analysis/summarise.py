@@ -8,10 +8,11 @@ from .comparisons import Lineup
 from .findings import has_peers, list_findings, overall_agreement
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
-from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, VariantSummary
+from .stages import summarise_variant
+from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary
 from .sweeps import list_sweeps
 from .throughput import summarise_loader
-from .times import Series, divide, figures, read_series, shown
+from .times import Series, divide, read_series, shown
 
 
 def summarise(record: Record) -> Summary:
@@ -37,7 +38,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     annotations = [row.annotations for row in rows if not row.pass_index]
     # A failed variant keeps its letter, so that --baseline means the same before and after the run.
     letters = {variant.id: letter(index) for index, variant in enumerate(benchmark.variants)}
-    variants = [_variant(one, letters[one.info.id]) for one in series]
+    variants = [summarise_variant(one, letters[one.info.id], benchmark) for one in series]
     summary = BenchmarkSummary(
         task=benchmark.task,
         dataset=DatasetSummary(data.kind, data.source, len(annotations), sum(annotations), data.notes),
@@ -56,6 +57,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         audited_samples=len(benchmark.audit),
         outputs_compared=any(map(has_peers, benchmark.audit)),
         outputs=overall_agreement(benchmark),
+        judged_end_to_end=benchmark.is_judged_end_to_end(),
         findings=list_findings(benchmark, study.what.like_for_like),
         slowest=_slowest(benchmark, series),
         failures=name_failures(benchmark.reported_failures(), benchmark.names()),
@@ -69,11 +71,6 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
 
 def name_failures(failures: list[Failure], names: list[str]) -> list[FailureSummary]:
     return [FailureSummary(names[one.variant], one.message, one.step, one.sample_id, one.seed) for one in failures]
-
-
-def _variant(series: Series, letter: str) -> VariantSummary:
-    *steps, total = (figures(name, column) for name, column in series.columns.items())
-    return VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, divide(1e6, total.mean))
 
 
 def _slowdown(pair: Pair) -> float:

@@ -21,13 +21,35 @@ class Figures(msgspec.Struct):
     p99: float
 
 
+class StepFigures(Figures):
+    """Of a child, the figures are over the samples that took it."""
+
+    taken: float = 1.0
+    children: "list[StepFigures]" = []
+
+
+class Stages(msgspec.Struct):
+    """Means for one sample."""
+
+    load: float
+    transform: float
+    other: float
+    collate: float
+
+    @property
+    def whole(self) -> float:
+        return self.load + self.transform + self.other + self.collate
+
+
 class VariantSummary(msgspec.Struct):
     name: str
     letter: str
     labels: dict[str, Any]
-    steps: list[Figures]
+    steps: list[StepFigures]
     total: Figures
     samples_per_second: float
+    # None in a result of version 1.
+    stages: Stages | None = None
 
 
 class Ratio(msgspec.Struct):
@@ -57,6 +79,8 @@ class Comparison(Judged):
     samples_needed: int | None = None
     steps: list[Contribution] = []
     outputs: Agreement = Agreement.UNCHECKED
+    # Of the stages' sum.
+    end_to_end: Judged | None = None
 
 
 class Change(Judged):
@@ -193,11 +217,17 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     failures: list[FailureSummary] = []
     warnings: list[Notice] = []
 
+    # Whether verdicts on whole variants go by the stages' sum, and not by the steps alone.
+    judged_end_to_end: bool = False
+
+    def decisive(self, comparison: Comparison) -> Judged:
+        return (self.judged_end_to_end and comparison.end_to_end) or comparison
+
     def regressions(self) -> list[str]:
         if self.changes:
             entries = [entry for changes in self.changes for entry in changes.entries]
             return [f"{entry.step} in {entry.variant}" for entry in entries if entry.verdict == Verdict.SLOWER]
-        return [comparison.variant for comparison in self.comparisons if comparison.verdict == Verdict.SLOWER]
+        return [one.variant for one in self.comparisons if self.decisive(one).verdict == Verdict.SLOWER]
 
 
 class Summary(msgspec.Struct, kw_only=True):

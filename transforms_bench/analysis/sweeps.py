@@ -22,8 +22,13 @@ def list_sweeps(series: list[Series], judge: Judge) -> list[Sweep]:
 
 
 def _sweep(axis: str, name: str, line: list[Series], judge: Judge) -> Sweep:
+    column = Pair(line[0], line[0]).decisive
     points = [
-        SweepPoint(*judge.compare(Pair(one, line[0])).fields()[:3], one.info.labels[axis], one.total_us.mean().item())
+        SweepPoint(
+            *judge.compare(Pair(one, line[0]), column).fields()[:3],
+            one.info.labels[axis],
+            one.column(column).mean().item(),
+        )
         for one in line
     ]
     sizes = [_magnitude(axis, point.value) for point in points]

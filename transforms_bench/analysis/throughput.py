@@ -15,7 +15,7 @@ def summarise_loader(
     failed = {names[failure.variant] for failure in run.failures}
     rates, needed = [], []
     for variant in variants:
-        alone = 1e6 / (run.decode_ns / 1000 + variant.total.mean)
+        alone = 1e6 / max(variant.stages.whole if variant.stages else run.decode_ns / 1000 + variant.total.mean, 1e-6)
         own = [
             _rate(variant.name, epochs, run.samples, alone * max(1, min(workers, processors)))
             for (index, workers), epochs in cells.items()
@@ -28,7 +28,7 @@ def summarise_loader(
         if own and options.target_rate:
             needed.append(_workers_needed(own, options.target_rate, processors))
     rounds = min(map(len, cells.values()), default=0)
-    return LoaderSummary(options.batch_size, str(options.start_method), rounds, rates, options.target_rate, needed)
+    return LoaderSummary(run.batch_size, str(options.start_method), rounds, rates, options.target_rate, needed)
 
 
 def _rate(variant: str, epochs: list[Epoch], samples: int, predicted: float) -> LoaderRate:

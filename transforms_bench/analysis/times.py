@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..model.ids import TOTAL
+from ..model.ids import END_TO_END, TOTAL
 from ..results.schema import Attempt, Benchmark, VariantInfo
 from .summary import Figures
 
@@ -23,14 +23,39 @@ class Series:
     keys: np.ndarray
     # The ways in which measurements depend on each other: by their image, and between builds by their round.
     groups: dict[str, np.ndarray]
+    # Load, other and collate, of which the last is NaN where it was not measured; None in a result of version 1.
+    stages_us: np.ndarray | None = None
+    # Its columns include END_TO_END.
+    judged_end_to_end: bool = False
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
-        return {**dict(zip(self.info.step_names(), self.steps_us.T, strict=True)), TOTAL: self.steps_us.sum(axis=1)}
+        columns = {**dict(zip(self.info.step_names(), self.steps_us.T, strict=True)), TOTAL: self.total_us}
+        return columns | (
+            {END_TO_END: self.end_to_end_us} if self.judged_end_to_end and self.stages_us is not None else {}
+        )
+
+    def column(self, name: str) -> np.ndarray:
+        return self.end_to_end_us if name == END_TO_END else self.columns[name]
+
+    @cached_property
+    def end_to_end_us(self) -> np.ndarray:
+        assert self.stages_us is not None
+        return self.total_us + self.stages_us[:, :2].sum(axis=1) + self.collate_us
 
     @property
+    def collate_us(self) -> np.ndarray:
+        """Filled in so that its mean, and the uncertainty of that, are those of the times that were measured."""
+        assert self.stages_us is not None
+        measured = ~np.isnan(times := self.stages_us[:, 2])
+        if not measured.any():
+            return np.zeros_like(times)
+        mean = times[measured].mean()
+        return np.where(measured, mean + (times - mean) * len(times) / measured.sum(), mean)
+
+    @cached_property
     def total_us(self) -> np.ndarray:
-        return self.columns[TOTAL]
+        return self.steps_us.sum(axis=1)
 
     @cached_property
     def median_us(self) -> float:
@@ -38,7 +63,9 @@ class Series:
 
     def select(self, chosen: np.ndarray) -> "Series":
         groups = {name: values[chosen] for name, values in self.groups.items()}
-        return Series(self.info, self.steps_us[chosen], self.rows[chosen], self.keys[chosen], groups)
+        stages = None if self.stages_us is None else self.stages_us[chosen]
+        own = self.steps_us[chosen], self.rows[chosen], self.keys[chosen]
+        return Series(self.info, *own, groups, stages, self.judged_end_to_end)
 
 
 def used_attempts(benchmark: Benchmark) -> list[tuple[array, list[Attempt]]]:
@@ -58,6 +85,13 @@ def steps_us(attempts: list[Attempt], steps: int) -> np.ndarray:
     return np.divide(flat, 1000, out=flat).reshape(-1, steps)
 
 
+def _stages_us(attempts: list[Attempt]) -> np.ndarray | None:
+    if any(len(one.stages_ns) < 2 for one in attempts):
+        return None
+    flat = itertools.chain.from_iterable((*one.stages_ns, np.nan)[:3] for one in attempts)
+    return np.fromiter(flat, float, len(attempts) * 3).reshape(-1, 3) / 1000
+
+
 def read_series(benchmark: Benchmark) -> list[Series]:
     """Without the variants that failed, whose samples are not the others'."""
     images, passes, rounds = (
@@ -65,12 +99,23 @@ def read_series(benchmark: Benchmark) -> list[Series]:
     )
     groups = {"image": images} | ({"round": rounds} if len({one.id.build for one in benchmark.variants}) > 1 else {})
     used, found, keys, everywhere = used_attempts(benchmark), [], passes << 32 | images, np.arange(len(images))
+    whole = benchmark.is_judged_end_to_end()
     for index in benchmark.surviving():
         info, (rows, attempts) = benchmark.variants[index], used[index]
         if rows:
             at = slice(None) if len(rows) == len(images) else np.array(rows)
             own = {name: values[at] for name, values in groups.items()}
-            found.append(Series(info, steps_us(attempts, len(info.steps)), everywhere[at], keys[at], own))
+            found.append(
+                Series(
+                    info,
+                    steps_us(attempts, len(info.steps)),
+                    everywhere[at],
+                    keys[at],
+                    own,
+                    _stages_us(attempts),
+                    whole,
+                )
+            )
     return found
 
 

@@ -67,7 +67,7 @@ def check_result_name(output: str | None) -> None:
 
 
 def new_result_path(study: Study) -> str:
-    name = study.what.name or Path(study.what.tasks[0]).stem
+    name = study.what.name or Path(study.what.script or study.what.tasks[0]).stem
     plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:60]
     return os.path.join("results", f"{plain}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}.json")
 
@@ -76,7 +76,9 @@ def repeat_command(arguments: Namespace, study: Study) -> str:
     """The command without the flags that tie it to one file, and with the dataset that COCO_ROOT chose."""
     kept, words = [], iter(arguments.argv)
     for word in words:
-        if word in ("--output", "--shard"):
+        if word == "--":
+            kept += [word, *words]
+        elif word in ("--output", "--shard"):
             next(words, None)
         elif word.partition("=")[0] not in ("--output", "--shard", "--resume", "--overwrite"):
             kept.append(word)

@@ -15,7 +15,13 @@ def main(argv: list[str] | None = None) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
-    arguments = parser.parse_intermixed_args(rest)
+    # What follows -- belongs to the script.
+    has_script = "--script" in (word.partition("=")[0] for word in rest)
+    cut = rest.index("--") if has_script and "--" in rest else len(rest)
+    arguments = parser.parse_intermixed_args(rest[:cut])
+    arguments.option_script_args = rest[cut + 1 :] or None
+    if command in ("run", "loader", "profile", "submit") and not arguments.what and not has_script:
+        parser.error("name what to measure: a task, a .py or .toml file, or --script FILE")
     arguments.argv = argv
     # Only now, so that --help starts at once.
     from .output import Status, prepare_streams, say

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ..render.progress import progress_on_stderr
 from ..workflows import interrupts
 from ..workflows.loader import run_loaders
-from ..workflows.profile import DEFAULT_SAMPLES, Choice, profile_study
+from ..workflows.profile import Choice, profile_study
 from ..workflows.reports import profile_report
 from ..workflows.run import Outcome, run_study
 from .flags import new_result_path, repeat_command, study_from
@@ -41,10 +41,9 @@ def loader_command(arguments: Namespace) -> int:
 
 def profile_command(arguments: Namespace) -> int:
     format, study = report_format(arguments), study_from(arguments)
-    if arguments.sample is None and not arguments.option_num_samples:
-        # A draw's first samples are the same however many follow.
-        study.data.num_samples = min(study.data.num_samples or DEFAULT_SAMPLES, DEFAULT_SAMPLES)
-    choice = Choice(arguments.variant, arguments.sample, arguments.pass_number, arguments.trace)
+    choice = Choice(
+        arguments.variant, arguments.sample, arguments.pass_number, arguments.trace, arguments.option_num_samples
+    )
     with prints_to_stderr():
         profile = profile_study(study, choice, progress_on_stderr())
     deliver(profile_report(profile), format, arguments.output)

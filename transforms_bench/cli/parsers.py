@@ -10,6 +10,7 @@ _EXAMPLES = """examples:
   transforms-bench detection-ssdlite                       on synthetic data
   transforms-bench detection-ssdlite --coco ~/coco         on real COCO
   transforms-bench detection-ssdlite --target-keys default --target-keys boxes,masks,labels
+  transforms-bench --script train.py -- --data ~/photos    your own DataLoader, unchanged
   transforms-bench mine.py --images ~/photos --control     your own pipelines
   transforms-bench classification-simple --python old=envs/old --python new=envs/new --fail-on-regression
   transforms-bench report results/run.json --output report.html
@@ -23,7 +24,7 @@ _WHAT = "a task's name (see list), a study (.toml) or your own pipelines (.py)"
 
 
 def _what(parser: Parser) -> None:
-    parser.add_argument("what", nargs="+", metavar="WHAT", help=_WHAT)
+    parser.add_argument("what", nargs="*", metavar="WHAT", help=_WHAT)
 
 
 def _report_file(parser: Parser) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -75,10 +76,12 @@ class StoredImages:
 
     def __getitem__(self, position: int) -> StoredImage:
         stem, entry = self.entries[position]
-        encoded, records = self.archive.read(f"{stem}.image"), json.loads(self.archive.read(f"{stem}.json"))
+        start = time.thread_time_ns()
+        encoded = self.archive.read(f"{stem}.image")
+        read_ns, records = time.thread_time_ns() - start, json.loads(self.archive.read(f"{stem}.json"))
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
-        return StoredImage(entry.id, encoded, records, entry.exif_rotated)
+        return StoredImage(entry.id, encoded, records, entry.exif_rotated, read_ns)
 
     def verify(self, position: int) -> None:
         stem, entry = self.entries[position]

@@ -7,6 +7,7 @@ INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
 API_VERSIONS = ("v1", "v2")
 # Of an image that a study asks for.
 LARGEST_SIDE = 8192
+DECODERS = ("pil", "draft", "opencv", "torchvision", "torchcodec")
 MEMORY_LAYOUTS = ("contiguous", "channels_last")
 DEFAULT_TARGET_KEYS = ("image_id", "boxes", "labels")
 TARGET_KEYS = (*DEFAULT_TARGET_KEYS, "masks", "segmentation", "area", "iscrowd", "bbox", "category_id")
@@ -34,6 +35,8 @@ class DataKind(Word):
     COCO = "coco"
     FOLDER = "folder"
     SYNTHETIC = "synthetic"
+    # A Dataset or DataLoader of the user's.
+    DATASET = "dataset"
 
 
 class Verdict(Word):

@@ -11,7 +11,7 @@ from typing import Any, Union
 from .errors import InputError, suggest
 
 SampleId = Union[int, str]
-TOTAL = "Total"
+TOTAL, END_TO_END = "Total", "End to end"
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,8 @@ class Item(Protocol):
     """What a source hands to a runner, which makes a sample of it. Those in between see only its id."""
 
     id: SampleId
+    # How many samples the run has measured before it; -1 if it is the last.
+    visit: int
 
 
 class Source(Protocol):
@@ -23,6 +25,34 @@ class Source(Protocol):
     def __getitem__(self, position: int) -> Item: ...
     def id_at(self, position: int) -> SampleId: ...
     def count_annotations(self, position: int) -> int: ...
+
+
+@dataclass
+class Position:
+    """An Item of a user's Dataset, which each variant fetches for itself."""
+
+    id: SampleId
+    position: int
+    visit: int = 0
+
+
+@dataclass
+class Positions:
+    """The Source of those."""
+
+    ids: list[SampleId]
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, position: int) -> Position:
+        return Position(self.ids[position], position)
+
+    def id_at(self, position: int) -> SampleId:
+        return self.ids[position]
+
+    def count_annotations(self, position: int) -> int:
+        return 0
 
 
 @dataclass
@@ -51,6 +81,12 @@ class Timing:
     steps_ns: list[int]
     # How long the thread could have run but had no processor.
     lost_ns: int = 0
+    # For the descendants of each step in turn; None for one that did not run.
+    inner_ns: list[int | None] = field(default_factory=list)
+    load_ns: int = 0
+    other_ns: int = 0
+    # This sample's share of a batch, if it has completed one.
+    collate_ns: int | None = None
     # What the runner has noticed since it last timed this variant.
     news: list[Remark | Import] = field(default_factory=list)
     # A Snapshot of the output, thinned, where one was asked for.
@@ -58,7 +94,7 @@ class Timing:
 
 
 class StepFailed(Exception):
-    def __init__(self, step: str, message: str) -> None:
+    def __init__(self, step: str | None, message: str) -> None:
         super().__init__(step, message)
         self.step, self.message = step, message
 
@@ -76,8 +112,7 @@ class Runner(Protocol):
     def full_environment(self) -> str: ...
     def select(self, spec: Spec) -> dict[str, Any]: ...
     def load(self, item: Any) -> None: ...
-    def time(self, index: int, seed: int) -> Timing: ...
-    def time_and_sketch(self, index: int, seed: int) -> Timing: ...
+    def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False) -> Timing: ...
     def find_unseeded(self, index: int, seed: int) -> str | None: ...
     def snapshot(self, index: int, seed: int) -> Any: ...
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]: ...

@@ -18,6 +18,9 @@ class StoredImage:
     annotations: list[Annotation] = field(default_factory=list)
     # The annotations describe the image as its EXIF tag turns it.
     exif_rotated: bool = False
+    # How long reading it took, and how many samples the run has measured before it.
+    read_ns: int = field(default=0, compare=False)
+    visit: int = field(default=0, compare=False)
 
     def decode(self) -> Image.Image:
         image: Image.Image = Image.open(io.BytesIO(self.encoded))

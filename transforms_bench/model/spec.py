@@ -1,5 +1,7 @@
 """What to build for one task: plain data that can be sent to another interpreter. Imports no torch."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,6 +31,14 @@ class Spec:
     threads: list[int] = field(default_factory=lambda: [1])
     device: str = "cpu"
     cold_heap: bool = False
+    decoders: list[str] = field(default_factory=list)
+    # With a script, which is then the task.
+    script: str | None = None
+    script_args: list[str] = field(default_factory=list)
+    nth_loader: int = 1
+    # For a user's Dataset, which draws its own samples.
+    seed: int = 0
+    num_samples: int = 1000
 
 
 def is_user_file(task: str) -> bool:

@@ -58,13 +58,13 @@ class Crew:
             except WorkerLost as lost:
                 self._replace(runner, lost)
 
-    def each(self, variants: Iterable[int], method: str, seed: int) -> dict[int, T]:
+    def each(self, variants: Iterable[int], method: str, seed: int, *more: object) -> dict[int, T]:
         """What a method of the runners gives for each variant on the loaded sample, unless it fails or has left."""
         values = {}
         for variant in variants:
             if seat := self.seats.get(variant):
                 try:
-                    values[variant] = getattr(seat.runner, method)(seat.index, seed)
+                    values[variant] = getattr(seat.runner, method)(seat.index, seed, *more)
                 except StepFailed as failure:
                     self._give_up(Failure(variant, failure.message, failure.step, self._item.id, seed))
                 except WorkerLost as lost:

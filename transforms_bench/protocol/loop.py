@@ -76,16 +76,18 @@ class Loop:
     def _is_done(self, visit: Visit) -> bool:
         return not self.crew.seats or any(stop(self.benchmark, visit) for stop in self.stops)
 
-    def _load(self, position: int, pass_index: int = 0) -> int:
+    def _load(self, position: int, pass_index: int = 0, number: int = 0) -> int:
         """Gives the sample's seed."""
-        self.crew.load(item := self.source[position])
+        item = self.source[position]
+        item.visit = -1 if number == len(self.schedule.positions) - 1 else number
+        self.crew.load(item)
         return sample_seed(self.seed, item.id, pass_index)
 
     def _audit(self, position: int) -> None:
         self.auditor.audit(self.source.id_at(position), self._load(position))
 
-    def _time(self, variants: list[int], seed: int, sketch: bool = False) -> dict[int, Timing]:
-        timings: dict[int, Timing] = self.crew.each(variants, "time_and_sketch" if sketch else "time", seed)
+    def _time(self, variants: list[int], seed: int, *extras: bool) -> dict[int, Timing]:
+        timings: dict[int, Timing] = self.crew.each(variants, "time", seed, *extras)
         for index, timing in timings.items():
             self.benchmark.note(timing.news, index)
         return timings
@@ -94,15 +96,16 @@ class Loop:
         for position in self.schedule.positions[: WARM_UP_SAMPLES * self.crew.cold]:
             self._time(list(self.crew.seats), self._load(position))
         self.crew.cold = False
-        seed, seated = self._load(visit.position, visit.pass_index), list(self.crew.seats)
+        seed, seated = self._load(visit.position, visit.pass_index, visit.number), list(self.crew.seats)
         order = [seated[place] for place in self.schedule.order(len(seated), visit)] if seated else []
         laps: Laps = []
-        sample_id, sketches = self.source.id_at(visit.position), dict[int, Any]()
+        sample_id, sketches, collated = self.source.id_at(visit.position), dict[int, Any](), dict[int, int]()
         # All variants run again, in the same order, so that the times stay paired and none runs after itself.
         while not laps or (laps[-1] and self.repeats.wants_another(laps)):
-            timings = self._time(order, seed, sketch=not laps and self.auditor.wants_sketches(sample_id))
+            timings = self._time(order, seed, not laps and self.auditor.wants_sketches(sample_id), not laps)
             sketches |= {index: timing.sketch for index, timing in timings.items() if timing.sketch}
-            laps.append({n: Attempt(n, tuple(one.steps_ns), one.lost_ns, used=False) for n, one in timings.items()})
+            collated |= {index: one.collate_ns for index, one in timings.items() if one.collate_ns is not None}
+            laps.append({index: _attempt(index, timing, collated.get(index)) for index, timing in timings.items()})
         if not laps[-1]:
             return None
         for attempt in (chosen := self.repeats.choose(laps)):
@@ -113,3 +116,8 @@ class Loop:
         row.repeats, row.disturbed = len(laps) - 1, any(map(is_disturbed, chosen))
         self.auditor.screen(sample_id, seed, not visit.pass_index, sketches)
         return row
+
+
+def _attempt(variant: int, timing: Timing, collate_ns: int | None) -> Attempt:
+    stages = (timing.load_ns, timing.other_ns, *(() if collate_ns is None else (collate_ns,)))
+    return Attempt(variant, tuple(timing.steps_ns), timing.lost_ns, False, tuple(timing.inner_ns), stages)

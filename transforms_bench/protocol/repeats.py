@@ -1,5 +1,6 @@
 """Whether the variants run on a sample again, and which of their attempts count."""
 
+from dataclasses import dataclass
 from typing import Protocol
 
 from ..results.schema import Attempt
@@ -19,14 +20,17 @@ class RepeatRule(Protocol):
 
 
 def is_disturbed(attempt: Attempt) -> bool:
-    return attempt.lost_ns > max(LOST_NS, LOST_SHARE * sum(attempt.steps_ns))
+    return attempt.lost_ns > max(LOST_NS, LOST_SHARE * sum(attempt.steps_ns + attempt.stages_ns[:2]))
 
 
+@dataclass
 class RepeatDisturbed:
     """Goes by lost time alone, never by which attempt was faster."""
 
+    most_laps: int = MAX_LAPS
+
     def wants_another(self, laps: Laps) -> bool:
-        return len(laps) < MAX_LAPS and any(map(is_disturbed, self.choose(laps)))
+        return len(laps) < self.most_laps and any(map(is_disturbed, self.choose(laps)))
 
     def choose(self, laps: Laps) -> list[Attempt]:
         """The last undisturbed attempt, or else the one that lost least."""

@@ -13,6 +13,7 @@ from .numbers import amount, count
 _SOURCES = {
     DataKind.COCO: "real COCO",
     DataKind.SYNTHETIC: "SYNTHETIC, not real images",
+    DataKind.DATASET: "your own Dataset",
     DataKind.FOLDER: "a folder of images",
 }
 _ENVIRONMENT = (

@@ -1,8 +1,9 @@
 """The tables of measured times."""
 
-from ..analysis.summary import BenchmarkSummary, Figures, LoaderSummary, VariantSummary
+from ..analysis.summary import BenchmarkSummary, Figures, VariantSummary
 from .blocks import Block, Bullets, Heading, Paragraph, Table
 from .numbers import amount, count, interval, level
+from .stages import stage_blocks
 
 
 def variant_title(variant: VariantSummary) -> str:
@@ -51,7 +52,9 @@ def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
     return blocks
 
 
-def loader_table(loader: LoaderSummary) -> list[Block]:
+def loader_table(benchmark: BenchmarkSummary) -> list[Block]:
+    loader, staged = benchmark.loader, any(variant.stages for variant in benchmark.variants)
+    assert loader
     rows = []
     for rate in loader.rates:
         spread = f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}"
@@ -59,13 +62,14 @@ def loader_table(loader: LoaderSummary) -> list[Block]:
         efficiency = "" if rate.efficiency is None else f"{rate.efficiency:.0%}"
         rows.append([rate.variant, str(rate.workers), *rates, efficiency, f"{rate.peak_memory_mb:,.0f}"])
     headers = ["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"]
+    counted = "decoding and the steps' mean times, not collation or the hand-over between processes"
+    counted = "the four stages below" if staged else counted
     blocks: list[Block] = [
         Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'round')}, {loader.start_method}"),
         Table(headers, rows, "lrrlrrr"),
         Paragraph(
-            "Spread is from the slowest round to the fastest. Predicted counts decoding and the steps' mean times, "
-            "not collation or the hand-over between processes. Efficiency is the rate for each worker, against that "
-            "of the fewest workers."
+            f"Spread is from the slowest round to the fastest. Predicted counts {counted}. Efficiency is the rate for "
+            "each worker, against that of the fewest workers."
         ),
     ]
     if loader.workers_needed:
@@ -77,4 +81,4 @@ def loader_table(loader: LoaderSummary) -> list[Block]:
             for needed in loader.workers_needed
         ]
         blocks += [Heading(f"To reach {loader.target_rate:,g} samples/s"), Bullets(lines)]
-    return blocks
+    return blocks + stage_blocks(benchmark)

@@ -3,18 +3,20 @@
 from collections import Counter
 
 from ..analysis.findings import name_list
-from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
+from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary, VariantSummary
 from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, change, change_interval, count, interval, level, signed
+from .stages import span_blocks, stage_blocks
 
 
 def headline(summary: Summary) -> str:
     benchmarks, past = summary.benchmarks, f"past {summary.threshold:g}%"
     entries = [entry for benchmark in benchmarks for changes in benchmark.changes for entry in changes.entries]
     comparisons = [comparison for benchmark in benchmarks for comparison in benchmark.comparisons]
-    verdicts = Counter(item.verdict for item in entries or comparisons)
+    decisive = [benchmark.decisive(one) for benchmark in benchmarks for one in benchmark.comparisons]
+    verdicts = Counter(item.verdict for item in entries or decisive)
     regressions = [
         name + (f" of {benchmark.task}" if len(benchmarks) > 1 else "")
         for benchmark in benchmarks
@@ -47,7 +49,7 @@ def headline(summary: Summary) -> str:
         baselines = name_list(list(dict.fromkeys(comparison.baseline for comparison in comparisons)))
         text = f"Against {baselines}: {', '.join(f'{n} {verdict}' for verdict, n in verdicts.most_common())}."
     else:
-        alone = [f"{amount(v.samples_per_second)} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
+        alone = [f"{amount(_rate(b, v))} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
         text = f"{', '.join(alone)}." if alone else "Nothing was measured."
     if unmatched := sum(len(changes.unmatched) for benchmark in benchmarks for changes in benchmark.changes):
         text += f" On one side only, and so not compared: {unmatched}."
@@ -59,6 +61,11 @@ def headline(summary: Summary) -> str:
     if any(warning.kind == NoticeKind.SHADOW for benchmark in benchmarks for warning in benchmark.warnings):
         text += " The builds share a module that hides their own: see the warning."
     return ("Incomplete run. " if summary.is_incomplete() else "") + text
+
+
+def _rate(benchmark: BenchmarkSummary, variant: VariantSummary) -> float:
+    whole = benchmark.judged_end_to_end and variant.stages and variant.stages.whole
+    return 1e6 / whole if whole else variant.samples_per_second
 
 
 def _verdict(comparison: Comparison) -> str:
@@ -82,7 +89,10 @@ def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Blo
     if control := benchmark.control:
         floor = f"{control.ratio:.3f}, {interval(control)}"
         blocks.append(Paragraph(f"Noise floor (the baseline against itself): {floor}."))
-    return blocks + _node_blocks(benchmark)
+    # The table that decides comes first.
+    stages = stage_blocks(benchmark)
+    blocks = stages + blocks if benchmark.judged_end_to_end else blocks + stages
+    return blocks + span_blocks(benchmark) + _node_blocks(benchmark)
 
 
 def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Block]:
@@ -100,8 +110,9 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         for found in benchmark.comparisons
         if found.steps
     ]
+    only = "Transforms alone: " * benchmark.judged_end_to_end
     blocks: list[Block] = [
-        Heading(f"Mean Total against {baseline_title(benchmark)} (threshold {threshold:g}%)"),
+        Heading(f"{only}Mean Total against {baseline_title(benchmark)} (threshold {threshold:g}%)"),
         Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
     ]
     return [*blocks, Details("What makes up the differences", [Bullets(causes)])] if causes else blocks

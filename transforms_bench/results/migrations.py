@@ -30,7 +30,7 @@ def upgrade(record: Fields) -> Fields:
 
 def _loader_options(loaders: list[Fields]) -> Fields:
     cells = [cell for loader in loaders for cell in loader["cells"]]
-    options = {key: loaders[0][key] for key in ("batch_size", "start_method", "target_rate")}
+    options = {key: loaders[0][key] for key in ("start_method", "target_rate")}
     return options | ({"workers": sorted({cell["workers"] for cell in cells})} if cells else {})
 
 

@@ -40,6 +40,8 @@ class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     used: bool = True
     # For the descendants of each step in turn; None for one that this sample did not take.
     inner_ns: tuple[Nanoseconds | None, ...] = ()
+    # Load and other; and collate, where this sample completed a batch. A result of version 1 has none.
+    stages_ns: Annotated[tuple[Nanoseconds, ...], msgspec.Meta(max_length=3)] = ()
 
 
 class Row(msgspec.Struct, omit_defaults=True, gc=False):
@@ -129,10 +131,11 @@ class Epoch(msgspec.Struct):
 
 class LoaderRun(msgspec.Struct):
     samples: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
-    # The mean for one sample, for the predicted rate.
-    decode_ns: Annotated[float, msgspec.Meta(gt=0)]
+    # Where the attempts have no stages: the mean for one sample, for the predicted rate.
+    decode_ns: Annotated[float, msgspec.Meta(ge=0)] = 0
     failures: list[Failure] = []
     finished: bool = False
+    batch_size: Count = 0
 
 
 class Measurements(msgspec.Struct, kw_only=True):
@@ -157,6 +160,10 @@ class Benchmark(Measurements):
     digest: str
     dataset: DataInfo
     planned: Count
+
+    def is_judged_end_to_end(self) -> bool:
+        """Where variants differ outside their steps too, the steps alone would mislead."""
+        return self.dataset.kind == DataKind.DATASET or any("decoder" in dict(one.id.point) for one in self.variants)
 
     def names(self) -> list[str]:
         return [str(variant.id) for variant in self.variants]

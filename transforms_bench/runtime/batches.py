@@ -1,23 +1,25 @@
-"""A variant as a Dataset, and how its samples are collated. A DataLoader's workers run this."""
+"""A variant as a Dataset for a real DataLoader, whose workers run this."""
 
 from __future__ import annotations
 
 import os
-import time
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-import torch
-from torch.utils.data import default_collate
+from torch.utils.data import IterableDataset
 
 from ..model.ids import sample_seed
-from ..model.interfaces import Source
 from ..model.spec import Spec
-from .bench import layout_change
+from .handover import collate
+from .performers import cast_performers, layout_change
 from .pipelines.build import build_variants
+from .pipelines.feeds import read_with, with_loader
 from .pipelines.inputs import Inputs
 from .pipelines.variant import Variant
-from .settings import apply_settings, read_settings, with_threads
+from .settings import Settings, apply_settings, read_settings
+from .spans import Recorder
 from .state import seed_all
 from .timer import time_steps
 
@@ -26,40 +28,62 @@ from .timer import time_steps
 class VariantDataset:
     """Draws as the timed run does. A spawned worker gets the plain data, and builds its own variant."""
 
-    source: Source
+    # A Source.
+    source: Any
     spec: Spec
     index: int
-    seed: int
-    variant: Variant | None
+    settings: Settings
+    built: Variant | None
     # The last that was set up.
     process: int = 0
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "variant": None}
+        return {**vars(self), "built": None}
 
-    def __getitem__(self, position: int) -> tuple[Any, ...]:
-        variant = self.variant = self.variant or build_variants(self.spec)[0][self.index]
-        item: Any = self.source[position]
+    @property
+    def variant(self) -> Variant:
+        if self.built is None:
+            variants = build_variants(self.spec)[0]
+            cast_performers(variants, self.spec, Recorder(int), int)
+            self.built = variants[self.index]
         if self.process != os.getpid():
             self.process = os.getpid()
-            apply_settings(with_threads(variant.own_settings, variant.threads), read_settings())
-        seed_all(variant, sample_seed(self.seed, item.id))
-        calls = [step.call for step in variant.steps]
-        return time_steps(calls, Inputs(item).fresh(variant, copy=False), [], int, layout_change(variant))
+            apply_settings(self.settings, read_settings())
+        return self.built
+
+    def __getitems__(self, positions: list[int]) -> list[Any]:
+        variant = self.variant
+        if (feed := variant.feed) is None:
+            return [self._transformed(position) for position in positions]
+        seed_all(variant, sample_seed(self.spec.seed, self.source.id_at(positions[0])))
+        fetch = partial(feed.fetch_batch, positions)
+        return with_loader(feed.folders, partial(read_with, variant.decoder), fetch) if variant.decoder else fetch()
+
+    def _transformed(self, position: int) -> Any:
+        variant, item = self.variant, self.source[position]
+        seed_all(variant, sample_seed(self.spec.seed, item.id))
+        inputs = Inputs(item, decode=not variant.decoder)
+        given = inputs.decoded_for(variant, int)[0] if variant.decoder else inputs.fresh(variant, copy=False)
+        outputs = time_steps([step.call for step in variant.steps], given, [], int, layout_change(variant))
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    def collate(self, samples: list[Any]) -> tuple[int, Any]:
+        """With the count, since the last batch may be short."""
+        feed = self.variant.feed
+        collate_fn = (feed and feed.collate_fn) or collate
+        return len(samples), collate_fn(samples if not feed or feed.batches else samples[0])
 
 
-def collate(batch: list[tuple[Any, ...]]) -> list[Any]:
-    """Stacks what has one shape, as for classification; keeps the rest as lists, as for detection."""
-    columns = list(zip(*batch))
-    shapes = [{getattr(item, "shape", None) for item in column} for column in columns]
-    if all(len(found) == 1 and None not in found for found in shapes):
-        plain = [[item.as_subclass(torch.Tensor) if torch.is_tensor(item) else item for item in one] for one in columns]
-        return [default_collate(column) for column in plain]
-    return columns
+class VariantStream(IterableDataset):
+    """A user's stream, begun again whenever it ends. How workers share it is up to the stream."""
 
+    def __init__(self, dataset: VariantDataset) -> None:
+        self._dataset = dataset
 
-def decode_time(source: Any, variant: Variant) -> float:
-    start = time.perf_counter_ns()
-    for position in range(len(source)):
-        Inputs(source[position]).fresh(variant, copy=False)
-    return (time.perf_counter_ns() - start) / len(source)
+    def __iter__(self) -> Iterator[Any]:
+        feed, empty = self._dataset.variant.feed, False
+        while feed and not empty:
+            empty = True
+            for sample in feed.dataset:
+                empty = False
+                yield sample

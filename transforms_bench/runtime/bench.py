@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
-
-import torch
+from typing import Any, TypeVar
 
 from ..model.enums import Kind, RemarkKind
 from ..model.errors import InputError
-from ..model.ids import Span, VariantId
-from ..model.interfaces import Import, Remark, StepFailed, Timing
+from ..model.ids import VariantId
+from ..model.interfaces import Import, Position, Remark, StepFailed, Timing
 from ..model.sample import StoredImage
 from ..model.snapshot import Snapshot
-from ..model.spec import Spec, is_user_file
+from ..model.spec import Spec
+from ..model.tasks import TASKS
 from . import probes, timer
 from .environment import collect_env, describe_environment
+from .handover import hand_over
 from .heap import warm_heap
+from .performers import Performer, cast_performers
 from .pipelines.build import build_variants
 from .pipelines.imports import ImportWatch
-from .pipelines.inputs import Inputs, with_layout
+from .pipelines.inputs import Inputs
 from .pipelines.user_file import describe_error
 from .pipelines.variant import Variant
-from .settings import OPENCV_THREADS, THREADS, apply_settings, read_settings, with_threads
+from .settings import OPENCV_THREADS, THREADS, Settings, apply_settings, read_settings, with_threads
 from .snapshot import take_snapshot
+from .spans import Recorder, Wrap
 from .state import draws_made, seed_all
 from .suspects import find_unseeded, noting_ignored
 
-Calls = Sequence[Callable[..., Any]]
+T = TypeVar("T")
 
 
 class Bench:
@@ -49,6 +53,7 @@ class Bench:
         self._clock, self._usage = clock, usage or timer.usage_reader()
         self._selected, self._description = "", dict[str, Any]()
         self._heap: object = None
+        self._recorder, self._watching = Recorder(clock), False
         self.variants: list[Variant] = []
         # The settings as they are, and as the harness has them between variants. Threads are set only on demand.
         self._settings = read_settings()
@@ -58,9 +63,11 @@ class Bench:
         """Make this task's variants the current ones, and describe them."""
         # Built again after another task, so that imports inside a user's steps find that file's own neighbours.
         if spec.name != self._selected:
-            self._imports = ImportWatch(spec.task) if is_user_file(spec.task) else None
+            self.close()
+            self._imports = ImportWatch(spec.task) if spec.task and spec.task not in TASKS else None
             try:
                 self.variants, digest = build_variants(spec, self._in_memory)
+                self._performers, samples = cast_performers(self.variants, spec, self._recorder, self._clock)
             finally:
                 # What the user's file sets as it is loaded holds for all of its variants.
                 self._loaded = read_settings()
@@ -69,67 +76,137 @@ class Bench:
             self._news: dict[VariantId, list[Any]] = {variant.id: [] for variant in self.variants}
             self._description = {
                 "variants": [
-                    {"id": v.id, "labels": v.labels, "steps": [Span(s.name) for s in v.steps]} for v in self.variants
+                    {"id": one.variant.id, "labels": one.variant.labels, "steps": one.spans()}
+                    for one in self._performers
                 ],
+                "samples": samples,
                 "digest": digest,
                 "imports": self._new_imports(),
                 "shadows": self._imports.shadows() if self._imports else [],
             }
         return self._description
 
+    def close(self) -> None:
+        """Leaves the user's objects as they were. The next sample has them watched again."""
+        self._recorder.close()
+        self._watching = False
+
     def _new_imports(self) -> list[Import]:
         return self._imports.news() if self._imports else []
 
-    def load(self, sample: StoredImage) -> None:
+    def load(self, item: StoredImage | Position) -> None:
         if self._heap is None and not self._cold_heap:
             self._heap = warm_heap()
+        for performer in () if self._watching else self._performers:
+            performer.watch()
+        self._watching, self._sample_id = True, item.id
         try:
-            self._inputs, self._sample_id = Inputs(sample), sample.id
+            self._item = item if isinstance(item, Position) else Inputs(item)
         except Exception as error:  # Pillow's decoders raise many kinds.
             raise InputError(
-                f"sample {sample.id} cannot be decoded here ({error}). Build the sample file again."
+                f"sample {item.id} cannot be decoded here ({error}). Build the sample file again."
             ) from None
 
-    def time(self, index: int, seed: int, sketch: bool = False) -> Timing:
-        variant = self.variants[index]
-        timing, outputs = self.run(variant, seed)
+    def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False) -> Timing:
+        variant, performer = self.variants[index], self._performers[index]
+        timing, output = self.run(index, seed)
+        timing.sketch = self._snapshot(index, seed, output, whole=False) if sketch else None
+        if collate and (batch := performer.batch(self._item, output)):
+            timing.collate_ns = self._time_handover(performer, seed, *batch[:2]) // batch[2]
         timing.news, self._news[variant.id] = self._news[variant.id] + self._new_imports(), []
-        timing.sketch = _snapshot(variant, outputs, whole=False) if sketch else None
         return timing
-
-    def time_and_sketch(self, index: int, seed: int) -> Timing:
-        return self.time(index, seed, sketch=True)
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
         variant, ignored = self.variants[index], dict[str, str]()
-        outputs = self.run(variant, seed, [partial(noting_ignored, ignored, step) for step in variant.steps])[1]
+        output = self.run(index, seed, partial(noting_ignored, ignored, variant.steps))[1]
+        draws = draws_made(variant)
         self._news[variant.id] += [Remark(RemarkKind.IGNORED_INPUT, given, step) for step, given in ignored.items()]
-        return replace(_snapshot(variant, outputs, whole=True), draws=draws_made(variant))
+        return replace(self._snapshot(index, seed, output, whole=True), draws=draws)
+
+    def _snapshot(self, index: int, seed: int, output: Any, whole: bool) -> Snapshot:
+        if _collate_differently(self.variants):
+            output = self._with_batch(self._performers[index], seed, output)
+        return take_snapshot(output, "[1]" if self.variants[index].kind == Kind.SEGMENTATION else None, whole)
+
+    def _with_batch(self, performer: Performer, seed: int, sample: Any) -> dict[str, Any]:
+        """So that the audit sees what the collate_fn does too. One that refuses a batch of two stays unchecked."""
+        feed: Any = performer.variant.feed
+
+        def collated() -> Any:
+            return feed.collate_fn([copy.deepcopy(sample) for _ in range(2)] if feed.batches else copy.deepcopy(sample))
+
+        try:
+            return {"sample": sample, "batch": self._guard(performer, seed, lambda: collated)[0]}
+        except StepFailed:
+            return {"sample": sample, "batch": object()}
 
     def find_unseeded(self, index: int, seed: int) -> str | None:
-        return find_unseeded(partial(self.run, self.variants[index], seed), self.variants[index].steps)
+        return find_unseeded(partial(self.run, index, seed), self.variants[index].steps)
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
-        return probes.probe(partial(self.run, self.variants[index], seed), self.variants[index])
+        """One for each step, and for a Dataset one more for all that it does."""
+        performer, run = self._performers[index], partial(self.run, index, seed)
+
+        def fetch(wrap: Wrap) -> None:
+            self._guard(performer, seed, lambda: partial(wrap, 0, performer.fetcher(self._item)))
+
+        return probes.probe(run) + ([probes.probe_whole(run, fetch)] if performer.variant.feed else [])
 
     def start_trace(self, device: str) -> None:
         self._trace = probes.Trace(device)
 
     def trace(self, index: int, seed: int) -> None:
-        self._trace.add(partial(self.run, self.variants[index], seed), self.variants[index], self._sample_id)
+        self._trace.add(partial(self.run, index, seed), self.variants[index], self._sample_id)
 
     def save_trace(self, path: str) -> None:
         self._trace.save(path)
 
-    def run(self, variant: Variant, seed: int, calls: Calls | None = None) -> tuple[Timing, tuple[Any, ...]]:
-        """`calls` stand in for the steps' own, for a caller that wraps them."""
-        wanted = {**with_threads(self._loaded, variant.threads), **variant.own_settings}
-        before = apply_settings(wanted, self._settings)
+    def run(self, index: int, seed: int, wrap: Wrap | None = None) -> tuple[Timing, Any]:
+        """The times and the output. `wrap` stands around each step, for a caller that looks into them."""
+        performer = self._performers[index]
+        (timing, output), lost_ns = self._guard(performer, seed, partial(performer.prepare, self._item, wrap))
+        timing.lost_ns = lost_ns
+        return timing, output
+
+    def settings_of(self, variant: Variant) -> Settings:
+        return {**with_threads(self._loaded, variant.threads), **variant.own_settings}
+
+    def _time_handover(self, performer: Performer, seed: int, samples: Any, collate_fn: Any) -> int:
+        def timed() -> int:
+            performer.stage, start = "collate_fn", self._clock()
+            hand_over(samples, collate_fn)
+            return self._clock() - start
+
+        nanoseconds, lost_ns = self._guard(performer, seed, lambda: timed)
+        return max(nanoseconds - lost_ns, 0)
+
+    def _guard(self, performer: Performer, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, int]:
+        """What the prepared call gives, and the time that it lost. Any error of the user's code becomes StepFailed."""
+        with self._own_settings(performer.variant):
+            while True:
+                suspensions: list[int] = []
+                try:
+                    call = prepare()
+                    with timer.guarded(self._limit_s, suspensions):
+                        seed_all(performer.variant, seed)
+                        before = self._usage()
+                        result = call()
+                        lost_ns = self._usage().lost_since(before)
+                    if not suspensions:
+                        return result, lost_ns
+                except BaseException as error:
+                    if isinstance(error, KeyboardInterrupt) and self._interruptible:
+                        raise
+                    if not suspensions:
+                        raise StepFailed(performer.stage, self._describe(error)) from None
+
+    @contextlib.contextmanager
+    def _own_settings(self, variant: Variant) -> Iterator[None]:
+        before = apply_settings(self.settings_of(variant), self._settings)
         try:
-            return self._run(variant, seed, calls or [step.call for step in variant.steps])
+            yield
         finally:
-            after = read_settings()
-            if after != before:
+            if (after := read_settings()) != before:
                 changed = {name: after[name] for name in before if after[name] != before[name]}
                 self._news[variant.id] += [
                     Remark(RemarkKind.SETTING, name) for name in changed if name not in variant.own_settings
@@ -139,30 +216,6 @@ class Bench:
                 self._loaded = {**after, **self._loaded}
             self._settings = apply_settings(self._home, after)
 
-    def _run(self, variant: Variant, seed: int, calls: Calls) -> tuple[Timing, tuple[Any, ...]]:
-        between = layout_change(variant)
-        synchronize = torch.cuda.synchronize if variant.device == "cuda" else None
-        while True:
-            inputs = self._inputs.fresh(variant)
-            times: list[int] = []
-            suspensions: list[int] = []
-            try:
-                with timer.guarded(self._limit_s, suspensions):
-                    seed_all(variant, seed)
-                    before = self._usage()
-                    # Copying the input has pushed the timer's own code out of the processor's caches.
-                    timer.time_steps([_nothing], inputs[:1], [], self._clock)
-                    outputs = timer.time_steps(calls, inputs, times, self._clock, between, synchronize)
-                    lost = self._usage().lost_since(before)
-                if not suspensions:
-                    return Timing(times, lost), outputs
-            except BaseException as error:
-                if isinstance(error, KeyboardInterrupt) and self._interruptible:
-                    raise
-                if not suspensions:
-                    step = variant.steps[min(len(times), len(calls) - 1)]
-                    raise StepFailed(step.name, self._describe(error)) from None
-
     def _describe(self, error: BaseException) -> str:
         if not isinstance(error, timer.OutOfTime):
             return describe_error(error)
@@ -170,23 +223,6 @@ class Bench:
         return f"it did not return within {self._limit_s:g} s (--time-limit)\n{where}".strip()
 
 
-def _snapshot(variant: Variant, outputs: tuple[Any, ...], whole: bool) -> Snapshot:
-    mask_path = "[1]" if variant.kind == Kind.SEGMENTATION else None
-    return take_snapshot(outputs if len(outputs) > 1 else outputs[0], mask_path, whole)
-
-
-def _nothing(image: Any) -> Any:
-    return image
-
-
-def layout_change(variant: Variant) -> timer.Between | None:
-    """Puts the image in the variant's memory layout as soon as it has become a tensor."""
-    if (layout := variant.memory_layout) is None:
-        return None
-
-    def change(inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        if torch.is_tensor(inputs[0]) or not torch.is_tensor(outputs[0]) or outputs[0].ndim < 3:
-            return outputs
-        return with_layout(outputs[0], layout), *outputs[1:]
-
-    return change
+def _collate_differently(variants: list[Variant]) -> bool:
+    functions = [variant.feed and variant.feed.collate_fn for variant in variants]
+    return all(functions) and any(function != functions[0] for function in functions)

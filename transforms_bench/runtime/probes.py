@@ -8,7 +8,6 @@ import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,21 +27,38 @@ Seen = dict[str, Any]
 _LABEL = "transforms_bench step "
 
 
-def probe(run: Call, variant: Variant) -> list[Seen]:
-    """`run` runs the variant on the loaded sample, with any calls that it is given in place of the steps' own."""
-    calls = [step.call for step in variant.steps]
+def probe(run: Call) -> list[Seen]:
+    """`run` runs the variant on the loaded sample, with any wrap that it is given around each step."""
     run()  # To warm up.
-    steps: list[Seen] = [{"time_us": nanoseconds / 1000} for nanoseconds in run()[0].steps_ns]
-    run([partial(_observe, seen, call) for seen, call in zip(steps, calls)])
-    run([partial(_profile_functions, seen, call) for seen, call in zip(steps, calls)])
+    steps = [_blank(nanoseconds) for nanoseconds in run()[0].steps_ns]
+    _instrument(steps, run)
+    return steps
+
+
+def probe_whole(run: Call, fetch: Call) -> Seen:
+    """All that a Dataset does for the sample. `fetch` does that, with a wrap around it as its one step."""
+    timing = run()[0]
+    _instrument(whole := [_blank(sum(timing.steps_ns) + timing.load_ns + timing.other_ns)], fetch)
+    return whole[0]
+
+
+def _blank(nanoseconds: int) -> Seen:
+    """Inside a Dataset, a step may run twice or not at all."""
+    numbers = dict.fromkeys(("profiled_us", "in_operators_us", "operator_calls", "allocated_bytes"), 0)
+    texts = dict.fromkeys(("input", "output", "layout_change"), "")
+    return {"time_us": nanoseconds / 1000, "operators": [], "functions": [], **numbers, **texts}
+
+
+def _instrument(steps: list[Seen], run: Call) -> None:
+    for instrument in (_observe, _profile_functions):
+        run(lambda index, *call, instrument=instrument, **named: instrument(steps[index], *call, **named))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], profile_memory=True) as profiler:
-            run([partial(_labelled, f"{_LABEL}{index}", call) for index, call in enumerate(calls)])
+            run(lambda index, *call, **named: _labelled(f"{_LABEL}{index}", *call, **named))
     for event in profiler.events() or []:
         if event.name.startswith(_LABEL):
             _count_operators(steps[int(event.name.removeprefix(_LABEL))], event)
-    return steps
 
 
 class Trace:
@@ -52,8 +68,10 @@ class Trace:
         self._profiler.start()
 
     def add(self, run: Call, variant: Variant, sample_id: SampleId) -> None:
-        calls = [partial(_labelled, step.name, step.call) for step in variant.steps]
-        _labelled(f"{variant.id}, sample {sample_id}", run, calls)
+        def labelled(index: int, *call: Any, **named: Any) -> Any:
+            return _labelled(variant.steps[index].name, *call, **named)
+
+        _labelled(f"{variant.id}, sample {sample_id}", run, labelled)
 
     def save(self, path: str) -> None:
         self._profiler.stop()
@@ -63,16 +81,16 @@ class Trace:
             copy_file(scratch, Path(path), "Choose another --trace, or free some space.")
 
 
-def _labelled(label: str, call: Call, *inputs: Any) -> Any:
+def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
     # The profiler writes names into its JSON without escaping them.
     with torch.profiler.record_function("".join(c if c.isprintable() and c not in '"\\' else "_" for c in label)):
-        return call(*inputs)
+        return call(*inputs, **named)
 
 
-def _profile_functions(seen: Seen, call: Call, *inputs: Any) -> Any:
-    output = (profiler := cProfile.Profile()).runcall(call, *inputs)
+def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
+    output = (profiler := cProfile.Profile()).runcall(call, *inputs, **named)
     costs = [(_function_name(one.code), one.inlinetime * 1e6, one.callcount) for one in profiler.getstats()]
-    seen["functions"] = [cost for cost in costs if "_lsprof" not in cost[0]]
+    seen["functions"] += [cost for cost in costs if "_lsprof" not in cost[0]]
     return output
 
 
@@ -82,24 +100,26 @@ def _count_operators(seen: Seen, step: Any) -> None:
             yield child
             yield from below(child)
 
-    seen["profiled_us"], seen["operator_calls"] = step.cpu_time_total, len(step.cpu_children)
-    seen["in_operators_us"] = sum(child.cpu_time_total for child in step.cpu_children)
-    seen["operators"] = [(event.name, event.self_cpu_time_total, 1) for event in below(step)]
+    seen["profiled_us"] += step.cpu_time_total
+    seen["operator_calls"] += len(step.cpu_children)
+    seen["in_operators_us"] += sum(child.cpu_time_total for child in step.cpu_children)
+    seen["operators"] += [(event.name, event.self_cpu_time_total, 1) for event in below(step)]
     seen["allocated_bytes"] += sum(max(event.self_cpu_memory_usage, 0) for event in below(step))
 
 
-def _observe(seen: Seen, call: Call, *inputs: Any) -> Any:
+def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
     """What goes in and comes out, and the memory that torch's profiler cannot see."""
-    seen["input"], before = describe(inputs), layout_of(inputs[0])
+    given = inputs or (named or 0,)
+    seen["input"], before = describe(given), layout_of(given[0])
     tracemalloc.start()
     try:
-        output = call(*inputs)
-        seen["allocated_bytes"] = tracemalloc.get_traced_memory()[1]
+        output = call(*inputs, **named)
+        seen["allocated_bytes"] += tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    outputs = tuple(output) if len(inputs) > 1 else (output,)
+    outputs = tuple(output) if isinstance(output, tuple) and output else (output,)
     seen["output"] = describe(outputs)
-    if isinstance(image := outputs[0], Image.Image) and image is not inputs[0]:
+    if isinstance(image := outputs[0], Image.Image) and image is not given[0]:
         # Pillow has its own allocator, and keeps a colour pixel in four bytes.
         seen["allocated_bytes"] += image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4)
     after = layout_of(image)

@@ -106,9 +106,7 @@ class Worker:
         # If the worker has gone, the missing reply says so.
         with contextlib.suppress(OSError):
             wire.send(self._connection, [method, arguments])
-        return self._reply(
-            self._limit_s + (_GRACE_S if method in ("time", "time_and_sketch", "snapshot") else _START_LIMIT_S)
-        )
+        return self._reply(self._limit_s + (_GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S))
 
     def _reply(self, limit_s: float) -> Any:
         try:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from .pipelines.user_steps import is_albumentations
 from .pipelines.variant import Variant
 from .settings import apply_settings, read_settings
 
@@ -22,16 +23,23 @@ def seed_all(variant: Variant, seed: int) -> None:
     random.seed(seed)
     if cv2 := sys.modules.get("cv2"):
         cv2.setRNGSeed(seed >> 1)
-    for step in variant.steps:
-        if own := getattr(step.call, "set_random_seed", None):
-            own(seed)
+    if variant.seeded:
+        shared = np.random.default_rng(seed), random.Random(seed)
+        for one in variant.seeded:
+            # Albumentations would give every transform the same seed, so that all of their coins fall alike.
+            one.set_random_state(*shared) if is_albumentations(one) else one.set_random_seed(seed)
 
 
 def draws_made(variant: Variant) -> str:
     """Equal for two variants that, from one seed, have drawn equally much from the same streams."""
     _, key, position, *_ = np.random.get_state()
     streams = [torch.get_rng_state().numpy(), np.append(key, position), np.array(random.getstate()[1])]
-    own = sum(hasattr(step.call, "set_random_seed") for step in variant.steps)
+    own = [
+        zlib.crc32(repr((one.random_generator.bit_generator.state, one.py_random.getstate())).encode())
+        if is_albumentations(one)
+        else 1
+        for one in variant.seeded[:1]
+    ]
     return f"{[zlib.crc32(stream.tobytes()) for stream in streams]} {own}"
 
 

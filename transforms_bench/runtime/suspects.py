@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,10 +21,12 @@ _REPEATS = 16
 _NOT_FOR_IMAGES = ("Identity", "Lambda", "ToPureTensor", "BoundingBox", "KeyPoints", "ClampingMode")
 
 
-def noting_ignored(ignored: dict[str, str], step: Step, *inputs: Any) -> Any:
-    """Calls the step. If it is one of v2's and passes on an image of a type that it does not know, that is noted."""
-    output = step.call(*inputs)
-    if _is_for_images(step.call):
+def noting_ignored(
+    ignored: dict[str, str], steps: list[Step], index: int, call: Any, *inputs: Any, **named: Any
+) -> Any:
+    """Calls a step. If it is one of v2's and passes on an image of a type that it does not know, that is noted."""
+    step, output = steps[index], call(*inputs, **named)
+    if inputs and _is_for_images(step.call):
         given = [value for _, value in leaves(inputs)]
         kept = {id(value) for _, value in leaves(output)}
         known: Any = (
@@ -57,14 +58,17 @@ def _may_be_an_image(value: Any) -> bool:
 def find_unseeded(run: Callable[..., Any], steps: list[Step]) -> str | None:
     """The first step whose output changes between runs from one seed."""
 
-    def noted(step: Step, *inputs: Any) -> Any:
-        output = step.call(*inputs)
-        seen[step.name].add(tuple(take_snapshot(output, whole=False).checksums.items()))
+    def noted(index: int, call: Any, *inputs: Any, **named: Any) -> Any:
+        output = call(*inputs, **named)
+        outputs.setdefault(steps[index].name, []).append(tuple(take_snapshot(output, whole=False).checksums.items()))
         return output
 
     seen: dict[str, set[Any]] = {step.name: set() for step in steps}
     for _ in range(_REPEATS):
-        run([partial(noted, step) for step in steps])
-        if changing := [name for name, outputs in seen.items() if len(outputs) > 1]:
+        outputs: dict[str, list[Any]] = {}
+        run(noted)
+        for name, found in seen.items():
+            found.add(tuple(outputs.get(name, ())))
+        if changing := [name for name, found in seen.items() if len(found) > 1]:
             return changing[0]
     return None

@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 
 from ..model.ids import Span, VariantId
-from ..model.interfaces import Import, Remark, Timing
+from ..model.interfaces import Import, Position, Remark, Timing
 from ..model.sample import StoredImage
 from ..model.snapshot import Leaf, Snapshot
 from ..model.spec import Spec
 
 _LENGTH = struct.Struct("!Q")
-_RECORDS = {one.__name__: one for one in (Import, Leaf, Remark, Snapshot, Span, Spec, StoredImage, Timing, VariantId)}
+_RECORDS = {
+    one.__name__: one for one in (Import, Leaf, Position, Remark, Snapshot, Span, Spec, StoredImage, Timing, VariantId)
+}
 
 
 def send(connection: socket.socket, message: Any) -> None:

@@ -57,7 +57,7 @@ def read_study(path: Path) -> dict[str, Any]:
         _anchor_paths(values, path.parent)
         values = parse_values({"name": path.stem, **values})
         check_what(what := Study(**values).what)
-        if not what.tasks and not what.variants:
+        if not what.tasks and not what.variants and not what.script:
             raise InputError('nothing to run. Add task = "detection-ssdlite", or [[variants]].')
     except InputError as error:
         raise InputError(f"{path}: {error}") from None

@@ -60,13 +60,16 @@ def words(value: Any) -> list[str]:
     return [word for item in listed(value) for word in re.split(r"[,\s]+", str(item)) if word]
 
 
-def some_of(option: str, valid: tuple[str, ...], **aliases: str) -> Callable[[Any], list[str]]:
+def some_of(option: str, valid: tuple[str, ...], ordered: bool = True, **aliases: str) -> Callable[[Any], list[str]]:
+    """In the order of `valid`, or else as given."""
+
     def parse(value: Any) -> list[str]:
         names = {name.lower(): name for name in valid} | aliases
         for word in words(value):
             if word.lower() not in names:
                 raise InputError(f"{option}: unknown value {word!r}. {suggest(word, valid)}")
-        return [name for name in valid if name in {names[word.lower()] for word in words(value)}]
+        given = list(dict.fromkeys(names[word.lower()] for word in words(value)))
+        return sorted(given, key=valid.index) if ordered else given
 
     return parse
 

@@ -10,12 +10,16 @@ from ..model.spec import IN_MEMORY, Spec, expand_target_keys, is_user_file
 from ..model.tasks import TASKS
 from ..runtime.pipelines.user_file import read_kind
 from .option import flag
-from .schema import Process, What
+from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
 
 
-def plan(what: What, process: Process) -> list[Spec]:
+def plan(what: What, process: Process, data: Data) -> list[Spec]:
     options = msgspec.structs.asdict(what) | msgspec.structs.asdict(process)
     options["target_keys"] = what.target_keys or ["default"]
+    options |= {"seed": data.seed, "num_samples": data.num_samples or DEFAULT_NUM_SAMPLES}
+    if what.script:
+        own = {"task": os.path.abspath(what.script), "name": os.path.basename(what.script), "kind": Kind.CLASSIFICATION}
+        return [msgspec.convert(options | own, Spec)]
     specs = []
     for task in what.tasks or [IN_MEMORY]:
         path, name = os.path.abspath(task) if is_user_file(task) else task, os.path.basename(task) or what.name

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from ..model.enums import API_VERSIONS, INPUT_TYPES, Format, Kind
+from ..model.enums import API_VERSIONS, DECODERS, INPUT_TYPES, Format, Kind
 from . import option as parse
 from .option import Option
 
@@ -27,6 +27,12 @@ class What(Group):
 
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
+    script: A[str | None, Option(
+        "a training script, whose first DataLoader is measured; its own arguments go last, after --", "FILE",
+        "run loader profile", path=True)] = None
+    script_args: A[list[str], Option(measured=True, parse=lambda words: list(map(str, parse.listed(words))))] = []
+    nth_loader: A[int, Option(
+        "with --script: its N-th DataLoader", "N", "run loader profile", least=1, measured=True)] = 1
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
     input_types: A[list[str], Option(
@@ -39,6 +45,9 @@ class What(Group):
         repeatable=True, measured=True, parse=parse.target_key_settings)] = []
     like_for_like: A[bool, Option(
         "v1 builds only v2's targets, and crowds and degenerate boxes are removed", measured=True)] = False
+    decoders: A[list[str], Option(
+        f"time each variant with each of these decoders: {','.join(DECODERS)}", "LIST", repeatable=True, measured=True,
+        parse=parse.some_of("--decoders", DECODERS, ordered=False, pillow="pil", cv2="opencv"))] = []
     variants: A[list[dict[str, Any]], Option(measured=True)] = []
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
 
@@ -107,7 +116,7 @@ class Loading(Group):
     workers: A[list[int], Option(
         "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
     )] = msgspec.field(default_factory=lambda: [0, 1, 2])
-    batch_size: A[int, Option("samples in a batch", "N", least=1, most=65_536, measured=True)] = 16
+    batch_size: A[int | None, Option("default: the DataLoader's own, else 16", "N", least=1, most=65_536)] = None
     loader_rounds: A[int, Option("timed rounds of each loader", "N", flags=("--rounds",), least=1, most=1000)] = 3
     start_method: A[str | None, Option(
         "default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)] = None

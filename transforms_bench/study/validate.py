@@ -63,7 +63,10 @@ def make_study(values: dict[str, Any]) -> Study:
     """Check parsed values together, and fill in the defaults that come from the environment."""
     study = Study(**values)
     check_what(study.what)
-    _check_source(study.data)
+    if study.what.script:
+        refuse_data_options(study.data, study.what.script)
+    else:
+        _check_source(study.data)
     saving, measuring = study.saving, study.measuring
     sweep_axes(study.what.sweep | {"threads": study.process.threads})
     if saving.resume and not saving.output:
@@ -84,6 +87,14 @@ def refuse_options(study: Study, command: str, *names: str) -> None:
 
 
 def check_what(what: What) -> None:
+    if what.script and (what.tasks or what.variants):
+        raise InputError(
+            f"--script is measured alone. Its own arguments go after --, as in: --script {what.script} -- --epochs 1"
+        )
+    if what.script and not os.path.isfile(what.script):
+        raise InputError(f"--script {what.script} does not exist. Check the path.")
+    if not what.script and (what.script_args or what.nth_loader > 1):
+        raise InputError("--nth-loader and a script's arguments go with --script FILE. Add that, or leave them out.")
     for task in what.tasks:
         if is_user_file(task):
             if not os.path.isfile(task):
@@ -111,6 +122,12 @@ def check_what(what: What) -> None:
             raise InputError(f"variant {name!r}: insert (a transform) goes with one of before and after (a step).")
         if "base" in variant and not what.tasks:
             raise InputError(f'variant {name!r} has a base, so the study needs a task, as in task = "detection-ssd".')
+
+
+def refuse_data_options(data: Data, task: str) -> None:
+    for field in SOURCE_FIELDS:
+        if getattr(data, field) and (field != "coco" or data.coco != os.environ.get("COCO_ROOT")):
+            raise InputError(f"{task} reads its own data, so {flag(field)} would do nothing. Leave it out.")
 
 
 def _check_source(data: Data) -> None:

@@ -1,15 +1,17 @@
 """What every workflow sets up: a study's tasks with their samples, and the runners that have their variants."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..model.enums import RemarkKind
+from ..model.enums import DataKind, RemarkKind
 from ..model.errors import InputError
 from ..model.ids import VariantId
-from ..model.interfaces import Import, Progress, Remark, Runner, Source, WorkerLost
+from ..model.interfaces import Import, Positions, Progress, Remark, Runner, Source, WorkerLost
 from ..model.spec import Spec
+from ..model.tasks import TASKS
 from ..protocol.crew import Crew, Seat
 from ..results.schema import DataInfo, Failure, VariantInfo
 from ..runtime.remote import Worker, start
@@ -17,6 +19,7 @@ from ..sources.cache import open_samples
 from ..sources.sample_file import SampleFile
 from ..study.plan import fit_to_data, plan
 from ..study.schema import Process, Study
+from ..study.validate import refuse_data_options
 
 MOST_VARIANTS = 512
 # By the name of their --python; None is this process.
@@ -28,13 +31,43 @@ class Job:
     spec: Spec
     source: Source
     data: DataInfo
+    # False where a sample cannot be fetched twice, as from a stream.
+    repeatable: bool = True
 
 
 @contextlib.contextmanager
-def open_jobs(study: Study, progress: Progress) -> Iterator[list[Job]]:
-    specs = plan(study.what, study.process)
-    with contextlib.closing(open_samples(study.data, [spec.kind for spec in specs], progress)) as file:
-        yield [_job(spec, file, study) for spec in specs]
+def open_jobs(study: Study, progress: Progress, runners: Runners | None = None) -> Iterator[list[Job]]:
+    """Only a runner can tell whether a user's variants have their own samples. Without one, they are taken not to."""
+    specs, first = plan(study.what, study.process, study.data), next(iter((runners or {}).values()), None)
+    own = {spec.name: first and spec.task not in TASKS and first.select(spec)["samples"] for spec in specs}
+    kinds = [spec.kind for spec in specs if not own[spec.name]]
+    with contextlib.ExitStack() as files:
+        if kinds:
+            file = files.enter_context(contextlib.closing(open_samples(study.data, kinds, progress)))
+        else:
+            refuse_data_options(study.data, specs[0].name)
+        yield [_own_job(spec, found) if (found := own[spec.name]) else _job(spec, file, study) for spec in specs]
+
+
+@contextlib.contextmanager
+def open_study(study: Study, progress: Progress, in_memory: Any = None) -> Iterator[tuple[list[Job], Runners]]:
+    with contextlib.ExitStack() as stack:
+        # Where the data surely is the harness's own, a mistake in it shows before torch is imported.
+        built_in = bool(study.what.tasks) and all(task in TASKS for task in study.what.tasks)
+        jobs = stack.enter_context(open_jobs(study, progress)) if built_in else None
+        runners = stack.enter_context(open_runners(study.process, in_memory))
+        yield jobs or stack.enter_context(open_jobs(study, progress, runners)), runners
+
+
+def _own_job(spec: Spec, samples: Any) -> Job:
+    ids, source = samples["ids"], samples["source"]
+    fingerprint = hashlib.sha256(ascii((samples["size"], ids)).encode()).hexdigest()[:16]
+    return Job(
+        spec,
+        Positions(ids),
+        DataInfo(DataKind.DATASET, source, "", fingerprint, len(ids), samples["notes"]),
+        samples["repeatable"],
+    )
 
 
 def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
@@ -54,8 +87,8 @@ def open_runners(process: Process, in_memory: Any = None) -> Iterator[Runners]:
         from ..runtime.bench import Bench
         from ..runtime.state import preserved_state
 
-        with preserved_state(process.device):
-            yield {None: Bench(process.time_limit, in_memory)}
+        with preserved_state(process.device), contextlib.closing(Bench(process.time_limit, in_memory)) as bench:
+            yield {None: bench}
         return
     workers: list[Any] = [Worker(name, path, process.time_limit) for name, path in process.python.items()]
     try:
@@ -77,9 +110,15 @@ class Cast:
         self._seats: list[Seat] = []
         # What each runner noticed as it built them, by its first variant.
         self.news: dict[int, list[Remark | Import]] = {}
+        own: dict[str, Any] = {}
         for build, runner in runners.items():
             description = runner.select(spec)
             self.digest: str = description["digest"]
+            if (samples := description["samples"]) and samples["ids"] != own.setdefault("ids", samples["ids"]):
+                raise InputError(
+                    f"{spec.name} draws other samples with --python {build}. "
+                    "Give its DataLoader no sampler, or a fixed one."
+                )
             # Only between builds does it matter which copy of a module is used.
             shadows = ["{} from {}, not the installed {}".format(*one) for one in description["shadows"] if build]
             news = description["imports"] + [Remark(RemarkKind.SHADOW, shadow) for shadow in shadows]

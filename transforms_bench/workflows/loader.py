@@ -1,6 +1,7 @@
 """`loader`: a run, and then each variant in a real DataLoader, with decoding and collation."""
 
 import contextlib
+import itertools
 import math
 import multiprocessing
 import sys
@@ -20,7 +21,7 @@ from ..results.schema import Benchmark, Epoch, Failure, LoaderRun
 from ..runtime.pipelines.user_file import describe_error
 from ..study.schema import Study
 from ..study.validate import refuse_options
-from .jobs import Job
+from .jobs import Job, Runners
 from .run import Outcome, run_study
 
 # Each is loaded for every variant, worker count and round.
@@ -39,7 +40,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
     study.loading.start_method = _start_method(study)
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
-    return run_study(study, progress, command, in_memory, partial(_measure_loaders, study, progress, in_memory))
+    return run_study(study, progress, command, in_memory, partial(_measure_loaders, study, progress))
 
 
 def _start_method(study: Study) -> str:
@@ -52,23 +53,25 @@ def _start_method(study: Study) -> str:
 
 
 def _measure_loaders(
-    study: Study, progress: Progress, in_memory: Any, job: Job, benchmark: Benchmark, checkpoint: Callable[[], None]
+    study: Study, progress: Progress, job: Job, runners: Runners, benchmark: Benchmark, checkpoint: Callable[[], None]
 ) -> None:
-    from ..runtime.batches import VariantDataset, decode_time
-    from ..runtime.pipelines.build import build_variants
-    from ..runtime.settings import read_settings
+    from ..runtime.batches import VariantDataset
+    from ..runtime.performers import DEFAULT_BATCH_SIZE
     from ..runtime.state import preserved_state
 
-    options, count = study.loading, len(job.source)
-    with preserved_state():
-        variants, loaded = build_variants(job.spec, in_memory)[0], read_settings()
-        search_path = list(sys.path)
-    sys.path[:] = search_path  # For imports inside the steps. The run restores it.
-    for variant in variants:
-        variant.own_settings = dict(loaded)
+    bench: Any = runners[None]
+    bench.select(job.spec)
+    bench.close()
+    options, variants, count = study.loading, bench.variants, len(job.source)
+    sizes = [options.batch_size or (one.feed and one.feed.batch_size) or DEFAULT_BATCH_SIZE for one in variants]
+    sizes = [size if not one.feed or one.feed.batches else 1 for one, size in zip(variants, sizes, strict=True)]
     most = max(options.workers)
-    positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * options.batch_size / count) if most > 1 else 1)
-    run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), decode_time(job.source, variants[0]))
+    positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * max(sizes) / count) if most > 1 else 1)
+    run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), batch_size=sizes[0])
+    if run.batch_size != sizes[0]:
+        raise InputError(
+            f"cannot resume: it differs in batch_size ({run.batch_size} against {sizes[0]}). Repeat its command."
+        )
     cells = [(n, workers) for n in benchmark.surviving() if n < len(variants) for workers in options.workers]
     done = Counter((epoch.variant, epoch.workers) for epoch in benchmark.epochs)
     missing = [
@@ -82,11 +85,14 @@ def _measure_loaders(
     with progress.stage(f"Loading {benchmark.task}", len(missing)) as advance:
         for index, workers in missing:
             if all(failure.variant != index for failure in run.failures):
-                dataset = VariantDataset(job.source, job.spec, index, study.data.seed, variants[index])
+                dataset = VariantDataset(
+                    job.source, job.spec, index, bench.settings_of(variants[index]), variants[index]
+                )
                 try:
                     # Without workers the steps run in this process, which they must not change for the next variant.
                     with preserved_state():
-                        benchmark.epochs.append(Epoch(index, workers, *_time_epoch(dataset, positions, workers, study)))
+                        measured = _time_epoch(dataset, positions, sizes[index], workers, study)
+                    benchmark.epochs.append(Epoch(index, workers, *measured))
                 except KeyboardInterrupt:
                     raise
                 except BaseException as error:
@@ -97,26 +103,32 @@ def _measure_loaders(
     run.finished = True
 
 
-def _time_epoch(dataset: Any, positions: list[int], workers: int, study: Study) -> tuple[float, int]:
+def _time_epoch(dataset: Any, positions: list[int], batch_size: int, workers: int, study: Study) -> tuple[float, int]:
     """Its seconds and peak memory. Fresh workers each time, so that the spread includes a process's own bias."""
     from torch.utils.data import DataLoader
 
-    from ..runtime.batches import collate
+    from ..runtime.batches import VariantStream
 
-    batch_size = study.loading.batch_size
-    epoch = positions[: max(workers, 1) * _WARM_UP_BATCHES * batch_size]
+    feed, warm_up = dataset.built.feed, max(workers, 1) * _WARM_UP_BATCHES
+    epoch = positions[: warm_up * batch_size]
+    order: dict[str, Any] = (
+        {"dataset": VariantStream(dataset)} if feed and feed.is_stream else {"dataset": dataset, "sampler": epoch}
+    )
     processes: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": study.loading.start_method}
     processes |= {"persistent_workers": True, "timeout": min(120 + study.process.time_limit * batch_size, 1e6)}
     with warnings.catch_warnings():
         # The report has its own warning, which also knows the cgroup's limit.
         warnings.filterwarnings("ignore", "This DataLoader will create")
-        loader = DataLoader(dataset, batch_size, sampler=epoch, collate_fn=collate, **(processes if workers else {}))
-        peak_bytes = max(_memory() for _ in loader)
-        epoch[:] = positions
+        loader = DataLoader(
+            batch_size=batch_size, collate_fn=dataset.collate, **order, **(processes if workers else {})
+        )
+        peak_bytes = max(_memory() for _ in itertools.islice(loader, warm_up))
+        # A collate_fn such as timm's refuses a short batch, where the user's loader drops it.
+        whole = feed and getattr(feed.loader, "drop_last", False) and len(positions) // batch_size * batch_size
+        epoch[:] = positions[: whole or None]
         start = time.perf_counter()
-        for _ in loader:
-            pass
-        return time.perf_counter() - start, peak_bytes
+        delivered = sum(count for count, _ in itertools.islice(loader, math.ceil(len(epoch) / batch_size)))
+        return (time.perf_counter() - start) * len(positions) / delivered, peak_bytes
 
 
 def _memory() -> int:

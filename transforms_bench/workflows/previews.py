@@ -2,7 +2,7 @@
 
 import os
 
-from ..model.enums import Kind
+from ..model.enums import DataKind, Kind
 from ..model.errors import InputError
 from ..model.ids import SampleId, sample_seed
 from ..model.interfaces import Progress, Runner, StepFailed
@@ -73,6 +73,8 @@ def _replay(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> D
 
 
 def _check_replayable(record: Record) -> None:
+    if any(benchmark.dataset.kind == DataKind.DATASET for benchmark in record.benchmarks):
+        raise InputError("the samples are those of a Dataset.")
     if record.study.process.python:
         raise InputError("the variants ran in other interpreters.")
     if not os.path.isfile(record.benchmarks[0].dataset.sample_file):

@@ -10,6 +10,7 @@ import msgspec
 
 from ..analysis.profile import Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
+from ..model.enums import DataKind
 from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
 from ..model.interfaces import Progress
@@ -18,7 +19,7 @@ from ..results.store import check_output, is_result_file
 from ..study.option import check_number
 from ..study.schema import Study
 from ..study.validate import refuse_options
-from .jobs import Cast, Job, open_jobs, open_runners
+from .jobs import Cast, Job, open_study
 
 DEFAULT_SAMPLES = 16
 # A trace of many samples is too large to open.
@@ -31,11 +32,18 @@ class Choice(msgspec.Struct):
     # From 1.
     pass_number: int = 1
     trace: str | None = None
+    # Where --num-samples was given to the command itself, and not by a study that is meant for a run.
+    samples: int | None = None
 
 
 def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: Any = None) -> Profile:
     refuse_options(study, "profile", "python", "shard")
     check_number("--pass", choice.pass_number, 1)
+    if choice.sample is None:
+        # A draw's first samples are the same however many follow.
+        study = study.replace(
+            num_samples=choice.samples or min(study.data.num_samples or DEFAULT_SAMPLES, DEFAULT_SAMPLES)
+        )
     if choice.trace:
         if is_result_file(Path(choice.trace)):
             raise InputError(
@@ -49,7 +57,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
         crew.load(item := job.source[position])
         return crew.each(list(crew.seats), method, sample_seed(study.data.seed, item.id, choice.pass_number - 1))
 
-    with open_jobs(study, progress) as jobs, open_runners(study.process, in_memory) as runners:
+    with open_study(study, progress, in_memory) as (jobs, runners):
         plans = [(job, _positions(job, choice.sample), Cast(job.spec, runners)) for job in jobs]
         chosen = [_variants(cast, job, choice.variant) for job, _, cast in plans]
         sources = "; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs))
@@ -71,7 +79,8 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
                     advance()
             profile.failures += name_failures(crew.failures, cast.names)
             for index in crew.seats:
-                by_step = zip(cast.variants[index].step_names(), *(probes[index] for probes in seen), strict=True)
+                names = cast.variants[index].step_names() + ["(the whole sample)"] * (job.data.kind == DataKind.DATASET)
+                by_step = zip(names, *(probes[index] for probes in seen), strict=True)
                 steps = [step_profile(name, probes) for name, *probes in by_step]
                 ids = list(map(job.source.id_at, positions))
                 profile.variants.append(VariantProfile(job.spec.name, cast.names[index], ids, steps))

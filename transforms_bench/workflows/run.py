@@ -16,7 +16,7 @@ from ..model.interfaces import Progress
 from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
 from ..protocol.order import Schedule
-from ..protocol.repeats import RepeatDisturbed
+from ..protocol.repeats import MAX_LAPS, RepeatDisturbed
 from ..protocol.stopping import AfterPasses, StopRule, WhenPrecise
 from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
@@ -25,10 +25,10 @@ from ..results.schema import Benchmark, Record
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
 from . import interrupts
-from .jobs import Cast, Job, Runners, open_jobs, open_runners
+from .jobs import Cast, Job, Runners, open_study
 
 # More work on a measured task. It calls the function whenever the record may be saved.
-AfterTask = Callable[[Job, Benchmark, Callable[[], None]], None]
+AfterTask = Callable[[Job, Runners, Benchmark, Callable[[], None]], None]
 
 
 class Outcome(msgspec.Struct):
@@ -43,7 +43,7 @@ def run_study(
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
-    with sole_writer(output), open_jobs(study, progress) as jobs, open_runners(study.process, in_memory) as runners:
+    with sole_writer(output), open_study(study, progress, in_memory) as (jobs, runners):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
         casts = [checked_cast(job, runners, study) for job in jobs]
         record, node = _new_record(study, command, runners, jobs, casts), 0
@@ -61,7 +61,11 @@ def run_study(
             for job, benchmark, cast in zip(jobs, record.benchmarks, casts, strict=True):
                 if not benchmark.finished:
                     crew = cast.crew(benchmark.failures, benchmark.incidents)
-                    rules = _schedule(study, len(job.source)), RepeatDisturbed(), _stops(study, len(jobs))
+                    rules = (
+                        _schedule(study, len(job.source)),
+                        RepeatDisturbed(MAX_LAPS if job.repeatable else 1),
+                        _stops(study, len(jobs)),
+                    )
                     auditor = Auditor(
                         benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
                     )
@@ -71,7 +75,7 @@ def run_study(
                     loop.audit()
                     loop.measure()
                 if after_task:
-                    after_task(job, benchmark, checkpoint)
+                    after_task(job, runners, benchmark, checkpoint)
         except KeyboardInterrupt:
             interrupted = True
         finally:
@@ -94,6 +98,10 @@ def _stops(study: Study, tasks: int) -> list[StopRule]:
 
 
 def checked_cast(job: Job, runners: Runners, study: Study) -> Cast:
+    if study.measuring.control and not job.repeatable:
+        raise InputError(
+            f"--control: {job.spec.name} is a stream, which gives each sample once. Add a second variant instead."
+        )
     cast = Cast(job.spec, runners, study.measuring.control)
     find_variant(study.judging.baseline, cast.names, "--baseline", job.spec.name)
     if study.judging.fail_on_regression and len(cast.names) < 2:

@@ -55,8 +55,7 @@ def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
         source,
         *([Details("Notes on the data", notes)] if notes else []),
         *problem_blocks(benchmark.failures, benchmark.warnings),
-        *(loader_table(benchmark.loader) if benchmark.loader else []),
-        *comparison_blocks(benchmark, summary),
+        *(loader_table(benchmark) if benchmark.loader else comparison_blocks(benchmark, summary)),
         *audit_blocks(benchmark),
     ]
 

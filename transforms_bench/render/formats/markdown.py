@@ -32,7 +32,7 @@ def _summary(summary: Summary) -> str:
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
     source, *notes = data_blocks(benchmark)
     blocks = [Heading(benchmark.task), source, *problem_blocks(benchmark.failures, benchmark.warnings)]
-    blocks += loader_table(benchmark.loader) if benchmark.loader else comparison_blocks(benchmark, summary)
+    blocks += loader_table(benchmark) if benchmark.loader else comparison_blocks(benchmark, summary)
     blocks += sweep_tables(benchmark) + audit_blocks(benchmark)
     if benchmark.variants and not summary.separate_runs:
         caption = Paragraph("Slowdown computed as row / column, from median Totals")

@@ -34,7 +34,7 @@ def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
     text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
     blocks = data_blocks(benchmark)
     if benchmark.loader:
-        blocks += loader_table(benchmark.loader)
+        blocks += loader_table(benchmark)
     else:
         if benchmark.variants and not summary.separate_runs:
             text += _tables(benchmark)

@@ -12,6 +12,7 @@ from .device import require_gpu, with_transfer
 from .edits import declared_draft, swept
 from .neighbours import digest_of
 from .recipes import make_transform
+from .script import capture_loader
 from .user_file import load_user_file
 from .user_steps import user_drafts
 from .v1_detection import ConvertCocoPolysToMask
@@ -23,18 +24,35 @@ def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], st
     if spec.device == "cuda":
         require_gpu()
     digest = ""
-    if spec.task in TASKS:
+    if spec.script:
+        loader = capture_loader(spec.task, spec.script_args, spec.nth_loader)
+        drafts, digest = user_drafts({spec.name: loader}, spec.task), digest_of(spec.task)
+    elif spec.task in TASKS:
         drafts, digest = _task_drafts(spec), task_digest(spec.task)
     elif spec.task:
         drafts, digest = user_drafts(load_user_file(spec.task)[0], spec.task), digest_of(spec.task)
     else:
         drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
+    if feeds := any(draft.feed for draft in drafts):
+        _refuse_for_feeds(spec)
     if spec.variants:
         drafts = [declared_draft(declared, drafts) for declared in spec.variants]
-    if spec.kind == Kind.DETECTION:
+    if spec.kind == Kind.DETECTION and not feeds:
         drafts = [keyed for draft in drafts for keyed in _with_targets(draft, spec)]
     axes = {**spec.sweep, "threads": spec.threads} if len(spec.threads) > 1 else spec.sweep
+    axes = {**axes, "decoder": spec.decoders} if spec.decoders else axes
     return [_finish(draft, spec) for draft in swept(drafts, axes)], digest
+
+
+def _refuse_for_feeds(spec: Spec) -> None:
+    asked: dict[str, Any] = {
+        "a sweep": spec.sweep,
+        "[[variants]]": spec.variants,
+        "--device cuda": spec.device != "cpu",
+    }
+    asked |= {"--like-for-like": spec.like_for_like, "--target-keys": spec.target_keys != ["default"]}
+    for option in (option for option, given in asked.items() if given):
+        raise InputError(f"{spec.name} has Datasets, which are timed as they are. Leave {option} out.")
 
 
 def _task_drafts(spec: Spec) -> list[Draft]:
@@ -75,12 +93,13 @@ def _finish(draft: Draft, spec: Spec) -> Variant:
         ]
         if spec.device != "cpu":
             steps = with_transfer(steps, spec.device)
-        if not steps:
+        if not steps and not draft.feed:
             raise InputError("no step is left. Keep at least one.")
     except InputError as error:
         raise InputError(f"{spec.name}, variant {str(variant)!r}: {error}") from None
     settings = {axis: value for axis, value in draft.point.items() if "." not in axis}
     if size := settings.get("image_size"):
         settings["image_size"] = (size[0], size[-1]) if isinstance(size, list) else (size, size)
-    settings = {"threads": spec.threads[0], "device": spec.device, **settings}
+    settings = {"threads": spec.threads[0], "device": spec.device, "feed": draft.feed, **settings}
+    settings["decoder_name"] = settings.pop("decoder", None)
     return Variant(variant, {**draft.labels, **draft.point}, steps, spec.kind, draft.api_version, **settings)

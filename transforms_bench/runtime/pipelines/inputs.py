@@ -1,40 +1,70 @@
 """What a variant receives. All of this happens off the clock."""
 
+import io
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from pycocotools import mask as coco_mask
 from torchvision import tv_tensors
 
 from ...model.enums import Kind
 from ...model.sample import Annotation, StoredImage, copy_annotations, run_lengths
+from .decoders import to_pil
 from .variant import Variant
 
 
 class Inputs:
-    """One sample, decoded once, that hands each variant a copy of its own."""
+    """One stored image, decoded once, that hands each variant a copy of its own."""
 
-    def __init__(self, sample: StoredImage) -> None:
-        self._decoded = sample.decode(), sample.annotations
-        self._by_size: dict[Any, tuple[Image.Image, list[Annotation]]] = {None: self._decoded}
+    def __init__(self, stored: StoredImage, decode: bool = True) -> None:
+        """Without `decode` it serves only variants that have a decoder of their own."""
+        # In processor time, since no repeat would mend a disturbance here.
+        start = time.thread_time_ns()
+        self.stored, self._image = (
+            stored,
+            stored.decode() if decode or stored.exif_rotated else Image.open(io.BytesIO(stored.encoded)),
+        )
+        self.load_ns = stored.read_ns + time.thread_time_ns() - start
+        self._images: dict[Any, Image.Image] = {None: self._image}
+        self._annotations: dict[Any, list[Annotation]] = {self._image.size: stored.annotations}
         self._masks: dict[Any, torch.Tensor] = {}
 
     def fresh(self, variant: Variant, copy: bool = True) -> tuple[Any, ...]:
         """Only a caller that asks once can do without the copy."""
-        size = variant.image_size
-        if size and size not in self._by_size:
-            self._by_size[size] = _resized(*self._decoded, size)
-        image, annotations = self._by_size[size]
-        if copy:
-            image = image.copy()
+        if (size := variant.image_size) and size not in self._images:
+            self._images[size] = self._image.resize(size[::-1], Image.Resampling.BILINEAR)
+        image = self._images[size]
+        return self._with_target(variant, image.copy() if copy else image, image.size, copy)
+
+    def decoded_for(self, variant: Variant, clock: Callable[[], int]) -> tuple[tuple[Any, ...], int]:
+        """By the variant's own decoder, and how long reading and that took."""
+        assert variant.decoder
+        start = clock()
+        image = variant.decoder(self.stored.encoded)
+        load_ns = self.stored.read_ns + clock() - start
+        if self.stored.exif_rotated:
+            image = to_pil(image)
+            image.info["exif"] = Image.open(io.BytesIO(self.stored.encoded)).getexif().tobytes()
+            image = ImageOps.exif_transpose(image)
+        if variant.image_size:
+            image = image.resize(variant.image_size[::-1], Image.Resampling.BILINEAR)
+        size = image.size if isinstance(image, Image.Image) else self._image.size
+        return self._with_target(variant, image, size, True), load_ns
+
+    def _with_target(self, variant: Variant, image: Any, size: tuple[int, int], copy: bool) -> tuple[Any, ...]:
         if variant.kind == Kind.CLASSIFICATION:
             return (image,)
+        if size not in self._annotations:
+            self._annotations[size] = _scaled(self.stored.annotations, self._image.size, size)
+        annotations = self._annotations[size]
         if variant.kind == Kind.DETECTION:
             return image, copy_annotations(annotations) if copy else annotations
         if size not in self._masks:
-            self._masks[size] = _class_mask(annotations, *image.size)
+            self._masks[size] = _class_mask(annotations, *size)
         mask = self._masks[size].clone()
         if variant.api_version == "v2":
             return image, tv_tensors.Mask(mask)
@@ -54,11 +84,9 @@ def _class_mask(annotations: list[Annotation], width: int, height: int) -> torch
     return torch.from_numpy(np.ascontiguousarray(mask))
 
 
-def _resized(
-    image: Image.Image, annotations: list[Annotation], size: tuple[int, int]
-) -> tuple[Image.Image, list[Annotation]]:
-    height, width = size
-    factors = width / image.width, height / image.height
+def _scaled(annotations: list[Annotation], before: tuple[int, int], after: tuple[int, int]) -> list[Annotation]:
+    """Both sizes are width and height."""
+    factors = after[0] / before[0], after[1] / before[1]
 
     def scaled(coordinates: list[float]) -> list[float]:
         return [value * factors[index % 2] for index, value in enumerate(coordinates)]
@@ -67,13 +95,13 @@ def _resized(
     for record in annotations:
         shape = record["segmentation"]
         if isinstance(shape, dict):
-            plane = Image.fromarray(_plane(shape, *image.size)).resize((width, height), Image.Resampling.NEAREST)
+            plane = Image.fromarray(_plane(shape, *before)).resize(after, Image.Resampling.NEAREST)
             shape = run_lengths(np.asarray(plane))
         else:
             shape = [scaled(polygon) for polygon in shape]
         area = record["area"] * factors[0] * factors[1]
         records.append({**record, "bbox": scaled(record["bbox"]), "area": area, "segmentation": shape})
-    return image.resize((width, height), Image.Resampling.BILINEAR), records
+    return records
 
 
 def with_layout(image: torch.Tensor, layout: str) -> torch.Tensor:

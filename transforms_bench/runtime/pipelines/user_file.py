@@ -40,25 +40,36 @@ def read_kind(path: str) -> Kind:
 def load_user_file(path: str) -> tuple[Any, Kind]:
     """Its variants and kind. Its folder stays on sys.path, for imports inside its functions; the caller undoes it."""
     file = Path(path).resolve()
-    while _loaded:
-        forget_neighbours(*_loaded.pop())
-    _loaded.append((file.parent, set(sys.modules)))
-    module = types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
+    code, module = compile_file(str(file)), types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
+    enter_folder(file)
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
-    sys.path.insert(0, str(file.parent))
-    tree = _parse(str(file))
     try:
-        exec(compile(tree, str(file), "exec", dont_inherit=True), vars(module))
+        exec(code, vars(module))
     except KeyboardInterrupt:
         raise
     except BaseException as error:
         raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
     if not hasattr(module, "variants"):
         raise InputError(
-            f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}'
+            f'{path} does not set `variants`. Add, at the top level: variants = {{"mine": Compose([...])}}. '
+            f"For a training script, use: --script {path}"
         )
     return module.variants, _checked_kind(getattr(module, "kind", Kind.CLASSIFICATION), path)
+
+
+def enter_folder(file: Path) -> None:
+    while _loaded:
+        forget_neighbours(*_loaded.pop())
+    _loaded.append((file.parent, set(sys.modules)))
+    sys.path.insert(0, str(file.parent))
+
+
+def compile_file(path: str) -> types.CodeType:
+    try:
+        return compile(_parse(path), path, "exec", dont_inherit=True)
+    except SyntaxError as error:
+        raise InputError(f"{path} could not be loaded. {describe_error(error)}") from None
 
 
 def _parse(path: str) -> ast.Module:

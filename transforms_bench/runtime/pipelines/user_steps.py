@@ -11,6 +11,8 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...model.errors import InputError
+from .feeds import Feed, is_feed
+from .keywords import KeywordStep
 from .variant import Draft, Step
 
 _CONTAINERS = (v2.Compose, transforms.Compose, torch.nn.Sequential)
@@ -18,15 +20,24 @@ _CONTAINERS = (v2.Compose, transforms.Compose, torch.nn.Sequential)
 
 def user_drafts(variants: Any, where: str) -> list[Draft]:
     if not isinstance(variants, Mapping) or not variants:
-        raise InputError(f"{where}: variants must be a dict from a name to a Compose or a list of callables.")
+        raise InputError(
+            f"{where}: variants must be a dict from a name to a Compose, a list of callables or a Dataset."
+        )
     drafts = []
     for name, pipeline in variants.items():
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"{where}: the variant name {name!r} is not text. Use a name such as 'before'.")
+        if is_feed(pipeline):
+            drafts.append(Draft(name, {"variant": name}, [], feed=Feed(pipeline)))
+            continue
         steps = _open(pipeline, f"{where}, variant {name!r}")
         if not steps:
             raise InputError(f"{where}: variant {name!r} has no steps. Give it at least one.")
         drafts.append(Draft(name, {"variant": name}, steps))
+    if len({draft.feed is None for draft in drafts}) > 1:
+        raise InputError(
+            f"{where}: a Dataset has its own samples, so it compares only with Datasets. Make every variant one."
+        )
     return drafts
 
 
@@ -37,7 +48,7 @@ def _open(pipeline: Any, where: str) -> list[Step]:
         raise InputError(f"{where}: {pipeline.__name__} is a class. Make one, as in {pipeline.__name__}(...).")
     if not callable(pipeline):
         raise InputError(f"{where}: {pipeline!r} is not callable. A step is a transform or a function.")
-    return [Step(_name(pipeline), pipeline)]
+    return [Step(step_name(pipeline), KeywordStep(pipeline) if is_albumentations(pipeline) else pipeline)]
 
 
 def _parts(pipeline: Any) -> list[Any] | None:
@@ -63,12 +74,18 @@ def runs_plainly(step: Any, kind: type) -> bool:
     return not any(own.get(name) for name in ("forward", "_compiled_call_impl", "_forward_hooks", "_forward_pre_hooks"))
 
 
-def _name(call: Any) -> str:
+def is_albumentations(value: Any) -> bool:
+    return any(kind.__module__.startswith("albumentations") for kind in type(value).__mro__) and callable(value)
+
+
+def step_name(call: Any) -> str:
     if isinstance(call, functools.partial):
-        return _name(call.func)
+        return step_name(call.func)
     if isinstance(call, (v2.Lambda, transforms.Lambda)):
-        return _name(call.lambd)
+        return step_name(call.lambd)
     name = getattr(call, "__name__", None)
     if name == "<lambda>":
         return f"lambda (line {call.__code__.co_firstlineno})" if hasattr(call, "__code__") else "lambda"
+    # timm's operations are all of one class.
+    name = call.name if type(call).__name__ == "AugmentOp" else name
     return name if isinstance(name, str) else type(call).__name__

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.enums import Kind
-from ...model.ids import TOTAL, VariantId
+from ...model.ids import END_TO_END, TOTAL, VariantId
+from .feeds import Feed
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Draft:
     api_version: str = "v2"
     # The sweep values that it stands for.
     point: dict[str, Any] = field(default_factory=dict)
+    # In place of parts.
+    feed: Feed | None = None
 
     def step_names(self) -> list[str]:
         return distinct(part.name if isinstance(part, Step) else part["transform"] for part in self.parts)
@@ -43,13 +46,19 @@ class Variant:
     # height, width
     image_size: tuple[int, int] | None = None
     memory_layout: str | None = None
+    decoder_name: str | None = None
+    decoder: Callable[[bytes], Any] | None = None
+    # A user's Dataset. Its steps are then the transforms that were found in it.
+    feed: Feed | None = None
+    # The objects in it that have generators of their own.
+    seeded: list[Any] = field(default_factory=list)
     # The settings of the process that its steps have changed.
     own_settings: dict[str, Any] = field(default_factory=dict)
 
 
 def distinct(names: Iterable[str]) -> list[str]:
     """Resize, Resize #2. "Total" is taken by the tables."""
-    taken, result = {TOTAL}, []
+    taken, result = {TOTAL, END_TO_END}, []
     for name in names:
         candidate, number = name, 1
         while candidate in taken:

@@ -27,8 +27,8 @@ def check_scheduler(study: Study) -> Folder:
     options = study.slurm
     if options.shards is None or not options.folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
-    refuse_options(study, "submit", "shard", "precision", "resume")
-    plan(study.what, study.process)
+    refuse_options(study, "submit", "shard", "precision", "resume", "script")
+    plan(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
     if options.executor == "slurm":
         slurm.parameters(study, folder)

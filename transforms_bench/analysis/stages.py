@@ -1,0 +1,39 @@
+"""One variant's figures: its steps with the spans inside them, and its stages."""
+
+from collections.abc import Iterator
+
+import msgspec
+import numpy as np
+
+from ..model.ids import TOTAL, Span
+from ..results.schema import Benchmark
+from .summary import Stages, StepFigures, VariantSummary
+from .times import Series, divide, figures, used_attempts
+
+
+def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> VariantSummary:
+    inner = _inner_columns(series, benchmark)
+    steps = [_step(span, series.columns[span.name], inner) for span in series.info.steps]
+    for step in steps if series.judged_end_to_end else ():
+        # Inside a Dataset, a transform may be one that only some samples meet.
+        step.taken = float((series.columns[step.name] > 0).mean())
+    total, stages = figures(TOTAL, series.total_us), None
+    if series.stages_us is not None:
+        load, other = series.stages_us[:, :2].mean(axis=0).tolist()
+        stages = Stages(load, total.mean, other, float(series.collate_us.mean()))
+    return VariantSummary(
+        str(series.info.id), letter, series.info.labels, steps, total, divide(1e6, total.mean), stages
+    )
+
+
+def _inner_columns(series: Series, benchmark: Benchmark) -> Iterator[np.ndarray]:
+    """For each descendant in turn, with NaN where a sample did not take it."""
+    attempts = used_attempts(benchmark)[benchmark.variants.index(series.info)][1]
+    yield from np.array([attempt.inner_ns for attempt in attempts], float).T / 1000
+
+
+def _step(span: Span, times_us: np.ndarray, inner: Iterator[np.ndarray]) -> StepFigures:
+    taken = times_us[~np.isnan(times_us)]
+    own = figures(span.name, taken if len(taken) else np.zeros(1))
+    children = [_step(child, next(inner), inner) for child in span.children]
+    return StepFigures(**msgspec.structs.asdict(own), taken=len(taken) / len(times_us), children=children)

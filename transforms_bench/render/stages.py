@@ -1,0 +1,57 @@
+"""Where a sample's time goes: its stages from file to batch, and the spans inside the steps."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from ..analysis.summary import BenchmarkSummary, Stages, StepFigures, VariantSummary
+from .blocks import Block, Details, Heading, Paragraph, Table
+from .numbers import amount, interval, level
+
+_REMEDIES = {
+    "load": "reading and decoding: try --decoders, or store smaller images",
+    "transform": "the steps above",
+    "other": "the Dataset's own code: `profile` shows its functions",
+    "collate": "collating and handing the batch over: a smaller output, such as uint8, costs less",
+}
+
+
+def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    staged = [(variant, variant.stages) for variant in benchmark.variants if variant.stages]
+    if not staged:
+        return []
+    ratios = {one.variant: one.end_to_end for one in benchmark.comparisons if one.end_to_end}
+    rows = []
+    for variant, stages in staged:
+        found = ratios.get(variant.name)
+        judged = [f"{found.ratio:.3f}", interval(found), found.verdict] if found else ["", "", "baseline"]
+        times = map(amount, (*msgspec.structs.astuple(stages), stages.whole))
+        rows.append([f"[{variant.letter}] {variant.name}", *times, *(judged if ratios else [])])
+    headers = ["variant", *stages.__struct_fields__, "whole"]
+    headers += ["ratio", f"{level(benchmark.confidence)} interval", "verdict"] if ratios else []
+    table = Table(headers, rows, "lrrrrrrll"[: len(headers)])
+    return [Heading("End to end, from file to batch (mean µs for one sample)"), table, Paragraph(advice(*staged[0]))]
+
+
+def advice(variant: VariantSummary, stages: Stages) -> str:
+    name, largest = max(msgspec.structs.asdict(stages).items(), key=lambda stage: stage[1])
+    whole = max(stages.whole, 1e-6)
+    most = whole / max(whole - stages.transform, 1e-6)
+    return (
+        f"In {variant.name}, work on {name} first ({largest / whole:.0%} of a sample), which is {_REMEDIES[name]}. "
+        f"Even transforms that took no time would make a sample at most {most:.2f} times as fast."
+    )
+
+
+def span_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    def rows(step: StepFigures, depth: int) -> Iterator[list[str]]:
+        yield ["· " * depth + step.name, f"{step.taken:.0%}", amount(step.median), amount(step.mean)]
+        for child in step.children:
+            yield from rows(child, depth + 1)
+
+    blocks: list[Block] = []
+    for variant in benchmark.variants:
+        if found := [row for step in variant.steps if step.children for row in rows(step, 0)]:
+            table = Table(["span", "taken", "median µs", "mean µs"], found, "lrrr")
+            blocks.append(Details(f"Inside the steps of {variant.name}, over the samples that took each span", [table]))
+    return blocks

@@ -1,0 +1,76 @@
+"""The decoders of --decoders. Each gives an RGB image in its own type: PIL, a NumPy array or a tensor."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ...model.errors import InputError
+from ...model.sample import to_rgb
+
+Decoder = Callable[[bytes], Any]
+
+# The module and function that each needs, and the package that has them.
+_NEEDS = {
+    "opencv": ("cv2", "imdecode", "opencv-python-headless"),
+    "torchvision": ("torchvision.io", "decode_image", "torchvision"),
+    "torchcodec": ("torchcodec.decoders", "decode_image", "torchcodec"),
+}
+
+
+def make_decoder(name: str, least_side: int | None, as_pil: bool) -> Decoder:
+    """`draft` decodes a JPEG at the smallest scale that keeps `least_side`, or else at half its size."""
+    if name in ("pil", "draft"):
+        return lambda encoded: _with_pillow(encoded, name == "draft", least_side)
+    module_name, function, package = _NEEDS[name]
+    try:
+        module = importlib.import_module(module_name)
+        decode = getattr(module, function)
+    except Exception as error:  # A library that is there but lacks its native part raises other kinds.
+        problem = f"--decoders {name}: {module_name}.{function} is not available ({str(error).partition(chr(10))[0]})"
+        raise InputError(f"{problem}. Install it with: pip install --upgrade {package}") from None
+
+    def with_opencv(encoded: bytes) -> Any:
+        image = decode(np.frombuffer(encoded, np.uint8), module.IMREAD_COLOR | module.IMREAD_IGNORE_ORIENTATION)
+        return module.cvtColor(image, module.COLOR_BGR2RGB)
+
+    mode = module.ImageReadMode.RGB if name == "torchvision" else "RGB"
+    # Newer releases of torchvision say at each call that decoding moves to TorchCodec.
+    warnings.filterwarnings("ignore", ".*[Tt]orch[Cc]odec", DeprecationWarning)
+    native = (
+        with_opencv
+        if name == "opencv"
+        else lambda data: decode(torch.frombuffer(bytearray(data), dtype=torch.uint8), mode=mode)
+    )
+    return (lambda encoded: to_pil(native(encoded))) if as_pil else native
+
+
+def _with_pillow(encoded: bytes, reduced: bool, least_side: int | None) -> Image.Image:
+    image = Image.open(io.BytesIO(encoded))
+    if reduced:
+        image.draft(None, (least_side, least_side) if least_side else (image.width // 2 or 1, image.height // 2 or 1))
+    image.load()
+    return to_rgb(image)
+
+
+def to_pil(image: Any) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
+    return Image.fromarray(image.permute(1, 2, 0).numpy() if torch.is_tensor(image) else image)
+
+
+def least_side_of(transforms: list[Any]) -> int | None:
+    """What the first step that resizes asks for."""
+    for transform in transforms:
+        if "Resize" in type(transform).__name__ and "WithoutResize" not in type(transform).__name__:
+            size = getattr(transform, "size", None) or [getattr(transform, side, 0) for side in ("height", "width")]
+            if largest := max(size) if isinstance(size, (list, tuple)) else size:
+                return int(largest)
+    return None
