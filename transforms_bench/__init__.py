@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 from .model.errors import InputError
 
 if TYPE_CHECKING:
-    from .api import Findings, Result, compare, load, loader, profile, run
+    from .api import Findings, Result, compare, load, loader, profile, run, tune
 
 __version__ = "0.1.0"
-__all__ = ["Findings", "InputError", "Result", "__version__", "compare", "load", "loader", "profile", "run"]
+__all__ = ["Findings", "InputError", "Result", "__version__", "compare", "load", "loader", "profile", "run", "tune"]
 
 
 def __getattr__(name: str) -> Any:

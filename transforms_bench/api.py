@@ -13,7 +13,7 @@ import numpy as np
 from .analysis.runs import compare_runs
 from .analysis.summarise import summarise
 from .analysis.times import steps_us, used_attempts
-from .model.enums import Format
+from .model.enums import Format, Tolerance
 from .model.errors import InputError
 from .model.ids import TOTAL
 from .model.interfaces import Progress
@@ -27,7 +27,7 @@ from .study.schema import Loading, Study, options_of
 from .study.validate import parse_values
 from .workflows.loader import run_loaders
 from .workflows.profile import Choice, profile_study
-from .workflows.reports import changes_report, profile_report, result_report
+from .workflows.reports import changes_report, profile_report, result_report, tuning_report
 from .workflows.run import Outcome, run_study
 
 StrPath = str | os.PathLike[str]
@@ -36,7 +36,7 @@ What = Any
 
 
 class Findings:
-    """What `profile` and `compare` give. It prints as the text report, and shows as HTML in a notebook."""
+    """What `profile`, `tune` and `compare` give. It prints as the text report, and shows as HTML in a notebook."""
 
     def __init__(self, make_report: Callable[[], Report]) -> None:
         self._make_report = make_report
@@ -150,6 +150,25 @@ def profile(
     )
     found = profile_study(study, chosen, progress_on_stderr() if progress else Progress(), in_memory)
     return Findings(lambda: profile_report(found))
+
+
+def tune(
+    task_or_variants: What = None,
+    *,
+    variant: str | None = None,
+    tolerance: str = "exact",
+    output: StrPath | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Findings:
+    """Find a faster pipeline that gives the same output, as `tune` does. `output` is the .py file to write."""
+    from .workflows.tune.workflow import tune_study
+
+    check_keys([tolerance], Tolerance, "tolerance")
+    study, in_memory = _study(task_or_variants, options)
+    path, shown = os.fspath(output) if output else None, progress_on_stderr() if progress else Progress()
+    found = tune_study(study, variant, Tolerance(tolerance), path, shown, in_memory)
+    return Findings(lambda: tuning_report(found))
 
 
 def compare(old: Result | StrPath, new: Result | StrPath, *, threshold: float | None = None) -> Findings:

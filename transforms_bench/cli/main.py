@@ -20,7 +20,7 @@ def main(argv: list[str] | None = None) -> int:
     cut = rest.index("--") if has_script and "--" in rest else len(rest)
     arguments = parser.parse_intermixed_args(rest[:cut])
     arguments.option_script_args = rest[cut + 1 :] or None
-    if command in ("run", "loader", "profile", "submit") and not arguments.what and not has_script:
+    if command in ("run", "loader", "profile", "submit", "tune") and not arguments.what and not has_script:
         parser.error("name what to measure: a task, a .py or .toml file, or --script FILE")
     arguments.argv = argv
     # Only now, so that --help starts at once.

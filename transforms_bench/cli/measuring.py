@@ -1,13 +1,14 @@
-"""The commands that measure: `run`, `loader` and `profile`."""
+"""The commands that measure: `run`, `loader`, `profile` and `tune`."""
 
 from argparse import Namespace
 from collections.abc import Callable
 
+from ..model.enums import Tolerance
 from ..render.progress import progress_on_stderr
 from ..workflows import interrupts
 from ..workflows.loader import run_loaders
 from ..workflows.profile import Choice, profile_study
-from ..workflows.reports import profile_report
+from ..workflows.reports import profile_report, tuning_report
 from ..workflows.run import Outcome, run_study
 from .flags import new_result_path, repeat_command, study_from
 from .output import Status, prints_to_stderr, say
@@ -50,3 +51,15 @@ def profile_command(arguments: Namespace) -> int:
     if choice.trace:
         say(f"Trace written to {choice.trace}. Open it in Perfetto.")
     return Status.INCOMPLETE if profile.failures else Status.DONE
+
+
+def tune_command(arguments: Namespace) -> int:
+    from ..workflows.tune.workflow import tune_study
+
+    study = study_from(arguments)
+    with prints_to_stderr():
+        found = tune_study(
+            study, arguments.variant, Tolerance(arguments.tolerance), arguments.output, progress_on_stderr()
+        )
+    deliver(tuning_report(found), study.saving.format, None)
+    return Status.DONE

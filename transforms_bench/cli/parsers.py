@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 
 from .. import __version__
+from ..model.enums import Tolerance
 from .flags import add_options, switch
 
 _EXAMPLES = """examples:
@@ -11,6 +12,7 @@ _EXAMPLES = """examples:
   transforms-bench detection-ssdlite --coco ~/coco         on real COCO
   transforms-bench detection-ssdlite --target-keys default --target-keys boxes,masks,labels
   transforms-bench --script train.py -- --data ~/photos    your own DataLoader, unchanged
+  transforms-bench tune mine.py --output faster.py         a faster pipeline with the same output
   transforms-bench mine.py --images ~/photos --control     your own pipelines
   transforms-bench classification-simple --python old=envs/old --python new=envs/new --fail-on-regression
   transforms-bench report results/run.json --output report.html
@@ -80,6 +82,16 @@ def _profile(parser: Parser) -> None:
     _report_file(parser)
 
 
+def _tune(parser: Parser) -> None:
+    _what(parser)
+    parser.add_argument(
+        "--variant", metavar="NAME", help="a variant's name or letter (default: a task's Tensor, v2; else all)"
+    )
+    tolerance = "exact gives the same bits (the default); close allows each pixel 2 levels of 255"
+    parser.add_argument("--tolerance", choices=tuple(Tolerance), default=Tolerance.EXACT, help=tolerance)
+    parser.add_argument("--output", metavar="FILE.py", help="write the faster pipeline here, as a module")
+
+
 # Each with its module, what it does, and its own arguments. A study's options say which commands have them.
 COMMANDS: dict[str, tuple[str, str, Callable[[Parser], None]]] = {
     "run": ("measuring", "time pipelines (the default: the word may be left out)", _run),
@@ -91,6 +103,7 @@ COMMANDS: dict[str, tuple[str, str, Callable[[Parser], None]]] = {
     "status": ("cluster", "show each shard of a submission", _status),
     "merge": ("saved", "join shards into one result", _merge),
     "loader": ("measuring", "measure what a real DataLoader delivers", _what),
+    "tune": ("measuring", "find a faster pipeline that gives the same output", _tune),
     "profile": ("measuring", "show why each step is slow", _profile),
 }
 

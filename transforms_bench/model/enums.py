@@ -68,6 +68,11 @@ class Agreement(Word):
         return max(found, key=list(Agreement).index, default=Agreement.IDENTICAL)
 
 
+class Tolerance(Word):
+    EXACT = "exact"
+    CLOSE = "close"
+
+
 class RemarkKind(Word):
     IGNORED_INPUT = "ignored-input"
     UNSEEDED = "unseeded"

@@ -1,5 +1,6 @@
 """When a measurement is done. A rule is asked before each visit."""
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -28,3 +29,17 @@ class WhenPrecise:
 
     def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
         return visit.pass_index > 0 and visit.number == 0 and self.widest(benchmark) * 100 <= self.percent
+
+
+@dataclass
+class AfterSeconds:
+    """From the first visit. It never stops before `least` visits, which an interval needs."""
+
+    seconds: float
+    least: int = 0
+    clock: Callable[[], float] = time.monotonic
+    _start: float | None = None
+
+    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
+        self._start = self.clock() if self._start is None else self._start
+        return len(benchmark.rows) >= self.least and self.clock() - self._start >= self.seconds

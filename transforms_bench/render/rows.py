@@ -5,6 +5,7 @@ from typing import Any
 
 from ..analysis.profile import Profile
 from ..analysis.summary import Summary
+from ..analysis.tuning import Tuning
 from ..results.schema import Record
 
 Rows = Iterator[tuple[Any, ...]]
@@ -44,3 +45,13 @@ def profile_rows(profile: Profile) -> Rows:
         for step in variant.steps:
             for kind, costs in (("operator", step.operators), ("function", step.functions)):
                 yield from ((variant.task, variant.name, step.name, kind, c.name, c.self_us, c.calls) for c in costs)
+
+
+def tuning_rows(tuning: Tuning) -> Rows:
+    yield "task", "variant", "kind", "name", "ratio", "text"
+    for tuned in tuning.tuned:
+        found: list[tuple[Any, ...]] = [("whole", "", tuned.ratio, tuned.outputs)]
+        found += [("rewrite", one.name, one.ratio, one.description) for one in tuned.rewrites]
+        found += [("rejected", one.name, None, one.reason) for one in tuned.rejected]
+        found += [("idea", one.name, one.end_to_end and one.end_to_end.ratio, one.description) for one in tuned.ideas]
+        yield from ((tuned.task, tuned.variant, *row) for row in found)

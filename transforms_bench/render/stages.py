@@ -10,7 +10,7 @@ from .numbers import amount, interval, level
 
 _REMEDIES = {
     "load": "reading and decoding: try --decoders, or store smaller images",
-    "transform": "the steps above",
+    "transform": "the steps: `tune` looks for a faster form",
     "other": "the Dataset's own code: `profile` shows its functions",
     "collate": "collating and handing the batch over: a smaller output, such as uint8, costs less",
 }

@@ -69,10 +69,14 @@ class Search:
         parts = {id(part) for one in found if is_albumentations(one) for part in getattr(one, "transforms", ())}
         return [one for one in found if id(one) not in parts]
 
+    def roots_of(self, dataset: Any) -> list[Node]:
+        return _unique(self._inside(dataset, ()))
+
     def steps_of(self, dataset: Any) -> list[Node]:
         """A Compose at the top is opened into its steps."""
-        found = _unique(self._inside(dataset, ()))
-        return _named([step for node in found for step in (node.children if _is_sequence(node) else [node])])
+        return _named(
+            [step for node in self.roots_of(dataset) for step in (node.children if _is_sequence(node) else [node])]
+        )
 
     def children_of(self, step: Any, path: tuple[int, ...] = ()) -> list[Node]:
         found = _unique(self._inside(step, path))

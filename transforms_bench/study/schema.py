@@ -12,7 +12,7 @@ from .option import Option
 
 DEFAULT_NUM_SAMPLES = 1000
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
-_MEASURING = "run submit loader profile"
+_MEASURING = "run submit loader profile tune"
 
 
 class Group(msgspec.Struct):
@@ -29,10 +29,10 @@ class What(Group):
     tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
     script: A[str | None, Option(
         "a training script, whose first DataLoader is measured; its own arguments go last, after --", "FILE",
-        "run loader profile", path=True)] = None
+        "run loader profile tune", path=True)] = None
     script_args: A[list[str], Option(measured=True, parse=lambda words: list(map(str, parse.listed(words))))] = []
     nth_loader: A[int, Option(
-        "with --script: its N-th DataLoader", "N", "run loader profile", least=1, measured=True)] = 1
+        "with --script: its N-th DataLoader", "N", "run loader profile tune", least=1, measured=True)] = 1
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
     input_types: A[list[str], Option(
@@ -46,8 +46,9 @@ class What(Group):
     like_for_like: A[bool, Option(
         "v1 builds only v2's targets, and crowds and degenerate boxes are removed", measured=True)] = False
     decoders: A[list[str], Option(
-        f"time each variant with each of these decoders: {','.join(DECODERS)}", "LIST", repeatable=True, measured=True,
-        parse=parse.some_of("--decoders", DECODERS, ordered=False, pillow="pil", cv2="opencv"))] = []
+        f"time each variant with each of these decoders: {','.join(DECODERS)}", "LIST", "run submit loader profile",
+        repeatable=True, measured=True, parse=parse.some_of("--decoders", DECODERS, ordered=False,
+        pillow="pil", cv2="opencv"))] = []
     variants: A[list[dict[str, Any]], Option(measured=True)] = []
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
 
@@ -62,7 +63,7 @@ class Data(Group):
     samples: A[str | None, Option("a sample file from the cache command", "FILE", path=True)] = None
     synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False
     num_samples: A[int | None, Option(
-        f"default {DEFAULT_NUM_SAMPLES}; 256 for loader", "N", least=1, most=2_000_000)] = None
+        f"default {DEFAULT_NUM_SAMPLES}; 256 for loader, 400 for tune", "N", least=1, most=2_000_000)] = None
     seed: A[int, Option("of the draw and the augmentations", "N", least=0, measured=True)] = 0
     cache_dir: A[str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", "DIR", path=True)] = None
 
@@ -141,7 +142,7 @@ class Saving(Group):
         "where to save the result, as JSON (default: a new file under results/; for submit, result.json in its folder)",
         "FILE", path=True)] = None
     resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
-    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge")] = False
+    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune")] = False
     format: A[Format, Option(
         "of the report", None, f"{_MEASURING} report compare merge", choices=tuple(Format))] = Format.TEXT
     full_env: A[bool, Option(

@@ -1,11 +1,13 @@
-"""Gathering what a report of a result, a comparison or a profile needs, for any format."""
+"""Gathering what a report of a result, a comparison, a profile or a tuning needs, for any format."""
 
 from ..analysis.profile import Profile
 from ..analysis.summary import Summary
 from ..analysis.times import distributions
+from ..analysis.tuning import Tuning
 from ..render import rows
 from ..render.export import Illustrations, Report
 from ..render.profile import profile_blocks
+from ..render.tuning import tuning_blocks
 from ..results.schema import Record
 
 
@@ -26,3 +28,7 @@ def changes_report(summary: Summary) -> Report:
 
 def profile_report(profile: Profile) -> Report:
     return Report(profile, rows.profile_rows(profile), "profile", profile_blocks(profile))
+
+
+def tuning_report(tuning: Tuning) -> Report:
+    return Report(tuning, rows.tuning_rows(tuning), "tune", tuning_blocks(tuning))

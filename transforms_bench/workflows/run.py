@@ -1,7 +1,7 @@
 """A whole run of a study: the loop for each task, with its rules, and saving along the way."""
 
 import datetime
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,8 +38,14 @@ class Outcome(msgspec.Struct):
 
 
 def run_study(
-    study: Study, progress: Progress, command: str = "", in_memory: Any = None, after_task: AfterTask | None = None
+    study: Study,
+    progress: Progress,
+    command: str = "",
+    in_memory: Any = None,
+    after_task: AfterTask | None = None,
+    stops: Sequence[StopRule] = (),
 ) -> Outcome:
+    """`stops` replace the rules that the study asks for."""
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
@@ -64,7 +70,7 @@ def run_study(
                     rules = (
                         _schedule(study, len(job.source)),
                         RepeatDisturbed(MAX_LAPS if job.repeatable else 1),
-                        _stops(study, len(jobs)),
+                        stops or _stops(study, len(jobs)),
                     )
                     auditor = Auditor(
                         benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)

@@ -28,7 +28,7 @@ def capture_loader(path: str, arguments: list[str], nth: int) -> DataLoader[Any]
     file = Path(path).resolve()
     code, module = compile_file(str(file)), types.ModuleType("__main__")
     module.__file__ = str(file)
-    enter_folder(file)
+    enter_folder(file, module)
     watch = _Watch(nth, lambda: exec(code, vars(module)))
     with contextlib.ExitStack() as restore:
 

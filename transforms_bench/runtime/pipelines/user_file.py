@@ -14,8 +14,8 @@ from .imports import is_users
 from .neighbours import forget_neighbours
 
 _PREFIX = "transforms_bench_user_"
-# The last file's folder, and the modules from before it. The next file may have neighbours of the same names.
-_loaded: list[tuple[Path, set[str]]] = []
+# The last file's folder, the modules from before it, and its own. The next file may have neighbours of the same names.
+_loaded: list[tuple[Path, set[str], types.ModuleType]] = []
 
 
 def read_kind(path: str) -> Kind:
@@ -41,7 +41,7 @@ def load_user_file(path: str) -> tuple[Any, Kind]:
     """Its variants and kind. Its folder stays on sys.path, for imports inside its functions; the caller undoes it."""
     file = Path(path).resolve()
     code, module = compile_file(str(file)), types.ModuleType(_PREFIX + file.stem.replace(".", "_"))
-    enter_folder(file)
+    enter_folder(file, module)
     module.__file__ = str(file)
     sys.modules[module.__name__] = module
     try:
@@ -58,10 +58,14 @@ def load_user_file(path: str) -> tuple[Any, Kind]:
     return module.variants, _checked_kind(getattr(module, "kind", Kind.CLASSIFICATION), path)
 
 
-def enter_folder(file: Path) -> None:
+def last_loaded() -> types.ModuleType:
+    return _loaded[-1][2]
+
+
+def enter_folder(file: Path, module: types.ModuleType) -> None:
     while _loaded:
-        forget_neighbours(*_loaded.pop())
-    _loaded.append((file.parent, set(sys.modules)))
+        forget_neighbours(*_loaded.pop()[:2])
+    _loaded.append((file.parent, set(sys.modules), module))
     sys.path.insert(0, str(file.parent))
 
 

@@ -42,11 +42,11 @@ class WrapCocoSampleForTransforms:
 class RandomResizedCropWithoutResize(v2.RandomResizedCrop):
     """Only crops, so that the Resize after it is timed alone."""
 
-    def __init__(self, scale: Sequence[float] = (0.08, 1.0), ratio: Sequence[float] = (3 / 4, 4 / 3)) -> None:
+    def __init__(self, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3)) -> None:
         super().__init__(1, scale, ratio)
 
     def transform(self, image: Any, params: dict[str, Any]) -> Any:
-        return F.crop(image, **params)
+        return v2.functional.crop(image, **params)
 
     # Its name before torchvision 0.21.
     _transform = transform

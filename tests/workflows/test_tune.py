@@ -1,0 +1,232 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from msgspec.structs import replace
+from torchvision import transforms as T
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
+
+import transforms_bench
+from transforms_bench.cli.main import main
+from transforms_bench.workflows.tune import rules
+from transforms_bench.workflows.tune.parts import Rewrite
+from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
+
+FINISH = [T.ToTensor(), T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.3))]
+OWN = """
+from torchvision.transforms import v2
+from torchvision import transforms as T
+
+class Views:
+    def __init__(self, base):
+        self.base = base
+
+    def __call__(self, image):
+        return [self.base(image), self.base(image)]
+
+turn = v2.Lambda(lambda image: image.rotate(5))
+steps = [turn, T.Resize(40), T.CenterCrop(32), T.ToTensor(), T.Normalize([0.5], [0.2])]
+variants = {"views": Views(T.Compose(steps))}
+"""
+SCRIPT = """
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms as T
+
+steps = [lambda image: image.rotate(5), T.Resize((8, 8)), T.ToTensor(), T.Normalize([0.5], [0.2])]
+for batch in DataLoader(datasets.ImageFolder({root!r}, T.Compose(steps)), 2):
+    raise SystemExit("trained")
+"""
+CHANGED = """
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms as T
+
+class Turn:
+    def __init__(self, degrees):
+        self.degrees = degrees
+
+    def __call__(self, image):
+        return image.rotate(self.degrees)
+
+steps = T.Compose([Turn(1), T.Resize((8, 8)), T.ToTensor(), T.Normalize([0.5], [0.2])])
+if __name__ == "__main__":
+    steps.transforms[0].degrees = 7
+    list(DataLoader(datasets.ImageFolder({root!r}, steps), 2))
+"""
+TRAIN = """
+import sys
+sys.modules["transforms_bench"] = None
+from torch.utils.data import DataLoader
+from torchvision.datasets import FakeData
+from faster import pipeline
+
+if __name__ == "__main__":
+    loader = DataLoader(FakeData(2, transform=pipeline), 2, num_workers=1, multiprocessing_context="spawn")
+    print([tuple(view.shape) for view in next(iter(loader))[0]])
+"""
+
+
+@pytest.fixture(autouse=True)
+def ratios(monkeypatch):
+    """The engine runs each trial, and then the times that it read are replaced by these."""
+    ratios, real = {SEARCH: 0.5, FRESH: 0.8}, Trials.run
+
+    def run(self, variants, half, seconds, **options):
+        found = real(self, variants, half, 0, **options)
+        figures = {"ratio": ratios[half], "low": ratios[half] - 0.05, "high": ratios[half] + 0.05}
+        found.comparisons = [
+            replace(one, **figures, end_to_end=replace(one.end_to_end, **figures)) for one in found.comparisons
+        ]
+        return found
+
+    monkeypatch.setattr(Trials, "run", run)
+    return ratios
+
+
+def tune(what, **options):
+    what = {"mine": T.Compose(what)} if isinstance(what, list) else what
+    return transforms_bench.tune(what, progress=False, num_samples=6, **options).summary()["tuned"][0]
+
+
+def names(entries):
+    return [one["name"] for one in entries]
+
+
+def test_a_task_is_tuned_exactly_and_the_gain_is_measured_afresh(capsys):
+    assert main(["tune", "detection-ssdlite", "--num-samples", "6", "--output", "faster.py", "--format", "json"]) == 0
+    (tuned,) = json.loads(capsys.readouterr().out)["tuned"]
+    assert (tuned["variant"], tuned["outputs"], tuned["ratio"]) == ("Tensor, v2", "identical", 0.8)
+    assert [(one["name"], one["ratio"]) for one in tuned["rewrites"]] == [("batched-iou-crop", 0.5)]
+    text = Path("faster.py").read_text()
+    assert text == tuned["code"] and torch.__version__ in text and "transforms_bench" not in text
+
+
+@pytest.mark.parametrize("half", [SEARCH, FRESH])
+def test_what_is_not_surely_faster_writes_no_file(ratios, half):
+    ratios[half] = 0.97
+    found = transforms_bench.tune({"mine": FINISH}, output="faster.py", num_samples=4, progress=False)
+    assert "Nothing worth changing" in str(found) and "not surely faster" in str(found)
+    assert not Path("faster.py").exists()
+
+
+def test_exact_says_what_close_would_allow_and_ideas_stay_apart():
+    exact = tune([T.Resize(40), T.CenterCrop(32), *FINISH])
+    assert names(exact["rewrites"]) == ["convert-once"] and "--tolerance close" in exact["rejected"][0]["reason"]
+    assert names(exact["ideas"]) == ["reduced-decoding", "uint8-output"] and "draft" not in exact["code"]
+
+
+def test_a_step_that_magnifies_differences_stops_a_close_rewrite():
+    tuned = tune([T.GaussianBlur(3), T.RandomSolarize(128, p=0.001), T.PILToTensor()], tolerance="close")
+    assert not tuned["rewrites"] and "RandomSolarize comes after it" in tuned["rejected"][0]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("steps", "reason"),
+    [
+        ([T.Resize(20), T.RandomSolarize(128, p=1e-6)], "every branch taken"),
+        ([T.CenterCrop(60), T.RandomInvert(1)], "tiny image"),
+    ],
+)
+def test_the_check_rejects_a_planted_unsound_rule(monkeypatch, steps, reason):
+    def swap(parts):
+        if parts[0].step is steps[0]:
+            yield [parts[1], parts[0], *parts[2:]]
+
+    monkeypatch.setattr(rules, "REWRITES", [Rewrite("swap", "Swapped", swap)])
+    tuned = tune(steps, tolerance="close")
+    assert not tuned["rewrites"] and reason in tuned["rejected"][0]["reason"]
+
+
+def test_the_file_imports_the_users_steps_and_runs_in_spawned_workers_without_us():
+    Path("own").mkdir()
+    Path("own/mine.py").write_text(OWN)
+    tuned = tune("own/mine.py", tolerance="close", output="faster.py")
+    assert "kept-window" in names(tuned["rewrites"]) and "rotate" not in tuned["code"]
+    Path("train.py").write_text(TRAIN)
+    done = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
+    assert done.stdout.strip() == "[(2, 3, 32, 32), (2, 3, 32, 32)]", done.stderr
+
+
+def test_a_script_whose_step_cannot_be_imported_gets_an_edit(photos):
+    Path("train.py").write_text(SCRIPT.format(root=str(photos)))
+    report = str(transforms_bench.tune(script="train.py", output="faster.py", progress=False))
+    assert "cannot be imported" in report and "ToNormalizedTensor(" in report and not Path("faster.py").exists()
+
+
+def test_a_datasets_transform_is_as_before(photos):
+    dataset = ImageFolder(photos, transform := T.Compose([T.Resize((8, 8)), *FINISH]))
+    steps = list(transform.transforms)
+    assert names(tune(dataset)["rewrites"]) == ["convert-once"]
+    assert dataset.transform is transform and transform.transforms == steps
+
+
+def test_a_pipeline_that_cannot_be_repeated_is_left_alone():
+    counter = iter(range(10**6))
+    tuned = tune([*FINISH, lambda image: image + next(counter)])
+    assert (tuned["outputs"], tuned["rewrites"]) == ("unchecked", [])
+
+
+def test_no_file_of_the_users_is_overwritten():
+    Path("mine.py").write_text(OWN)
+    Path("other.py").write_text("")
+    for output, words in (("mine.py", "being tuned"), ("other.py", "overwrite"), ("out.json", ".py file")):
+        with pytest.raises(transforms_bench.InputError, match=words):
+            tune("mine.py", output=output)
+    with pytest.raises(transforms_bench.InputError, match="fails in"):
+        tune([v2.Normalize([0], [1])])
+
+
+class Rarely:
+    def __init__(self, base):
+        self.base = base
+
+    def __call__(self, image):
+        image = self.base(image)
+        return 1 / image if torch.rand(1) < 1e-6 else image
+
+
+class Chained(Rarely):
+    def __call__(self, image):
+        return self.last(self.base(image))
+
+    last = T.Compose([T.RandomSolarize(0.5, p=1e-6)])
+
+
+@pytest.mark.parametrize("wrapper", [Rarely, Chained])
+def test_a_rare_branch_in_a_wrapper_stops_a_close_rewrite(wrapper):
+    tuned = tune({"mine": wrapper(T.Compose([T.Resize(40), T.CenterCrop(32), T.ToTensor()]))}, tolerance="close")
+    assert not tuned["rewrites"] and "your own code" in tuned["rejected"][0]["reason"]
+
+
+def test_a_scripts_step_is_written_as_the_script_left_it(photos):
+    Path("train.py").write_text(CHANGED.format(root=str(photos)))
+    assert "train.Turn(degrees=7)" in transforms_bench.tune(script="train.py").summary()["tuned"][0]["code"]
+
+
+def test_a_transform_that_a_function_calls_is_found(photos):
+    steps = T.Compose([T.Resize((8, 8)), *FINISH])
+    assert names(tune(ImageFolder(photos, lambda image: {"pixels": steps(image)}))["rewrites"]) == ["convert-once"]
+
+
+@pytest.mark.parametrize(
+    ("before", "change"), [("TURN = {1: 1}", "TURN[1] = 7"), ("class TURN(dict): ...", "TURN.__class_getitem__ = abs")]
+)
+def test_a_step_that_reads_what_the_script_sets_is_not_imported(photos, before, change):
+    script = CHANGED.format(root=str(photos)).replace("(self.degrees)", "(TURN[1])")
+    Path("train.py").write_text(before + script.replace("steps.transforms[0].degrees = 7", change))
+    assert transforms_bench.tune(script="train.py").summary()["tuned"][0]["not_importable"] == ["your_turn"]
+
+
+@pytest.mark.parametrize("name", ["transforms", "pipeline"])
+def test_the_users_file_may_have_a_name_that_the_written_one_uses(name):
+    Path(f"{name}.py").write_text(OWN)
+    assert f"import {name} as your_{name}" in tune(f"{name}.py")["code"]
+
+
+def test_a_promising_trial_that_is_unsure_runs_longer(ratios, monkeypatch):
+    ratios[SEARCH], lengths, run = 0.96, [], Trials.run
+    monkeypatch.setattr(Trials, "run", lambda *given, **options: lengths.append(given[3]) or run(*given, **options))
+    assert not tune(FINISH)["rewrites"] and lengths[1] == 4 * lengths[0]

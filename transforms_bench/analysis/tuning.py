@@ -1,0 +1,57 @@
+"""What `tune` reports. Ratios are tuned over original. `--format json` prints it as it is."""
+
+import msgspec
+
+from ..model.enums import Agreement, Tolerance, Verdict
+from ..results.schema import Environment
+from .summary import Judged
+
+
+class Kept(msgspec.Struct):
+    name: str
+    description: str
+    # To the pipeline with the rewrites before it, as the search measured it.
+    ratio: float
+
+
+class Rejected(msgspec.Struct):
+    name: str
+    reason: str
+
+
+class Idea(msgspec.Struct):
+    """A change that alters the output."""
+
+    name: str
+    description: str
+    ratio: float
+    end_to_end: Judged | None
+
+
+class Tuned(msgspec.Struct):
+    """With no rewrite the pipeline is the original, so its ratios are 1."""
+
+    task: str
+    variant: str
+    outputs: Agreement = Agreement.IDENTICAL
+    ratio: float = 1.0
+    low: float | None = 1.0
+    high: float | None = 1.0
+    end_to_end: Judged | None = msgspec.field(default_factory=lambda: Judged(1.0, 1.0, 1.0, Verdict.SAME))
+    rewrites: list[Kept] = []
+    rejected: list[Rejected] = []
+    ideas: list[Idea] = []
+    notes: list[str] = []
+    # The whole module; only its pipeline; and where it was written.
+    code: str | None = None
+    edit: str | None = None
+    file: str | None = None
+    # The names in the code that stand for steps of the user's which cannot be imported.
+    not_importable: list[str] = []
+
+
+class Tuning(msgspec.Struct):
+    tuned: list[Tuned]
+    tolerance: Tolerance
+    source: str
+    environment: Environment

@@ -1,0 +1,175 @@
+"""The second guard: running both pipelines from the same seeds, on real and odd images, with each branch forced."""
+
+import contextlib
+import copy
+import random
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import transforms, tv_tensors
+from torchvision.transforms import v2
+
+from ...analysis.equality import compare_leaves
+from ...analysis.nearness import BETWEEN_BUILDS
+from ...model.enums import Agreement, Kind
+from ...model.ids import VariantId
+from ...model.snapshot import Role
+from ...runtime import timer
+from ...runtime.discovery import Search
+from ...runtime.pipelines.user_file import describe_error
+from ...runtime.pipelines.variant import Variant
+from ...runtime.snapshot import take_snapshot
+from ...runtime.state import draws_made, seed_all
+from ...runtime.trees import leaves
+
+# A call's arguments.
+Inputs = tuple[Any, ...]
+
+_ODD_SIZES = {"tiny": (3, 4), "small": (30, 41), "thin": (9, 700), "tall": (500, 17)}
+# RandomIoUCrop never ends on some thin images.
+_LIMIT_S = 1.0
+# No run of the search gets a seed by counting.
+_FIRST_SEED = 1_000_003
+
+
+class Mismatch(Exception):
+    pass
+
+
+def check(
+    original: Any, tuned: Any, samples: list[Inputs], most_levels: float, limit_s: float, thorough: bool = True
+) -> Agreement:
+    """Raises Mismatch, with the reason, unless the two agree to within `most_levels` of 255."""
+    found, seeds = [], iter(range(_FIRST_SEED, 2**31))
+    sides = _Side(original, limit_s), _Side(tuned, limit_s)
+    cases = [(f"sample {number + 1} of the check", inputs) for number, inputs in enumerate(samples)]
+    odd = list(odd_inputs(samples[0]))
+    for name, inputs in cases:
+        found.append(_compare(sides, name, inputs, next(seeds), most_levels))
+    for side in sides:
+        side.limit_s = min(limit_s, max(_LIMIT_S, 20 * sides[0].longest_s))
+    for number, branches in enumerate(_forcings(sides) if thorough else ()):
+        with branches as forced:
+            # Every odd image meets the first two forcings, in which nothing and then everything is forced.
+            for name, inputs in (odd if number < 2 else [odd[-1 - number % 2]] if odd else []) + cases[
+                number % len(cases) :
+            ][:1]:
+                found.append(_compare(sides, name + forced, inputs, next(seeds), most_levels))
+    return Agreement.worst(found)
+
+
+def odd_inputs(inputs: Inputs) -> Iterator[tuple[str, Inputs]]:
+    image, *rest = inputs
+    if not isinstance(image, Image.Image) and not (torch.is_tensor(image) and image.ndim == 3):
+        return
+    for name, size in _ODD_SIZES.items():
+        resized = v2.Resize(size)(*inputs)
+        yield f"a {name} image", tuple(resized) if rest else (resized,)
+    height, width = v2.functional.get_size(image)
+    noise = np.random.default_rng(0).integers(0, 2, (height, width, 3), np.uint8) * np.uint8(255)
+    stripes = np.broadcast_to((np.arange(width) // 5 % 2 * 255).astype(np.uint8)[:, None], noise.shape)
+    flat = {"black": noise * 0, "white": noise | 255, "grey": noise * 0 + 128}
+    for name, pixels in (flat | {"striped": stripes, "saturated": noise}).items():
+        made: Any = Image.fromarray(np.ascontiguousarray(pixels))
+        if torch.is_tensor(image):
+            plain = v2.functional.to_dtype(v2.functional.pil_to_tensor(made), image.dtype, scale=True)[: len(image)]
+            made = tv_tensors.wrap(plain, like=image) if isinstance(image, tv_tensors.TVTensor) else plain
+        yield f"a {name} image", (made.convert(image.mode) if isinstance(image, Image.Image) else made, *rest)
+
+
+class _Side:
+    def __init__(self, pipeline: Any, limit_s: float) -> None:
+        search = Search()
+        search.children_of(pipeline)
+        self.pipeline, self.limit_s, self.longest_s = pipeline, limit_s, 0.0
+        self.objects = list(search.objects.values())
+        self._variant = Variant(VariantId(""), {}, [], Kind.CLASSIFICATION, seeded=search.with_generators())
+
+    def run(self, inputs: Inputs, seed: int) -> tuple[Any, str, Any]:
+        """Its output, how far it has drawn, and what it has left of its input."""
+        inputs, start = copy.deepcopy(inputs), time.monotonic()
+        with timer.guarded(self.limit_s, []):
+            seed_all(self._variant, seed)
+            output = self.pipeline(*inputs)
+        self.longest_s = max(self.longest_s, time.monotonic() - start)
+        return output, draws_made(self._variant), take_snapshot(inputs[0], whole=False).checksums
+
+    def branching(self) -> list[Any]:
+        choices = (transforms.RandomChoice, v2.RandomChoice)
+        return [
+            one
+            for one in self.objects
+            if isinstance(one, choices) or type(getattr(one, "__dict__", {}).get("p")) in (int, float)
+        ]
+
+
+def _forcings(sides: tuple[_Side, _Side]) -> Iterator[Any]:
+    """Nothing forced; every branch taken; each one taken alone; and each option of every choice."""
+    ours, theirs = (side.branching() for side in sides)
+    # A step that stands twice in the original is one object there and two in the file. Then all move together.
+    aligned = [type(one).__name__ for one in ours] == [type(one).__name__ for one in theirs]
+    most_options = max([len(one.transforms) for one in ours if "Choice" in type(one).__name__], default=1)
+
+    @contextlib.contextmanager
+    def forced(text: str, taken: set[int] | None, option: int = 0) -> Iterator[str]:
+        with contextlib.ExitStack() as restore:
+            for number, one in [pair for side in (ours, theirs) for pair in enumerate(side)]:
+                restore.callback(setattr, one, "p", one.p)
+                if "Choice" in type(one).__name__:
+                    one.p = [float(n == option % len(one.transforms)) for n in range(len(one.transforms))]
+                else:
+                    one.p = float(taken is None or number in taken)
+            yield text
+
+    yield contextlib.nullcontext("")
+    for option in range(most_options if ours else 0):
+        yield forced(" with every branch taken", None, option)
+    for number in range(len(ours) * aligned):
+        yield forced(
+            f" with only {type(ours[number]).__name__} taken", {number}, random.Random(number).randrange(most_options)
+        )
+    yield from [forced(" with no branch taken", set())] if ours else []
+
+
+def _compare(sides: tuple[_Side, _Side], case: str, inputs: Inputs, seed: int, most_levels: float) -> Agreement:
+    try:
+        expected, draws, left = sides[0].run(inputs, seed)
+    except (Exception, timer.OutOfTime):
+        return Agreement.IDENTICAL  # The original does not take this input, so there is nothing to keep.
+    try:
+        output, tuned_draws, tuned_left = sides[1].run(inputs, seed)
+    except (Exception, timer.OutOfTime) as error:
+        raise Mismatch(f"it fails on {case}: {describe_error(error).partition(chr(10))[0]}") from None
+    if draws != tuned_draws or left != tuned_left:
+        raise Mismatch(f"it {'draws other random numbers' if draws != tuned_draws else 'changes its input'} on {case}")
+    if [(path, type(one)) for path, one in leaves(expected)] != [(path, type(one)) for path, one in leaves(output)]:
+        raise Mismatch(f"it returns other types on {case}")
+    ours, theirs, worst = take_snapshot(expected).leaves, take_snapshot(output).leaves, Agreement.IDENTICAL
+    for path, a in ours.items():
+        b, where = theirs[path], f" at {path}" if path else ""
+        if (found := compare_leaves(path, a, b, BETWEEN_BUILDS)) == Agreement.IDENTICAL:
+            continue
+        if found == Agreement.UNCHECKED:
+            raise Mismatch(f"the output{where} is a {a.form}, which cannot be compared")
+        if a.role != Role.PIXELS or (a.form, a.shape) != (b.form, b.shape) or a.values is None or b.values is None:
+            raise Mismatch(f"the output{where} differs on {case}")
+        levels = float(np.max(np.abs(a.values.astype(float) - b.values) / _level(sides[0], a.values)))
+        if not levels <= most_levels + 0.001 * bool(most_levels):
+            raise Mismatch(f"a pixel{where} is {levels:.2g} levels of 255 off on {case}")
+        worst = Agreement.CLOSE
+    return worst
+
+
+def _level(original: _Side, values: np.ndarray) -> Any:
+    """One level of 255 in the output's own units."""
+    if values.dtype.kind != "f":
+        return 1.0
+    deviations = [
+        np.asarray(one.std, float) for one in original.objects if isinstance(one, transforms.Normalize | v2.Normalize)
+    ]
+    fitting = [one.reshape(-1, 1, 1) for one in deviations if values.ndim >= 3 and one.size in (1, values.shape[-3])]
+    return min(fitting, key=lambda one: -one.mean(), default=np.ones(1)) ** -1 / 255

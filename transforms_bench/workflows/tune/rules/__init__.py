@@ -1,0 +1,17 @@
+"""The rewrites, one in each file: when it applies, why it is sound, and what it builds.
+
+A helper class is copied into the written file, so it may use only the names in `spelling.IMPORTS`.
+"""
+
+from ..parts import MOST_LEVELS as MOST_LEVELS
+from . import convert_late, convert_once, iou_crop, kept_window, separable_blur, uint8_resize
+
+# In the order in which they are tried. Those that spend the tolerance come first where they gain the most.
+REWRITES = [
+    iou_crop.REWRITE,
+    convert_late.REWRITE,
+    separable_blur.REWRITE,
+    kept_window.REWRITE,
+    uint8_resize.REWRITE,
+    convert_once.REWRITE,
+]

@@ -1,0 +1,48 @@
+"""Timing pipelines against each other with the one engine, on one half of the samples."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...analysis.summarise import summarise
+from ...analysis.summary import BenchmarkSummary
+from ...model.enums import DataKind
+from ...model.interfaces import Progress
+from ...protocol.stopping import AfterPasses, AfterSeconds, StopRule
+from ...study.schema import Study
+from ..jobs import Job
+from ..run import run_study
+
+# The search sees one half. The other is kept for the check and for the gain that is reported.
+SEARCH, FRESH = 0, 1
+_LEAST_SAMPLES, _MOST_PASSES = 12, 3
+_PROMISING, _LONGER = 0.97, 4
+
+
+@dataclass
+class Trials:
+    study: Study
+    job: Job
+
+    def decide(self, variants: dict[str, Any], half: int, seconds: float) -> BenchmarkSummary:
+        """A gain that lies in a few slow samples needs a longer run to be sure. The first one is then set aside."""
+        found = self.run(variants, half, seconds)
+        unsure = any(one.ratio < _PROMISING and (one.high is None or one.high >= 1) for one in found.comparisons)
+        return self.run(variants, half, _LONGER * seconds) if unsure else found
+
+    def run(self, variants: dict[str, Any], half: int, seconds: float, **options: Any) -> BenchmarkSummary:
+        study, job = self.study, self.job
+        values: dict[str, Any] = {
+            "seed": study.data.seed,
+            "num_samples": study.data.num_samples,
+            "shard": f"{half}/2",
+            "audit_samples": 0,
+        }
+        values |= {"threads": study.process.threads, "time_limit": study.process.time_limit, "name": job.spec.name}
+        if job.data.kind != DataKind.DATASET:
+            values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
+            values |= {"target_keys": study.what.target_keys}
+        stops: list[StopRule] = [AfterPasses(_MOST_PASSES), AfterSeconds(seconds, _LEAST_SAMPLES)]
+        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, stops=stops)
+        if outcome.interrupted:
+            raise KeyboardInterrupt
+        return summarise(outcome.record).benchmarks[0]

@@ -1,0 +1,182 @@
+"""From a study to what `tune` reports, and the file that it writes."""
+
+from pathlib import Path
+from typing import Any
+
+from ...analysis.tuning import Rejected, Tuned, Tuning
+from ...model.enums import Agreement, Tolerance
+from ...model.errors import InputError
+from ...model.files import atomic_write
+from ...model.ids import find_variant
+from ...model.interfaces import Progress, StepFailed
+from ...model.tasks import TASKS
+from ...results.store import check_output
+from ...runtime.pipelines.user_file import describe_error, last_loaded
+from ...runtime.settings import apply_settings, read_settings
+from ...runtime.state import preserved_state
+from ...study.schema import Study
+from ...study.validate import refuse_options
+from ..jobs import Cast, Job, open_study
+from .check import Mismatch, check
+from .ideas import measure_ideas
+from .parts import MOST_LEVELS
+from .search import Search, why_not_faster
+from .subject import FeedSubject, StepsSubject, Subject
+from .trials import FRESH, Trials
+from .writing import Home, Module
+
+_DEFAULT_SAMPLES, _LEAST_SAMPLES = 400, 4
+_DEFAULT_VARIANT = "Tensor, v2"
+_CHECKED_SAMPLES, _FINAL_S = 40, 6.0
+
+
+def tune_study(
+    study: Study,
+    variant: str | None,
+    tolerance: Tolerance,
+    output: str | None,
+    progress: Progress,
+    in_memory: Any = None,
+) -> Tuning:
+    refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders")
+    if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
+        raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
+    path = Path(output).absolute() if output else None
+    if path:
+        _check_output(path, study)
+    study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
+    with open_study(study, progress, in_memory) as (jobs, runners):
+        bench: Any = runners[None]
+        chosen = [(job, index) for job in jobs for index in _variants(job, Cast(job.spec, runners).names, variant)]
+        if path and len(chosen) > 1:
+            raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
+        tuning = Tuning(
+            [],
+            tolerance,
+            "; ".join(f"{job.data.kind} ({job.data.source})" for job in jobs),
+            bench.environment(study.process.threads, "cpu"),
+        )
+        for job, index in chosen:
+            if len(job.source) < _LEAST_SAMPLES:
+                raise InputError(
+                    f"tune needs at least {_LEAST_SAMPLES} samples, half to search and half to check. Give it more."
+                )
+            bench.select(job.spec)
+            _try_original(bench, job, index)
+            built = bench.variants[index]
+            subject = FeedSubject(built, job.source, built.feed) if built.feed else StepsSubject(built, job.source)
+            home = Home(
+                last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
+                path or Path("faster.py").absolute(),
+            )
+            progress.say(f"Tuning {job.spec.name}: {built.id} ...")
+            with preserved_state():
+                apply_settings(bench.settings_of(built), read_settings())
+                tuned, module = _tune(subject, Trials(study, job), home, tolerance, progress)
+            if module and path and not module.missing:
+                with atomic_write(path) as file:
+                    file.write(module.text.encode())
+                tuned.file = output
+            tuning.tuned.append(tuned)
+    return tuning
+
+
+def _check_output(path: Path, study: Study) -> None:
+    if path.suffix != ".py":
+        raise InputError(
+            f"--output {path.name} is the faster pipeline, a .py file. For the report, use --format and >."
+        )
+    own = [Path(task) for task in (*study.what.tasks, study.what.script) if task and task not in TASKS]
+    if path.exists() and any(path.samefile(file) for file in own):
+        raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
+    check_output(path, study.saving.overwrite)
+
+
+def _variants(job: Job, names: list[str], wanted: str | None) -> list[int]:
+    wanted = wanted or (_DEFAULT_VARIANT if job.spec.task in TASKS and _DEFAULT_VARIANT in names else None)
+    return [find_variant(wanted, names, "--variant", job.spec.name)] if wanted else list(range(len(names)))
+
+
+def _try_original(bench: Any, job: Job, index: int) -> None:
+    try:
+        bench.load(job.source[0])
+        bench.run(index, 0)
+    except StepFailed as failure:
+        where = f" in {failure.step}" if failure.step else ""
+        raise InputError(
+            f"'{bench.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}"
+        ) from None
+    finally:
+        bench.close()
+
+
+def _tune(
+    subject: Subject, trials: Trials, home: Home, tolerance: Tolerance, progress: Progress
+) -> tuple[Tuned, Module | None]:
+    task, name = trials.job.spec.name, str(subject.variant.id)
+    tuned = Tuned(task, name)
+    if subject.pipeline is None or (subject.variant.api_version == "v1" and subject.variant.kind != "classification"):
+        tuned.notes.append("It has no list of torchvision's steps, which are the ones that tune knows.")
+        return tuned, None
+    if len(getattr(subject, "candidates", ())) > 1:
+        tuned.notes.append("The Dataset has several transforms. Only the first was tuned.")
+    most_levels = MOST_LEVELS * (tolerance == Tolerance.CLOSE)
+    promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
+    title = (
+        f"A faster form of {name!r} in {task}, written by `transforms-bench tune`. On inputs of the same type, "
+        f"it gives the original's output {promise}, from the same random draws."
+    )
+    try:
+        positions = range(FRESH, len(subject.source), 2)[:_CHECKED_SAMPLES]
+        if not (samples := [inputs for position in positions if (inputs := subject.inputs(position))]):
+            tuned.notes.append("The Dataset did not call its transform with plain arguments.")
+            return tuned, None
+        try:
+            check(subject.pipeline, subject.pipeline, samples[:4], 0, trials.study.process.time_limit, thorough=False)
+        except Mismatch as mismatch:
+            tuned.outputs = Agreement.UNCHECKED
+            tuned.notes.append(
+                f"No change could be checked, since the original fails the check against itself: {mismatch}."
+            )
+            return tuned, None
+        search = Search(subject, trials, home, samples, most_levels, title, progress)
+        module = search.best()
+    except InputError:
+        raise
+    except Exception as error:
+        if "\n" not in (described := describe_error(error)):
+            raise
+        raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {described}") from None
+    tuned.rejected = search.rejected
+    if module and (reason := _confirm(tuned, search, module)):
+        tuned.rejected += [Rejected(one.name, f"in the last run, on other samples, {reason}") for one in search.kept]
+        module = None
+    progress.say("Measuring changes that would alter the output ...")
+    tuned.ideas = list(measure_ideas(subject, trials))
+    return tuned, module
+
+
+def _confirm(tuned: Tuned, search: Search, module: Module) -> str | None:
+    """Checks the whole file and measures it afresh, since the best of several trials looks better than it is."""
+    search.progress.say("Checking the result, and measuring it on other samples ...")
+    subject, pipeline = search.subject, module.load(search.home)
+    try:
+        outputs = check(
+            subject.pipeline, pipeline, search.samples, search.most_levels, search.trials.study.process.time_limit
+        )
+    except Mismatch as mismatch:
+        return str(mismatch)
+    variants = {"original": subject.as_variant(subject.pipeline), "tuned": subject.as_variant(pipeline)}
+    if reason := why_not_faster(found := search.trials.decide(variants, FRESH, _FINAL_S)):
+        return reason
+    gain = found.comparisons[0]
+    tuned.outputs, tuned.ratio, tuned.low, tuned.high, tuned.end_to_end = (
+        outputs,
+        gain.ratio,
+        gain.low,
+        gain.high,
+        gain.end_to_end,
+    )
+    tuned.rewrites, tuned.code, tuned.not_importable = search.kept, module.text, list(module.missing)
+    tuned.edit = module.edit
+    return None
