@@ -24,7 +24,7 @@ _LIBRARIES = ("torchvision.transforms", "albumentations", "kornia", "timm.data",
 _TRANSFORM_NAME = re.compile(r"transform|aug|preprocess|processor|pipeline|tfm", re.IGNORECASE)
 # Where a library's container keeps its parts.
 _PARTS = ("transforms", "ops")
-_SEQUENCES = (v2.Compose, transforms.Compose, torch.nn.Sequential)
+SEQUENCES = (v2.Compose, transforms.Compose, torch.nn.Sequential)
 
 # A dict or a list, and a key in it.
 Place = tuple[Any, Any]
@@ -159,7 +159,7 @@ def _is_users_class(kind: type) -> bool:
 
 
 def _is_sequence(node: Node) -> bool:
-    return any(isinstance(node.target, kind) and runs_plainly(node.target, kind) for kind in _SEQUENCES)
+    return any(isinstance(node.target, kind) and runs_plainly(node.target, kind) for kind in SEQUENCES)
 
 
 def _unique(nodes: Iterator[Node]) -> list[Node]:

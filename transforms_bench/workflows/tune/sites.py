@@ -7,17 +7,14 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torchvision import transforms, tv_tensors
-from torchvision.transforms import v2
+from torchvision import tv_tensors
 
-from ...runtime.discovery import is_function
+from ...runtime.discovery import SEQUENCES, is_function
 from ...runtime.pipelines.user_steps import runs_plainly
 from ...runtime.snapshot import layout_of
 from ...runtime.trees import leaves
 from .parts import Form, Part
 from .wrappers import only_collects
-
-_SEQUENCES = (v2.Compose, transforms.Compose, torch.nn.Sequential)
 
 
 @dataclass(frozen=True)
@@ -30,7 +27,7 @@ class Site:
 
 
 def is_sequence(value: Any) -> bool:
-    return type(value) in _SEQUENCES and runs_plainly(value, type(value))
+    return type(value) in SEQUENCES and runs_plainly(value, type(value))
 
 
 def steps_of(sequence: Any) -> list[Any]:
