@@ -59,8 +59,8 @@ class Bench:
         self._settings = read_settings()
         self._home = {name: value for name, value in self._settings.items() if name not in (THREADS, OPENCV_THREADS)}
 
-    def select(self, spec: Spec) -> dict[str, Any]:
-        """Make this task's variants the current ones, and describe them."""
+    def select(self, spec: Spec, warm: bool = False) -> dict[str, Any]:
+        """Make this task's variants the current ones, and describe them. `warm` does now what the first load would."""
         # Built again after another task, so that imports inside a user's steps find that file's own neighbours.
         if spec.name != self._selected:
             self.close()
@@ -84,7 +84,13 @@ class Bench:
                 "imports": self._new_imports(),
                 "shadows": self._imports.shadows() if self._imports else [],
             }
+        if warm:
+            self._warm_heap()
         return self._description
+
+    def _warm_heap(self) -> None:
+        if self._heap is None and not self._cold_heap:
+            self._heap = warm_heap()
 
     def close(self) -> None:
         """Leaves the user's objects as they were. The next sample has them watched again."""
@@ -95,8 +101,7 @@ class Bench:
         return self._imports.news() if self._imports else []
 
     def load(self, item: StoredImage | Position) -> None:
-        if self._heap is None and not self._cold_heap:
-            self._heap = warm_heap()
+        self._warm_heap()
         for performer in () if self._watching else self._performers:
             performer.watch()
         self._watching, self._sample_id = True, item.id

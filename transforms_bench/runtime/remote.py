@@ -10,6 +10,7 @@ import socket
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from ..model.errors import InputError, reason
 from ..model.interfaces import StepFailed, WorkerLost
 from ..model.spec import Spec
 from . import wire
+from .cores import core_for
 
 _START_LIMIT_S = 600.0
 # The worker's own alarm names the step; this much later the main process gives up on native code.
@@ -44,7 +46,7 @@ class Worker:
         self._spec: Spec | None = None
 
     def launch(self) -> None:
-        """Returns at once, so that several workers import torch side by side. `wait_ready` follows."""
+        """Returns at once, so that several workers import torch side by side. See `start`."""
         self.stop()
         # A socket's path has room for about 100 bytes.
         parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
@@ -66,14 +68,24 @@ class Worker:
             ) from None
         self._resources.callback(self._kill)
 
-    def wait_ready(self) -> None:
-        try:
+    def connect(self) -> None:
+        """Leaves the task for the worker to find once it has imported torch."""
+        with self._starting():
             self._connection = self._accept()
             self._accept()  # The lifeline: the worker ends when it closes.
             shutil.rmtree(self._folder, ignore_errors=True)
-            self._reply(_START_LIMIT_S)
             if self._spec:
-                self.select(self._spec)
+                self._send("select", self._spec, True)
+
+    def wait_ready(self) -> None:
+        with self._starting():
+            for _ in range(2 if self._spec else 1):
+                self._reply(_START_LIMIT_S)
+
+    @contextlib.contextmanager
+    def _starting(self) -> Iterator[None]:
+        try:
+            yield
         except WorkerLost as lost:
             remedy = 'If PATH is a script, it must run Python with the arguments it is given, as in: exec python "$@"'
             raise InputError(f"--python {self.name}: {self._executable} did not start: {lost}\n{remedy}") from None
@@ -103,10 +115,14 @@ class Worker:
     def _call(self, method: str, *arguments: Any) -> Any:
         if self._process.returncode is not None:
             raise WorkerLost(self.name, "the worker was given up")
+        self._send(method, *arguments)
+        return self._reply(self._limit_s + (_GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S))
+
+    def _send(self, method: str, *arguments: Any) -> None:
+        core = core_for(arguments[1]) if method == "time" else None
         # If the worker has gone, the missing reply says so.
         with contextlib.suppress(OSError):
-            wire.send(self._connection, [method, arguments])
-        return self._reply(self._limit_s + (_GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S))
+            wire.send(self._connection, [method, arguments, core])
 
     def _reply(self, limit_s: float) -> Any:
         try:
@@ -143,7 +159,7 @@ class Worker:
 
 
 def start(workers: list[Any]) -> None:
-    for worker in workers:
-        worker.launch()
-    for worker in workers:
-        worker.wait_ready()
+    """Side by side, at every stage."""
+    for stage in (Worker.launch, Worker.connect, Worker.wait_ready):
+        for worker in workers:
+            stage(worker)

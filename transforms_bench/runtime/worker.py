@@ -12,6 +12,7 @@ import sys
 sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.dirname(os.path.realpath(__file__))]
 
 import fcntl
+import gc
 import importlib.util
 import re
 import signal
@@ -51,6 +52,8 @@ def _unfitness() -> str | None:
 
 
 def _serve(connection: socket.socket, limit_s: float) -> None:
+    # Every round pays for these imports. Collections would take a fifth of their time, and find nothing.
+    gc.disable()
     if problem := _unfitness():
         sys.exit(problem)
 
@@ -58,12 +61,16 @@ def _serve(connection: socket.socket, limit_s: float) -> None:
     from transforms_bench.model.interfaces import StepFailed
     from transforms_bench.runtime import wire
     from transforms_bench.runtime.bench import Bench
+    from transforms_bench.runtime.cores import move_to
 
+    gc.freeze()
+    gc.enable()
     bench = Bench(limit_s, interruptible=False)
     reply: dict[str, Any] = {"value": None}
     while True:
         wire.send(connection, reply)
-        method, arguments = wire.receive(connection)
+        method, arguments, core = wire.receive(connection)
+        move_to(core)
         try:
             reply = {"value": getattr(bench, method)(*arguments)}
         except StepFailed as failure:
