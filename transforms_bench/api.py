@@ -3,6 +3,7 @@
 import html
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from .results.store import check_output, read_record, write_record
 from .study.file import resolve_study
 from .study.option import check_keys
 from .study.schema import Loading, Study, options_of
-from .study.validate import parse_values
+from .study.validate import check_brief, parse_values
 from .workflows.loader import run_loaders
 from .workflows.profile import Choice, profile_study
 from .workflows.reports import changes_report, profile_report, result_report, tuning_report
@@ -49,10 +50,11 @@ class Findings:
         page = html.escape(self.report("html"))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
 
-    def report(self, format: str = "text") -> str:
-        """The report as text, markdown, csv, json or html."""
+    def report(self, format: str = "text", brief: bool = False) -> str:
+        """The report as text, markdown, csv, json or html. For a run or a comparison, `brief` gives only the answer."""
         check_keys([format], Format, "format")
-        return "".join(export(self._make_report(), Format(format)))
+        check_brief(brief, Format(format))
+        return "".join(export(replace(self._make_report(), brief=brief), Format(format)))
 
     def summary(self) -> dict[str, Any]:
         """What `--format json` prints."""
@@ -197,6 +199,8 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
 
 
 def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, options: dict[str, Any]) -> Result:
+    if options.get("brief"):
+        raise InputError("brief= is an option of the report. Leave it out, and call result.report(brief=True).")
     study, in_memory = _study(what, options)
     shown = progress_on_stderr() if progress else Progress()
     outcome = workflow(study, shown, in_memory=in_memory)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAM = [sys.executable, "-m", "transforms_bench"]
+SSDLITE_V2 = ["detection-ssdlite", "--input-types", "Tensor", "--api-versions", "v2", "--format", "json"]
 
 
 @dataclass
@@ -21,6 +22,7 @@ class Finished:
     seconds: float
     peak_mb: float
     output: str
+    processor_seconds: float
 
     def benchmark(self) -> dict[str, Any]:
         return json.loads(self.output)["benchmarks"][0]
@@ -36,11 +38,13 @@ def execute(*command: object, allowed: tuple[int, ...] = (0,)) -> Finished:
         if process.returncode not in allowed:
             sys.exit(f"{command} ended with status {process.returncode}:\n{errors.read()}")
         peak_bytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return Finished(process.returncode, seconds, peak_bytes / 1e6, output.read())
+        return Finished(process.returncode, seconds, peak_bytes / 1e6, output.read(), usage.ru_utime + usage.ru_stime)
 
 
-def bench(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Finished:
-    return execute(*PROGRAM, *arguments, allowed=allowed)
+def bench(*arguments: object, allowed: tuple[int, ...] = (0,), checkout: str | None = None) -> Finished:
+    """`checkout` is another copy of this project to run, such as a release."""
+    elsewhere = ["env", f"PYTHONPATH={checkout}", f"TRANSFORMS_BENCH_CACHE={Path('other cache').absolute()}"]
+    return execute(*(elsewhere if checkout else ()), *PROGRAM, *arguments, allowed=allowed)
 
 
 class Targets:

@@ -1,49 +1,67 @@
-"""--fail-on-regression between two interpreters: the same on both sides, then with ToDtype 10% slower on one."""
+"""--fail-on-regression between two interpreters: the same on both sides, then with ToDtype slower on one."""
 
 import argparse
 import shlex
 import sys
 from pathlib import Path
+from statistics import fmean
 
-from common import Targets, bench, main
+from common import SSDLITE_V2, Finished, Targets, bench, main
 
 # A stand-in for a patched build. It runs the worker that it is given.
 PATCHED = f"""
-import runpy, sys
+import gc, runpy, sys
+
+gc.disable()  # As the worker does for its own imports.
 from torchvision.transforms import v2
 
 slowed = runpy.run_path({str(Path(__file__).resolve().with_name("planted.py"))!r})["slowed"]
-v2.ToDtype.__call__ = slowed(v2.ToDtype.__call__, 0.1)
-del sys.argv[0]
+v2.ToDtype.__call__ = slowed(v2.ToDtype.__call__, float(sys.argv[1]))
+del sys.argv[:2]
+gc.freeze(), gc.enable()
 runpy.run_path(sys.argv[0], run_name="__main__")
 """
 
 
-def measure(arguments: argparse.Namespace, targets: Targets) -> None:
+def gate(arguments: argparse.Namespace, share: float, seed: int, *more: object, released: bool = False) -> Finished:
     wrapper = Path("patched.sh").absolute()
-    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", PATCHED])} "$@"\n')
+    wrapper.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, "-c", PATCHED, str(share)])} "$@"\n')
     wrapper.chmod(0o755)
-    bench("cache", "detection-ssdlite", "--num-samples", arguments.samples, "--output", "drawn.samples")
-    study = ["detection-ssdlite", "--samples", "drawn.samples", "--input-types", "Tensor", "--api-versions", "v2"]
-    study += ["--fail-on-regression", "--format", "json", "--python", f"old={sys.executable}"]
-    for case, other, expected in (
-        ("the same interpreter", sys.executable, []),
-        ("ToDtype 10% slower", wrapper, ["ToDtype"]),
-    ):
-        failed = right = 0
+    sides = "--python", f"old={sys.executable}", "--python", f"new={wrapper if share else sys.executable}"
+    options = "--coco", arguments.coco, "--seed", seed, "--fail-on-regression", *sides, *more
+    run = bench(*SSDLITE_V2, *options, allowed=(0, 1), checkout=arguments.release if released else None)
+    rounds = run.benchmark().get("rounds", 8)
+    print(
+        f"  {'release' if released else 'now'}, {share:.0%}: {named(run)}, {rounds} rounds, {run.seconds:.0f} s",
+        flush=True,
+    )
+    return run
+
+
+def named(run: Finished) -> list[str]:
+    return [entry["step"] for entry in run.benchmark()["changes"][0]["entries"] if entry["verdict"] == "slower"]
+
+
+def tally(runs: list[Finished]) -> str:
+    return f"{sum(run.status for run in runs)} of {len(runs)} fail, in {fmean(run.seconds for run in runs):.0f} s"
+
+
+def measure(arguments: argparse.Namespace, targets: Targets) -> None:
+    for share, expected in ((0, []), (0.1, ["ToDtype"])):
+        now, released = [], []
         for seed in range(arguments.runs):
-            run = bench(*study, "--python", f"new={other}", "--seed", seed, allowed=(0, 1))
-            entries = run.benchmark()["changes"][0]["entries"]
-            named = [entry["step"] for entry in entries if entry["verdict"] == "slower"]
-            failed, right = failed + run.status, right + (named == expected and run.status == len(expected))
-            step = next(entry for entry in entries if entry["step"] == "ToDtype")
-            interval = f"{step['ratio']:.3f} ({step['low']:.3f} to {step['high']:.3f})"
-            print(
-                f"{case} {seed}: exit {run.status}, named {named}, ToDtype {interval}, {run.seconds:.0f} s", flush=True
-            )
-        figure = f"{case}: {failed} of {arguments.runs} gates failed; {right} named just the right steps"
-        targets.check(right == arguments.runs, figure, "all fail, on ToDtype" if expected else "none fails")
+            now.append(gate(arguments, share, seed))
+            released += [gate(arguments, share, seed, released=True)] if seed < arguments.beside else []
+        right = all(named(run) == expected and run.status == len(expected) for run in now)
+        figure = f"ToDtype {share:.0%} slower: {tally(now)}; of the release's, {tally(released)}"
+        targets.check(right, figure, "all fail, on ToDtype alone" if share else "none fails")
+    pairs = [(gate(arguments, 0.3, seed), gate(arguments, 0.3, seed, "--rounds", 8)) for seed in range(arguments.timed)]
+    chosen, fixed = map(list, zip(*pairs, strict=True))
+    released = [gate(arguments, 0.3, 0, released=True)]
+    ratio = sum(run.seconds for run in chosen) / sum(run.seconds for run in fixed)
+    figure = f"30% slower: {tally(chosen)}, {ratio:.2f} of the time of --rounds 8; of the release's, {tally(released)}"
+    targets.check(ratio <= 0.6 and all(run.status for run in chosen), figure, "0.6")
 
 
 if __name__ == "__main__":
-    main(measure, runs=10, samples=1000)
+    main(measure, coco=None, release=None, runs=10, beside=3, timed=5)

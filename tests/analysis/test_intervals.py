@@ -2,7 +2,13 @@ import numpy as np
 import pytest
 from support import make_record
 
-from transforms_bench.analysis.intervals import paired_ratio, samples_needed, unpaired_ratio, verdict
+from transforms_bench.analysis.intervals import (
+    paired_ratio,
+    samples_needed,
+    unpaired_ratio,
+    verdict,
+    without_order_effect,
+)
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.analysis.summary import Ratio
 from transforms_bench.model.ids import letter
@@ -109,3 +115,14 @@ def test_the_steps_that_make_up_a_difference():
 
 def test_letters_go_on_past_z():
     assert [letter(index) for index in (0, 25, 26, 27, 701, 702)] == ["a", "z", "aa", "ab", "zz", "aaa"]
+
+
+def test_the_cost_of_running_first_is_no_error_where_it_cancels():
+    def interval(rng):
+        cost, lead = rng.lognormal(8, 0.3, 200), rng.permutation(np.tile([1, -1], 100))
+        new, old = (cost * noise(rng, 200) + 900 * (lead == side) for side in (1, -1))
+        return paired_ratio(without_order_effect(new, old, lead), old, [np.arange(200)])
+
+    assert 0.93 <= coverage(interval, 1) <= 0.97
+    times = np.arange(1.0, 41)
+    assert without_order_effect(times, times[::-1], np.repeat([1, -1], [30, 10])) is times

@@ -131,3 +131,14 @@ def test_a_gate_that_could_judge_nothing_exits_3(cli):
         path = save("run.json", record) if record else swept(a=(100, 400))
         assert "could judge nothing" in cli("report", path, "--fail-on-regression", status=3).words
         cli("report", path)
+
+
+def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused):
+    strict = "--fail-on-regression", "--strict"
+    assert "Inconclusive: 1 of 5 unclear" in cli("report", builds((1, 1, 1, 1)), *strict, status=3).words
+    cli("report", builds((1, 1.2, 1, 1)), *strict, status=1)
+    cli("report", save("run.json", make_record({"before": times(0), "after": times(1)})), *strict)
+    old, new = runs()
+    cli("compare", save("old.json", old), save("new.json", new), *strict, status=3)
+    for command in (["report", "run.json"], ["compare", "old.json", "new.json"], ["detection-hflip"]):
+        assert "Add --fail-on-regression" in refused(*command, "--strict")

@@ -14,7 +14,7 @@ from transforms_bench.protocol.crew import MAX_LOSSES, Crew, Seat
 from transforms_bench.protocol.loop import WARM_UP_SAMPLES, Loop
 from transforms_bench.protocol.order import Schedule, Visit, balanced_order
 from transforms_bench.protocol.repeats import RepeatDisturbed
-from transforms_bench.protocol.stopping import AfterPasses, WhenPrecise
+from transforms_bench.protocol.stopping import AfterPasses, Budget
 from transforms_bench.results.schema import Attempt
 
 ITEM = SimpleNamespace(id=7)
@@ -35,32 +35,33 @@ def test_rounds_divide_each_pass_evenly():
     assert {visit.round for visit in Schedule(range(6)).visits(1)} == {0}
 
 
-def laps(*lost_us):
-    return [
-        {n: Attempt(n, (1000 + lap,), lost * 1000) for n, lost in enumerate(one)} for lap, one in enumerate(lost_us)
-    ]
+def test_a_gate_may_have_fewer_rounds_in_its_first_pass():
+    schedule = Schedule(range(6), rounds=3, first_rounds=2)
+    rounds = [[visit.round for visit in schedule.visits(n)] for n in range(3)]
+    assert rounds == [[0, 0, 0, 1, 1, 1], [2, 2, 3, 3, 4, 4], [5, 5, 6, 6, 7, 7]]
+    assert [visit.number for visit in schedule.visits(1) if visit.opens_round] == [0, 2, 4]
 
 
 @pytest.mark.parametrize(
-    ("lost_us", "again", "chosen"),
+    ("lost_us", "chosen"),
     [
-        ([(0, 150)], False, [0, 0]),
-        ([(0, 900)], True, [0, 0]),
-        ([(0, 900), (10, 0)], False, [1, 1]),
-        ([(0, 900), (900, 0)], False, [0, 1]),
-        ([(0, 900), (0, 300), (0, 500), (0, 700)], False, [3, 1]),
+        ([(0, 150)], [0, 0]),
+        ([(0, 900), (10, 0)], [1, 1]),
+        ([(0, 900), (900, 0)], [0, 1]),
+        ([(0, 900), (0, 300), (0, 500), (0, 700)], [3, 1]),
     ],
 )
-def test_repeats_go_by_lost_time(lost_us, again, chosen):
-    rule = RepeatDisturbed()
-    assert rule.wants_another(laps(*lost_us)) == again
-    assert [attempt.steps_ns[0] - 1000 for attempt in rule.choose(laps(*lost_us))] == chosen
+def test_repeats_go_by_lost_time(lost_us, chosen):
+    laps = (
+        {n: Attempt(n, (1000 + lap,), lost * 1000) for n, lost in enumerate(one)} for lap, one in enumerate(lost_us)
+    )
+    reading = RepeatDisturbed(make_record({"a": [1]}).benchmarks[0]).read(laps.__next__)
+    assert [attempt.steps_ns[0] - 1000 for attempt in reading.attempts.values()] == chosen
+    assert reading.repeats == len(lost_us) - 1
 
 
-def test_stopping():
+def test_passes_end():
     assert [AfterPasses(2)(None, Visit(0, number)) for number in range(3)] == [False, False, True]
-    precise, rough = WhenPrecise(1, lambda _: 0.009), WhenPrecise(1, lambda _: 0.011)
-    assert precise(None, Visit(0, 1)) and not rough(None, Visit(0, 1))
 
 
 class FakeRunner:
@@ -136,12 +137,12 @@ class Words(list):
         return 0
 
 
-def measure(crew, stops, rounds=None, rows=()):
+def measure(crew, stops, rounds=None, rows=(), words="abcdef", **more):
     benchmark = make_record({"a": [1], "b": [1]}).benchmarks[0]
     benchmark.rows = list(rows)
-    source = Words(SimpleNamespace(id=word) for word in "abcdef")
-    rules = Schedule(range(6), rounds=rounds), RepeatDisturbed(), stops, Auditor(benchmark, crew, 0)
-    Loop(benchmark, source, crew, *rules).measure()
+    source = Words(SimpleNamespace(id=word) for word in words)
+    rules = Schedule(range(len(words)), rounds=rounds), RepeatDisturbed(benchmark), stops, Auditor(benchmark, crew, 0)
+    Loop(benchmark, source, crew, *rules, **more).measure()
     return benchmark.rows
 
 
@@ -175,3 +176,16 @@ def test_variants_may_leave_and_join():
 
     rows = measure(crew, [AfterPasses(1), swap])
     assert [sorted(one.variant for one in row.attempts) for row in rows] == [[0], [0], [0, 1], [0, 1], [1], [1]]
+
+
+def test_a_budget_is_shared_by_several_rounds_and_none_starts_too_late():
+    old, new = FakeRunner(), FakeRunner()
+    budget = Budget(100, clock=lambda: 0.5 * old.calls + 10 * old.starts)
+    rows = measure(crew_of(old, new), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    assert 4 <= rows[-1].round + 1 <= 6 and 100 <= budget.spent() <= 101
+
+
+def test_a_budget_that_is_too_small_still_gives_an_interval():
+    runner = FakeRunner()
+    rows = measure(crew_of(runner, variants=2), [AfterPasses(1)], budget=Budget(1, clock=lambda: runner.calls))
+    assert (len(rows), runner.calls) == (2, 2 * 3)

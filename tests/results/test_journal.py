@@ -6,8 +6,9 @@ import pytest
 from support import FIXTURES, make_record, saved
 
 import transforms_bench
+from transforms_bench.model.enums import RemarkKind
 from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.interfaces import Progress
+from transforms_bench.model.interfaces import Progress, Remark
 from transforms_bench.results import journal
 from transforms_bench.results.schema import Attempt, Row, VariantInfo
 
@@ -74,3 +75,15 @@ def test_the_files_of_version_2_open(cli):
         found["dataset"]["num_samples"] == 4 and [variant["name"] for variant in found["variants"]][1] == "Tensor, v2"
     )
     assert "4 samples, coco" in cli("cache", "detection-ssdlite", "--samples", FIXTURES / "samples-v2.samples").out
+
+
+def test_rechecks_that_were_undone_after_a_save_are_undone_in_a_file_that_a_kill_left():
+    record, now = make_record({"a": [5]}), [0]
+    row = record.benchmarks[0].rows[0]
+    row.attempts, row.rechecks = (Attempt(0, (9000,), used=False), *row.attempts), 1
+    saver = journal.Saver(record, Path("run.json"), Progress(), lambda: now[0])
+    saver.save()
+    record.benchmarks[0].note([Remark(RemarkKind.ONE_SIDED)], 0)
+    now[0] = 60
+    saver.save_if_due()
+    assert [attempt.used for attempt in saved("run.json").rows[0].attempts] == [True, False]

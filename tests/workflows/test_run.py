@@ -11,6 +11,7 @@ from PIL import Image
 from support import write
 
 import transforms_bench
+from transforms_bench.protocol.stopping import Budget
 from transforms_bench.runtime.bench import Bench
 from transforms_bench.runtime.timer import Usage
 
@@ -201,3 +202,35 @@ def test_the_control_does_not_favour_the_baseline(machine, run):
 def test_a_failure_is_not_repeated_for_the_twin(machine, run):
     found = benchmark(run({"bad": [lambda _: 1 / 0], "good": [machine.step(1)]}, control=True))
     assert [failure["variant"] for failure in found["failures"]] == ["bad"] and found["control"]["ratio"] == 1
+
+
+def test_a_budget_gives_a_complete_result_and_is_shared_by_the_tasks(machine, monkeypatch, cli):
+    monkeypatch.setattr("transforms_bench.workflows.run.Budget", partial(Budget, clock=lambda: machine.now / 1e9))
+    monkeypatch.setattr(random, "step", machine.step(1e6), raising=False)
+    files = [write(f"{name}.py", "import random\nvariants = {'a': [random.step]}") for name in "xy"]
+    words = cli(*files, *["--budget", "40", "--num-samples", "50", "--output", "run.json"]).words
+    summary = transforms_bench.load("run.json").summary()
+    assert machine.now == 40e9 and not summary["partial"] and words.count("then the --budget was spent") == 2
+    found = [(one["ended_by"], one["audited_samples"], one["measurements"]) for one in summary["benchmarks"]]
+    assert found == [("budget", 5, 15)] * 2
+
+
+def test_a_dataset_that_stops_before_its_first_batch_is_still_collated(machine, monkeypatch):
+    monkeypatch.setattr("transforms_bench.workflows.run.Budget", partial(Budget, clock=lambda: machine.now / 1e9))
+
+    class Slow(torch.utils.data.Dataset):
+        __len__, __getitem__ = lambda _: 100, lambda _, index: machine.step(1e6)(index)
+
+    loader = torch.utils.data.DataLoader(Slow(), 64, collate_fn=machine.step(8000))
+    found = benchmark(transforms_bench.run(loader, budget=12, audit_samples=0, progress=False))
+    assert (found["measurements"], found["variants"][0]["stages"]["collate"]) == (8, 1000)
+
+
+def test_a_ratio_that_drifts_is_told_of(machine, run):
+    def kinds(cost):
+        found = benchmark(run({"a": [machine.step(1000)], "b": [machine.step(cost)]}, count=150))
+        return [warning["kind"] for warning in found["warnings"]]
+
+    assert kinds(lambda _: 1000 + 100 * random.random()) == []
+    start = machine.now
+    assert kinds(lambda _: 1000 + 100 * (machine.now - start > 2e8)) == ["drift"]

@@ -1,5 +1,6 @@
 """Which variants of a run are compared with which, by mean Total."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,16 @@ from ..study.schema import Judging
 from .findings import agreement_of
 from .intervals import half_width, paired_ratio, samples_needed
 from .pairs import Judge, Pair, Sides, judge_for
-from .summary import Comparison, Contribution, Judged
-from .times import Series, shown
+from .summary import Comparison, Contribution, Judged, Ratio
+from .times import Series, divide, shown
 
 # Steps that do one job under two names.
 _COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
+
+# By chance, the fifths of a run span this many half-widths of its interval in about 1 run of 500.
+_PARTS, _DRIFT_WIDTHS, _LEAST_FOR_DRIFT = 5, 6.5, 150
+# A wider interval comes of a heavy tail, which moves the fifths as well.
+_NARROW = 0.05
 
 
 class Lineup:
@@ -67,11 +73,58 @@ class Lineup:
 
     def widest_interval(self) -> float:
         """The largest half-width, as a share: of the ratios, or of the mean itself where there is one variant."""
-        ratios = [*(self.judge.compare(pair, pair.decisive) for pair in self.pairs), *filter(None, [self.control()])]
+        ratios: list[Ratio] = [self.judge.compare(pair, pair.decisive) for pair in self.pairs]
+        ratios += filter(None, [self.control()])
         if not ratios and self._ranked:
             alone = self._ranked[0]
-            return half_width(paired_ratio(alone.total_us, np.ones_like(alone.total_us), list(alone.groups.values())))
+            ratios = [paired_ratio(alone.total_us, np.ones_like(alone.total_us), [*alone.groups.values()])]
         return max(map(half_width, ratios), default=0.0)
+
+    def unevenness(self) -> float:
+        """1 where all samples take equally long, and more the heavier a variant's tail is."""
+        return max((divide((one.total_us**2).mean(), one.total_us.mean() ** 2) for one in self._ranked), default=1)
+
+    def largest_drift(self) -> tuple[str, float, float] | None:
+        """A variant with its least and largest ratio in fifths of the run, if those are far outside its interval."""
+        found = []
+        for pair in () if self.builds else self.pairs:
+            new, old = pair.new.column(pair.decisive), pair.old.column(pair.decisive)
+            if pair.paired and len(new) >= _LEAST_FOR_DRIFT:
+                parts = zip(np.array_split(new, _PARTS), np.array_split(old, _PARTS), strict=True)
+                ratios = [divide(ours.sum(), theirs.sum()) for ours, theirs in parts]
+                spread, own = math.log(max(ratios) / min(ratios)), half_width(self.judge.compare(pair, pair.decisive))
+                if own < _NARROW and spread > max(_DRIFT_WIDTHS * own, self.judge.threshold / 100):
+                    found.append((spread, str(pair.new.info.id), min(ratios), max(ratios)))
+        return max(found)[1:] if found else None
+
+    def is_decided(self, strict: bool) -> bool:
+        """Between builds: one step is past the threshold beyond doubt, or no unclear one can change the exit status.
+
+        A verdict of `slower` would not do. With enough looks, a change just under the threshold is once seen above it.
+        """
+        most = 1 + self.judge.threshold / 100
+        judged = [(pair, step, self.judge.compare(pair, step)) for pair in self.pairs for step in pair.steps()]
+        if slower := [one for _, _, one in judged if one.verdict == Verdict.SLOWER]:
+            return any((one.low or 0) > most for one in slower)
+        unclear = [(pair, step) for pair, step, one in judged if one.verdict == Verdict.UNCLEAR]
+        if strict or len(unclear) > len(judged) / 2:
+            return not unclear
+        # To pass, each must clear the threshold by itself, so their number calls for no wider intervals.
+        alone = replace(self.judge, confidence=0.95)
+        return all((alone.compare(*one).high or math.inf) <= most for one in unclear)
+
+
+def partners(benchmark: Benchmark, judging: Judging) -> list[tuple[int, int]]:
+    """Each variant's place, with that of the one that it is most like, among those that it is held against."""
+    ids = [variant.id for variant in benchmark.variants]
+    places = {one: index for index, one in enumerate(ids)}
+    baseline = find_variant(judging.baseline, list(map(str, ids)), "--baseline", benchmark.task)
+    found = []
+    for index, one in enumerate(ids):
+        alike = replace(one, twin=False), replace(one, build=ids[0].build), replace(ids[baseline], point=one.point)
+        others = [*(places[other] for other in alike if other in places), baseline]
+        found += [(index, other) for other in others if other != index][:1]
+    return found
 
 
 def comparison(pair: Pair, judge: Judge, name: str, baseline: str) -> Comparison:

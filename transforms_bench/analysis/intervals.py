@@ -9,13 +9,27 @@ from ..model.enums import Verdict
 from .summary import Ratio
 from .times import divide
 
-_MOST_SAMPLES = 1_000_000
+_MOST_SAMPLES, _LEAST_TURNS = 1_000_000, 20
 
 
 def paired_ratio(new: np.ndarray, old: np.ndarray, groupings: list[np.ndarray], confidence: float = 0.95) -> Ratio:
     """A jackknife on the log ratio that leaves out one group at a time. The widest grouping counts."""
     left_out = [_log_means_without(new, groups) - _log_means_without(old, groups) for groups in groupings]
     return _ratio(new, old, [_half_width([one], confidence) for one in left_out])
+
+
+def without_order_effect(new: np.ndarray, old: np.ndarray, lead: np.ndarray) -> np.ndarray:
+    """`new` with the same mean, less the scatter that comes of running first. `lead` is 1, -1 or 0 for each time.
+
+    Where each side ran first equally often, that cost cancels in the ratio, so it is no part of the error.
+    """
+    turns = int(np.count_nonzero(lead))
+    if turns < _LEAST_TURNS or abs(lead.sum()) > math.sqrt(turns) / 4:
+        return new
+    lead = lead - lead.mean()
+    products = (new - old * divide(new.mean(), old.mean())) * lead
+    # An effect that may be chance would take real scatter away.
+    return new - lead * products.sum() / (lead @ lead) if products.sum() ** 2 > 3**2 * (products @ products) else new
 
 
 def unpaired_ratio(

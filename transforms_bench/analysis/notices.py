@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.enums import DataKind, Kind, RemarkKind, Verdict
+from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import TASKS
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, Record
@@ -33,7 +33,11 @@ def benchmark_notices(
     if summary.control and summary.control.verdict in (Verdict.FASTER, Verdict.SLOWER):
         yield NoticeKind.NOISY_CONTROL.notice()
     if aim and benchmark.finished and (widest := lineup.widest_interval() * 100) > aim:
-        yield NoticeKind.PRECISION_MISSED.notice(aim, summary.passes, widest)
+        remedy = "Further passes cannot stand in for more images: raise --num-samples, or --max-passes."
+        remedy = "Raise --budget." if summary.ended_by == Ending.BUDGET else remedy
+        yield NoticeKind.PRECISION_MISSED.notice(aim, summary.passes, widest, remedy)
+    if drift := lineup.largest_drift():
+        yield NoticeKind.DRIFT.notice(*drift)
     verdicts = [entry.verdict for changes in summary.changes for entry in changes.entries]
     if verdicts.count(Verdict.UNCLEAR) > len(verdicts) / 2:
         yield NoticeKind.MOSTLY_UNCLEAR.notice()
@@ -78,7 +82,7 @@ def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
 
 def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
     alike: dict[tuple[str, str, str | None, str | None], dict[str, None]] = {}
-    for remark in benchmark.remarks:
+    for remark in (one for one in benchmark.remarks if one.kind != RemarkKind.OUT_OF_BUDGET):
         variant = replace(benchmark.variants[remark.variant].id, twin=False)
         build = variant.build if remark.kind == RemarkKind.SHADOW else None
         alike.setdefault((remark.kind, remark.detail, remark.step, build), {})[str(variant)] = None

@@ -41,6 +41,7 @@ def compare_runs(old: Record, new: Record, judging: Judging) -> Summary:
         partial=not (old.is_finished() and new.is_finished()),
         threshold=threshold_of(judging, by_step=True),
         gated=judging.fail_on_regression,
+        strict=judging.strict,
         separate_runs=True,
         warnings=list(_notices(old, new)),
         command=new.command,

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, FindingKind, Verdict
+from ..model.enums import Agreement, DataKind, Ending, FindingKind, Verdict
 from ..model.ids import SampleId
 from ..results.schema import Environment
 from .wording import Notice
@@ -198,6 +198,10 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     measurements: int = 0
     remeasured: int = 0
     disturbed: int = 0
+    rechecked: int = 0
+    # Only between builds.
+    rounds: int | None = None
+    ended_by: Ending | None = None
     variants: list[VariantSummary] = []
     slowdown: list[list[float]] = []
     confidence: float = 0.95
@@ -223,6 +227,11 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     def decisive(self, comparison: Comparison) -> Judged:
         return (self.judged_end_to_end and comparison.end_to_end) or comparison
 
+    def verdicts(self) -> list[Verdict]:
+        """Those that a gate goes by."""
+        entries: list[Judged] = [entry for changes in self.changes for entry in changes.entries]
+        return [one.verdict for one in entries or map(self.decisive, self.comparisons)]
+
     def regressions(self) -> list[str]:
         if self.changes:
             entries = [entry for changes in self.changes for entry in changes.entries]
@@ -239,6 +248,7 @@ class Summary(msgspec.Struct, kw_only=True):
     # In percent.
     threshold: float
     gated: bool = False
+    strict: bool = False
     # From `compare`.
     separate_runs: bool = False
     warnings: list[Notice] = []
@@ -248,6 +258,10 @@ class Summary(msgspec.Struct, kw_only=True):
     def gate_is_blind(self) -> bool:
         """A gate that has no interval at all has judged nothing."""
         return self.gated and all(one.low is None for benchmark in self.benchmarks for one in benchmark.comparisons)
+
+    def strict_gate_is_unsure(self) -> bool:
+        verdicts = {verdict for benchmark in self.benchmarks for verdict in benchmark.verdicts()}
+        return self.gated and self.strict and Verdict.UNCLEAR in verdicts and Verdict.SLOWER not in verdicts
 
     def is_incomplete(self) -> bool:
         return self.partial or any(benchmark.failures for benchmark in self.benchmarks)

@@ -21,6 +21,8 @@ class Series:
     # Its place in the benchmark's rows; and its sample and pass as one number, by which it is paired.
     rows: np.ndarray
     keys: np.ndarray
+    # 1 where it ran before all others, and else 0.
+    ran_first: np.ndarray
     # The ways in which measurements depend on each other: by their image, and between builds by their round.
     groups: dict[str, np.ndarray]
     # Load, other and collate, of which the last is NaN where it was not measured; None in a result of version 1.
@@ -64,7 +66,7 @@ class Series:
     def select(self, chosen: np.ndarray) -> "Series":
         groups = {name: values[chosen] for name, values in self.groups.items()}
         stages = None if self.stages_us is None else self.stages_us[chosen]
-        own = self.steps_us[chosen], self.rows[chosen], self.keys[chosen]
+        own = self.steps_us[chosen], self.rows[chosen], self.keys[chosen], self.ran_first[chosen]
         return Series(self.info, *own, groups, stages, self.judged_end_to_end)
 
 
@@ -100,6 +102,7 @@ def read_series(benchmark: Benchmark) -> list[Series]:
     groups = {"image": images} | ({"round": rounds} if len({one.id.build for one in benchmark.variants}) > 1 else {})
     used, found, keys, everywhere = used_attempts(benchmark), [], passes << 32 | images, np.arange(len(images))
     whole = benchmark.is_judged_end_to_end()
+    leaders = np.array([row.attempts[0].variant if row.attempts else -1 for row in benchmark.rows])
     for index in benchmark.surviving():
         info, (rows, attempts) = benchmark.variants[index], used[index]
         if rows:
@@ -111,6 +114,7 @@ def read_series(benchmark: Benchmark) -> list[Series]:
                     steps_us(attempts, len(info.steps)),
                     everywhere[at],
                     keys[at],
+                    (leaders[at] == index).astype(np.int8),
                     own,
                     _stages_us(attempts),
                     whole,

@@ -26,7 +26,14 @@ class NoticeKind(Word):
     NOISY_CONTROL = ("noisy-control", "The baseline differs from its own twin, so differences of that size mean",
         "nothing here. Run again on a quieter machine, and check that no step keeps state between calls.")
     PRECISION_MISSED = ("precision-missed", "--precision {:g} was not reached in {} passes; the widest interval is",
-        "+/-{:.2g}%. Further passes cannot stand in for more images: raise --num-samples, or --max-passes.")
+        "+/-{:.2g}%. {}")
+    SATURATED = ("saturated-machine", "The machine was so busy that samples stayed disturbed however often they were",
+        "measured, so the repeats were left out while that lasted. Those times include the wait for a processor.")
+    ONE_SIDED = ("one-sided-repeats", "One variant was often slow on a sample and fast when that was measured again,",
+        "so the cost is its own: it keeps state, such as a cache or a buffer. Every sample's first times count, and",
+        "such repeats were stopped.")
+    DRIFT = ("drift", "The ratio of '{}' moved from {:.3f} to {:.3f} between parts of the run, which is more than its",
+        "interval allows for. The machine's speed changes, and not alike for both, so another run may differ as much.")
     MOSTLY_UNCLEAR = ("mostly-unclear",
         "Most changes are unclear, so a regression could hide among them. Raise --num-samples and --rounds.")
     BASELINE_FAILED = "baseline-failed", "The baseline '{}' failed, so '{}' stands in for it."

@@ -52,7 +52,7 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
     output = Path(study.saving.output or folder.result)
     save_merged(record, output, study.saving.overwrite or not study.saving.output)
     say(f"Result saved to {output}")
-    return show_result(record, study.saving.format)
+    return show_result(record, study.saving)
 
 
 def status_command(arguments: Namespace) -> int:

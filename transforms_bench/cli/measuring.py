@@ -26,7 +26,7 @@ def run_and_report(workflow: Callable[..., Outcome], arguments: Namespace) -> in
         with prints_to_stderr():
             outcome = workflow(study, progress_on_stderr(), repeat_command(arguments, study))
         try:
-            status = show_result(outcome.record, study.saving.format)
+            status = show_result(outcome.record, study.saving)
         finally:
             say(f"Result saved to {outcome.saved_to}" if outcome.saved_to else "error: the result could not be saved.")
     if outcome.interrupted:

@@ -17,7 +17,8 @@ _EXAMPLES = """examples:
   transforms-bench classification-simple --python old=envs/old --python new=envs/new --fail-on-regression
   transforms-bench report results/run.json --output report.html
 
-exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input, 3 incomplete, 130 interrupted"""
+exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input,
+  3 incomplete (or unclear, with --strict), 130 interrupted"""
 
 Parser = argparse.ArgumentParser
 

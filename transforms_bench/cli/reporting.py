@@ -1,6 +1,7 @@
 """Where a report goes, and the exit status that it gives."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.summarise import summarise
@@ -13,23 +14,25 @@ from ..render.export import Report, export
 from ..render.formats.text import blocks_as_text
 from ..results.schema import Record
 from ..results.store import is_result_file
+from ..study.schema import Saving
 from ..workflows.reports import result_report
 from .output import Status, prints_to_stderr, say, show
 
 
-def show_result(record: Record, format: Format, file: str | None = None, replay: bool = False) -> Status:
+def show_result(record: Record, form: Saving, file: str | None = None, replay: bool = False) -> Status:
     summary = summarise(record)
-    return show_summary(summary, result_report(record, summary, replay), format, file)
+    return show_summary(summary, result_report(record, summary, replay), form, file)
 
 
-def show_summary(summary: Summary, report: Report, format: Format, file: str | None) -> Status:
-    deliver(report, format, file)
+def show_summary(summary: Summary, report: Report, form: Saving, file: str | None) -> Status:
+    """Of `form`, only the format and --brief count."""
+    deliver(replace(report, brief=form.brief), form.format, file)
     # CSV has no place for these.
     failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
     warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
-    if format == Format.CSV and (blocks := problem_blocks(failures, warnings + summary.warnings)):
+    if form.format == Format.CSV and (blocks := problem_blocks(failures, warnings + summary.warnings)):
         say(blocks_as_text(blocks).rstrip())
-    if summary.is_incomplete() or summary.gate_is_blind():
+    if summary.is_incomplete() or summary.gate_is_blind() or summary.strict_gate_is_unsure():
         return Status.INCOMPLETE
     regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
     return Status.REGRESSION if regressed else Status.DONE

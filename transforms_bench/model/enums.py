@@ -79,6 +79,17 @@ class RemarkKind(Word):
     SETTING = "changed-setting"
     SHADOW = "shadowed-module"
     UNSCREENED = "unscreened"
+    # These are of the whole run.
+    SATURATED = "saturated-machine"
+    ONE_SIDED = "one-sided-repeats"
+    OUT_OF_BUDGET = "budget"
+
+
+class Ending(Word):
+    """The option that ended a measurement."""
+
+    BUDGET = "budget"
+    PRECISION = "precision"
 
 
 class Format(Word):

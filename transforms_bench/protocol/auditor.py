@@ -15,7 +15,7 @@ from .crew import Crew
 
 # Samples that sketches may add to the audit; and of those, for pairs that are known to differ elsewhere.
 MOST_ADDED, MOST_FOR_DIFFERENT = 32, 4
-_PICTURED_SAMPLES = 3
+_PICTURED_SAMPLES, _MOST_VERDICTS = 3, 10_000
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Auditor:
     room: int = 0
     # For each pair of variants, the worst that each leaf has been.
     _known: dict[tuple[int, int], dict[str, Agreement]] = field(default_factory=dict)
+    # Whether a leaf differs, by its path, both checksums and the tolerance. Passes often bring the same again.
+    _verdicts: dict[tuple[str, int, int, int], bool] = field(default_factory=dict)
     _audited: dict[SampleId, AuditedSample] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -71,7 +73,9 @@ class Auditor:
         return [index for index in self.crew.seats if not self.benchmark.variants[index].id.twin]
 
     def _suspects(self, sketches: dict[int, Snapshot]) -> list[tuple[int, int]]:
-        found, verdicts = [], dict[tuple[str, int, int], bool]()
+        found, verdicts = [], self._verdicts
+        if len(verdicts) > _MOST_VERDICTS:
+            verdicts.clear()
         spent = sum(one.added for one in self.benchmark.audit)
         for members, tolerance in self._groups:
             for pair in itertools.combinations([index for index in members if index in sketches], 2):
@@ -80,7 +84,8 @@ class Auditor:
                     continue
                 for path in {path for path, _ in a.checksums.items() ^ b.checksums.items()}:
                     if (so_far := known.get(path)) == Agreement.CLOSE and path in a.leaves and path in b.leaves:
-                        if (key := (path, a.checksums[path], b.checksums[path])) not in verdicts:
+                        key = path, a.checksums[path], b.checksums[path], id(tolerance)
+                        if key not in verdicts:
                             result = compare_leaves(path, a.leaves[path], b.leaves[path], tolerance.for_sketches())
                             verdicts[key] = isinstance(result, Difference)
                         found += [pair] * verdicts[key]

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from ..model.enums import DataKind, RemarkKind
 from ..model.ids import sample_seed
-from ..model.interfaces import Progress, Source, Timing
+from ..model.interfaces import Progress, Remark, Source, Timing
 from ..results.schema import Attempt, Benchmark, Row
 from .auditor import Auditor
 from .crew import Crew
 from .order import Schedule, Visit
-from .repeats import Laps, RepeatRule, is_disturbed
-from .stopping import StopRule
+from .repeats import Lap, RepeatRule
+from .stopping import Budget, StopRule
 
 WARM_UP_SAMPLES = 5
 
@@ -34,17 +35,21 @@ class Loop:
     progress: Progress = field(default_factory=Progress)
     # Called whenever the benchmark may be saved.
     checkpoint: Callable[[], None] = lambda: None
+    budget: Budget = field(default_factory=Budget)
 
     def audit(self) -> None:
         first = [position for position in self.schedule.positions if position < self.auditor.samples]
         if positions := [position for position in first if not self.auditor.has_seen(self.source.id_at(position))]:
             with self.progress.stage(f"Auditing {self.benchmark.task}", len(positions)) as advance:
-                for position in positions:
+                for number, position in enumerate(positions, 1):
+                    allowed = self.budget.allows_audit()
+                    if number > 1 and not allowed:
+                        break
                     self.crew.insist(partial(self._audit, position))
+                    # The audit warms the processes up.
+                    self.crew.cold = number < WARM_UP_SAMPLES
                     advance()
                     self.checkpoint()
-            # The audit has warmed the processes up.
-            self.crew.cold = len(positions) < WARM_UP_SAMPLES
 
     def measure(self) -> None:
         done = {(row.pass_index, row.position) for row in self.benchmark.rows}
@@ -61,25 +66,38 @@ class Loop:
         with self.progress.stage(title, len(visits)) as advance:
             for visit in visits:
                 if visit is not visits[0] and self._is_done(visit):
+                    if self._lacks_a_batch():
+                        self._add_row(visit, last=True)
                     return False
-                if visit.round != self._round:
+                if visit.round != self._round or (self.schedule.rounds and self.budget.cuts_round()):
                     # A process has a small bias of its own, which fresh workers turn into noise that intervals see.
-                    if self._round >= 0:
-                        self.crew.renew()
+                    self.budget.begin_round(self.crew.renew if self._round >= 0 else lambda: None)
                     self._round, self._stored_round = visit.round, self._stored_round + 1
-                if row := self.crew.insist(partial(self._measure, visit)):
-                    self.benchmark.rows.append(row)
+                self._add_row(visit, last=visit.number == len(self.schedule.positions) - 1)
                 advance()
                 self.checkpoint()
         return True
 
     def _is_done(self, visit: Visit) -> bool:
-        return not self.crew.seats or any(stop(self.benchmark, visit) for stop in self.stops)
+        if not self.crew.seats or any(stop(self.benchmark, visit) for stop in self.stops):
+            return True
+        if late := self.budget.ends(self.benchmark, visit.round != self._round):
+            self.benchmark.note([Remark(RemarkKind.OUT_OF_BUDGET)], 0)
+        return late
+
+    def _lacks_a_batch(self) -> bool:
+        """A Dataset's samples are collated once a batch is full, or with the one that is known to be the last."""
+        collated = (len(attempt.stages_ns) > 2 for row in self.benchmark.rows for attempt in row.attempts)
+        return self.benchmark.dataset.kind == DataKind.DATASET and not any(collated)
+
+    def _add_row(self, visit: Visit, last: bool) -> None:
+        if row := self.crew.insist(partial(self._measure, visit, last)):
+            self.benchmark.rows.append(row)
 
     def _load(self, position: int, pass_index: int = 0, number: int = 0) -> int:
         """Gives the sample's seed."""
         item = self.source[position]
-        item.visit = -1 if number == len(self.schedule.positions) - 1 else number
+        item.visit = number
         self.crew.load(item)
         return sample_seed(self.seed, item.id, pass_index)
 
@@ -92,28 +110,34 @@ class Loop:
             self.benchmark.note(timing.news, index)
         return timings
 
-    def _measure(self, visit: Visit) -> Row | None:
+    def _measure(self, visit: Visit, last: bool) -> Row | None:
         for position in self.schedule.positions[: WARM_UP_SAMPLES * self.crew.cold]:
             self._time(list(self.crew.seats), self._load(position))
+            if self.budget.spent() > self.budget.seconds / 2:
+                break
         self.crew.cold = False
-        seed, seated = self._load(visit.position, visit.pass_index, visit.number), list(self.crew.seats)
+        number = -1 if last else visit.pass_index * len(self.schedule.positions) + visit.number
+        seed, seated = self._load(visit.position, visit.pass_index, number), list(self.crew.seats)
         order = [seated[place] for place in self.schedule.order(len(seated), visit)] if seated else []
-        laps: Laps = []
+        laps: list[Lap] = []
         sample_id, sketches, collated = self.source.id_at(visit.position), dict[int, Any](), dict[int, int]()
-        # All variants run again, in the same order, so that the times stay paired and none runs after itself.
-        while not laps or (laps[-1] and self.repeats.wants_another(laps)):
+
+        def run_lap() -> Lap:
+            """All variants run again, in the same order, so that the times stay paired and none runs after itself."""
             timings = self._time(order, seed, not laps and self.auditor.wants_sketches(sample_id), not laps)
-            sketches |= {index: timing.sketch for index, timing in timings.items() if timing.sketch}
-            collated |= {index: one.collate_ns for index, one in timings.items() if one.collate_ns is not None}
+            sketches.update({index: timing.sketch for index, timing in timings.items() if timing.sketch})
+            collated.update({index: one.collate_ns for index, one in timings.items() if one.collate_ns is not None})
             laps.append({index: _attempt(index, timing, collated.get(index)) for index, timing in timings.items()})
-        if not laps[-1]:
+            return laps[-1]
+
+        if not (reading := self.repeats.read(run_lap)).attempts:
             return None
-        for attempt in (chosen := self.repeats.choose(laps)):
+        for attempt in reading.attempts.values():
             attempt.used = True
         position, attempts = visit.position, tuple(attempt for lap in laps for attempt in lap.values())
         row = Row(sample_id, position, self.source.count_annotations(position), attempts)
         row.pass_index, row.round, row.node = visit.pass_index, self._stored_round, self.node
-        row.repeats, row.disturbed = len(laps) - 1, any(map(is_disturbed, chosen))
+        row.repeats, row.rechecks, row.disturbed = reading.repeats, reading.rechecks, reading.disturbed
         self.auditor.screen(sample_id, seed, not visit.pass_index, sketches)
         return row
 

@@ -14,6 +14,7 @@ class Visit:
     number: int = 0
     # Visits of one round are measured by the same processes.
     round: int = 0
+    opens_round: bool = False
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,16 @@ class Schedule:
     salt: str = ""
     # In each pass; None where the variants run in this process, which cannot be renewed.
     rounds: int | None = None
+    # Where the first pass has fewer.
+    first_rounds: int | None = None
 
     def visits(self, pass_index: int) -> list[Visit]:
-        rounds, count = self.rounds or 0, len(self.positions)
+        later, count = self.rounds or 0, len(self.positions)
+        first = self.first_rounds or later
+        before, rounds = (first + (pass_index - 1) * later, later) if pass_index else (0, first)
+        places = [before + number * rounds // count for number in range(count)]
         return [
-            Visit(position, pass_index, number, pass_index * rounds + number * rounds // count)
+            Visit(position, pass_index, number, places[number], not number or places[number] != places[number - 1])
             for number, position in enumerate(self.positions)
         ]
 

@@ -1,40 +1,56 @@
-"""Whether the variants run on a sample again, and which of their attempts count."""
+"""Whether the variants run on a sample again because the machine disturbed one, and which attempts then count."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..results.schema import Attempt
+from ..model.enums import RemarkKind
+from ..model.interfaces import Remark
+from ..results.schema import Attempt, Benchmark
 
-# Each time that the variants went round: their attempts, by variant.
-Laps = list[dict[int, Attempt]]
+# Each time that the variants go round: their attempts, by variant. One that has failed is missing.
+Lap = dict[int, Attempt]
 
 MAX_LAPS = 4
-# An attempt is disturbed when it lost more than both of these.
-LOST_SHARE, LOST_NS = 0.02, 200_000
+# The machine is saturated while this many of the latest samples have stayed disturbed.
+_STUCK, _LATEST = 8, 16
+
+
+@dataclass
+class Reading:
+    """The attempts that count for a sample, and how many further laps each rule took for them."""
+
+    attempts: Lap
+    repeats: int = 0
+    rechecks: int = 0
+
+    @property
+    def disturbed(self) -> bool:
+        return any(attempt.is_disturbed() for attempt in self.attempts.values())
 
 
 class RepeatRule(Protocol):
-    def wants_another(self, laps: Laps) -> bool: ...
-    def choose(self, laps: Laps) -> list[Attempt]:
-        """One attempt for each variant of the last lap. Any other has failed."""
+    def read(self, run_lap: Callable[[], Lap]) -> Reading: ...
 
 
-def is_disturbed(attempt: Attempt) -> bool:
-    return attempt.lost_ns > max(LOST_NS, LOST_SHARE * sum(attempt.steps_ns + attempt.stages_ns[:2]))
+def is_saturated(benchmark: Benchmark) -> bool:
+    return sum(row.disturbed for row in benchmark.rows[-_LATEST:]) >= _STUCK
 
 
 @dataclass
 class RepeatDisturbed:
     """Goes by lost time alone, never by which attempt was faster."""
 
+    benchmark: Benchmark
     most_laps: int = MAX_LAPS
 
-    def wants_another(self, laps: Laps) -> bool:
-        return len(laps) < self.most_laps and any(map(is_disturbed, self.choose(laps)))
-
-    def choose(self, laps: Laps) -> list[Attempt]:
-        """The last undisturbed attempt, or else the one that lost least."""
-        return [
-            min((lap[variant] for lap in reversed(laps)), key=lambda one: one.lost_ns * is_disturbed(one))
-            for variant in laps[-1]
-        ]
+    def read(self, run_lap: Callable[[], Lap]) -> Reading:
+        """Each variant keeps its last undisturbed attempt, or else the one that lost least."""
+        reading = Reading(run_lap())
+        while reading.disturbed and reading.repeats + 1 < self.most_laps:
+            if is_saturated(self.benchmark):
+                self.benchmark.note([Remark(RemarkKind.SATURATED)], 0)
+                break
+            best = {n: min(new, reading.attempts[n], key=Attempt.disturbance) for n, new in run_lap().items()}
+            reading = Reading(best, reading.repeats + 1)
+        return reading

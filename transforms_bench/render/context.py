@@ -66,8 +66,10 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     ]
     measured = count(benchmark.measurements, "sample")
     still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
+    rechecked = f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."
     return [
         Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."),
+        *([Paragraph(rechecked)] if benchmark.rechecked else []),
         Paragraph("Slowest samples (to replay one, run profile with the same data options and --sample ID):"),
         Bullets(slowest),
     ]

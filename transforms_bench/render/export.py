@@ -24,6 +24,8 @@ class Report:
     rows: Iterable[Sequence[Any]]
     title: str = ""
     blocks: list[Block] = field(default_factory=list)
+    # Only the answer.
+    brief: bool = False
     # Called only by a format that can show them.
     illustrations: Callable[[], Illustrations] = lambda: ({}, {})
 

@@ -1,22 +1,25 @@
 """What the ratios say: the headline, each variant against its baseline, and one build against another."""
 
+import math
 from collections import Counter
 
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary, VariantSummary
+from ..analysis.times import divide
 from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, change, change_interval, count, interval, level, signed
 from .stages import span_blocks, stage_blocks
 
+_FAR_APART = 1.25
+
 
 def headline(summary: Summary) -> str:
     benchmarks, past = summary.benchmarks, f"past {summary.threshold:g}%"
     entries = [entry for benchmark in benchmarks for changes in benchmark.changes for entry in changes.entries]
     comparisons = [comparison for benchmark in benchmarks for comparison in benchmark.comparisons]
-    decisive = [benchmark.decisive(one) for benchmark in benchmarks for one in benchmark.comparisons]
-    verdicts = Counter(item.verdict for item in entries or decisive)
+    verdicts = Counter(verdict for benchmark in benchmarks for verdict in benchmark.verdicts())
     regressions = [
         name + (f" of {benchmark.task}" if len(benchmarks) > 1 else "")
         for benchmark in benchmarks
@@ -34,7 +37,7 @@ def headline(summary: Summary) -> str:
             if verdicts[key]
         ]
         text = f"No sure regression {past}" + (f" ({', '.join(others)})." if others else ".")
-        if verdicts[Verdict.UNCLEAR] > verdicts.total() / 2:
+        if verdicts[Verdict.UNCLEAR] > verdicts.total() / 2 or summary.strict_gate_is_unsure():
             text = (
                 f"Inconclusive: {verdicts[Verdict.UNCLEAR]} of {verdicts.total()} unclear, no sure regression {past}."
             )
@@ -115,7 +118,33 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         Heading(f"{only}Mean Total against {baseline_title(benchmark)} (threshold {threshold:g}%)"),
         Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
     ]
+    blocks += _medians_against_means(benchmark)
     return [*blocks, Details("What makes up the differences", [Bullets(causes)])] if causes else blocks
+
+
+def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
+    """For the comparison in which the matrix and the verdict are furthest apart, if they are far."""
+    places = {variant.name: index for index, variant in enumerate(benchmark.variants)}
+
+    def by_median(found: Comparison) -> float:
+        return benchmark.slowdown[places[found.variant]][places[found.baseline]]
+
+    def gap(found: Comparison) -> float:
+        return abs(math.log(by_median(found) / found.ratio))
+
+    if gap(found := max(benchmark.comparisons, key=gap)) < math.log(_FAR_APART):
+        return []
+    pair = (benchmark.variants[places[name]] for name in (found.variant, found.baseline))
+    skewed = max(pair, key=lambda variant: abs(math.log(divide(variant.total.mean, variant.total.median))))
+    step = max(skewed.steps, key=lambda step: abs(step.mean - step.median))
+    factor = divide(skewed.total.mean, skewed.total.median)
+    return [
+        Paragraph(
+            f"For '{found.variant}' the matrix says {by_median(found):.2f} and the verdict {found.ratio:.2f}, because "
+            f"the matrix divides medians, and {step.name}'s {'slow' if factor > 1 else 'fast'} samples make the mean "
+            f"of '{skewed.name}' {factor:.1f} times its median: training speed follows the means of the verdict."
+        )
+    ]
 
 
 def baseline_title(benchmark: BenchmarkSummary) -> str:

@@ -41,6 +41,7 @@ def merge_files(paths: list[Path]) -> Record:
     assert merged, "the caller names at least one file"
     merged.merged_shards = sorted(seen)
     for benchmark in merged.benchmarks:
+        benchmark.undo_one_sided_rechecks()
         benchmark.rows.sort(key=lambda row: (row.pass_index, row.position))
         positions = {row.sample_id: row.position for row in benchmark.rows}
         benchmark.audit.sort(key=lambda audited: positions.get(audited.sample_id, len(positions)))

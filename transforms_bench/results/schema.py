@@ -18,6 +18,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
 Nanoseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**56)]
 # A place in Benchmark.variants.
 Index = Count
+# An attempt is disturbed when it lost more than both of these.
+LOST_SHARE, LOST_NS = 0.02, 200_000
 
 
 class VariantInfo(msgspec.Struct):
@@ -43,6 +45,12 @@ class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     # Load and other; and collate, where this sample completed a batch. A result of version 1 has none.
     stages_ns: Annotated[tuple[Nanoseconds, ...], msgspec.Meta(max_length=3)] = ()
 
+    def is_disturbed(self) -> bool:
+        return self.lost_ns > max(LOST_NS, LOST_SHARE * sum(self.steps_ns + self.stages_ns[:2]))
+
+    def disturbance(self) -> int:
+        return self.lost_ns * self.is_disturbed()
+
 
 class Row(msgspec.Struct, omit_defaults=True, gc=False):
     """One sample in one pass. A variant that had left, or had not yet joined, has no attempt in it."""
@@ -61,6 +69,8 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     # How often the variants ran again because one was disturbed, and whether one stayed so.
     repeats: Count = 0
     disturbed: bool = False
+    # How often they ran again because a pair departed from its usual ratio.
+    rechecks: Count = 0
 
 
 class Failure(msgspec.Struct):
@@ -176,6 +186,18 @@ class Benchmark(Measurements):
                     self.imports.append(found)
             elif (remark := replace(one, kind=RemarkKind(one.kind), variant=variant)) not in self.remarks:
                 self.remarks.append(remark)
+
+    def has_remark(self, kind: RemarkKind) -> bool:
+        return any(remark.kind == kind for remark in self.remarks)
+
+    def undo_one_sided_rechecks(self) -> None:
+        """Once rechecks are known to remove a real cost, each variant's first sound attempt counts in every row."""
+        for row in self.rows if self.has_remark(RemarkKind.ONE_SIDED) else ():
+            for variant in {one.variant for one in row.attempts if one.used} if row.rechecks else ():
+                own = [one for one in row.attempts if one.variant == variant]
+                first = min(own, key=Attempt.disturbance)
+                for attempt in own:
+                    attempt.used = attempt is first
 
     def reported_failures(self) -> list[Failure]:
         """Without the twins of variants that failed themselves."""

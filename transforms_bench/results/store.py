@@ -75,6 +75,9 @@ def _apply_journal(record: Record) -> None:
             benchmark.finished, benchmark.loader = added.finished, added.loader
             for key in LISTS:
                 getattr(benchmark, key).extend(getattr(added, key))
+    for benchmark in record.benchmarks if record.journal else ():
+        # An entry cannot change the rows that were saved before it.
+        benchmark.undo_one_sided_rechecks()
     record.journal = []
 
 

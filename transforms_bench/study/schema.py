@@ -10,7 +10,7 @@ from ..model.enums import API_VERSIONS, DECODERS, INPUT_TYPES, Format, Kind
 from . import option as parse
 from .option import Option
 
-DEFAULT_NUM_SAMPLES = 1000
+DEFAULT_NUM_SAMPLES, DEFAULT_ROUNDS = 1000, 8
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
 _MEASURING = "run submit loader profile tune"
 
@@ -78,9 +78,12 @@ class Measuring(Group):
     control: A[bool, Option(
         "show the noise floor: the baseline against its twin (doubles the run)", measured=True)] = False
     precision: A[float | None, Option(
-        "add passes until each interval is this tight", "PERCENT", positive=True, measured=True)] = None
+        "measure until each interval is this tight", "PERCENT", positive=True, measured=True)] = None
     max_passes: A[int, Option("--precision's limit", "N", least=1, most=1000, measured=True)] = 10
-    rounds: A[int, Option("fresh workers for each --python", "N", least=2, most=1000, measured=True)] = 8
+    budget: A[float | None, Option("stop measuring after this time", "SECONDS", positive=True)] = None
+    rounds: A[int | None, Option(
+        f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs)", "N",
+        least=2, most=1000, measured=True)] = None
     audit_samples: A[int, Option("outputs to compare", "N", least=0)] = 24
     shard: A[str | None, Option("measure only shard I of N, from 0", "I/N", "run", parse=parse.shard)] = None
 
@@ -133,6 +136,7 @@ class Judging(Group):
         "the least change that counts (default 2; 5 between builds or runs, and for the gate)", "PERCENT",
         least=0)] = None
     fail_on_regression: A[bool, Option("exit 1 on a sure regression past the threshold")] = False
+    strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but something is unclear")] = False
 
 
 class Saving(Group):
@@ -145,6 +149,7 @@ class Saving(Group):
     overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune")] = False
     format: A[Format, Option(
         "of the report", None, f"{_MEASURING} report compare merge", choices=tuple(Format))] = Format.TEXT
+    brief: A[bool, Option("print only the answer", None, "run submit loader report compare merge")] = False
     full_env: A[bool, Option(
         "show torch's whole collect_env, recorded by the run", None, "run submit loader report")] = False
 
@@ -200,4 +205,6 @@ class Study:
 
     def measured(self, loader: bool = False) -> dict[str, Any]:
         options = options_of(*(group for group in FLAT_GROUPS if loader or group is not Loading))
-        return {name: value for name, value in self.values().items() if name in options and options[name].measured}
+        # A result of version 1 holds the default as a number.
+        values = self.values() | {"rounds": self.measuring.rounds or DEFAULT_ROUNDS}
+        return {name: value for name, value in values.items() if name in options and options[name].measured}

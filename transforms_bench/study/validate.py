@@ -7,11 +7,12 @@ from typing import Any
 
 import msgspec
 
+from ..model.enums import Format
 from ..model.errors import InputError, suggest
 from ..model.spec import is_user_file
 from ..model.tasks import TASKS
 from .option import Option, check_keys, check_number, flag, sweep_axes
-from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Scheduler, Study, What, options_of
+from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
 
 _VARIANT_KEYS = ("name", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
 
@@ -75,9 +76,21 @@ def make_study(values: dict[str, Any]) -> Study:
         raise InputError("--resume keeps the output and --overwrite replaces it. Give one.")
     if measuring.shard and measuring.precision:
         raise InputError("--precision needs all samples in one run. With shards, raise --num-samples.")
+    check_judging(study.judging)
+    check_brief(saving.brief, saving.format)
     if len(study.process.python) > 1 and study.judging.baseline:
         raise InputError("with --python, the first one is the baseline. Leave --baseline out.")
     return study
+
+
+def check_judging(judging: Judging) -> None:
+    if judging.strict and not judging.fail_on_regression:
+        raise InputError("--strict changes the gate. Add --fail-on-regression, or leave --strict out.")
+
+
+def check_brief(brief: bool | None, format: Format) -> None:
+    if brief and format in (Format.CSV, Format.JSON):
+        raise InputError(f"--brief gives sentences, which {format} has no place for. Use text, markdown or html.")
 
 
 def refuse_options(study: Study, command: str, *names: str) -> None:

@@ -33,10 +33,10 @@ _TIMED_BATCHES = 4
 
 
 def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: Any = None) -> Outcome:
-    refuse_options(study, "loader", "python", "shard", "device")
+    refuse_options(study, "loader", "python", "shard", "device", "budget")
     samples = study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES)
     # A warm heap would be inherited by forked workers, and count as their memory.
-    study = study.replace(cold_heap=True, fail_on_regression=False, num_samples=samples)
+    study = study.replace(cold_heap=True, fail_on_regression=False, strict=False, num_samples=samples)
     study.loading.start_method = _start_method(study)
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")

@@ -1,6 +1,7 @@
 """A whole run of a study: the loop for each task, with its rules, and saving along the way."""
 
 import datetime
+import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,16 +9,13 @@ from typing import Any
 import msgspec
 
 from .. import __version__
-from ..analysis.comparisons import Lineup
-from ..analysis.times import read_series
 from ..model.errors import InputError
 from ..model.ids import find_variant
 from ..model.interfaces import Progress
 from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
-from ..protocol.order import Schedule
-from ..protocol.repeats import MAX_LAPS, RepeatDisturbed
-from ..protocol.stopping import AfterPasses, StopRule, WhenPrecise
+from ..protocol.rules import repeat_rule, schedule_of, stop_rules
+from ..protocol.stopping import Budget, StopRule
 from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
 from ..results.journal import Saver
@@ -43,9 +41,9 @@ def run_study(
     command: str = "",
     in_memory: Any = None,
     after_task: AfterTask | None = None,
-    stops: Sequence[StopRule] = (),
+    ending: tuple[Sequence[StopRule], Budget] | None = None,
 ) -> Outcome:
-    """`stops` replace the rules that the study asks for."""
+    """`ending` replaces the rules for stopping that the study asks for."""
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
@@ -61,22 +59,22 @@ def run_study(
             saver.save_if_due()
             interrupts.check()
 
-        interrupted = False
+        interrupted, whole = False, Budget(study.measuring.budget or math.inf)
         saver.save()
         try:
             for job, benchmark, cast in zip(jobs, record.benchmarks, casts, strict=True):
                 if not benchmark.finished:
                     crew = cast.crew(benchmark.failures, benchmark.incidents)
-                    rules = (
-                        _schedule(study, len(job.source)),
-                        RepeatDisturbed(MAX_LAPS if job.repeatable else 1),
-                        stops or _stops(study, len(jobs)),
-                    )
+                    # What one task leaves of the budget goes to those that follow.
+                    share = (whole.seconds - whole.spent()) / sum(not one.finished for one in record.benchmarks)
+                    stops, budget = ending or (stop_rules(study, len(jobs)), Budget(share))
+                    repeats = repeat_rule(study, benchmark, job.repeatable)
                     auditor = Auditor(
                         benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
                     )
+                    rules = schedule_of(study, len(job.source)), repeats, stops, auditor
                     loop = Loop(
-                        benchmark, job.source, crew, *rules, auditor, study.data.seed, node, progress, checkpoint
+                        benchmark, job.source, crew, *rules, study.data.seed, node, progress, checkpoint, budget
                     )
                     loop.audit()
                     loop.measure()
@@ -87,20 +85,6 @@ def run_study(
         finally:
             saved_to = saver.save_at_last()
     return Outcome(record, interrupted, saved_to)
-
-
-def _schedule(study: Study, samples: int) -> Schedule:
-    measuring, salt = study.measuring, f"{study.data.seed}/{study.measuring.shard_numbers()[0]}"
-    return Schedule(measuring.positions(samples), salt, measuring.rounds if study.process.python else None)
-
-
-def _stops(study: Study, tasks: int) -> list[StopRule]:
-    def widest(benchmark: Benchmark) -> float:
-        return Lineup(benchmark, read_series(benchmark), study.judging, tasks).widest_interval()
-
-    if precision := study.measuring.precision:
-        return [AfterPasses(study.measuring.max_passes), WhenPrecise(precision, widest)]
-    return [AfterPasses(1)]
 
 
 def checked_cast(job: Job, runners: Runners, study: Study) -> Cast:

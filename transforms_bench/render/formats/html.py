@@ -9,6 +9,7 @@ import msgspec
 
 from ...analysis.summary import BenchmarkSummary, Summary
 from .. import charts
+from ..answer import answer_blocks
 from ..blocks import Block, Code, Details, Heading, Paragraph, Table
 from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
@@ -33,8 +34,11 @@ class HeatMap(msgspec.Struct):
 def export(report: Report) -> list[str]:
     if not isinstance(summary := report.content, Summary):
         return [_page(report.title, "", report.blocks)]
+    title, answer = ", ".join(benchmark.task for benchmark in summary.benchmarks), answer_blocks(summary)
+    if report.brief:
+        return [_page(title, headline(summary), answer)]
     distributions, galleries = report.illustrations()
-    parts: list[Any] = [*problem_blocks([], summary.warnings)]
+    parts: list[Any] = [*answer, *problem_blocks([], summary.warnings)]
     for benchmark in summary.benchmarks:
         parts += [Title(benchmark.task), *_verdicts(benchmark, summary), *_charts(benchmark, summary)]
         if found := distributions.get(benchmark.task):
@@ -46,7 +50,7 @@ def export(report: Report) -> list[str]:
     parts += [Title("Environment"), *environment_blocks(summary)]
     if summary.command:
         parts += [Paragraph(f"Run at {summary.created}. To repeat it:"), Code(summary.command)]
-    return [_page(", ".join(benchmark.task for benchmark in summary.benchmarks), headline(summary), parts)]
+    return [_page(title, headline(summary), parts)]
 
 
 def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:

@@ -4,6 +4,7 @@ import html
 import re
 
 from ...analysis.summary import BenchmarkSummary, Summary
+from ..answer import answer_blocks
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
 from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
@@ -18,11 +19,14 @@ _MARKUP = re.compile(
 
 
 def export(report: Report) -> list[str]:
-    return [_summary(report.content) if isinstance(report.content, Summary) else blocks_as_markdown(report.blocks)]
+    if not isinstance(summary := report.content, Summary):
+        return [blocks_as_markdown(report.blocks)]
+    answer = f"### {escape(headline(summary))}\n\n{blocks_as_markdown(answer_blocks(summary))}"
+    return [answer] if report.brief else [answer, "\n", _summary(summary)]
 
 
 def _summary(summary: Summary) -> str:
-    parts = [f"### {escape(headline(summary))}\n", blocks_as_markdown(problem_blocks([], summary.warnings))]
+    parts = [blocks_as_markdown(problem_blocks([], summary.warnings))]
     parts += [blocks_as_markdown(_benchmark(benchmark, summary)) for benchmark in summary.benchmarks]
     command: list[Block] = [Code(summary.command)] if summary.command else []
     parts.append(blocks_as_markdown([Details("Environment", environment_blocks(summary) + command)]))

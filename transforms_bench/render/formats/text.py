@@ -7,6 +7,7 @@ from functools import partial
 from tabulate import tabulate
 
 from ...analysis.summary import BenchmarkSummary, Summary
+from ..answer import answer_blocks
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
 from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
@@ -18,7 +19,16 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def export(report: Report) -> list[str]:
-    return [_summary(report.content) if isinstance(report.content, Summary) else blocks_as_text(report.blocks)]
+    if not isinstance(summary := report.content, Summary):
+        return [blocks_as_text(report.blocks)]
+    answer = answer_blocks(summary)
+    if summary.gated or summary.is_incomplete():
+        answer.insert(0, Paragraph(headline(summary)))
+    return (
+        [blocks_as_text(answer)]
+        if report.brief
+        else [_summary(summary), "\n", blocks_as_text([Heading("Answer"), *answer])]
+    )
 
 
 def _summary(summary: Summary) -> str:

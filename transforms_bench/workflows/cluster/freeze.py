@@ -87,7 +87,7 @@ def _write_study(study: Study, folder: Folder) -> None:
                 copy_file(source, place / source.relative_to(main.parent), REMEDY)
             tasks[number] = os.path.relpath(place / Path(task).name, folder.path)
     changes = dict.fromkeys((*SOURCE_FIELDS, "cache_dir", "output")) | {"synthetic": False, "overwrite": False}
-    changes |= {"samples": folder.samples.name, "tasks": tasks, "format": "text"}
+    changes |= {"samples": folder.samples.name, "tasks": tasks, "format": "text", "brief": False}
     frozen = study.replace(**changes, slurm=study.values()["slurm"] | {"folder": "."})
     with atomic_write(folder.study, REMEDY) as file:
         file.write(dump_study(frozen))

@@ -7,7 +7,7 @@ from ...analysis.summarise import summarise
 from ...analysis.summary import BenchmarkSummary
 from ...model.enums import DataKind
 from ...model.interfaces import Progress
-from ...protocol.stopping import AfterPasses, AfterSeconds, StopRule
+from ...protocol.stopping import AfterPasses, Budget
 from ...study.schema import Study
 from ..jobs import Job
 from ..run import run_study
@@ -41,8 +41,8 @@ class Trials:
         if job.data.kind != DataKind.DATASET:
             values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
             values |= {"target_keys": study.what.target_keys}
-        stops: list[StopRule] = [AfterPasses(_MOST_PASSES), AfterSeconds(seconds, _LEAST_SAMPLES)]
-        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, stops=stops)
+        rules = [AfterPasses(_MOST_PASSES)], Budget(seconds, _LEAST_SAMPLES)
+        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, ending=rules)
         if outcome.interrupted:
             raise KeyboardInterrupt
         return summarise(outcome.record).benchmarks[0]

@@ -1,0 +1,57 @@
+"""How long the README's example measures until --precision 1 is reached."""
+
+import argparse
+import json
+import math
+import re
+import statistics
+import sys
+from pathlib import Path
+
+from common import Targets, execute, main
+
+README = Path(__file__).resolve().parents[2] / "README.md"
+# Runs the command line, and prints the seconds from the start of measuring to the end of the report.
+TIMED = """
+import sys, time
+from transforms_bench.cli.main import main
+
+class Stamped:
+    def __init__(self):
+        self.start = None
+    def write(self, text):
+        self.start = self.start or (time.monotonic() if text.startswith("Measuring") else None)
+    def __getattr__(self, name):
+        return getattr(sys.__stderr__, name)
+
+sys.stderr = stamped = Stamped()
+main(sys.argv[1:])
+print(time.monotonic() - stamped.start)
+"""
+
+
+def measure(arguments: argparse.Namespace, targets: Targets) -> None:
+    Path("mine.py").write_text(re.search(r"^# mine.py\n(.*?)```", README.read_text(), re.S | re.M)[1])
+    found: dict[str, list[float]] = {"now": [], "release": []}
+    for seed in range(arguments.runs):
+        for side, seconds in found.items():
+            place = [f"PYTHONPATH={arguments.release}", "TRANSFORMS_BENCH_CACHE=other"] if side == "release" else []
+            options = "mine.py", "--coco", arguments.coco, "--precision", 1, "--seed", seed, "--format", "json"
+            report, _, last = (
+                execute("env", *place, sys.executable, "-c", TIMED, *options).output.strip().rpartition("\n")
+            )
+            (benchmark,) = json.loads(report)["benchmarks"]
+            missed = any(warning["kind"] == "precision-missed" for warning in benchmark["warnings"])
+            seconds.append(math.inf if missed else float(last))
+            ratio = benchmark["comparisons"][0]["ratio"]
+            print(
+                f"  {side}: {ratio:.3f} from {benchmark['measurements']} measurements in {float(last):.1f} s",
+                flush=True,
+            )
+    now, released = (statistics.median(seconds) for seconds in found.values())
+    within = f"{sum(one <= 5 for one in found['now'])} of {arguments.runs} within 5 s"
+    targets.check(now <= 5, f"settled in a median of {now:.1f} s, {within}; the release in {released:.1f} s", "5 s")
+
+
+if __name__ == "__main__":
+    main(measure, coco=None, release=None, runs=10)

@@ -1,0 +1,104 @@
+"""The real loop and rules on made-up times, where the true ratio is known. The tests use it too."""
+
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from transforms_bench.analysis.comparisons import Lineup
+from transforms_bench.analysis.times import read_series
+from transforms_bench.model.enums import DataKind, Kind
+from transforms_bench.model.ids import Span, VariantId
+from transforms_bench.model.interfaces import Positions, Timing
+from transforms_bench.protocol.auditor import Auditor
+from transforms_bench.protocol.crew import Crew, Seat
+from transforms_bench.protocol.loop import Loop
+from transforms_bench.protocol.rules import repeat_rule, schedule_of, stop_rules
+from transforms_bench.results.schema import Benchmark, DataInfo, VariantInfo
+from transforms_bench.study.schema import Study
+
+# From a sample's generator and its usual cost, to each variant's cost. All are in ms.
+Costs = Callable[[random.Random, float], list[float]]
+MEAN_MS = 2.3 + 0.35 * 20 * 1.28
+
+
+def usual_cost(rng: random.Random) -> float:
+    """Two humps and a heavy tail, as for detection-ssdlite."""
+    return rng.uniform(1.6, 3) + (rng.random() < 0.35) * 20 * rng.lognormvariate(0, 0.7027)
+
+
+# Each with the true ratio of every variant after the first.
+CHANGES: dict[str, tuple[Costs, list[float]]] = {
+    "no change": (lambda _, cost: [cost, cost], [1]),
+    "2% on every sample": (lambda _, cost: [cost, 1.02 * cost], [1.02]),
+    "double on 1 sample in 20": (lambda rng, cost: [cost, cost * (1 + (rng.random() < 0.05))], [1.05]),
+    "4 ms on 1 sample in 10": (lambda rng, cost: [cost, cost + 4 * (rng.random() < 0.1)], [1 + 0.4 / MEAN_MS]),
+    "extra work with a tail": (lambda rng, cost: [cost, cost + rng.lognormvariate(0, 1)], [1 + 1.6487 / MEAN_MS]),
+    "five variants": (
+        lambda rng, cost: [cost, cost, 1.02 * cost, cost * (1 + (rng.random() < 0.05)), cost + rng.uniform(0, 20)],
+        [1, 1.02, 1.05, 1 + 10 / MEAN_MS],
+    ),
+}
+
+
+@dataclass(eq=False)
+class Machine:
+    """A runner whose core is 1.6 times slower for a fifth of the time, and whose first variant starts cold."""
+
+    costs: Costs
+    seed: int
+    # Each fresh process has a bias of this standard deviation.
+    process_bias: float = 0
+    # By sample, the cost of each variant without any noise.
+    true_ms: dict[Any, list[float]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._rng, self._slow, self._left_ms, self._biases = random.Random(self.seed), False, 0.0, {}
+
+    def restart(self, _: Any) -> None:
+        self._biases = {}
+
+    def load(self, item: Any) -> None:
+        self._cold = True
+
+    def time(self, index: int, seed: int, *_: Any) -> Timing:
+        if seed not in self.true_ms:
+            own = random.Random(seed)
+            self.true_ms[seed] = self.costs(own, usual_cost(own))
+        bias = self._biases.setdefault(index, self._rng.gauss(1, self.process_bias))
+        work = self.true_ms[seed][index] * bias * self._rng.gauss(1, 0.02) + 0.3 * self._cold
+        self._cold = False
+        return Timing([round(self._elapse(work) * 1e6)])
+
+    def _elapse(self, work_ms: float) -> float:
+        elapsed = 0.0
+        while work_ms > 0:
+            if self._left_ms <= 0:
+                self._slow = not self._slow
+                self._left_ms = self._rng.expovariate(1 / (200 if self._slow else 800))
+            done = min(work_ms, self._left_ms)
+            elapsed += done * (1.6 if self._slow else 1)
+            work_ms, self._left_ms = work_ms - done, self._left_ms - done
+        return elapsed
+
+
+def simulate(runner: Any, variants: int, samples: int, rules: Any = repeat_rule, **options: Any) -> Benchmark:
+    study = Study(**options)
+    ids = [VariantId("a", build=name) for name in study.process.python] or map(VariantId, "abcdefgh"[:variants])
+    infos = [VariantInfo(one, {}, [Span("step")]) for one in ids]
+    data = DataInfo(DataKind.SYNTHETIC, "simulated", "", "", samples)
+    benchmark = Benchmark("simulated", Kind.DETECTION, "", data, samples, variants=infos)
+    crew = Crew({index: Seat(runner, index) for index in range(variants)}, runner.restart, cold=False)
+    chosen = schedule_of(study, samples), rules(study, benchmark), stop_rules(study, 1), Auditor(benchmark, crew, 0)
+    Loop(benchmark, Positions(list(range(samples))), crew, *chosen, seed=study.data.seed).measure()
+    return benchmark
+
+
+def lineup(benchmark: Benchmark, **options: Any) -> Lineup:
+    return Lineup(benchmark, read_series(benchmark), Study(**options).judging, 1)
+
+
+def added_work(benchmark: Benchmark) -> float:
+    """Of the rechecks, as a share of the work without them."""
+    work = [(sum(sum(one.steps_ns) for one in row.attempts if one.used), row.rechecks) for row in benchmark.rows]
+    return sum(one * rechecks for one, rechecks in work) / sum(one for one, _ in work)

@@ -1,0 +1,70 @@
+"""The answer in sentences, and where each format puts it."""
+
+from pathlib import Path
+
+import pytest
+from support import make_record, with_loader
+
+import transforms_bench
+from transforms_bench.results.schema import Failure
+from transforms_bench.results.store import write_record
+
+
+def answer(record):
+    return " ".join(transforms_bench.Result(record).report(brief=True).split())
+
+
+def record(**options):
+    times = {"old": [[100, 10]] * 100, "new": [[40, 15]] * 100, "copy": [[100, 10]] * 100, "bad": [[100, 60]] * 100}
+    found = make_record(times, dict.fromkeys(times, ("Crop", "Flip")), **options)
+    for attempt in (attempt for row in found.benchmarks[0].rows for attempt in row.attempts):
+        attempt.stages_ns = 80_000, 0, 30_000
+    return found
+
+
+def test_it_says_which_by_how_much_how_surely_why_and_whether_the_outputs_agree():
+    assert answer(record()) == (
+        "'new' is faster than 'old': the steps take 0.500 times as long (0.500 to 0.500), and a sample from file to "
+        "batch 0.750 times as long (0.750 to 0.750), with 95% intervals. The main cause is Crop, which saves 60.0 µs a "
+        "sample; the whole difference is 55.0 µs. Their outputs were not checked against each other in full. Against "
+        "the baseline, 'bad' is slower; 'copy' is as fast. This is from 100 synthetic samples."
+    )
+
+
+def test_a_gate_leads_with_the_worst():
+    assert answer(record(fail_on_regression=True)).startswith("Regressed past 5%: 'bad'. 'bad' is slower than 'old'")
+
+
+def test_builds_one_variant_and_loaders_have_an_answer_too():
+    sides = {"a @ old": [[100, 10]] * 16, "a @ new": [[100, 20]] * 16}
+    found = answer(make_record(sides, python={"old": "x", "new": "y"}))
+    assert "'new' is slower than 'old': step1 in 'a' by +100.0%" in found and "over 8 rounds" in found
+    assert "takes 30.0 µs a sample in its steps. Its slowest step is step1" in answer(make_record({"a": [[10, 20]]}))
+    assert "at best 100 samples/s, with 2 workers" in answer(with_loader(make_record({"a": [9]}), {1: [2], 2: [1]}))
+
+
+def test_the_answer_hides_no_failure_or_warning():
+    failed = make_record({"a": [1, 2], "b": [1, 2]})
+    failed.benchmarks[0].failures.append(Failure(1, "it broke"))
+    assert all(text in answer(failed) for text in ("Incomplete run", "'b' failed", "1 warning: few-samples"))
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_it_ends_a_terminal_report_and_begins_the_others(cli, format):
+    write_record(record(), Path("run.json"))
+    whole, brief = (cli("report", "run.json", "--format", format, *more).out for more in ([], ["--brief"]))
+    assert "is faster than" in brief and "median" in whole and "median" not in brief
+    assert whole.endswith(brief) if format == "text" else whole.startswith(brief.partition("</body>")[0])
+
+
+def test_brief_is_refused_for_data(refused):
+    for command in (["report", "run.json"], ["detection-hflip"]):
+        assert "--brief gives sentences" in refused(*command, "--brief", "--format", "json")
+
+
+def test_one_line_says_why_the_matrix_and_the_verdict_differ():
+    times = {"v1": [[40, 1]] * 3 + [[40, 100]], "v2": [[9, 1]] * 3 + [[9, 100]]}
+    words = " ".join(str(transforms_bench.Result(make_record(times, dict.fromkeys(times, ("Wrap", "Crop"))))).split())
+    assert "For 'v2' the matrix says 0.24 and the verdict 0.53" in words
+    assert "Crop's slow samples make the mean of 'v2' 3.5 times its median: training speed follows the means" in words
+    assert "the matrix says" not in str(transforms_bench.Result(record()))

@@ -1,0 +1,171 @@
+"""The answer in a few plain sentences: which is faster, by how much, how surely, why, and whether the outputs agree."""
+
+from ..analysis.findings import name_list
+from ..analysis.summary import (
+    BenchmarkSummary,
+    Change,
+    Changes,
+    Comparison,
+    Contribution,
+    Judged,
+    Summary,
+    VariantSummary,
+)
+from ..model.enums import Agreement, DataKind, Ending, Verdict
+from .blocks import Block, Paragraph
+from .numbers import amount, change, change_interval, count, interval, level
+
+_CLAIMS = {
+    Verdict.FASTER: "{} is faster than {}",
+    Verdict.SLOWER: "{} is slower than {}",
+    Verdict.SAME: "{} is as fast as {}, to within {:g}%",
+    Verdict.UNCLEAR: "It is unclear whether {} is faster or slower than {}",
+}
+_OUTPUTS = {
+    Agreement.IDENTICAL: "Their outputs are identical.",
+    Agreement.CLOSE: "Their outputs are close, but not bit for bit.",
+    Agreement.UNCHECKED: "Their outputs were not checked against each other in full.",
+    Agreement.DIFFERENT: "Their outputs differ, so they do not do the same work.",
+}
+_CHANGES_NAMED = 3
+
+
+def answer_blocks(summary: Summary) -> list[Block]:
+    blocks: list[Block] = []
+    for benchmark in summary.benchmarks:
+        lead = [f"{benchmark.task}:"] if len(summary.benchmarks) > 1 else []
+        blocks.append(Paragraph(" ".join([*lead, *_findings(benchmark, summary), *_basis(benchmark)])))
+    kinds = [one.kind for one in (*(w for b in summary.benchmarks for w in b.warnings), *summary.warnings)]
+    if kinds:
+        blocks.append(
+            Paragraph(f"The full report has {count(len(kinds), 'warning')}: {', '.join(dict.fromkeys(kinds))}.")
+        )
+    return blocks
+
+
+def _findings(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
+    if benchmark.loader:
+        return _rates(benchmark)
+    if benchmark.changes:
+        return [sentence for changes in benchmark.changes for sentence in _changes(changes, benchmark, summary)]
+    if benchmark.comparisons:
+        return _comparisons(benchmark, summary)
+    return [_alone(variant) for variant in benchmark.variants[:_CHANGES_NAMED]]
+
+
+def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
+    """In full for the one that matters most: in a gate the worst, and else the best that is sure."""
+    order = list(Verdict) if summary.gated else [Verdict.FASTER, Verdict.SLOWER, Verdict.SAME, Verdict.UNCLEAR]
+
+    def rank(one: Comparison) -> tuple[int, float]:
+        judged = benchmark.decisive(one)
+        return order.index(judged.verdict), -judged.ratio if summary.gated else judged.ratio
+
+    first, *others = sorted(benchmark.comparisons, key=rank)
+    verdict = benchmark.decisive(first).verdict
+    claim = _CLAIMS[verdict].format(f"'{first.variant}'", f"'{first.baseline}'", summary.threshold)
+    sentences = [f"{claim}: {_ratios(first, benchmark)}", *_cause(first, benchmark)]
+    if verdict == Verdict.UNCLEAR and first.samples_needed and not benchmark.judged_end_to_end:
+        sentences.append(f"About {first.samples_needed:,} samples would settle it.")
+    sentences.append(_OUTPUTS[first.outputs])
+    groups = {one: [other for other in others if benchmark.decisive(other).verdict == one] for one in order}
+    clauses = [_others(verdict, [one.variant for one in some]) for verdict, some in groups.items() if some]
+    sentences += [f"Against the baseline, {'; '.join(clauses)}."] if clauses else []
+    differing = [one.variant for one in others if one.outputs == Agreement.DIFFERENT]
+    return sentences + [f"The outputs of {name_list(differing)} differ from the baseline's." for _ in differing[:1]]
+
+
+def _others(verdict: Verdict, names: list[str]) -> str:
+    return f"{name_list(names)} {'are' if names[1:] else 'is'} {'as fast' if verdict == Verdict.SAME else verdict}"
+
+
+def _part_name(found: Contribution) -> str:
+    if found.step is None or found.baseline_step is None:
+        return f"the added {found.step}" if found.step else f"doing without {found.baseline_step}"
+    return found.step if found.step == found.baseline_step else f"{found.step} in place of {found.baseline_step}"
+
+
+def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
+    def spell(judged: Judged) -> str:
+        return f"{judged.ratio:.3f} times as long ({interval(judged)})"
+
+    whole = f", and a sample from file to batch {spell(found.end_to_end)}" if found.end_to_end else ""
+    return f"the steps take {spell(found)}{whole}, with {level(benchmark.confidence)} intervals."
+
+
+def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
+    """The largest part that goes the way of the whole difference."""
+    judged, by_name = benchmark.decisive(found), {variant.name: variant for variant in benchmark.variants}
+    if judged.verdict not in (Verdict.FASTER, Verdict.SLOWER):
+        return []
+    parts = {_part_name(step): step.difference_us for step in found.steps}
+    new, old = by_name[found.variant], by_name[found.baseline]
+    whole = new.total.mean - old.total.mean
+    if benchmark.judged_end_to_end and new.stages and old.stages:
+        whole = new.stages.whole - old.stages.whole
+        for stage in ("load", "other", "collate"):
+            parts[f"the stage {stage}"] = getattr(new.stages, stage) - getattr(old.stages, stage)
+    name = max(parts, key=lambda name: parts[name] * whole, default=None)
+    if name is None or parts[name] * whole <= 0:
+        return ["No single step explains it."]
+    effect = f"{'costs' if whole > 0 else 'saves'} {amount(abs(parts[name]))} µs a sample"
+    return [f"The main cause is {name}, which {effect}; the whole difference is {amount(abs(whole))} µs."]
+
+
+def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
+    def spell(entry: Change) -> str:
+        return f"{entry.step} in '{entry.variant}' by {change(entry.ratio)} ({change_interval(entry)})"
+
+    by_verdict = {one: [entry for entry in changes.entries if entry.verdict == one] for one in Verdict}
+    sentences, sides = [], f"'{changes.new}' is {{}} than '{changes.old}'"
+    for verdict in (Verdict.SLOWER, Verdict.FASTER):
+        if entries := by_verdict[verdict]:
+            more = f", and {len(entries) - _CHANGES_NAMED} more" if entries[_CHANGES_NAMED:] else ""
+            sentences.append(f"{sides.format(verdict)}: {', '.join(map(spell, entries[:_CHANGES_NAMED]))}{more}.")
+    if not sentences:
+        sentences.append(f"Nothing in '{changes.new}' is surely faster or slower than in '{changes.old}'.")
+    within, unclear = len(by_verdict[Verdict.SAME]), len(by_verdict[Verdict.UNCLEAR])
+    counts = f"{within:,} are within {summary.threshold:g}% and {unclear:,} unclear"
+    sentences.append(f"Of the {len(changes.entries):,} steps and Totals, {counts}.")
+    own = [one for one in benchmark.comparisons if one.variant.endswith(f" @ {changes.new}")]
+    if worst := max(own, key=lambda one: benchmark.decisive(one).ratio, default=None):
+        sentences.append(f"{'At worst, for' if own[1:] else 'For'} '{worst.variant}', {_ratios(worst, benchmark)}")
+        sentences.append(_OUTPUTS[Agreement.worst(one.outputs for one in own)])
+    return sentences
+
+
+def _alone(variant: VariantSummary) -> str:
+    whole = f", and {amount(variant.stages.whole)} µs from file to batch" if variant.stages else ""
+    slowest = max(variant.steps, key=lambda step: step.mean)
+    return (
+        f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}. "
+        f"Its slowest step is {slowest.name}, with {amount(slowest.mean)} µs."
+    )
+
+
+def _rates(benchmark: BenchmarkSummary) -> list[str]:
+    assert benchmark.loader
+    ranked = sorted(benchmark.loader.rates, key=lambda rate: -rate.samples_per_second)
+    best = {rate.variant: rate for rate in reversed(ranked)}
+    sentences = [
+        f"'{rate.variant}' delivers at best {amount(rate.samples_per_second)} samples/s, with "
+        f"{count(rate.workers, 'worker')} ({amount(rate.slowest_round)} to {amount(rate.fastest_round)} in its rounds)."
+        for rate in ranked
+        if best[rate.variant] is rate
+    ]
+    outputs = [_OUTPUTS[Agreement.worst(one.outputs for one in benchmark.comparisons)]] if benchmark.comparisons else []
+    return sentences[:_CHANGES_NAMED] + outputs
+
+
+def _basis(benchmark: BenchmarkSummary) -> list[str]:
+    failed = list(dict.fromkeys(failure.variant for failure in benchmark.failures))
+    sentences = [f"{name_list(failed)} failed."] if failed else []
+    if not benchmark.variants:
+        return [*sentences, "Nothing was measured."]
+    data = benchmark.dataset
+    samples = count(data.num_samples, "synthetic sample" if data.kind == DataKind.SYNTHETIC else "sample")
+    passes = f" in {benchmark.passes} passes" * (benchmark.passes > 1)
+    rounds = f", over {count(benchmark.rounds, 'round')}" if benchmark.rounds else ""
+    why = {Ending.BUDGET: "the --budget was spent", Ending.PRECISION: "the --precision was reached"}
+    ending = f"; then {why[benchmark.ended_by]}" if benchmark.ended_by else ""
+    return [*sentences, f"This is from {samples}{passes}{rounds}{ending}."]
