@@ -47,7 +47,13 @@ def tally(runs: list[Finished]) -> str:
 
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
-    for share, expected in ((0, []), (0.1, ["ToDtype"])):
+    pairs = [(gate(arguments, 0.3, seed), gate(arguments, 0.3, seed, "--rounds", 8)) for seed in range(arguments.timed)]
+    chosen, fixed = map(list, zip(*pairs, strict=True))
+    released = [gate(arguments, 0.3, 0, released=True)]
+    ratio = sum(run.seconds for run in chosen) / sum(run.seconds for run in fixed)
+    figure = f"30% slower: {tally(chosen)}, {ratio:.2f} of the time of --rounds 8; of the release's, {tally(released)}"
+    targets.check(ratio <= 0.6 and all(run.status for run in chosen), figure, "0.6")
+    for share, expected in ((0.1, ["ToDtype"]), (0, [])):
         now, released = [], []
         for seed in range(arguments.runs):
             now.append(gate(arguments, share, seed))
@@ -55,13 +61,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
         right = all(named(run) == expected and run.status == len(expected) for run in now)
         figure = f"ToDtype {share:.0%} slower: {tally(now)}; of the release's, {tally(released)}"
         targets.check(right, figure, "all fail, on ToDtype alone" if share else "none fails")
-    pairs = [(gate(arguments, 0.3, seed), gate(arguments, 0.3, seed, "--rounds", 8)) for seed in range(arguments.timed)]
-    chosen, fixed = map(list, zip(*pairs, strict=True))
-    released = [gate(arguments, 0.3, 0, released=True)]
-    ratio = sum(run.seconds for run in chosen) / sum(run.seconds for run in fixed)
-    figure = f"30% slower: {tally(chosen)}, {ratio:.2f} of the time of --rounds 8; of the release's, {tally(released)}"
-    targets.check(ratio <= 0.6 and all(run.status for run in chosen), figure, "0.6")
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, release=None, runs=10, beside=3, timed=5)
+    main(measure, coco=None, release=None, runs=10, beside=2, timed=5)

@@ -1,14 +1,10 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from support import make_record
 
-from transforms_bench.analysis.intervals import (
-    paired_ratio,
-    samples_needed,
-    unpaired_ratio,
-    verdict,
-    without_order_effect,
-)
+from transforms_bench.analysis.intervals import half_width, paired_ratio, samples_needed, unpaired_ratio, verdict
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.analysis.summary import Ratio
 from transforms_bench.model.ids import letter
@@ -117,12 +113,17 @@ def test_letters_go_on_past_z():
     assert [letter(index) for index in (0, 25, 26, 27, 701, 702)] == ["a", "z", "aa", "ab", "zz", "aaa"]
 
 
-def test_the_cost_of_running_first_is_no_error_where_it_cancels():
-    def interval(rng):
-        cost, lead = rng.lognormal(8, 0.3, 200), rng.permutation(np.tile([1, -1], 100))
-        new, old = (cost * noise(rng, 200) + 900 * (lead == side) for side in (1, -1))
-        return paired_ratio(without_order_effect(new, old, lead), old, [np.arange(200)])
+def ordered(rng, count):
+    lead = rng.permutation(np.resize([1, -1], count))
+    return (*(3000 * rng.normal(1, 0.02, count) + 600 * (lead == side) for side in (1, -1)), [np.arange(count)], lead)
 
-    assert 0.93 <= coverage(interval, 1) <= 0.97
-    times = np.arange(1.0, 41)
-    assert without_order_effect(times, times[::-1], np.repeat([1, -1], [30, 10])) is times
+
+def test_the_cost_of_running_first_is_no_error_where_it_cancels():
+    def interval(count, rng):
+        *times, lead = ordered(rng, count)
+        return paired_ratio(*times, lead=lead)
+
+    assert 0.93 <= coverage(partial(interval, 200), 1) <= 0.97
+    assert coverage(partial(interval, 21), 1) >= 0.93
+    rng = np.random.default_rng(0)
+    assert half_width(interval(200, rng)) < half_width(paired_ratio(*ordered(rng, 200)[:3])) / 5

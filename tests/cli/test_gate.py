@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import make_record
 
+from transforms_bench.model.enums import Ending
 from transforms_bench.model.ids import VariantId
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
@@ -142,3 +143,10 @@ def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused):
     cli("compare", save("old.json", old), save("new.json", new), *strict, status=3)
     for command in (["report", "run.json"], ["compare", "old.json", "new.json"], ["detection-hflip"]):
         assert "Add --fail-on-regression" in refused(*command, "--strict")
+
+
+def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(cli):
+    record, short = make_record({"a": times(0), "b": times(1)}), make_record({"a": [1], "b": [9]}).benchmarks[0]
+    short.task, short.ended_by = "short.py", Ending.BUDGET
+    record.benchmarks.append(short), record.task_paths.append("short.py")
+    assert "in at least one task" in cli("report", save("run.json", record), "--fail-on-regression", status=3).words

@@ -13,7 +13,7 @@ from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.crew import MAX_LOSSES, Crew, Seat
 from transforms_bench.protocol.loop import WARM_UP_SAMPLES, Loop
 from transforms_bench.protocol.order import Schedule, Visit, balanced_order
-from transforms_bench.protocol.repeats import RepeatDisturbed
+from transforms_bench.protocol.repeats import RepeatDisturbed, is_saturated
 from transforms_bench.protocol.stopping import AfterPasses, Budget
 from transforms_bench.results.schema import Attempt
 
@@ -180,12 +180,27 @@ def test_variants_may_leave_and_join():
 
 def test_a_budget_is_shared_by_several_rounds_and_none_starts_too_late():
     old, new = FakeRunner(), FakeRunner()
-    budget = Budget(100, clock=lambda: 0.5 * old.calls + 10 * old.starts)
+    budget = Budget(100, clock=lambda: 0.5 * old.calls + 10 * old.starts, start_up=10)
     rows = measure(crew_of(old, new), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
-    assert 4 <= rows[-1].round + 1 <= 6 and 100 <= budget.spent() <= 101
+    assert 4 <= rows[-1].round + 1 <= 6 and 90 <= budget.spent() <= 101
 
 
 def test_a_budget_that_is_too_small_still_gives_an_interval():
     runner = FakeRunner()
     rows = measure(crew_of(runner, variants=2), [AfterPasses(1)], budget=Budget(1, clock=lambda: runner.calls))
     assert (len(rows), runner.calls) == (2, 2 * 3)
+
+
+def test_no_round_is_cut_for_workers_that_would_be_ready_too_late():
+    old = FakeRunner()
+    budget = Budget(5, clock=lambda: 0.05 * old.calls + 4 * old.starts, start_up=4)
+    rows = measure(crew_of(old, FakeRunner()), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    assert (old.starts, len(rows)) == (0, 95)
+
+
+def test_saturation_ends_although_some_of_many_variants_are_still_disturbed():
+    def rows(disturbed):
+        attempts = tuple(Attempt(n, (10**6,), 10**6 * (n < disturbed)) for n in range(10))
+        return SimpleNamespace(rows=[SimpleNamespace(attempts=attempts, disturbed=True)] * 16)
+
+    assert is_saturated(rows(7)) and not is_saturated(rows(2))

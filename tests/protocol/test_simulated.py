@@ -51,7 +51,8 @@ def test_rechecks_cut_the_error():
 
 @pytest.mark.parametrize("name", ["2% on every sample", "double on 1 sample in 20", "five variants"])
 def test_rechecks_do_not_bias_the_ratio(name):
-    assert abs(np.mean(list(errors(name, 20)), axis=0)).max() < 0.006
+    found = np.array(list(errors(name, 25)))
+    assert (abs(found.mean(axis=0)) < 3 * found.std(axis=0) / 25**0.5).all()
 
 
 def test_a_departure_that_comes_again_stays_and_one_that_does_not_goes():

@@ -25,9 +25,9 @@ def record(**options):
 def test_it_says_which_by_how_much_how_surely_why_and_whether_the_outputs_agree():
     assert answer(record()) == (
         "'new' is faster than 'old': the steps take 0.500 times as long (0.500 to 0.500), and a sample from file to "
-        "batch 0.750 times as long (0.750 to 0.750), with 95% intervals. The main cause is Crop, which saves 60.0 µs a "
-        "sample; the whole difference is 55.0 µs. Their outputs were not checked against each other in full. Against "
-        "the baseline, 'bad' is slower; 'copy' is as fast. This is from 100 synthetic samples."
+        "batch takes 0.750 times as long (0.750 to 0.750), with 95% intervals. The main cause is Crop, which saves "
+        "60.0 µs a sample; the whole difference is 55.0 µs. Their outputs were not checked against each other in full. "
+        "Against 'old', 'bad' is slower (1.45); 'copy' is as fast (1.00). This is from 100 synthetic samples."
     )
 
 
@@ -46,7 +46,7 @@ def test_builds_one_variant_and_loaders_have_an_answer_too():
 def test_the_answer_hides_no_failure_or_warning():
     failed = make_record({"a": [1, 2], "b": [1, 2]})
     failed.benchmarks[0].failures.append(Failure(1, "it broke"))
-    assert all(text in answer(failed) for text in ("Incomplete run", "'b' failed", "1 warning: few-samples"))
+    assert all(text in answer(failed) for text in ("Incomplete run", "'b' failed", "it broke", "Only 2 samples"))
 
 
 @pytest.mark.parametrize("format", ["text", "markdown", "html"])
@@ -68,3 +68,8 @@ def test_one_line_says_why_the_matrix_and_the_verdict_differ():
     assert "For 'v2' the matrix says 0.24 and the verdict 0.53" in words
     assert "Crop's slow samples make the mean of 'v2' 3.5 times its median: training speed follows the means" in words
     assert "the matrix says" not in str(transforms_bench.Result(record()))
+
+
+def test_a_step_that_replaces_another_is_told_with_it():
+    found = answer(make_record({"a": [100] * 3, "b": [110] * 3}, {"a": ["Old"], "b": ["New"]}))
+    assert "the added New, which adds 110 µs a sample, partly offset by doing without Old, which saves 100 µs" in found

@@ -223,7 +223,7 @@ def test_a_dataset_that_stops_before_its_first_batch_is_still_collated(machine, 
 
     loader = torch.utils.data.DataLoader(Slow(), 64, collate_fn=machine.step(8000))
     found = benchmark(transforms_bench.run(loader, budget=12, audit_samples=0, progress=False))
-    assert (found["measurements"], found["variants"][0]["stages"]["collate"]) == (8, 1000)
+    assert (found["measurements"], found["variants"][0]["stages"]["collate"]) == (10, 800)
 
 
 def test_a_ratio_that_drifts_is_told_of(machine, run):

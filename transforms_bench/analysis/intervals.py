@@ -1,6 +1,7 @@
 """Intervals for a ratio of mean times, and the verdict that one supports. docs/method.md explains them."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
@@ -12,24 +13,29 @@ from .times import divide
 _MOST_SAMPLES, _LEAST_TURNS = 1_000_000, 20
 
 
-def paired_ratio(new: np.ndarray, old: np.ndarray, groupings: list[np.ndarray], confidence: float = 0.95) -> Ratio:
-    """A jackknife on the log ratio that leaves out one group at a time. The widest grouping counts."""
-    left_out = [_log_means_without(new, groups) - _log_means_without(old, groups) for groups in groupings]
-    return _ratio(new, old, [_half_width([one], confidence) for one in left_out])
+def paired_ratio(
+    new: np.ndarray, old: np.ndarray, groupings: list[np.ndarray], confidence: float = 0.95, lead: Any = 0
+) -> Ratio:
+    """A jackknife on the log ratio that leaves out one group at a time. The widest grouping counts.
 
-
-def without_order_effect(new: np.ndarray, old: np.ndarray, lead: np.ndarray) -> np.ndarray:
-    """`new` with the same mean, less the scatter that comes of running first. `lead` is 1, -1 or 0 for each time.
-
-    Where each side ran first equally often, that cost cancels in the ratio, so it is no part of the error.
+    `lead` is 1 where `new` ran before all others, and -1 where `old` did. As far as they did so equally often, that
+    cost cancels in the ratio, so it is no part of the error. What does not cancel widens the interval in full.
     """
+    cost, imbalance = _cost_of_leading(new, old, lead), np.mean(lead)
+    evened = new - cost * (lead - imbalance)
+    left_out = [_log_means_without(evened, groups) - _log_means_without(old, groups) for groups in groupings]
+    slack = abs(cost * imbalance) / max(new.mean(), 1e-6)
+    return _ratio(new, old, [_half_width([one], confidence) + slack for one in left_out])
+
+
+def _cost_of_leading(new: np.ndarray, old: np.ndarray, lead: Any) -> float:
+    """0 unless it is beyond doubt: an effect that is chance would take real scatter away."""
     turns = int(np.count_nonzero(lead))
     if turns < _LEAST_TURNS or abs(lead.sum()) > math.sqrt(turns) / 4:
-        return new
+        return 0.0
     lead = lead - lead.mean()
     products = (new - old * divide(new.mean(), old.mean())) * lead
-    # An effect that may be chance would take real scatter away.
-    return new - lead * products.sum() / (lead @ lead) if products.sum() ** 2 > 3**2 * (products @ products) else new
+    return float(products.sum() / (lead @ lead)) if products.sum() ** 2 > 3**2 * (products @ products) else 0.0
 
 
 def unpaired_ratio(

@@ -82,7 +82,7 @@ def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
 
 def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
     alike: dict[tuple[str, str, str | None, str | None], dict[str, None]] = {}
-    for remark in (one for one in benchmark.remarks if one.kind != RemarkKind.OUT_OF_BUDGET):
+    for remark in benchmark.remarks:
         variant = replace(benchmark.variants[remark.variant].id, twin=False)
         build = variant.build if remark.kind == RemarkKind.SHADOW else None
         alike.setdefault((remark.kind, remark.detail, remark.step, build), {})[str(variant)] = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..model.ids import END_TO_END, TOTAL
 from ..study.schema import Judging
-from .intervals import paired_ratio, unpaired_ratio, verdict, without_order_effect
+from .intervals import paired_ratio, unpaired_ratio, verdict
 from .summary import Change, Changes, Judged, Unmatched
 from .times import Series
 
@@ -56,8 +56,8 @@ class Judge:
         ours, theirs = pair.groups(pair.new), pair.groups(pair.old)
         if pair.paired:
             groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
-            new = new if pair.apart else without_order_effect(new, old, pair.new.ran_first - pair.old.ran_first)
-            ratio = paired_ratio(new, old, groupings, self.confidence)
+            lead = 0 if pair.apart else pair.new.ran_first - pair.old.ran_first
+            ratio = paired_ratio(new, old, groupings, self.confidence, lead)
         else:
             both = [(ours[key], theirs[key]) for key in ours if key in theirs]
             ratio = unpaired_ratio(new, old, both, self.confidence)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from ..model.enums import Ending, RemarkKind
 from ..model.ids import letter
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import Lineup
@@ -50,7 +49,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         disturbed=sum(row.disturbed for row in rows),
         rechecked=sum(row.rechecks > 0 for row in rows),
         rounds=len({row.round for row in rows}) if lineup.builds else None,
-        ended_by=_ending(benchmark, lineup, study.measuring.precision),
+        ended_by=benchmark.ended_by,
         variants=variants,
         slowdown=[[_slowdown(Pair(row, column)) for column in series] for row in series],
         confidence=lineup.judge.confidence,
@@ -72,14 +71,6 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         summary.loader = summarise_loader(benchmark, benchmark.loader, study.loading, variants, processors)
     summary.warnings = list(benchmark_notices(benchmark, summary, lineup, study))
     return summary
-
-
-def _ending(benchmark: Benchmark, lineup: Lineup, precision: float | None) -> Ending | None:
-    if benchmark.has_remark(RemarkKind.OUT_OF_BUDGET):
-        return Ending.BUDGET
-    return (
-        Ending.PRECISION if precision and benchmark.finished and lineup.widest_interval() * 100 <= precision else None
-    )
 
 
 def name_failures(failures: list[Failure], names: list[str]) -> list[FailureSummary]:

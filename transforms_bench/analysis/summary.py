@@ -256,8 +256,9 @@ class Summary(msgspec.Struct, kw_only=True):
     created: str = ""
 
     def gate_is_blind(self) -> bool:
-        """A gate that has no interval at all has judged nothing."""
-        return self.gated and all(one.low is None for benchmark in self.benchmarks for one in benchmark.comparisons)
+        """A gate that has no interval at all has judged nothing. Nor may a budget leave one task without any."""
+        blind = [benchmark for benchmark in self.benchmarks if all(one.low is None for one in benchmark.comparisons)]
+        return self.gated and (len(blind) == len(self.benchmarks) or any(one.ended_by for one in blind))
 
     def strict_gate_is_unsure(self) -> bool:
         verdicts = {verdict for benchmark in self.benchmarks for verdict in benchmark.verdicts()}

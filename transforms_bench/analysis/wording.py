@@ -57,7 +57,7 @@ class NoticeKind(Word):
     UNSCREENED = ("unscreened", "More outputs of {variants} looked different than the audit follows up, so they count",
         "as unchecked. Raise --audit-samples to compare more samples in full.")
     UNJUDGED = ("nothing-judged", "The gate could judge nothing in {}. It needs two variants or builds at the same",
-        "point of any sweep, and enough samples for an interval.")
+        "point of any sweep, and enough samples, rounds and --budget for an interval.")
     INCIDENT = "incident", "{}"
     MISSING_SHARDS = "missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again."
     PARTIAL = "partial", "Partial result: the run stopped after {} samples. {}."

@@ -82,7 +82,6 @@ class RemarkKind(Word):
     # These are of the whole run.
     SATURATED = "saturated-machine"
     ONE_SIDED = "one-sided-repeats"
-    OUT_OF_BUDGET = "budget"
 
 
 class Ending(Word):

@@ -108,6 +108,9 @@ class WorkerLost(Exception):
 class Runner(Protocol):
     """A Bench, in this process or in a worker. `index` counts the variants that `select` described."""
 
+    # How long its process took to start.
+    start_up_s: float
+
     def environment(self, threads: list[int], device: str) -> dict[str, Any]: ...
     def full_environment(self) -> str: ...
     def select(self, spec: Spec) -> dict[str, Any]: ...

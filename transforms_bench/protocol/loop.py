@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from ..model.enums import DataKind, RemarkKind
+from ..model.enums import DataKind, Ending
 from ..model.ids import sample_seed
-from ..model.interfaces import Progress, Remark, Source, Timing
+from ..model.interfaces import Progress, Source, Timing
 from ..results.schema import Attempt, Benchmark, Row
 from .auditor import Auditor
 from .crew import Crew
@@ -41,10 +41,7 @@ class Loop:
         first = [position for position in self.schedule.positions if position < self.auditor.samples]
         if positions := [position for position in first if not self.auditor.has_seen(self.source.id_at(position))]:
             with self.progress.stage(f"Auditing {self.benchmark.task}", len(positions)) as advance:
-                for number, position in enumerate(positions, 1):
-                    allowed = self.budget.allows_audit()
-                    if number > 1 and not allowed:
-                        break
+                for number, position in enumerate(self.budget.preparing(positions), 1):
                     self.crew.insist(partial(self._audit, position))
                     # The audit warms the processes up.
                     self.crew.cold = number < WARM_UP_SAMPLES
@@ -71,7 +68,9 @@ class Loop:
                     return False
                 if visit.round != self._round or (self.schedule.rounds and self.budget.cuts_round()):
                     # A process has a small bias of its own, which fresh workers turn into noise that intervals see.
-                    self.budget.begin_round(self.crew.renew if self._round >= 0 else lambda: None)
+                    if self._round >= 0:
+                        self.crew.renew()
+                    self.budget.begin_round()
                     self._round, self._stored_round = visit.round, self._stored_round + 1
                 self._add_row(visit, last=visit.number == len(self.schedule.positions) - 1)
                 advance()
@@ -79,11 +78,12 @@ class Loop:
         return True
 
     def _is_done(self, visit: Visit) -> bool:
-        if not self.crew.seats or any(stop(self.benchmark, visit) for stop in self.stops):
-            return True
-        if late := self.budget.ends(self.benchmark, visit.round != self._round):
-            self.benchmark.note([Remark(RemarkKind.OUT_OF_BUDGET)], 0)
-        return late
+        answers = (stop(self.benchmark, visit) for stop in self.stops)
+        done = not self.crew.seats or next(filter(None, answers), False)
+        if not done and self.budget.ends(self.benchmark, 0 <= self._round != visit.round):
+            done = Ending.BUDGET
+        self.benchmark.ended_by = done if isinstance(done, Ending) else None
+        return bool(done)
 
     def _lacks_a_batch(self) -> bool:
         """A Dataset's samples are collated once a batch is full, or with the one that is known to be the last."""
@@ -111,10 +111,8 @@ class Loop:
         return timings
 
     def _measure(self, visit: Visit, last: bool) -> Row | None:
-        for position in self.schedule.positions[: WARM_UP_SAMPLES * self.crew.cold]:
+        for position in self.budget.preparing(self.schedule.positions[: WARM_UP_SAMPLES * self.crew.cold]):
             self._time(list(self.crew.seats), self._load(position))
-            if self.budget.spent() > self.budget.seconds / 2:
-                break
         self.crew.cold = False
         number = -1 if last else visit.pass_index * len(self.schedule.positions) + visit.number
         seed, seated = self._load(visit.position, visit.pass_index, number), list(self.crew.seats)

@@ -23,12 +23,14 @@ _OF_MEAN, _OF_MEDIAN, _OF_SAMPLE = 0.3, 6, 0.1
 _MOST_NOISE = 2
 # In standard errors. Noise hits both of a pair alike, so rechecks that favour one are removing a real cost.
 _ONE_SIDED = 3.5
-# In samples: what the usual is learned from, when first, and how far ahead the work may be spent.
-_HISTORY, _FIRST_LESSON, _ADVANCE = 256, 6, 100
+# In samples: what the usual is learned from, and when first.
+_HISTORY, _FIRST_LESSON = 256, 6
 
 
 class RecheckDepartures:
-    def __init__(self, inner: RepeatRule, benchmark: Benchmark, pairs: list[tuple[int, int]]) -> None:
+    def __init__(self, inner: RepeatRule, benchmark: Benchmark, pairs: list[tuple[int, int]], sure: int) -> None:
+        """`sure` samples will be measured in any case, so their allowance may be spent in advance."""
+        self._sure = sure
         self._inner, self._benchmark, self._all_pairs = inner, benchmark, pairs
         self._variants: set[int] = set()
         self._samples = self._work = self._spent = 0
@@ -39,7 +41,7 @@ class RecheckDepartures:
             self._start_anew(set(first.attempts))
         if not self._pairs or self._benchmark.has_remark(RemarkKind.ONE_SIDED):
             return first
-        self._samples, self._work = self._samples + 1, self._work + _work_of(first)
+        self._samples, self._work = self._samples + 1, self._work + _work_of(first) * (1 + first.repeats)
         # As the allowance runs low, it is kept for the largest departures.
         scarcity = max(1, _RESERVE / max(1 - self._spent / self._allowance(), 0.01))
         suspects = self._suspects(totals := self._totals(first), scarcity)
@@ -81,8 +83,8 @@ class RecheckDepartures:
     def _recheck(self, first: Reading, suspects: np.ndarray, run_lap: Callable[[], Lap]) -> Reading:
         readings, settled = [first], False
         while not settled and len(readings) < MOST_READINGS and self._can_afford(first):
-            self._spent += _work_of(first)
             readings.append(self._inner.read(run_lap))
+            self._spent += _work_of(first) * (1 + readings[-1].repeats)
             if readings[-1].attempts.keys() != self._variants:
                 return readings[-1]
             totals = np.array([self._totals(one) for one in readings])
@@ -103,7 +105,7 @@ class RecheckDepartures:
         return replace(readings[kept], repeats=sum(one.repeats for one in readings), rechecks=len(readings) - 1)
 
     def _allowance(self) -> float:
-        foreseen = max(self._samples, min(self._benchmark.planned, _ADVANCE))
+        foreseen = max(self._samples, self._sure)
         return MOST_WORK * max(self._work, 1) / self._samples * foreseen
 
     def _can_afford(self, reading: Reading) -> bool:

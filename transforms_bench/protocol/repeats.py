@@ -12,8 +12,8 @@ from ..results.schema import Attempt, Benchmark
 Lap = dict[int, Attempt]
 
 MAX_LAPS = 4
-# The machine is saturated while this many of the latest samples have stayed disturbed.
-_STUCK, _LATEST = 8, 16
+# Saturated: while this many of the latest samples have stayed disturbed, and this share of attempts.
+_STUCK, _LATEST, _DISTURBED_SHARE = 8, 16, 0.35
 
 
 @dataclass
@@ -34,7 +34,12 @@ class RepeatRule(Protocol):
 
 
 def is_saturated(benchmark: Benchmark) -> bool:
-    return sum(row.disturbed for row in benchmark.rows[-_LATEST:]) >= _STUCK
+    latest = benchmark.rows[-_LATEST:]
+    if sum(row.disturbed for row in latest) < _STUCK:
+        return False
+    # Without repeats, samples of many variants stay disturbed on a calmer machine too. Single attempts tell it apart.
+    disturbed = [attempt.is_disturbed() for row in latest for attempt in row.attempts]
+    return sum(disturbed) >= _DISTURBED_SHARE * len(disturbed)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from ..study.schema import DEFAULT_ROUNDS, Study
 from .order import Schedule
 from .rechecks import RecheckDepartures
 from .repeats import RepeatDisturbed, RepeatRule
-from .stopping import AfterPasses, StopRule, WhenDecided, WhenPrecise
+from .stopping import LEAST_SAMPLES, AfterPasses, StopRule, WhenDecided, WhenPrecise
 
 GATE_FIRST_ROUNDS, GATE_MOST_ROUNDS = 3, 24
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
@@ -32,7 +32,8 @@ def schedule_of(study: Study, samples: int) -> Schedule:
 def repeat_rule(study: Study, benchmark: Benchmark, repeatable: bool = True) -> RepeatRule:
     if not repeatable:
         return RepeatDisturbed(benchmark, 1)
-    return RecheckDepartures(RepeatDisturbed(benchmark), benchmark, partners(benchmark, study.judging))
+    sure = 0 if study.measuring.budget else min(benchmark.planned, LEAST_SAMPLES)
+    return RecheckDepartures(RepeatDisturbed(benchmark), benchmark, partners(benchmark, study.judging), sure)
 
 
 def stop_rules(study: Study, tasks: int) -> list[StopRule]:
@@ -40,7 +41,7 @@ def stop_rules(study: Study, tasks: int) -> list[StopRule]:
         return Lineup(benchmark, read_series(benchmark), study.judging, tasks)
 
     if precision := study.measuring.precision:
-        return [AfterPasses(study.measuring.max_passes), WhenPrecise(precision, lineup, len(study.process.python) > 1)]
+        return [WhenPrecise(precision, lineup, len(study.process.python) > 1), AfterPasses(study.measuring.max_passes)]
     if chooses_rounds(study):
         decided = WhenDecided(lambda benchmark: lineup(benchmark).is_decided(study.judging.strict), GATE_MOST_ROUNDS)
         return [AfterPasses(GATE_MOST_ROUNDS), decided]

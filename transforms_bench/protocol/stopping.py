@@ -2,15 +2,18 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from ..analysis.comparisons import Lineup
+from ..model.enums import Ending
 from ..results.schema import Benchmark
 from .order import Visit
 
-# From what is measured so far, and the visit that would come next.
-StopRule = Callable[[Benchmark, Visit], bool]
+T = TypeVar("T")
+# From what is measured so far, and the visit that would come next. An Ending is a yes that the report tells of.
+StopRule = Callable[[Benchmark, Visit], bool | Ending]
 
 # Among this many samples, what befalls 1 in 50 has been seen in 95% of runs.
 LEAST_SAMPLES, _LEAST_ROUNDS = 150, 4
@@ -40,7 +43,7 @@ class WhenPrecise:
     by_rounds: bool = False
     _next_look: float = LEAST_SAMPLES
 
-    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
+    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool | Ending:
         count, in_first_pass = len(benchmark.rows), visit.pass_index == 0
         if count < self._next_look and (visit.pass_index, visit.number) != (1, 0):
             return False
@@ -53,7 +56,7 @@ class WhenPrecise:
             # that must not move a ratio past the aim.
             growth = max(growth, 300 / self.percent * lineup.unevenness() ** 2 / count)
         self._next_look = count * min(max(growth, _GROWTH[0]), _GROWTH[1])
-        return growth <= 1
+        return growth <= 1 and Ending.PRECISION
 
 
 @dataclass
@@ -75,29 +78,31 @@ class Budget:
     seconds: float = math.inf
     least: int = 2
     clock: Callable[[], float] = time.monotonic
+    # How long fresh workers take to start.
+    start_up: float = 0
     _start: float | None = None
-    # When the latest fresh workers were ready, and how long they took.
     _round_start: float = 0
-    _start_up: float = 0
 
     def spent(self) -> float:
         self._start = self.clock() if self._start is None else self._start
         return self.clock() - self._start
 
-    def allows_audit(self) -> bool:
-        return self.spent() < self.seconds / 4
+    def preparing(self, items: Iterable[T]) -> Iterator[T]:
+        """For the audit, or a warm-up: at least one item, and more for a quarter of the time."""
+        end = self.spent() + self.seconds / 4
+        for item in items:
+            yield item
+            if self.spent() >= end:
+                return
 
     def ends(self, benchmark: Benchmark, renews: bool) -> bool:
         """Also where the workers of another round would be ready too late."""
-        return self.spent() + self._start_up * renews >= self.seconds and len(benchmark.rows) >= self.least
+        return self.spent() + self.start_up * renews >= self.seconds and len(benchmark.rows) >= self.least
 
     def cuts_round(self) -> bool:
         """An interval between builds needs several rounds, however long one was planned to be."""
-        share = max(self.seconds / (_LEAST_ROUNDS + 1) - self._start_up, self._start_up / 2)
-        return self.spent() - self._round_start >= share and self.spent() + 1.5 * self._start_up < self.seconds
+        share = max(self.seconds / (_LEAST_ROUNDS + 1) - self.start_up, self.start_up / 2)
+        return self.spent() - self._round_start >= share and self.spent() + 1.5 * self.start_up < self.seconds
 
-    def begin_round(self, renew: Callable[[], None]) -> None:
-        before = self.spent()
-        renew()
+    def begin_round(self) -> None:
         self._round_start = self.spent()
-        self._start_up = self._round_start - before

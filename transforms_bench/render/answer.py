@@ -13,6 +13,7 @@ from ..analysis.summary import (
 )
 from ..model.enums import Agreement, DataKind, Ending, Verdict
 from .blocks import Block, Paragraph
+from .context import problem_blocks
 from .numbers import amount, change, change_interval, count, interval, level
 
 _CLAIMS = {
@@ -27,20 +28,21 @@ _OUTPUTS = {
     Agreement.UNCHECKED: "Their outputs were not checked against each other in full.",
     Agreement.DIFFERENT: "Their outputs differ, so they do not do the same work.",
 }
+_STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collation"}
 _CHANGES_NAMED = 3
 
 
-def answer_blocks(summary: Summary) -> list[Block]:
+def answer_blocks(summary: Summary, brief: bool) -> list[Block]:
+    """Where the answer stands alone, the failures and warnings come with it."""
     blocks: list[Block] = []
     for benchmark in summary.benchmarks:
         lead = [f"{benchmark.task}:"] if len(summary.benchmarks) > 1 else []
-        blocks.append(Paragraph(" ".join([*lead, *_findings(benchmark, summary), *_basis(benchmark)])))
-    kinds = [one.kind for one in (*(w for b in summary.benchmarks for w in b.warnings), *summary.warnings)]
-    if kinds:
-        blocks.append(
-            Paragraph(f"The full report has {count(len(kinds), 'warning')}: {', '.join(dict.fromkeys(kinds))}.")
-        )
-    return blocks
+        blocks.append(Paragraph(" ".join([*lead, *_findings(benchmark, summary), *_basis(benchmark, summary)])))
+    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
+    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings] + summary.warnings
+    if brief:
+        return blocks + problem_blocks(failures, warnings)
+    return blocks + [Paragraph(f"Read the report's {count(len(warnings), 'warning')} too.")] * bool(warnings)
 
 
 def _findings(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -54,12 +56,12 @@ def _findings(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
 
 
 def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
-    """In full for the one that matters most: in a gate the worst, and else the best that is sure."""
+    """In full for the one that matters most: in a gate the worst, and else the largest sure change."""
     order = list(Verdict) if summary.gated else [Verdict.FASTER, Verdict.SLOWER, Verdict.SAME, Verdict.UNCLEAR]
 
     def rank(one: Comparison) -> tuple[int, float]:
         judged = benchmark.decisive(one)
-        return order.index(judged.verdict), -judged.ratio if summary.gated else judged.ratio
+        return order.index(judged.verdict), judged.ratio if judged.verdict == Verdict.FASTER else -judged.ratio
 
     first, *others = sorted(benchmark.comparisons, key=rank)
     verdict = benchmark.decisive(first).verdict
@@ -69,14 +71,18 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
         sentences.append(f"About {first.samples_needed:,} samples would settle it.")
     sentences.append(_OUTPUTS[first.outputs])
     groups = {one: [other for other in others if benchmark.decisive(other).verdict == one] for one in order}
-    clauses = [_others(verdict, [one.variant for one in some]) for verdict, some in groups.items() if some]
-    sentences += [f"Against the baseline, {'; '.join(clauses)}."] if clauses else []
+    clauses = [_others(verdict, some, benchmark) for verdict, some in groups.items() if some]
+    baselines = {one.baseline for one in benchmark.comparisons}
+    against = f"'{first.baseline}'" if len(baselines) == 1 else "the baseline at their own point"
+    sentences += [f"Against {against}, {'; '.join(clauses)}."] if clauses else []
     differing = [one.variant for one in others if one.outputs == Agreement.DIFFERENT]
     return sentences + [f"The outputs of {name_list(differing)} differ from the baseline's." for _ in differing[:1]]
 
 
-def _others(verdict: Verdict, names: list[str]) -> str:
-    return f"{name_list(names)} {'are' if names[1:] else 'is'} {'as fast' if verdict == Verdict.SAME else verdict}"
+def _others(verdict: Verdict, some: list[Comparison], benchmark: BenchmarkSummary) -> str:
+    least, most = (f"{pick(benchmark.decisive(one).ratio for one in some):.2f}" for pick in (min, max))
+    claim = f"{'are' if some[1:] else 'is'} {'as fast' if verdict == Verdict.SAME else verdict}"
+    return f"{name_list([one.variant for one in some])} {claim} ({least}{f' to {most}' * (most != least)})"
 
 
 def _part_name(found: Contribution) -> str:
@@ -89,8 +95,12 @@ def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
     def spell(judged: Judged) -> str:
         return f"{judged.ratio:.3f} times as long ({interval(judged)})"
 
-    whole = f", and a sample from file to batch {spell(found.end_to_end)}" if found.end_to_end else ""
-    return f"the steps take {spell(found)}{whole}, with {level(benchmark.confidence)} intervals."
+    parts = [f"the steps take {spell(found)}"]
+    parts += [f"a sample from file to batch takes {spell(found.end_to_end)}"] if found.end_to_end else []
+    if benchmark.judged_end_to_end and found.end_to_end:
+        # The deciding ratio comes first. A Dataset may have no steps at all.
+        parts = parts[::-1] if any(variant.total.mean for variant in benchmark.variants) else parts[1:]
+    return f"{', and '.join(parts)}, with {level(benchmark.confidence)} intervals."
 
 
 def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
@@ -103,13 +113,18 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
     whole = new.total.mean - old.total.mean
     if benchmark.judged_end_to_end and new.stages and old.stages:
         whole = new.stages.whole - old.stages.whole
-        for stage in ("load", "other", "collate"):
-            parts[f"the stage {stage}"] = getattr(new.stages, stage) - getattr(old.stages, stage)
+        for stage, words in _STAGES.items():
+            parts[words] = getattr(new.stages, stage) - getattr(old.stages, stage)
     name = max(parts, key=lambda name: parts[name] * whole, default=None)
     if name is None or parts[name] * whole <= 0:
         return ["No single step explains it."]
-    effect = f"{'costs' if whole > 0 else 'saves'} {amount(abs(parts[name]))} µs a sample"
-    return [f"The main cause is {name}, which {effect}; the whole difference is {amount(abs(whole))} µs."]
+
+    def effect(name: str) -> str:
+        return f"{name}, which {'adds' if parts[name] > 0 else 'saves'} {amount(abs(parts[name]))} µs"
+
+    against = min(parts, key=lambda name: parts[name] * whole)
+    offset = f", partly offset by {effect(against)}" if -parts[against] / parts[name] > 0.25 else ""
+    return [f"The main cause is {effect(name)} a sample{offset}; the whole difference is {amount(abs(whole))} µs."]
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -125,11 +140,12 @@ def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) ->
     if not sentences:
         sentences.append(f"Nothing in '{changes.new}' is surely faster or slower than in '{changes.old}'.")
     within, unclear = len(by_verdict[Verdict.SAME]), len(by_verdict[Verdict.UNCLEAR])
-    counts = f"{within:,} are within {summary.threshold:g}% and {unclear:,} unclear"
-    sentences.append(f"Of the {len(changes.entries):,} steps and Totals, {counts}.")
+    counts = f"within {summary.threshold:g}%: {within:,}; unclear: {unclear:,}"
+    sentences.append(f"{len(changes.entries):,} steps and Totals were compared ({counts}).")
     own = [one for one in benchmark.comparisons if one.variant.endswith(f" @ {changes.new}")]
     if worst := max(own, key=lambda one: benchmark.decisive(one).ratio, default=None):
-        sentences.append(f"{'At worst, for' if own[1:] else 'For'} '{worst.variant}', {_ratios(worst, benchmark)}")
+        name = worst.variant.removesuffix(f" @ {changes.new}")
+        sentences.append(f"{'At worst, in' if own[1:] else 'In'} all of '{name}', {_ratios(worst, benchmark)}")
         sentences.append(_OUTPUTS[Agreement.worst(one.outputs for one in own)])
     return sentences
 
@@ -157,11 +173,13 @@ def _rates(benchmark: BenchmarkSummary) -> list[str]:
     return sentences[:_CHANGES_NAMED] + outputs
 
 
-def _basis(benchmark: BenchmarkSummary) -> list[str]:
+def _basis(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     failed = list(dict.fromkeys(failure.variant for failure in benchmark.failures))
     sentences = [f"{name_list(failed)} failed."] if failed else []
     if not benchmark.variants:
         return [*sentences, "Nothing was measured."]
+    if summary.separate_runs:
+        return [*sentences, "This is from two separate runs, so it includes the machine's drift between them."]
     data = benchmark.dataset
     samples = count(data.num_samples, "synthetic sample" if data.kind == DataKind.SYNTHETIC else "sample")
     passes = f" in {benchmark.passes} passes" * (benchmark.passes > 1)

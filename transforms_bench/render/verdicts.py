@@ -27,7 +27,7 @@ def headline(summary: Summary) -> str:
     ]
     judged = entries or (summary.gated and comparisons)
     if summary.gate_is_blind():
-        text = "The gate could judge nothing."
+        text = "The gate could judge nothing" + (" in at least one task." if benchmarks[1:] else ".")
     elif judged and regressions:
         text = f"Regressed {past}: {name_list(regressions)}."
     elif judged:

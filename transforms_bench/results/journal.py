@@ -48,7 +48,8 @@ class Saver:
         entry = []
         for benchmark, lengths in zip(self._record.benchmarks, self._lengths, strict=True):
             added = {key: getattr(benchmark, key)[length:] for key, length in lengths.items()}
-            entry.append(Measurements(finished=benchmark.finished, loader=benchmark.loader, **added))
+            added |= {"finished": benchmark.finished, "ended_by": benchmark.ended_by, "loader": benchmark.loader}
+            entry.append(Measurements(**added))
         try:
             with open(path, "r+b") as file:
                 file.seek(-len(END), os.SEEK_END)

@@ -64,6 +64,7 @@ def _add(whole: Benchmark, part: Benchmark, nodes: list[int], index: int) -> Non
     for row in part.rows:
         row.node, row.round = nodes[row.node], row.round + first_round
     whole.rows += part.rows
+    whole.ended_by = whole.ended_by or part.ended_by
     failed = {failure.variant for failure in whole.failures}
     whole.failures += [failure for failure in part.failures if failure.variant not in failed]
     whole.incidents += part.incidents

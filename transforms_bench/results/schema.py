@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, FindingKind, Kind, RemarkKind
+from ..model.enums import Agreement, DataKind, Ending, FindingKind, Kind, RemarkKind
 from ..model.ids import SampleId, Span, VariantId
 from ..model.interfaces import Import, Remark
 from ..study.schema import Study
@@ -152,6 +152,7 @@ class Measurements(msgspec.Struct, kw_only=True):
     """All that a run adds. Its lists only grow, so that saving along the way can append what is new."""
 
     finished: bool = False
+    ended_by: Ending | None = None
     loader: LoaderRun | None = None
     variants: list[VariantInfo] = []
     failures: list[Failure] = []

@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 class Bench:
     environment, full_environment = staticmethod(describe_environment), staticmethod(collect_env)
+    start_up_s = 0.0
 
     def __init__(
         self,

@@ -48,6 +48,7 @@ class Worker:
     def launch(self) -> None:
         """Returns at once, so that several workers import torch side by side. See `start`."""
         self.stop()
+        self._launched = time.monotonic()
         # A socket's path has room for about 100 bytes.
         parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
         self._folder = self._resources.enter_context(tempfile.TemporaryDirectory(dir=parent))
@@ -81,6 +82,7 @@ class Worker:
         with self._starting():
             for _ in range(2 if self._spec else 1):
                 self._reply(_START_LIMIT_S)
+        self.start_up_s = time.monotonic() - self._launched
 
     @contextlib.contextmanager
     def _starting(self) -> Iterator[None]:

@@ -59,6 +59,7 @@ def run_study(
             saver.save_if_due()
             interrupts.check()
 
+        start_up = max(runner.start_up_s for runner in runners.values())
         interrupted, whole = False, Budget(study.measuring.budget or math.inf)
         saver.save()
         try:
@@ -67,7 +68,7 @@ def run_study(
                     crew = cast.crew(benchmark.failures, benchmark.incidents)
                     # What one task leaves of the budget goes to those that follow.
                     share = (whole.seconds - whole.spent()) / sum(not one.finished for one in record.benchmarks)
-                    stops, budget = ending or (stop_rules(study, len(jobs)), Budget(share))
+                    stops, budget = ending or (stop_rules(study, len(jobs)), Budget(share, start_up=start_up))
                     repeats = repeat_rule(study, benchmark, job.repeatable)
                     auditor = Auditor(
                         benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)

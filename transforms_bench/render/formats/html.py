@@ -34,7 +34,7 @@ class HeatMap(msgspec.Struct):
 def export(report: Report) -> list[str]:
     if not isinstance(summary := report.content, Summary):
         return [_page(report.title, "", report.blocks)]
-    title, answer = ", ".join(benchmark.task for benchmark in summary.benchmarks), answer_blocks(summary)
+    title, answer = ", ".join(benchmark.task for benchmark in summary.benchmarks), answer_blocks(summary, report.brief)
     if report.brief:
         return [_page(title, headline(summary), answer)]
     distributions, galleries = report.illustrations()

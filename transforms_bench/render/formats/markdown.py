@@ -21,7 +21,7 @@ _MARKUP = re.compile(
 def export(report: Report) -> list[str]:
     if not isinstance(summary := report.content, Summary):
         return [blocks_as_markdown(report.blocks)]
-    answer = f"### {escape(headline(summary))}\n\n{blocks_as_markdown(answer_blocks(summary))}"
+    answer = f"### {escape(headline(summary))}\n\n{blocks_as_markdown(answer_blocks(summary, report.brief))}"
     return [answer] if report.brief else [answer, "\n", _summary(summary)]
 
 

@@ -21,7 +21,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def export(report: Report) -> list[str]:
     if not isinstance(summary := report.content, Summary):
         return [blocks_as_text(report.blocks)]
-    answer = answer_blocks(summary)
+    answer = answer_blocks(summary, report.brief)
     if summary.gated or summary.is_incomplete():
         answer.insert(0, Paragraph(headline(summary)))
     return (
