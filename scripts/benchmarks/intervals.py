@@ -2,7 +2,6 @@
 
 import argparse
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,11 +21,11 @@ def precise_run(name: str, seed: int) -> tuple[float, int]:
 
 
 def gate_run(true: float, seed: int) -> tuple[bool, bool, int]:
-    machine = Machine(lambda _, cost: [cost, true * cost], seed, process_bias=0.02)
+    machine = Machine(lambda _, cost: [cost, true * cost], seed, process_bias=0.02, steps=4)
     gate = lineup(found := simulate(machine, 2, 90, seed=seed, **GATE), **GATE)
-    # The step and the Total are the same here, so together they need no more than one interval of 95%.
-    interval = replace(gate.judge, confidence=0.95).compare(gate.pairs[0])
-    return interval.low <= true <= interval.high, gate.comparisons()[0].verdict == "slower", found.rows[-1].round + 1
+    entries = gate.builds[0].changes(gate.judge).entries
+    held = all(entry.low <= true <= entry.high for entry in entries)
+    return held, any(entry.verdict == "slower" for entry in entries), found.rows[-1].round + 1
 
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
@@ -36,7 +35,9 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
             targets.check(0.93 <= held <= 0.97, f"{name}: {held:.1%}, after {samples:.0f} samples", "93 to 97%")
         for true in (1, 1.03, 1.1, 1.3):
             held, failed, rounds = np.mean(list(pool.map(partial(gate_run, true), range(arguments.runs))), axis=0)
-            figure = f"a gate on a ratio of {true}: {held:.1%}; it fails {failed:.1%}, after {rounds:.1f} rounds"
+            figure = (
+                f"a gate on a ratio of {true}: all five in {held:.1%}; it fails {failed:.1%}, after {rounds:.1f} rounds"
+            )
             targets.check(0.93 <= held <= 0.97, figure, "93 to 97%")
 
 

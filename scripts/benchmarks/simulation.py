@@ -49,6 +49,8 @@ class Machine:
     seed: int
     # Each fresh process has a bias of this standard deviation.
     process_bias: float = 0
+    # A variant's cost is spread evenly over so many steps, each with a bias of its own.
+    steps: int = 1
     # By sample, the cost of each variant without any noise.
     true_ms: dict[Any, list[float]] = field(default_factory=dict)
 
@@ -65,10 +67,13 @@ class Machine:
         if seed not in self.true_ms:
             own = random.Random(seed)
             self.true_ms[seed] = self.costs(own, usual_cost(own))
-        bias = self._biases.setdefault(index, self._rng.gauss(1, self.process_bias))
-        work = self.true_ms[seed][index] * bias * self._rng.gauss(1, 0.02) + 0.3 * self._cold
+        times_ns = []
+        for step in range(self.steps):
+            bias = self._biases.setdefault((index, step), self._rng.gauss(1, self.process_bias))
+            work = self.true_ms[seed][index] * bias * self._rng.gauss(1, 0.02) + 0.3 * self._cold
+            times_ns.append(round(self._elapse(work / self.steps) * 1e6))
         self._cold = False
-        return Timing([round(self._elapse(work) * 1e6)])
+        return Timing(times_ns)
 
     def _elapse(self, work_ms: float) -> float:
         elapsed = 0.0
@@ -85,9 +90,11 @@ class Machine:
 def simulate(runner: Any, variants: int, samples: int, rules: Any = repeat_rule, **options: Any) -> Benchmark:
     study = Study(**options)
     ids = [VariantId("a", build=name) for name in study.process.python] or map(VariantId, "abcdefgh"[:variants])
-    infos = [VariantInfo(one, {}, [Span("step")]) for one in ids]
+    infos = [VariantInfo(one, {}, [Span(str(step)) for step in range(getattr(runner, "steps", 1))]) for one in ids]
     data = DataInfo(DataKind.SYNTHETIC, "simulated", "", "", samples)
-    benchmark = Benchmark("simulated", Kind.DETECTION, "", data, samples, variants=infos)
+    benchmark = Benchmark(
+        "simulated", Kind.DETECTION, "", data, samples, bool(study.measuring.precision), variants=infos
+    )
     crew = Crew({index: Seat(runner, index) for index in range(variants)}, runner.restart, cold=False)
     chosen = schedule_of(study, samples), rules(study, benchmark), stop_rules(study, 1), Auditor(benchmark, crew, 0)
     Loop(benchmark, Positions(list(range(samples))), crew, *chosen, seed=study.data.seed).measure()

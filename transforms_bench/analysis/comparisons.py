@@ -44,7 +44,9 @@ class Lineup:
                 for one in self._ranked[1:]
             ]
             self.pairs = [Pair(one, baseline) for one, baseline in baselines if baseline]
-        self.judge = judge_for(judging, self.pairs, bool(others), tasks)
+        self.judge = replace(
+            judge_for(judging, self.pairs, bool(others), tasks), stops_when_tight=benchmark.stops_when_tight
+        )
 
     def _side(self, build: str) -> dict[str, Series]:
         return {str(replace(one.info.id, build=None)): one for one in self._ranked if one.info.id.build == build}

@@ -14,6 +14,8 @@ from .times import Series
 THRESHOLD, GATE_THRESHOLD = 2.0, 5.0
 # Separate runs are each cut into this many stretches of time, so that drift within them widens the intervals.
 _STRETCHES = 10
+# A run that stops at a tight interval has often been lucky. Its intervals may miss only this share as often.
+_AFTER_LOOKS = 0.7
 
 
 class Pair:
@@ -50,17 +52,19 @@ class Pair:
 class Judge:
     threshold: float
     confidence: float
+    stops_when_tight: bool = False
 
     def compare(self, pair: Pair, step: str = TOTAL) -> Judged:
         new, old = pair.new.column(step), pair.old.column(step)
         ours, theirs = pair.groups(pair.new), pair.groups(pair.old)
+        confidence = 1 - (1 - self.confidence) * _AFTER_LOOKS if self.stops_when_tight else self.confidence
         if pair.paired:
             groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
             lead = 0 if pair.apart else pair.new.ran_first - pair.old.ran_first
-            ratio = paired_ratio(new, old, groupings, self.confidence, lead)
+            ratio = paired_ratio(new, old, groupings, confidence, lead)
         else:
             both = [(ours[key], theirs[key]) for key in ours if key in theirs]
-            ratio = unpaired_ratio(new, old, both, self.confidence)
+            ratio = unpaired_ratio(new, old, both, confidence)
         return Judged(ratio.ratio, ratio.low, ratio.high, verdict(ratio, self.threshold))
 
 

@@ -171,6 +171,8 @@ class Benchmark(Measurements):
     digest: str
     dataset: DataInfo
     planned: Count
+    # Its own intervals decided when it stopped.
+    stops_when_tight: bool = False
 
     def is_judged_end_to_end(self) -> bool:
         """Where variants differ outside their steps too, the steps alone would mislead."""

@@ -114,6 +114,7 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], c
         for job, cast, planned in zip(jobs, casts, sizes, strict=True)
     ]
     for benchmark, cast in zip(benchmarks, casts, strict=True):
+        benchmark.stops_when_tight = bool(study.measuring.precision)
         for index, news in cast.news.items():
             benchmark.note(news, index)
     return Record(
