@@ -27,7 +27,7 @@ def test_it_says_which_by_how_much_how_surely_why_and_whether_the_outputs_agree(
         "'new' is faster than 'old': the steps take 0.500 times as long (0.500 to 0.500), and a sample from file to "
         "batch takes 0.750 times as long (0.750 to 0.750), with 95% intervals. The main cause is Crop, which saves "
         "60.0 µs a sample; the whole difference is 55.0 µs. Their outputs were not checked against each other in full. "
-        "Against 'old', 'bad' is slower (1.45); 'copy' is as fast (1.00). This is from 100 synthetic samples."
+        "Against 'old': 'bad' is slower (1.45); 'copy' is as fast (1.00). This is from 100 synthetic samples."
     )
 
 

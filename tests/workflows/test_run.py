@@ -160,7 +160,7 @@ def test_precision_adds_passes_with_fresh_seeds_until_it_is_reached(machine, run
 
 def test_passes_over_one_image_are_not_independent_samples(machine, run):
     variants = {"a": [machine.step(100)], "b": [machine.step(lambda image: 20 * image.width)]}
-    once, often = benchmark(run(variants, count=10)), benchmark(run(variants, count=10, precision=1, max_passes=4))
+    once, often = (benchmark(run(variants, count=10, precision=1, max_passes=passes)) for passes in (1, 4))
     assert often["passes"] == 4 and "precision-missed" in [warning["kind"] for warning in often["warnings"]]
     assert often["comparisons"][0]["low"] == pytest.approx(once["comparisons"][0]["low"])
 

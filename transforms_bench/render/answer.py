@@ -74,7 +74,7 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     clauses = [_others(verdict, some, benchmark) for verdict, some in groups.items() if some]
     baselines = {one.baseline for one in benchmark.comparisons}
     against = f"'{first.baseline}'" if len(baselines) == 1 else "the baseline at their own point"
-    sentences += [f"Against {against}, {'; '.join(clauses)}."] if clauses else []
+    sentences += [f"Against {against}: {'; '.join(clauses)}."] if clauses else []
     differing = [one.variant for one in others if one.outputs == Agreement.DIFFERENT]
     return sentences + [f"The outputs of {name_list(differing)} differ from the baseline's." for _ in differing[:1]]
 
