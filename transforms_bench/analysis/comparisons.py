@@ -104,16 +104,16 @@ class Lineup:
 
         A verdict of `slower` would not do. With enough looks, a change just under the threshold is once seen above it.
         """
-        # Each is held against the threshold by itself, so their number calls for no wider intervals here.
         most, alone = 1 + self.judge.threshold / 100, replace(self.judge, confidence=0.95)
         verdicts = [
             ((pair, step), self.judge.compare(pair, step).verdict) for pair in self.pairs for step in pair.steps()
         ]
         if slower := [one for one, verdict in verdicts if verdict == Verdict.SLOWER]:
-            return any((alone.compare(*one).low or 0) > most for one in slower)
+            return any((self.judge.compare(*one).low or 0) > most for one in slower)
         unclear = [one for one, verdict in verdicts if verdict == Verdict.UNCLEAR]
         if strict or len(unclear) > len(verdicts) / 2:
             return not unclear
+        # To pass, each must clear the threshold by itself, so their number calls for no wider intervals.
         return all((alone.compare(*one).high or math.inf) <= most for one in unclear)
 
 
