@@ -19,7 +19,7 @@ from .times import Series, divide, shown
 # Steps that do one job under two names.
 _COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
 
-# By chance, the fifths of a run span this many half-widths of its interval in about 1 run of 500.
+# The fifths of a run seldom span this many half-widths of its interval by chance.
 _PARTS, _DRIFT_WIDTHS, _LEAST_FOR_DRIFT = 5, 6.5, 150
 # A wider interval comes of a heavy tail, which moves the fifths as well.
 _NARROW = 0.05
@@ -105,13 +105,11 @@ class Lineup:
         A verdict of `slower` would not do. With enough looks, a change just under the threshold is once seen above it.
         """
         most, alone = 1 + self.judge.threshold / 100, replace(self.judge, confidence=0.95)
-        verdicts = [
-            ((pair, step), self.judge.compare(pair, step).verdict) for pair in self.pairs for step in pair.steps()
-        ]
-        if slower := [one for one, verdict in verdicts if verdict == Verdict.SLOWER]:
-            return any((self.judge.compare(*one).low or 0) > most for one in slower)
-        unclear = [one for one, verdict in verdicts if verdict == Verdict.UNCLEAR]
-        if strict or len(unclear) > len(verdicts) / 2:
+        judged = [(pair, step, self.judge.compare(pair, step)) for pair in self.pairs for step in pair.steps()]
+        if slower := [one for _, _, one in judged if one.verdict == Verdict.SLOWER]:
+            return any((one.low or 0) > most for one in slower)
+        unclear = [(pair, step) for pair, step, one in judged if one.verdict == Verdict.UNCLEAR]
+        if strict or len(unclear) > len(judged) / 2:
             return not unclear
         # To pass, each must clear the threshold by itself, so their number calls for no wider intervals.
         return all((alone.compare(*one).high or math.inf) <= most for one in unclear)
