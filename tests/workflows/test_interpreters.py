@@ -3,11 +3,12 @@
 import json
 import shlex
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
-from support import TINY, saved, saved_ids, start, wait_until, write
+from support import TINY, gated_pipeline, saved, saved_ids, start, wait_until, write
 
 QUICK = [*TINY, "--rounds", 2, "--format", "json", "--output", "run.json"]
 
@@ -83,6 +84,21 @@ def test_a_variant_that_kills_or_hangs_its_worker_is_given_up(cli, fault, said):
     found = cli("mine.py", *QUICK, "--python", f"only={sys.executable}", "--time-limit", 1, status=3).benchmark
     assert [failure["variant"] for failure in found["failures"]] == ["bad @ only"]
     assert said in found["failures"][0]["message"] and len(saved_ids("run.json")) == 4
+
+
+def test_a_suspended_job_gives_no_variant_up():
+    gated_pipeline(), write("hold", "")
+    options = ["--num-samples", 8, "--audit-samples", 0, "--rounds", 2, "--time-limit", 1, "--output", "run.json"]
+    process = start("gated.py", *options, "--python", f"only={sys.executable}")
+    wait_until(Path("waiting").exists)
+    job = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    for one in job:
+        one.suspend()
+    time.sleep(4.2)
+    Path("hold").unlink()
+    for one in job:
+        one.resume()
+    assert process.communicate() and process.returncode == 0 and len(saved_ids("run.json")) == 8
 
 
 def test_no_worker_outlives_a_killed_run():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import shutil
 import signal
@@ -21,6 +22,7 @@ from ..model.spec import Spec
 from . import wire
 from .cores import core_for
 
+_TICK_S = 0.5
 _START_LIMIT_S = 600.0
 # The worker's own alarm names the step; this much later the main process gives up on native code.
 _GRACE_S = 3.0
@@ -104,9 +106,8 @@ class Worker:
         return partial(self._call, method)
 
     def _accept(self) -> socket.socket:
-        self._server.settimeout(0.05)
-        deadline = time.monotonic() + _START_LIMIT_S
-        while time.monotonic() < deadline:
+        self._server.settimeout(_TICK_S)
+        for _ in _ticks(_START_LIMIT_S):
             ended = self._process.poll() is not None
             with contextlib.suppress(TimeoutError):
                 return self._resources.enter_context(self._server.accept()[0])
@@ -128,6 +129,8 @@ class Worker:
 
     def _reply(self, limit_s: float) -> Any:
         try:
+            if not any(_is_readable(self._connection) for _ in _ticks(limit_s)):
+                raise TimeoutError
             self._connection.settimeout(min(limit_s, 1e8))
             reply = wire.receive(self._connection)
         except TimeoutError:
@@ -158,6 +161,20 @@ class Worker:
         with contextlib.suppress(OSError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+
+
+def _ticks(limit_s: float) -> range:
+    """Waits are counted, not timed, so that hours for which a scheduler suspends the job count as one tick."""
+    return range(math.ceil(min(limit_s, 1e8) / _TICK_S))
+
+
+def _is_readable(connection: socket.socket) -> bool:
+    connection.settimeout(_TICK_S)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except socket.timeout:
+        return False
+    return True
 
 
 def start(workers: list[Any]) -> None:
