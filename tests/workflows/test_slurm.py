@@ -49,30 +49,36 @@ def rows(shard):
 def test_an_array_merges_to_the_samples_of_an_unsharded_run(cli):
     study = ["detection-ssdlite", "--num-samples", 12]
     options = ["--partition", "main", "--constraint", "private", "--mem", "3G", "--setup", "touch set-up"]
+    options += ["--sbatch", "parsable", "--sbatch", "job-name=mine", "--sbatch", "cpus-per-task=1"]
     assert "for 12 samples" in cli("submit", *study, "--shards", 4, "--folder", "my run", *options, "--wait").out
     cli(*study, "--output", "whole.json")
     merged, whole = (read_json(path)["benchmarks"][0] for path in ("my run/result.json", "whole.json"))
     assert saved_ids("my run/result.json") == saved_ids("whole.json") and Path("set-up").exists()
+    assert slurm("squeue", "--noheader", "--states=all", "--name=mine", "--format=%T").count("COMPLET") == 4
     # The outputs' checksums show that each sample had the same seed. Each run keeps pictures of its own first ones.
     assert [one | {"pictures": 0} for one in merged["audit"]] == [one | {"pictures": 0} for one in whole["audit"]]
 
 
-@pytest.fixture
-def held(cli):
+def hold(cli, *options):
     """Shard 0 stands still after six samples, and shard 1 waits for it."""
     gated_pipeline(), write("hold", "")
-    cli("submit", *GATED)
+    cli("submit", *GATED, *options)
     wait_until(Path("waiting").exists)
     assert "1 running, 1 pending" in cli("status", "run").out
     assert "No shard is missing" in cli("submit", *GATED).err
 
 
-def test_a_cancelled_shard_is_reported_and_completed(cli, held):
-    slurm("scancel", job_of(0))
+def pre_empt():
+    slurm("sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true")
+
+
+def test_a_shard_that_pre_emption_cancels_is_reported_and_completed(cli):
+    hold(cli, "--partition", "cancel")
+    pre_empt()
     wait_until(lambda: len(rows(0)) == 6)
     Path("hold").unlink()
     wait_until(lambda: "1 done, 1 failed" in cli("status", "run", status=None).out)
-    assert "cancelled; 6 of 10 samples run/logs/" in cli("status", "run", status=3).words
+    assert "preempted; 6 of 10 samples run/logs/" in cli("status", "run", status=3).words
     assert "stopped after 6 of 10" in cli("merge", "run", "--output", "partial.json", status=3).words
     before, other = rows(0), job_of(1)
     assert "Submitted 1 of 2" in cli("submit", *GATED, "--wait").err
@@ -80,17 +86,41 @@ def test_a_cancelled_shard_is_reported_and_completed(cli, held):
     assert saved_ids("run/result.json") == list(range(1, 21))
 
 
-@pytest.mark.parametrize("cause", ["pre-empted", "out of time"])
-def test_a_requeued_shard_resumes(cli, held, cause):
+@pytest.mark.parametrize("cause", ["time limit", "REQUEUE", "REQUEUE with a GraceTime"])
+def test_a_requeued_shard_resumes(cli, cause):
+    hold(cli, "--partition", "grace" if "GraceTime" in cause else "main")
     job = job_of(0)
-    # The second is the warning that Slurm sends shortly before the time limit.
-    slurm(*(["scontrol", "requeue", job] if cause == "pre-empted" else ["scancel", "--signal=USR2", job]))
-    wait_until(lambda: len(rows(0)) == 6)
+    # A limit that is short from the start could come before the shard has measured anything.
+    slurm("scontrol", "update", f"JobId={job}", "TimeLimit=1") if cause == "time limit" else pre_empt()
+    wait_until(lambda: "Restarts=1" in slurm("scontrol", "show", "job", job) and len(rows(0)) == 6)
     before = rows(0)
     Path("hold").unlink()
+    if cause == "time limit":
+        wait_until(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", job))
+        slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60")
     assert "No shard is missing" in cli("submit", *GATED, "--wait").err
-    assert "Restarts=1" in slurm("scontrol", "show", "job", job)
     assert rows(0)[:6] == before and saved_ids("run/result.json") == list(range(1, 21))
+
+
+def test_slurms_variables_change_neither_the_job_nor_its_status(cli, monkeypatch):
+    """As inside another job, at a site that exports nothing, and with a whole node, which has several CPUs."""
+    variables = {"SBATCH_PARTITION": "absent", "SBATCH_EXPORT": "NONE", "SQUEUE_PARTITION": "urgent"}
+    variables |= {"SLURM_JOB_ID": "99999", "SLURM_MEM_PER_CPU": "99999", "SLURM_CPU_BIND": "map_cpu:999"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    write(
+        "mine.py",
+        """
+        import os
+        if "SLURM_PROCID" in os.environ:
+            open(os.environ["FROM_SETUP"] + os.environ["SLURM_PROCID"], "w").close()
+        variants = {"a": [lambda image: image]}
+        """,
+    )
+    options = ["--partition", "main", "--mem", "3G", "--exclusive", "--setup", "export FROM_SETUP=task-"]
+    said = cli("submit", "mine.py", *TINY, "--shards", 1, "--folder", "run", *options, "--wait").err
+    assert "SBATCH_PARTITION=absent in the environment is ignored" in said and "enclosing job 99999" in said
+    assert [path.name for path in Path().glob("task-*")] == ["task-0"] and len(saved_ids("run/result.json")) == 4
 
 
 def test_a_refused_job_is_a_clear_error(refused):

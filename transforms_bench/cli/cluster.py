@@ -20,7 +20,7 @@ from .reporting import show_result
 
 def submit_command(arguments: Namespace) -> int:
     study = study_from(arguments)
-    folder = check_scheduler(study)
+    folder = check_scheduler(study, progress_on_stderr())
     if arguments.dry_run:
         show([batch_script(study, folder)])
         return Status.DONE

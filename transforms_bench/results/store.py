@@ -15,6 +15,7 @@ import msgspec
 from ..model.errors import InputError, reason
 from ..model.files import atomic_write, refuse_existing
 from ..model.ids import TOTAL
+from ..sources.locks import locked
 from ..study.schema import Study
 from ..study.validate import parse_values
 from .migrations import upgrade
@@ -169,17 +170,17 @@ def sole_writer(path: Path | None) -> Iterator[None]:
     """Refuses an output that another run is writing. Where the file system has no locks, it does nothing."""
     with contextlib.ExitStack() as release:
         if path:
-            lock = filelock.FileLock(path.with_name(f".{path.name[:100]}.lock"))
+            lock = path.with_name(f".{path.name[:100]}.lock")
             try:
-                release.enter_context(lock.acquire(timeout=0))
+                release.enter_context(locked(lock))
             except filelock.Timeout:
                 raise InputError(f"another run is writing {path}. Wait for it, or choose another --output.") from None
-            except (OSError, NotImplementedError):
+            except OSError:
                 pass
-            release.callback(_remove, lock.lock_file)
+            release.callback(_remove, lock)
         yield
 
 
-def _remove(path: str) -> None:
+def _remove(path: Path) -> None:
     with contextlib.suppress(OSError):
         os.unlink(path)

@@ -14,6 +14,7 @@ from ..model.errors import InputError, reason
 from ..model.files import atomic_write, stamp
 from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
+from .locks import locked
 from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
 
@@ -40,7 +41,7 @@ def clear_cache(folder: Path) -> dict[Path, int]:
     for path, size in cached_files(folder).items():
         lock = folder / f"{path.name.partition('.')[0]}.samples.lock"
         try:
-            with filelock.FileLock(lock, timeout=0):
+            with locked(lock):
                 path.unlink(missing_ok=True)
                 with contextlib.suppress(OSError):
                     lock.unlink()
@@ -61,21 +62,18 @@ def open_samples(data: Data, kinds: list[Kind], progress: Progress) -> SampleFil
     path = cache_folder(data.cache_dir) / f"{origins[0].kind}-{key}.samples"
     if reused := _reuse(path, progress):
         return reused
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = filelock.FileLock(f"{path}.lock")
-        lock.acquire()
-    except OSError as error:
-        raise InputError(f"cannot write to the cache folder {path.parent}: {reason(error)}. {_REMEDY}") from None
-    try:
+    with contextlib.ExitStack() as release:
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            release.enter_context(locked(Path(f"{path}.lock"), wait=True))
+        except OSError as error:
+            raise InputError(f"cannot write to the cache folder {path.parent}: {reason(error)}. {_REMEDY}") from None
         # Another process may have built it while this one waited.
         if reused := _reuse(path, Progress()):
             return reused
         with progress.stage("Drawing samples", count * len(origins)) as advance, atomic_write(path, _REMEDY) as file:
             write_samples(file, origins, count, data.seed, advance)
         return SampleFile(path)
-    finally:
-        lock.release()
 
 
 def _reuse(path: Path, progress: Progress) -> SampleFile | None:

@@ -1,16 +1,42 @@
 """A submission's folder: where each thing lies, and which job was last given each shard."""
 
 import shlex
+import socket
 import sys
 from pathlib import Path
 from typing import Literal
 
 import msgspec
+import psutil
 
 from ...model.errors import InputError, reason
 from ...model.files import atomic_write
 
 REMEDY = "Choose another --folder, or free some space."
+
+
+class Process(msgspec.Struct):
+    """An id alone is given out again, and means nothing on another host."""
+
+    host: str
+    id: int
+    started: float
+
+    @classmethod
+    def of(cls, process_id: int) -> "Process":
+        return cls(socket.gethostname(), process_id, psutil.Process(process_id).create_time())
+
+    def is_here(self) -> bool:
+        return self.host == socket.gethostname()
+
+    def is_alive(self) -> bool:
+        try:
+            found = psutil.Process(self.id)
+            # The time is reckoned from the boot time, which moves a little when the clock is set.
+            same = self.is_here() and abs(found.create_time() - self.started) < 2
+            return same and found.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
 
 
 class ShardJob(msgspec.Struct):
@@ -21,6 +47,10 @@ class ShardJob(msgspec.Struct):
     log: str
     # Of a local run that has ended.
     exit_status: int | None = None
+    # Where Slurm's `clusters` option sent it.
+    cluster: str = ""
+    # The process that runs a local shard, or that will start it.
+    process: Process | None = None
 
 
 class Submission(msgspec.Struct):

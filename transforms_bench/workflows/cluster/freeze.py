@@ -46,17 +46,26 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
             check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
         if folder.record.exists():
             submission = folder.read()
-            if differing := [name for name, value in submission.identity.items() if identity.get(name) != value]:
+            differing = [name for name, value in submission.identity.items() if identity.get(name) != value]
+            if not differing:
+                return submission
+            # A submit that was killed or refused before it had a job holds no claim on the folder.
+            if submission.jobs or folder.shard_result(0).parent.exists() or _is_frozen_in(study, folder):
                 raise InputError(
                     f"{folder.given} holds another study: it differs in {', '.join(differing)}. Choose another "
                     f"--folder, or go on with the frozen study: {folder.resubmit_command()}"
                 )
-            return submission
+            folder.record.unlink()
         copy_file(Path(jobs[0].data.sample_file), folder.samples, REMEDY)
     _write_study(study, folder)
     _try_building(folder)
     folder.write(submission := Submission(shards, identity))
     return submission
+
+
+def _is_frozen_in(study: Study, folder: Folder) -> bool:
+    """Freezing it again would delete the code that it names."""
+    return any(Path(task).resolve().is_relative_to(folder.code.resolve()) for task in study.what.tasks)
 
 
 def _identity(study: Study, shards: int, tasks: list[tuple[str, DataInfo, str]]) -> dict[str, str]:

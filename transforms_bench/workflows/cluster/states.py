@@ -5,7 +5,6 @@ from collections import Counter
 from pathlib import Path
 
 import msgspec
-import psutil
 
 from ...model.enums import Word
 from ...model.errors import InputError
@@ -61,12 +60,12 @@ class StateReader:
     def read(self, ask_slurm: bool = True) -> list[Shard]:
         submission = self._folder.read()
         unfinished = [job for index, job in submission.jobs.items() if not self._result(index).finished]
-        ids = [job.id for job in unfinished if job.executor == "slurm"]
+        queued = [job for job in unfinished if job.executor == "slurm"]
         # Results are looked at again after the queue, or a job that ends in between would seem to have failed.
-        queue = slurm.queue(ids) if ask_slurm else dict.fromkeys(ids, ("UNKNOWN", ""))
+        queue = slurm.queue(queued) if ask_slurm else {(job.cluster, job.id): ("UNKNOWN", "") for job in queued}
         return [self._shard(index, submission.jobs.get(index), queue) for index in range(submission.shards)]
 
-    def _shard(self, index: int, job: ShardJob | None, queue: dict[str, tuple[str, str]]) -> Shard:
+    def _shard(self, index: int, job: ShardJob | None, queue: dict[tuple[str, str], tuple[str, str]]) -> Shard:
         saved = self._result(index)
         log = self._folder.given / self._folder.logs.name / job.log if job else None
         if saved.finished:
@@ -74,7 +73,7 @@ class StateReader:
         elif job is None or log is None:
             state, detail = State.FAILED, "it was never submitted"
         else:
-            queued = queue.get(job.id, ("", ""))
+            queued = queue.get((job.cluster, job.id), ("", ""))
             state, cause = _local_state(job, log) if job.executor == "local" else _slurm_state(*queued, log)
             detail = "; ".join(filter(None, [cause, saved.problem, saved.samples]))
         return Shard(index, state, detail, saved.finished, job.id if job else "", str(log or ""))
@@ -113,8 +112,11 @@ def _slurm_state(state: str, reason: str, log: Path) -> tuple[State, str]:
 
 
 def _local_state(job: ShardJob, log: Path) -> tuple[State, str]:
-    if job.exit_status is None and psutil.pid_exists(int(job.id)) and int(job.id) != os.getpid():
-        return (State.RUNNING if log.exists() else State.PENDING), ""
+    if job.exit_status is None and job.process:
+        if job.process.is_alive():
+            return (State.RUNNING if log.exists() else State.PENDING), ""
+        if not job.process.is_here():
+            return State.FAILED, f"it was interrupted, unless it still runs on {job.process.host}"
     ending = "it was interrupted" if job.exit_status in (None, 130) else f"it ended with status {job.exit_status}"
     return State.FAILED, _last_error(log) or ending
 

@@ -4,18 +4,21 @@ import os
 import shlex
 import subprocess
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import filelock
 
 from ...model.errors import InputError, reason
 from ...model.interfaces import Progress
+from ...sources.locks import locked
 from ...study.plan import plan
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
 from . import slurm
-from .folder import REMEDY, Folder, ShardJob, Submission
+from .folder import REMEDY, Folder, Process, ShardJob, Submission
 from .freeze import prepare_folder
+from .sbatch import sbatch_environment, sbatch_options
 from .states import State, StateReader, tally
 
 _LONGEST_POLL_S = 30.0
@@ -23,7 +26,7 @@ _LONGEST_POLL_S = 30.0
 _MOST_POLL_ERRORS = 10
 
 
-def check_scheduler(study: Study) -> Folder:
+def check_scheduler(study: Study, progress: Progress) -> Folder:
     options = study.slurm
     if options.shards is None or not options.folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
@@ -32,7 +35,9 @@ def check_scheduler(study: Study) -> Folder:
     plan(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
     if options.executor == "slurm":
-        slurm.parameters(study, folder)
+        slurm.batch_script(study, folder, options.shards)
+        for note in sbatch_environment(sbatch_options(study))[1]:
+            progress.say(f"note: {note}")
     return folder
 
 
@@ -42,7 +47,7 @@ def batch_script(study: Study, folder: Folder) -> str:
     if study.slurm.executor == "local":
         return "#!/bin/bash\n" + "".join(f"{command}\n" for command in commands)
     note = f"# Each task runs its own shard, as the first does:\n# {commands[0]}\n"
-    return f"{slurm.preview(study, folder, count)}\n{note}"
+    return f"{slurm.batch_script(study, folder, count)}\n{note}"
 
 
 def submit(study: Study, folder: Folder, progress: Progress) -> None:
@@ -50,7 +55,7 @@ def submit(study: Study, folder: Folder, progress: Progress) -> None:
         slurm.require_slurm()
     try:
         folder.logs.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.path / "submission.lock", timeout=0):
+        with locked(folder.path / "submission.lock"):
             _submit_missing(study, folder, prepare_folder(study, folder, progress), progress)
     except filelock.Timeout:
         raise InputError(f"another submit is at work in {folder.given}. See: {folder.status_command()}") from None
@@ -59,6 +64,7 @@ def submit(study: Study, folder: Folder, progress: Progress) -> None:
 
 
 def _submit_missing(study: Study, folder: Folder, submission: Submission, progress: Progress) -> None:
+    _outwait_local_shards(submission, progress)
     shards = StateReader(folder).read()
     commands = {one.index: folder.shard_command(one.index, len(shards)) for one in shards if one.needs_a_job}
     if not commands:
@@ -69,24 +75,45 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
         folder.write(submission)
         progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {jobs[0].id.partition('_')[0]}.")
     else:
-        process = os.getpid()
-        submission.jobs.update({n: ShardJob("local", str(process), f"local-{process}_{n}.log") for n in commands})
-        folder.write(submission)
         with progress.stage(f"Running {len(commands)} of {len(shards)} shards", len(commands)) as advance:
-            for index, command in commands.items():
-                submission.jobs[index].exit_status = _run_here(command, folder.logs / submission.jobs[index].log)
-                folder.write(submission)
-                advance()
+            _run_here(commands, folder, submission, advance)
 
 
-def _run_here(command: list[str], log: Path) -> int:
-    with open(log, "wb") as file, subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file) as job:
-        try:
-            return job.wait()
-        except KeyboardInterrupt:
-            job.terminate()
-            job.wait()
-            raise
+def _outwait_local_shards(submission: Submission, progress: Progress) -> None:
+    """A killed submit leaves its shard running, and another beside it would disturb its times."""
+    for index, job in submission.jobs.items():
+        if job.process and job.process.is_alive():
+            progress.say(
+                f"Waiting for shard {index}, which an earlier submit left running as process {job.process.id}."
+            )
+            while job.process.is_alive():
+                time.sleep(0.2)
+
+
+def _run_here(
+    commands: dict[int, list[str]], folder: Folder, submission: Submission, advance: Callable[[], object]
+) -> None:
+    me = Process.of(os.getpid())
+    jobs = {index: ShardJob("local", str(me.id), f"local-{me.id}_{index}.log", process=me) for index in commands}
+    submission.jobs.update(jobs)
+    try:
+        for index, job in jobs.items():
+            with (
+                open(folder.logs / job.log, "wb") as log,
+                subprocess.Popen(commands[index], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child,
+            ):
+                try:
+                    job.process = Process.of(child.pid)
+                    folder.write(submission)
+                    job.exit_status = child.wait()
+                finally:
+                    child.terminate()
+                    child.wait()
+            advance()
+    finally:
+        for job in jobs.values():
+            job.process = None
+        folder.write(submission)
 
 
 def wait(folder: Folder, progress: Progress) -> None:
