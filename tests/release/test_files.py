@@ -104,6 +104,10 @@ def test_a_submission_goes_on_with_its_missing_shard(cli, study):
     assert transforms_bench.load("submission/result.json").times()["flip"]["Total"].tolist()[::2] == before
 
 
+def test_a_submission_refuses_an_option_that_came_after_it(refused):
+    assert "differs in keep_mode" in refused("submit", "submission/frozen-study.toml", "--keep-mode")
+
+
 def test_a_sample_file_runs_with_the_same_samples(cli):
     found = cli("detection-ssdlite", "--samples", "coco.samples", "--output", "new.json", "--format", "json").benchmark
     assert found["dataset"] == read_json("expected/plain.json")["benchmarks"][0]["dataset"]

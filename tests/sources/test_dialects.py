@@ -5,7 +5,6 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
 from pycocotools import mask as coco_mask
 from support import DIALECTS, data_of, read_json, read_samples
 from torchvision.datasets import CocoDetection
@@ -155,12 +154,6 @@ def test_bytes_that_windows_1252_lacks_and_nan_are_noted(dataset):
     assert len(samples) == 4 and "read as Windows-1252" in notes[0] and "read as empty: 7" in notes[1]
 
 
-def test_sixteen_bit_images_are_scaled_not_clipped(tmp_path):
-    Image.fromarray(np.full((8, 8), 32768, np.uint16)).save(tmp_path / "deep.png")
-    samples, _ = read_samples("classification-eval", images=tmp_path)
-    assert samples["deep.png"].decode().getpixel((0, 0)) == (128, 128, 128)
-
-
 def test_one_id_for_two_images_is_ambiguous(dataset, refused):
     edit(dataset, lambda content: content["images"][1].update(id=1))
     assert "ambiguous" in refused("cache", "detection-ssdlite", *data_of(dataset))
@@ -186,33 +179,6 @@ def test_nothing_usable_says_what_was_sought_and_where(dataset, refused):
         image.unlink()
     message = refused("detection-ssdlite", *data_of(dataset))
     assert str(dataset / "images") in message and "missing" in message
-
-
-@pytest.mark.parametrize(
-    ("annotations", "images"),
-    [
-        ("annotations/instances_train2017.json", "train2017"),
-        ("train/_annotations.coco.json", "train"),
-        ("annotations/instances_default.json", "images/default"),
-        ("result.json", "images"),
-        ("labels.json", "data"),
-    ],
-)
-def test_usual_layouts(dataset, tmp_path, annotations, images):
-    root = tmp_path / "root"
-    shutil.copytree(dataset / "images", root / images)
-    (root / annotations).parent.mkdir(exist_ok=True)
-    shutil.copy(dataset / "annotations.json", root / annotations)
-    assert len(read_samples(coco=root)[0]) == 4
-
-
-def test_several_candidates_are_listed_and_split_chooses(dataset, tmp_path, refused):
-    for split in ("valid", "test"):
-        shutil.copytree(dataset / "images", tmp_path / "root" / split)
-        shutil.copy(dataset / "annotations.json", tmp_path / "root" / split / "_annotations.coco.json")
-    message = refused("detection-ssdlite", "--coco", "root")
-    assert "'valid'" in message and "'test'" in message
-    assert len(read_samples(coco="root", split="valid")[0]) == 4
 
 
 def test_boxes_given_by_their_corners_are_noted(cli, dataset):

@@ -7,7 +7,8 @@ from dataclasses import replace
 from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
 from ..results.identity import environment_differences
-from ..results.schema import Benchmark, Record
+from ..results.schema import Benchmark, DataInfo, Record
+from ..sources.notes import converted_count
 from ..study.schema import Study
 from .comparisons import Lineup
 from .findings import name_list
@@ -66,6 +67,13 @@ def _hints(benchmark: Benchmark) -> Iterator[Notice]:
             yield NoticeKind.KIND.notice()
         elif benchmark.kind != Kind.CLASSIFICATION and _HAS_TARGET.search(errors):
             yield NoticeKind.ONE_INPUT.notice()
+        elif errors:
+            yield from hints_on_data(benchmark.dataset)
+
+
+def hints_on_data(data: DataInfo) -> list[Notice]:
+    """What may have made a user's steps fail. COCO too has a few grey images, which explain nothing."""
+    return [NoticeKind.CONVERTED.notice()] if 2 * converted_count(data.notes) > data.size else []
 
 
 def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:

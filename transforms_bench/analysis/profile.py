@@ -8,6 +8,7 @@ import msgspec
 from ..model.ids import SampleId
 from ..results.schema import Environment
 from .summary import FailureSummary
+from .wording import Notice
 
 _TOP = 5
 
@@ -65,6 +66,7 @@ class Profile(msgspec.Struct):
     failures: list[FailureSummary]
     environment: Environment
     interpreters: dict[str, Environment] = {}
+    warnings: list[Notice] = []
 
 
 def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:

@@ -70,6 +70,7 @@ class StoredImages:
     # Each with the stem of its members' names.
     entries: list[tuple[str, Entry]]
     ordinary_only: bool = False
+    keep_mode: bool = False
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -81,7 +82,7 @@ class StoredImages:
         read_ns, records = time.thread_time_ns() - start, json.loads(self.archive.read(f"{stem}.json"))
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
-        return StoredImage(entry.id, encoded, records, entry.exif_rotated, read_ns)
+        return StoredImage(entry.id, encoded, records, entry.exif_rotated, read_ns, keep_mode=self.keep_mode)
 
     def verify(self, position: int) -> None:
         stem, entry = self.entries[position]

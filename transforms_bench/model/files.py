@@ -76,3 +76,12 @@ def digest_of_code(path: str) -> str:
         return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
     except (OSError, ValueError):
         return ""
+
+
+def head_of(path: Path) -> bytes:
+    """Enough of a file to tell its format, and nothing where it cannot be read."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with open(path, "rb") as file:
+                return file.read(2**16)
+    return b""

@@ -6,9 +6,13 @@ import io
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageOps
 
 Annotation = dict[str, Any]
+
+# The values that stand for white in floats, in 8 bits and in 16.
+_USUAL_WHITES = (1, 255, 65535)
 
 
 @dataclass
@@ -21,22 +25,40 @@ class StoredImage:
     # How long reading it took, and how many samples the run has measured before it.
     read_ns: int = field(default=0, compare=False)
     visit: int = field(default=0, compare=False)
+    keep_mode: bool = False
 
     def decode(self) -> Image.Image:
         image: Image.Image = Image.open(io.BytesIO(self.encoded))
         image.load()
         if self.exif_rotated:
             image = ImageOps.exif_transpose(image) or image
-        return to_rgb(image)
+        return image if self.keep_mode else to_rgb(image)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):
-        # Pillow would clip 16-bit values to white.
-        image = image.convert("I").point(lambda value: value / 256).convert("L")
+    if is_deep(image):
+        image = _as_eight_bits(np.asarray(image))
     elif image.mode == "P":
         image = image.convert("RGBA")
     return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def is_deep(image: Image.Image) -> bool:
+    return image.mode.startswith(("I", "F"))
+
+
+def value_range(values: Any) -> tuple[float, float]:
+    finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+
+
+def _as_eight_bits(values: Any) -> Image.Image:
+    """Pillow would clip to 0 and 255. In a black or a white image, the audit could see no difference."""
+    low, high = value_range(values)
+    usual = [white for white in _USUAL_WHITES if low >= 0 and white / 8 <= high <= white]
+    black, white = (0, usual[0]) if usual else (low, high)
+    levels = np.nan_to_num((values.astype(np.float64) - black) * (255 / (white - black or 1)))
+    return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
 
 
 def is_ordinary(annotation: Annotation, width: int, height: int) -> bool:

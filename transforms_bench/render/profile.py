@@ -16,7 +16,7 @@ def profile_blocks(profile: Profile) -> list[Block]:
     blocks: list[Block] = [Paragraph(f"Data: {profile.source}"), Paragraph(_NOTE)]
     for variant in profile.variants:
         blocks += _variant(variant)
-    blocks += problem_blocks(profile.failures, [])
+    blocks += problem_blocks(profile.failures, profile.warnings)
     return [*blocks, Heading("Environment"), *builds_blocks(profile.environment, profile.interpreters)]
 
 

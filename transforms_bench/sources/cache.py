@@ -19,7 +19,7 @@ from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
 
 # Raise this whenever the same source would give other samples.
-_READER_REVISION = 2
+_READER_REVISION = 3
 _OWN_FILE = re.compile(r"(coco|folder|synthetic)-[0-9a-f]{16}\.samples(\.[0-9a-f]{8}\.tmp)?")
 _REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cache --clear`."
 

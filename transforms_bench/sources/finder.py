@@ -5,7 +5,6 @@ import os
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
@@ -13,22 +12,9 @@ from urllib.parse import unquote
 from ..model.errors import InputError
 from .images import IMAGE_SUFFIXES
 from .notes import Notes, Unusable
+from .walking import walk
 
 Parts = tuple[str, ...]
-
-
-def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
-    """Each visible folder with its visible files, in a fixed order, following links once."""
-    seen = {os.path.realpath(folder)}
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        fresh = []
-        for name in sorted(folders):
-            real = os.path.realpath(os.path.join(parent, name))
-            if real not in seen and not name.startswith((".", "__MACOSX")):
-                seen.add(real)
-                fresh.append(name)
-        folders[:] = fresh
-        yield Path(parent), sorted(name for name in files if not name.startswith("."))
 
 
 def _split(name: str) -> Parts:

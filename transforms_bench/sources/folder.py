@@ -7,9 +7,10 @@ from pathlib import Path
 from ..model.files import printable
 from ..model.sample import StoredImage
 from .draw import DrawLog, Drawn, draw
-from .finder import walk
-from .images import IMAGE_SUFFIXES, read_image
+from .foreign import HEIC
+from .images import IMAGE_SUFFIXES, IN_HEIC, read_image
 from .notes import Notes
+from .walking import walk
 
 
 def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:
@@ -18,8 +19,10 @@ def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[D
         log.watch(parent)
         prefix = "" if parent == folder else f"{parent.relative_to(folder).as_posix()}/"
         for file in files:
-            if os.path.splitext(file)[1].lower() in IMAGE_SUFFIXES:
+            if (suffix := os.path.splitext(file)[1].lower()) in IMAGE_SUFFIXES:
                 names.append(prefix + file)
+            elif suffix in HEIC.suffixes:
+                log.notes.add(f"images {IN_HEIC}, skipped", prefix + file)
             else:
                 log.notes.add("files without an image's extension, ignored", prefix + file)
 

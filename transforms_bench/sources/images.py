@@ -4,17 +4,20 @@ import io
 from pathlib import Path
 
 import msgspec
-from PIL import Image
+import numpy as np
+from PIL import Image, TiffImagePlugin
 
 from ..model.errors import reason
-from ..model.sample import to_rgb
+from ..model.sample import is_deep, to_rgb, value_range
 from . import limits
-from .notes import Notes, Unusable
+from .foreign import HEIC
+from .notes import CONVERTED, SCALED, Notes, Unusable
 
 _ORIENTATION_TAG = 0x0112
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2", ".avif"}
 IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pnm"}
+IN_HEIC = "in HEIC format, which need converting to JPEG"
 
 
 class CheckedImage(msgspec.Struct):
@@ -47,7 +50,16 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
     except Image.DecompressionBombError:
         raise too_large from None
     except Exception:  # Pillow's decoders raise many kinds.
-        raise Unusable("that cannot be decoded") from None
+        raise _undecodable(encoded) from None
     if mode != "RGB":
-        notes.add("images that are not RGB, converted", f"{name}, mode {mode}")
+        notes.add(CONVERTED, f"{name}, mode {mode}")
+    if is_deep(image):
+        notes.add(SCALED, "{}, values from {:g} to {:g}".format(name, *value_range(np.asarray(image))))
     return CheckedImage(encoded, size, orientation if orientation in range(1, 9) else 1)
+
+
+def _undecodable(encoded: bytes) -> Unusable:
+    if HEIC.starts(encoded):
+        return Unusable(IN_HEIC)
+    is_tiff = encoded.startswith(tuple(TiffImagePlugin.PREFIXES))
+    return Unusable("that cannot be decoded", "a TIFF: Pillow reads floats only as one channel of 32 bits" * is_tiff)

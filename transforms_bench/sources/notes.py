@@ -1,6 +1,10 @@
 """What was repaired or skipped, counted by cause."""
 
+import re
+
 from ..model.files import printable
+
+CONVERTED, SCALED = "images that are not RGB, converted", "images of 16 or 32 bits, scaled to 8"
 
 
 class Unusable(Exception):
@@ -31,3 +35,14 @@ class Notes:
 
     def lines(self) -> list[str]:
         return [f"{cause}: {n:,} (first: {printable(first[:200])})" for cause, (n, first) in self._causes.items()]
+
+
+def with_own_modes(lines: list[str]) -> list[str]:
+    """A sample file's notes, as they hold for a run that converts nothing."""
+    kept = "images that are not RGB, kept in their own mode"
+    return [line.replace(CONVERTED, kept, 1) for line in lines if not line.startswith(SCALED)]
+
+
+def converted_count(lines: list[str]) -> int:
+    found = (re.match(rf"{CONVERTED}: ([0-9,]+)", line) for line in lines)
+    return sum(int(match[1].replace(",", "")) for match in found if match)

@@ -13,6 +13,8 @@ from .coco.dataset import draw_coco
 from .coco.layouts import find_annotations, find_images
 from .draw import DrawLog, Drawn
 from .folder import draw_folder
+from .foreign import OWN_DATASET, describe_foreign
+from .images import IMAGE_SUFFIXES
 from .synthetic import draw_synthetic
 
 
@@ -48,7 +50,8 @@ def find_origins(data: Data, kinds: list[Kind]) -> list[Origin]:
         annotations = find_annotations(_existing(option, data.coco, folder=True), data.split)
     elif images:
         if annotated := set(kinds) - {Kind.CLASSIFICATION}:
-            raise InputError(f"--images alone gives no annotations, which {min(annotated)} needs. Add --annotations.")
+            remedy = describe_foreign(images) or "Add --annotations."
+            raise InputError(f"--images alone gives no annotations, which {min(annotated)} needs. {remedy}")
         return [Origin(DataKind.FOLDER, False, images=images)]
     else:
         return [
@@ -60,7 +63,18 @@ def find_origins(data: Data, kinds: list[Kind]) -> list[Origin]:
 
 def _existing(option: str, value: str, folder: bool) -> Path:
     if not (os.path.isdir(value) if folder else os.path.isfile(value)):
-        problem = f"is not a {'folder' if folder else 'file'}" if os.path.exists(value) else "does not exist"
-        hint = "For a file, use --annotations" if folder and os.path.isfile(value) else "Check the path"
-        raise InputError(f"{option} {value} {problem}. {hint}, or use --synthetic to run without a dataset.")
+        if not os.path.exists(value):
+            raise InputError(f"{option} {value} does not exist. Check the path, or use --synthetic to run without it.")
+        if foreign := describe_foreign(Path(value)):
+            raise InputError(f"{option} {foreign}")
+        raise InputError(f"{option} {value} is not a {'folder' if folder else 'file'}. {_instead(Path(value))}")
     return Path(os.path.abspath(value))
+
+
+def _instead(path: Path) -> str:
+    """What to do with a file that was given for a folder, or the other way round."""
+    if path.is_dir():
+        return "Name the .json file in it, or the dataset's folder with --coco."
+    if path.suffix.lower() in IMAGE_SUFFIXES:
+        return "Name the folder that it is in."
+    return f"If it is a COCO file, name it with --annotations instead. Otherwise {OWN_DATASET}."

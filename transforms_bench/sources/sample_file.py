@@ -17,7 +17,9 @@ from ..model.sample import is_ordinary
 from .coco.records import NO_SEGMENTATION
 from .coco.shapes import has_pixels
 from .draw import DrawLog
+from .foreign import OWN_DATASET, describe_foreign
 from .migrations import fingerprint, upgrade
+from .notes import with_own_modes
 from .origin import Origin
 
 FORMAT = "transforms_bench samples"
@@ -76,7 +78,10 @@ def _collection(origin: Origin, entries: list[Entry], has_masks: bool, log: Draw
     if not entries:
         wanted = "images that decode" + (" and have a box over one pixel a side" if origin.annotated else "")
         causes = "".join(f"\n  {line}" for line in log.notes.lines())
-        raise InputError(f"no usable image in {origin}. Looked for {wanted}; check --images and the data.{causes}")
+        remedy = (
+            origin.images and describe_foreign(origin.images)
+        ) or f"Check --images and the data; or {OWN_DATASET}."
+        raise InputError(f"no usable image in {origin}. Looked for {wanted}. {remedy}{causes}")
     notes = []
     if origin.annotated and not has_masks:
         log.notes.discard(NO_SEGMENTATION)
@@ -106,7 +111,7 @@ class SampleFile(Archive):
             for index in range(len(collection.entries)):
                 self.read(f"{number}/{index}.image"), self.read(f"{number}/{index}.json")
 
-    def select(self, kind: Kind, asked: int | None, like_for_like: bool = False) -> Selection:
+    def select(self, kind: Kind, asked: int | None, like_for_like: bool = False, keep_mode: bool = False) -> Selection:
         annotated, collections = kind != Kind.CLASSIFICATION, self.manifest.collections
         fitting = [n for n, found in enumerate(collections) if found.annotated == annotated]
         if not fitting and annotated:
@@ -121,4 +126,5 @@ class SampleFile(Archive):
         if thinned and (removed := sum(entry.annotations - entry.ordinary_annotations for entry in drawn)):
             images = f", and {len(drawn) - len(kept):,} images that had nothing else" if len(kept) < len(drawn) else ""
             notes.append(f"--like-for-like removed {removed:,} crowds and degenerate boxes{images}")
-        return Selection(StoredImages(self, kept, thinned), collections[number], fingerprint(drawn), notes)
+        notes = with_own_modes(notes) if keep_mode else notes
+        return Selection(StoredImages(self, kept, thinned, keep_mode), collections[number], fingerprint(drawn), notes)

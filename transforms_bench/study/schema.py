@@ -61,11 +61,14 @@ class Data(Group):
     title, commands = "data (default: COCO_ROOT if it is set, else synthetic)", f"{_MEASURING} cache"
 
     coco: A[str | None, Option("a dataset's folder, in any of the usual COCO layouts", "ROOT", path=True)] = None
-    split: A[str | None, Option("which of its annotation files (default train2017 or train)", "NAME")] = None
+    split: A[str | None, Option("which of its datasets (default train2017 or train)", "NAME")] = None
     annotations: A[str | None, Option("a COCO .json file", "FILE", path=True)] = None
     images: A[str | None, Option("its images; or alone, a folder of images to classify", "DIR", path=True)] = None
     samples: A[str | None, Option("a sample file from the cache command", "FILE", path=True)] = None
     synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False
+    keep_mode: A[bool, Option(
+        "give the steps each image in its file's own mode, such as grey, and not as RGB", None, _MEASURING,
+        measured=True)] = False
     num_samples: A[int | None, Option(
         f"default {DEFAULT_NUM_SAMPLES}; 256 for loader, 400 for tune, fewer for kernels", "N",
         least=1, most=2_000_000)] = None

@@ -16,7 +16,7 @@ from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Judging, Scheduler, Study,
 
 _VARIANT_KEYS = ("name", "setup", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
 _NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
-_NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline"]
+_NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
 _LEAST_KERNEL_ROUNDS = LEAST_JUDGED_SAMPLES // ROUND_SAMPLES
 
 
@@ -168,7 +168,7 @@ def check_what(what: What) -> None:
 
 
 def refuse_data_options(data: Data, task: str) -> None:
-    for field in SOURCE_FIELDS:
+    for field in (*SOURCE_FIELDS, "keep_mode"):
         if getattr(data, field) and (field != "coco" or data.coco != os.environ.get("COCO_ROOT")):
             raise InputError(f"{task} reads its own data, so {flag(field)} would do nothing. Leave it out.")
 

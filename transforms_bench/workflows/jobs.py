@@ -71,7 +71,7 @@ def _own_job(spec: Spec, samples: Any) -> Job:
 
 
 def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
-    chosen = file.select(spec.kind, study.data.samples_asked(), spec.like_for_like)
+    chosen = file.select(spec.kind, study.data.samples_asked(), spec.like_for_like, study.data.keep_mode)
     images, drawn = chosen.images, chosen.collection
     fit_to_data(spec, drawn.has_masks)
     # A cached file was checked as it was opened.

@@ -10,12 +10,14 @@ from urllib.parse import quote
 
 import msgspec
 
+from ..analysis.notices import hints_on_data
 from ..analysis.profile import Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
 from ..model.enums import DataKind
 from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
 from ..model.interfaces import Progress
+from ..model.spec import is_user_file
 from ..protocol.crew import Crew
 from ..results.store import check_output, is_result_file
 from ..study.option import check_number
@@ -81,6 +83,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
                     seen.append(crew.insist(partial(call, crew, job, "probe", position)))
                     advance()
             profile.failures += name_failures(crew.failures, cast.names)
+            profile.warnings += hints_on_data(job.data) if crew.failures and is_user_file(job.spec.task) else []
             for index in crew.seats:
                 names = cast.variants[index].step_names() + ["(the whole sample)"] * (job.data.kind == DataKind.DATASET)
                 by_step = zip(names, *(probes[index] for probes in seen), strict=True)

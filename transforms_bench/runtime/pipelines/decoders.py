@@ -1,4 +1,4 @@
-"""The decoders of --decoders. Each gives an RGB image in its own type: PIL, a NumPy array or a tensor."""
+"""The decoders of --decoders. Each gives an image in its own type: PIL, a NumPy array or a tensor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from PIL import Image
 from ...model.errors import InputError
 from ...model.sample import to_rgb
 
-Decoder = Callable[[bytes], Any]
+# It gets the file's bytes, and whether to keep their mode. Otherwise it gives RGB.
+Decoder = Callable[[bytes, bool], Any]
 
 # The module and function that each needs, and the package that has them.
 _NEEDS = {
@@ -28,7 +29,7 @@ _NEEDS = {
 def make_decoder(name: str, least_side: int | None, as_pil: bool) -> Decoder:
     """`draft` decodes a JPEG at the smallest scale that keeps `least_side`, or else at half its size."""
     if name in ("pil", "draft"):
-        return lambda encoded: _with_pillow(encoded, name == "draft", least_side)
+        return lambda encoded, keep_mode: _with_pillow(encoded, keep_mode, name == "draft", least_side)
     module_name, function, package = _NEEDS[name]
     try:
         module = importlib.import_module(module_name)
@@ -37,33 +38,34 @@ def make_decoder(name: str, least_side: int | None, as_pil: bool) -> Decoder:
         problem = f"--decoders {name}: {module_name}.{function} is not available ({str(error).partition(chr(10))[0]})"
         raise InputError(f"{problem}. Install it with: pip install --upgrade {package}") from None
 
-    def with_opencv(encoded: bytes) -> Any:
-        image = decode(np.frombuffer(encoded, np.uint8), module.IMREAD_COLOR | module.IMREAD_IGNORE_ORIENTATION)
-        return module.cvtColor(image, module.COLOR_BGR2RGB)
+    def with_opencv(encoded: bytes, keep_mode: bool) -> Any:
+        flags = module.IMREAD_UNCHANGED if keep_mode else module.IMREAD_COLOR | module.IMREAD_IGNORE_ORIENTATION
+        if (image := decode(np.frombuffer(encoded, np.uint8), flags)).ndim == 2:
+            return image
+        return module.cvtColor(image, module.COLOR_BGR2RGB if image.shape[2] == 3 else module.COLOR_BGRA2RGBA)
 
-    mode = module.ImageReadMode.RGB if name == "torchvision" else "RGB"
+    def with_torch(encoded: bytes, keep_mode: bool) -> Any:
+        return decode(torch.frombuffer(bytearray(encoded), dtype=torch.uint8), mode=modes[keep_mode])
+
+    modes = [module.ImageReadMode[mode] if name == "torchvision" else mode for mode in ("RGB", "UNCHANGED")]
     # Newer releases of torchvision say at each call that decoding moves to TorchCodec.
     warnings.filterwarnings("ignore", ".*[Tt]orch[Cc]odec", DeprecationWarning)
-    native = (
-        with_opencv
-        if name == "opencv"
-        else lambda data: decode(torch.frombuffer(bytearray(data), dtype=torch.uint8), mode=mode)
-    )
-    return (lambda encoded: to_pil(native(encoded))) if as_pil else native
+    native = with_opencv if name == "opencv" else with_torch
+    return (lambda encoded, keep_mode: to_pil(native(encoded, keep_mode))) if as_pil else native
 
 
-def _with_pillow(encoded: bytes, reduced: bool, least_side: int | None) -> Image.Image:
+def _with_pillow(encoded: bytes, keep_mode: bool, reduced: bool, least_side: int | None) -> Image.Image:
     image = Image.open(io.BytesIO(encoded))
     if reduced:
         image.draft(None, (least_side, least_side) if least_side else (image.width // 2 or 1, image.height // 2 or 1))
     image.load()
-    return to_rgb(image)
+    return image if keep_mode else to_rgb(image)
 
 
 def to_pil(image: Any) -> Image.Image:
     if isinstance(image, Image.Image):
         return image
-    return Image.fromarray(image.permute(1, 2, 0).numpy() if torch.is_tensor(image) else image)
+    return Image.fromarray(image.permute(1, 2, 0).squeeze(2).numpy() if torch.is_tensor(image) else image)
 
 
 def least_side_of(transforms: list[Any]) -> int | None:

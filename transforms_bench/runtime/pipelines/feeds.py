@@ -157,9 +157,9 @@ def draw_together(feeds: list[Feed], count: int, seed: int, decoders: bool) -> d
     return {**found, "repeatable": not streams, "notes": notes}
 
 
-def read_with(decoder: Callable[[bytes], Any], path: Any) -> Any:
+def read_with(decoder: Callable[[bytes, bool], Any], path: Any) -> Any:
     with open(path, "rb") as file:
-        return decoder(file.read())
+        return decoder(file.read(), False)
 
 
 def with_loader(folders: list[dict[str, Any]], loader: Callable[[Any], Any], fetch: Callable[[], Any]) -> Any:

@@ -44,7 +44,7 @@ class Inputs:
         """By the variant's own decoder, and how long reading and that took."""
         assert variant.decoder
         start = clock()
-        image = variant.decoder(self.stored.encoded)
+        image = variant.decoder(self.stored.encoded, self.stored.keep_mode)
         load_ns = self.stored.read_ns + clock() - start
         if self.stored.exif_rotated:
             image = to_pil(image)

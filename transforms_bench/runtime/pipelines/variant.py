@@ -56,7 +56,7 @@ class Variant:
     # Whether the transforms inside its steps are timed too, which costs about a µs for each.
     opened: bool = True
     decoder_name: str | None = None
-    decoder: Callable[[bytes], Any] | None = None
+    decoder: Callable[[bytes, bool], Any] | None = None
     # A user's Dataset. Its steps are then the transforms that were found in it.
     feed: Feed | None = None
     # The objects in it that have generators of their own.

@@ -16,6 +16,10 @@ _EXPORT = "Name an instances file, such as instances_train2017.json, or export t
 _ABSENT = msgspec.Raw()
 
 
+class NotADataset(InputError):
+    """Sound JSON that holds something else."""
+
+
 class _Image(msgspec.Struct, gc=False):
     id: Any = None
     image_id: Any = None
@@ -74,6 +78,12 @@ class CocoIndex:
 
 
 def read_index(path: Path, notes: Notes) -> CocoIndex:
+    file = parse_dataset(path, notes)
+    images = _index_images(file.images or [], path, notes)
+    return CocoIndex(file, list(images.values()), _places(file.annotations or [], images, notes))
+
+
+def parse_dataset(path: Path, notes: Notes) -> _File:
     try:
         file = decode_file(path, _File | _Entries, ("bbox", "segmentation", "segments_info"), notes)
     except msgspec.ValidationError as error:
@@ -81,14 +91,13 @@ def read_index(path: Path, notes: Notes) -> CocoIndex:
     if isinstance(file, list):
         results = any(getattr(entry, "image_id", None) is not None for entry in file)
         what = "a list of detection results" if results else "a JSON list"
-        raise InputError(f"{path} is {what}, not a dataset. {_EXPORT}")
+        raise NotADataset(f"{path} is {what}, not a dataset. {_EXPORT}")
     if not file.images:
-        raise InputError(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
+        raise NotADataset(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
     if not file.annotations:
-        raise InputError(f'{path} lists no "annotations". {_EXPORT} To classify, give --images DIR alone.')
+        raise NotADataset(f'{path} lists no "annotations". {_EXPORT} To classify, give --images DIR alone.')
     _refuse_other_tasks(path, file.annotations[:20])
-    images = _index_images(file.images, path, notes)
-    return CocoIndex(file, list(images.values()), _places(file.annotations, images, notes))
+    return file
 
 
 def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
@@ -98,9 +107,9 @@ def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
     if keys & {"bbox", "segmentation"}:
         return
     if "segments_info" in keys:
-        raise InputError(f"{path} holds panoptic annotations, not instances. {_EXPORT}")
+        raise NotADataset(f"{path} holds panoptic annotations, not instances. {_EXPORT}")
     if "caption" in keys:
-        raise InputError(f"{path} holds captions, with no boxes. {_EXPORT}")
+        raise NotADataset(f"{path} holds captions, with no boxes. {_EXPORT}")
 
 
 def _index_images(images: list[_Image], path: Path, notes: Notes) -> dict[int | str, ImageEntry]:

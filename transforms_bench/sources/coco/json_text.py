@@ -9,6 +9,7 @@ import msgspec
 
 from ...model.errors import InputError, reason
 from .. import limits
+from ..foreign import describe_foreign
 from ..notes import Notes
 
 
@@ -36,15 +37,14 @@ def decode_file(path: Path, shape: Any, unparsed: tuple[str, ...], notes: Notes)
 
 
 def _read(path: Path) -> bytes:
+    if foreign := describe_foreign(path):
+        raise InputError(foreign)
     try:
         if path.stat().st_size > limits.ANNOTATION_FILE_BYTES:
             raise InputError(f"{path} is past the limit of {limits.ANNOTATION_FILE_BYTES >> 30} GiB. Export a part.")
-        data = path.read_bytes()
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {reason(error)}. Check the path and its permissions.") from None
-    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
-        raise InputError(f"{path} is a compressed archive. Unpack it, and name the .json file.")
-    return data
 
 
 def _as_text(data: bytes, path: Path, notes: Notes) -> str:

@@ -46,7 +46,9 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
             check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
         if folder.record.exists():
             submission = folder.read()
-            differing = [name for name, value in submission.identity.items() if identity.get(name) != value]
+            # An option that came after the folder was made had its default there.
+            frozen = _measured(Study()) | submission.identity
+            differing = [name for name, value in frozen.items() if identity.get(name) != value]
             if not differing:
                 return submission
             # A submit that was killed or refused before it had a job holds no claim on the folder.
@@ -68,9 +70,13 @@ def _is_frozen_in(study: Study, folder: Folder) -> bool:
     return any(Path(task).resolve().is_relative_to(folder.code.resolve()) for task in study.what.tasks)
 
 
+def _measured(study: Study) -> dict[str, str]:
+    return {name: msgspec.json.encode(value).decode() for name, value in study.measured().items()}
+
+
 def _identity(study: Study, shards: int, tasks: list[tuple[str, DataInfo, str]]) -> dict[str, str]:
     """Each task with its name, its samples and the digest of its code."""
-    return {name: msgspec.json.encode(value).decode() for name, value in study.measured().items()} | {
+    return _measured(study) | {
         "shards": str(shards),
         "tasks": ascii([name for name, _, _ in tasks]),
         "samples": " ".join(data.fingerprint for _, data, _ in tasks),

@@ -40,7 +40,7 @@ class Trials:
         values |= {"threads": study.process.threads, "time_limit": study.process.time_limit, "name": job.spec.name}
         if job.data.kind != DataKind.DATASET:
             values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
-            values |= {"target_keys": study.what.target_keys}
+            values |= {"target_keys": study.what.target_keys, "keep_mode": study.data.keep_mode}
         rules = [AfterPasses(_MOST_PASSES)], Budget(seconds, _LEAST_SAMPLES)
         outcome = run_study(Study(**values | options), Progress(), in_memory=variants, ending=rules)
         if outcome.interrupted:

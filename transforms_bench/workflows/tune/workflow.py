@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from ...analysis.notices import hints_on_data
 from ...analysis.tuning import Rejected, Tuned, Tuning
 from ...model.enums import Agreement, Tolerance
 from ...model.errors import InputError
@@ -106,8 +107,9 @@ def _try_original(bench: Any, job: Job, index: int) -> None:
         bench.run(index, 0)
     except StepFailed as failure:
         where = f" in {failure.step}" if failure.step else ""
+        hints = "".join(f"\n{hint.message}" for hint in hints_on_data(job.data))
         raise InputError(
-            f"'{bench.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}"
+            f"'{bench.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}{hints}"
         ) from None
     finally:
         bench.close()

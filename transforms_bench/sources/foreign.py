@@ -1,0 +1,82 @@
+"""Formats that are not read here. Each is named for what it is, with the ways to run it."""
+
+import itertools
+import os
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..model.files import head_of
+from .walking import walk
+
+OWN_DATASET = "time your own Dataset on it, with --script train.py in place of the data options"
+# A dataset shows what it is in the first files of its first folders.
+_FILES, _FOLDERS = 20, 200
+_IMAGES_BESIDE = {"labels": "images", "Annotations": "JPEGImages"}
+
+
+@dataclass(frozen=True)
+class Foreign:
+    name: str
+    suffixes: tuple[str, ...]
+    # How its bytes start.
+    start: bytes
+    remedy: str
+    # Text has no signature, so its file's name must fit too.
+    is_text: bool = False
+
+    def starts(self, content: bytes) -> bool:
+        return bool(re.match(self.start, content, re.DOTALL))
+
+
+_LABELS = "Export it in COCO format; or run a classification pipeline on its images, with --images {images}"
+_TABLE = "Save its images as files, and name their folder with --images"
+HEIC = Foreign(
+    "a HEIC image", (".heic", ".heif", ".hif"), rb".{4}ftyp(.{4}){0,8}he[iv][cxms]", "Convert such images to JPEG"
+)
+# What is unpacked comes before the archive that it came in.
+_FORMATS = (
+    Foreign("the settings of a YOLO dataset", (".yaml", ".yml"), rb"(.*\n|\xef\xbb\xbf)?names *:", _LABELS, True),
+    Foreign(
+        "a YOLO label file", (".txt",), rb"(\xef\xbb\xbf)?\s*\d+( +(1|0|[\d.]+e-\d+|[01]?\.\d+)){4}", _LABELS, True
+    ),
+    Foreign("a Pascal VOC annotation", (".xml",), rb".*<annotation[\s>]", _LABELS, True),
+    Foreign("a Parquet table", (".parquet", ".pq"), rb"PAR1", _TABLE),
+    Foreign("an Arrow table", (".arrow",), rb"ARROW1|\xff{4}", _TABLE),
+    HEIC,
+    Foreign(
+        "an archive",
+        (".tar", ".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
+        rb".{257}ustar *\x00|PK\x03\x04|\x1f\x8b|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!",
+        "Unpack it, and name the folder or the file that it holds",
+    ),
+)
+
+
+def describe_foreign(path: Path) -> str | None:
+    """Sentences that name the format of this file, or of one in this folder, and what to do. None if it is unknown."""
+    is_folder = os.path.isdir(path)
+    folders = itertools.islice(walk(path), _FOLDERS) if is_folder else [(path.parent, [path.name])]
+    listed = [(parent, name) for parent, names in folders for name in _a_few_of_each_kind(names)]
+    for format in _FORMATS:
+        for parent, name in listed:
+            may_be = name.lower().endswith(format.suffixes) or not (is_folder or format.is_text)
+            if may_be and format.starts(head_of(file := parent / name)):
+                what = f"{path} holds {file.relative_to(path)}, which is" if is_folder else f"{path} is"
+                remedy = format.remedy.format(images=shlex.quote(str(_images_of(file))))
+                return f"{what} {format.name}. That format is not read here. {remedy}; or {OWN_DATASET}."
+    return None
+
+
+def _a_few_of_each_kind(names: list[str]) -> list[str]:
+    by_suffix: dict[str, list[str]] = {}
+    for name in names:
+        by_suffix.setdefault(name.rpartition(".")[2], []).append(name)
+    return [name for alike in by_suffix.values() for name in alike[:_FILES]]
+
+
+def _images_of(labels: Path) -> Path:
+    """Where YOLO and Pascal VOC keep the images that belong to this file."""
+    usual = [folder.parent / _IMAGES_BESIDE[folder.name] for folder in labels.parents if folder.name in _IMAGES_BESIDE]
+    return next(filter(os.path.isdir, [*usual, labels.parent / "images"]), labels.parent)
