@@ -126,8 +126,8 @@ def run(task_or_variants: What = None, *, progress: bool = True, **options: Any)
 
 def loader(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
     """As `run`, and then in a real DataLoader. It also takes `workers`, `batch_size` and `loader`'s other flags."""
-    if "rounds" in options:
-        options["loader_rounds"] = options.pop("rounds")
+    for name in options.keys() & {"epochs", "rounds"}:
+        options["loader_rounds"] = options.pop(name)
     return _measure(run_loaders, task_or_variants, progress, options)
 
 

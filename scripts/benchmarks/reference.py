@@ -1,4 +1,4 @@
-"""detection-ssdlite's ratios to `Tensor, v2` on real COCO against a prototype's, and synthetic data against both."""
+"""detection-ssdlite's ratios to `Tensor, v2` on real COCO against the expected ones; and on synthetic data."""
 
 import argparse
 from collections import defaultdict
@@ -7,8 +7,8 @@ from statistics import mean
 from common import Targets, bench, main
 
 MASKS = "Tensor, v2 [boxes,masks,labels]"
-# By the mean, from an independent prototype on 178 COCO images with torchvision 0.29.1.
-PROTOTYPE = {"Tensor, v1": 1.95, "PIL, v2": 1.01, "Datapoint, v2": 1.02, MASKS: 1.73, "like for like": 0.95}
+# By the mean, as measured without this harness on 178 COCO images with torchvision 0.29.1.
+EXPECTED = {"Tensor, v1": 1.95, "PIL, v2": 1.01, "Datapoint, v2": 1.02, MASKS: 1.73, "like for like": 0.95}
 
 Ratios = dict[str, list[tuple[float, float]]]
 
@@ -32,7 +32,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     coco, tensor = ["--coco", arguments.coco], ["--input-types", "Tensor"]
     real = ratios(arguments.seeds, *coco, "--target-keys", "default", "--target-keys", "boxes,masks,labels")
     real["like for like"] = ratios(arguments.seeds, *coco, *tensor, "--like-for-like")["Tensor, v1"]
-    for name, expected in PROTOTYPE.items():
+    for name, expected in EXPECTED.items():
         by_median, by_mean = averages(real[name])
         seeds = ", ".join(f"{pair[1]:.2f}" for pair in real[name])
         figure = f"{name}: {by_median:.2f} by the median, {by_mean:.2f} by the mean ({seeds})"

@@ -14,7 +14,9 @@ import pytest
 from support import FIXTURES, PROGRAM, ROOT, TINY, read_json, start, write
 
 from transforms_bench import __version__
+from transforms_bench.cli.help import HELP
 from transforms_bench.cli.parsers import COMMANDS
+from transforms_bench.study.schema import FLAT_GROUPS, options_of
 
 RESULT = FIXTURES / "result-v1.json"
 
@@ -89,9 +91,30 @@ def test_bad_input_is_refused_before_any_work(refused, arguments, said):
     assert not list(Path().rglob("*.json"))
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_help(cli, command):
-    assert cli(command, "--help").out.startswith("usage: transforms-bench")
+@pytest.mark.parametrize("command", [*COMMANDS, "kernels"])
+def test_help_has_an_example_of_its_command(cli, command):
+    text = cli(command, "--help").out
+    assert text.startswith("usage: transforms-bench")
+    assert f"\n  transforms-bench {command if command != 'run' else 'detection-ssdlite'}" in text
+
+
+@pytest.mark.parametrize(
+    ("command", "shown", "absent"),
+    [
+        ("run", "--precision --rounds", "--epochs --shards"),
+        ("kernels", "--only --python --rounds", "--script --control --precision --shard --device --target-keys WHAT"),
+        ("submit", "--budget --sbatch", "--precision --max-passes --resume --script"),
+        ("loader", "--epochs", "round --python submit"),
+        ("tune", "--tolerance", "--input-types sweep repeat loader's"),
+    ],
+)
+def test_help_shows_only_what_the_command_uses(cli, command, shown, absent):
+    text = cli(command, "--help").out
+    assert all(word in text for word in shown.split()) and not [word for word in absent.split() if word in text]
+
+
+def test_a_commands_own_help_is_of_options_that_exist():
+    assert all({*one.options, *one.hidden} <= options_of(*FLAT_GROUPS).keys() for one in HELP.values())
 
 
 def test_full_env(cli, refused):

@@ -42,7 +42,9 @@ def assert_reports_as_released(cli, name, *command):
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
     # Lines may be added. The one that said "the outputs agree" of all leaves is corrected.
     lines = iter(found["text"].splitlines())
-    released = Path(f"expected/{name}.txt").read_text("utf-8").splitlines()
+    text = Path(f"expected/{name}.txt").read_text("utf-8")
+    # A loader's rounds are now called epochs.
+    released = (text.replace(" round", " epoch") if name == "loader" else text).splitlines()
     assert [line for line in released if "the outputs agree" not in line and line not in lines] == []
     assert "the outputs agree" not in found["text"]
 

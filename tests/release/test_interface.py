@@ -53,6 +53,11 @@ def test_every_option_of_a_study_is_a_keyword():
     assert transforms_bench.run(RELEASE / "mine.py", **options).summary()["benchmarks"][0]["control"]
 
 
+def test_a_loaders_rounds_are_still_a_keyword():
+    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, rounds=2)
+    assert result.summary()["benchmarks"][0]["loader"]["rounds"] == 2
+
+
 def test_exit_statuses(cli):
     cli("report", RELEASE / "failed.json", status=0)
     cli("report", RELEASE / "control.json", "--fail-on-regression", "--baseline", "plain", status=1)

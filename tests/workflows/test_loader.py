@@ -13,7 +13,7 @@ from transforms_bench.analysis.summarise import summarise
 from transforms_bench.api import Result
 from transforms_bench.runtime.handover import collate
 
-QUICK = [*TINY, "--batch-size", 2, "--rounds", 2, "--output", "run.json"]
+QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
 
 
 @pytest.mark.parametrize("task", ["detection-ssdlite", "classification-eval", "segmentation"])
@@ -42,7 +42,7 @@ def test_spawned_workers_run_lambdas_and_neighbours():
     assert json.loads(out)["benchmarks"][0]["loader"]["start_method"] == "spawn"
     calls = Counter(map(int, Path("calls").read_text().split()))
     del calls[process.pid]
-    # In each round, one worker serves both the warm-up and the timed epoch.
+    # Each timed epoch shares its one worker with its warm-up.
     assert list(calls.values()) == [8, 8]
 
 
@@ -71,8 +71,8 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
     assert cli(*command, "--resume", "--rounds", 2).benchmark["loader"]["rounds"] == 2
     assert saved("run.json").epochs[:1] == first
 
-    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, batch_size=5, rounds=1)
-    assert "DataLoader: batches of 5, 1 round" in str(result)
+    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, batch_size=5, epochs=1)
+    assert "DataLoader: batches of 5, 1 epoch" in str(result)
     with pytest.raises(transforms_bench.InputError, match="option of loader"):
         transforms_bench.run("mine.py", workers=0)
 

@@ -19,7 +19,7 @@ from .output import Status, prints_to_stderr, show
 def list_command(arguments: Namespace) -> int:
     paragraphs = []
     for name, task in TASKS.items():
-        lines = [name]
+        lines = [name, f"  {task.about}"]
         for input_type, api_version in VARIANTS:
             steps = ", ".join(recipe["transform"] for recipe in variant_recipes(task, input_type, api_version))
             lines.append(f"  {f'{input_type}, {api_version}':15}{steps}")

@@ -4,7 +4,7 @@ import datetime
 import os
 import shlex
 import typing
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
@@ -14,19 +14,21 @@ from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..study.option import Option, flag
 from ..study.schema import FLAT_GROUPS, Scheduler, Study, options_of
+from .help import Help
 
 
 def switch(group: Any, flag: str, help: str) -> None:
     group.add_argument(flag, action="store_true", default=None, help=help)
 
 
-def add_options(parser: ArgumentParser, command: str) -> None:
+def add_options(parser: ArgumentParser, command: str, own: Help) -> None:
     for group in (*FLAT_GROUPS, Scheduler):
         section = parser.add_argument_group(group.title)
         for name, default in msgspec.structs.asdict(group()).items():
             option = options_of(group)[name]
             if option.help and command in (option.commands or group.commands).split():
                 settings = _settings(option, group.__annotations__[name].__origin__, default)
+                settings["help"] = SUPPRESS if name in own.hidden else own.options.get(name, settings["help"])
                 section.add_argument(*option.flags or [flag(name)], dest=f"option_{name}", default=None, **settings)
 
 
@@ -34,6 +36,7 @@ def _settings(option: Option, kind: Any, default: Any) -> dict[str, Any]:
     if (types := typing.get_args(kind) or (kind,)) == (bool,):
         return {"action": "store_true", "help": option.help}
     spelled = ",".join(map(str, default)) if isinstance(default, list) else default
+    spelled = f"{spelled:g}" if isinstance(spelled, float) else spelled
     help = option.help + (f" (default {spelled})" if spelled not in (None, "", {}) else "")
     if option.choices:
         return {"help": help, "type": str.lower, "choices": option.choices}

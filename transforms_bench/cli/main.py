@@ -5,13 +5,14 @@ import sys
 import traceback
 
 from ..model.errors import InputError
+from ..model.tasks import KERNELS
 from .parsers import COMMANDS, make_parser
 
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     command, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("run", argv)
-    parser = make_parser(command)
+    parser = make_parser(command, for_kernels=command == "run" and rest[:1] == [KERNELS])
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)

@@ -5,20 +5,11 @@ from collections.abc import Callable
 
 from .. import __version__
 from ..model.enums import Tolerance
+from ..model.tasks import KERNELS
 from .flags import add_options, switch
+from .help import HELP, examples_of
 
-_EXAMPLES = """examples:
-  transforms-bench detection-ssdlite                       on synthetic data
-  transforms-bench detection-ssdlite --coco ~/coco         on real COCO
-  transforms-bench detection-ssdlite --target-keys default --target-keys boxes,masks,labels
-  transforms-bench --script train.py -- --data ~/photos    your own DataLoader, unchanged
-  transforms-bench tune mine.py --output faster.py         a faster pipeline with the same output
-  transforms-bench mine.py --images ~/photos --control     your own pipelines
-  transforms-bench classification-simple --python old=envs/old --python new=envs/new --fail-on-regression
-  transforms-bench kernels --only '*Crop'                  single v2 transforms, on each kind of input
-  transforms-bench report results/run.json --output report.html
-
-exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input,
+_EXIT_STATUS = """exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input,
   3 incomplete (or unclear, with --strict), 130 interrupted"""
 
 Parser = argparse.ArgumentParser
@@ -41,7 +32,7 @@ def _run(parser: Parser) -> None:
 
 
 def _cache(parser: Parser) -> None:
-    parser.add_argument("what", nargs="*", metavar="WHAT", help=_WHAT)
+    _what(parser)
     parser.add_argument("--output", metavar="FILE", help="also copy the sample file here, for --samples")
     actions = parser.add_mutually_exclusive_group()
     switch(actions, "--list", "show the cached files and their sizes")
@@ -77,11 +68,24 @@ def _merge(parser: Parser) -> None:
     parser.add_argument("--output", metavar="FILE", required=True, help="where to save the merged result")
 
 
+def _loader(parser: Parser) -> None:
+    _what(parser)
+    # The former name of --epochs.
+    parser.add_argument("--rounds", dest="option_loader_rounds", type=int, help=argparse.SUPPRESS)
+
+
 def _profile(parser: Parser) -> None:
     _what(parser)
     parser.add_argument("--variant", metavar="NAME", help="a variant's name or letter (default: all)")
     parser.add_argument("--sample", metavar="ID", help="replay this sample (default: 16 samples, or --num-samples)")
-    parser.add_argument("--pass", dest="pass_number", type=int, default=1, metavar="N", help="with this pass's draws")
+    parser.add_argument(
+        "--pass",
+        dest="pass_number",
+        type=int,
+        default=1,
+        metavar="N",
+        help="with --sample: the random draws of this pass over the samples",
+    )
     parser.add_argument("--trace", metavar="FILE", help="write a trace that Perfetto opens; one for each --python")
     _report_file(parser)
 
@@ -89,42 +93,50 @@ def _profile(parser: Parser) -> None:
 def _tune(parser: Parser) -> None:
     _what(parser)
     parser.add_argument(
-        "--variant", metavar="NAME", help="a variant's name or letter (default: a task's Tensor, v2; else all)"
+        "--variant", metavar="NAME", help="a variant's name or letter (default: 'Tensor, v2' of a task; else all)"
     )
     tolerance = "exact gives the same bits (the default); close allows each pixel 2 levels of 255"
     parser.add_argument("--tolerance", choices=tuple(Tolerance), default=Tolerance.EXACT, help=tolerance)
     parser.add_argument("--output", metavar="FILE.py", help="write the faster pipeline here, as a module")
 
 
-# Each with its module, what it does, and its own arguments. A study's options say which commands have them.
-COMMANDS: dict[str, tuple[str, str, Callable[[Parser], None]]] = {
-    "run": ("measuring", "time pipelines (the default: the word may be left out)", _run),
-    "list": ("data", "show the tasks, with their steps", lambda parser: None),
-    "cache": ("data", "build the sample file and stop; or list or clear the cache", _cache),
-    "report": ("saved", "render a saved result again", _report),
-    "compare": ("saved", "compare two saved results", _compare),
-    "submit": ("cluster", "run a study in shards, as a Slurm job array", _submit),
-    "status": ("cluster", "show each shard of a submission", _status),
-    "merge": ("saved", "join shards into one result", _merge),
-    "loader": ("measuring", "measure what a real DataLoader delivers", _what),
-    "tune": ("measuring", "find a faster pipeline that gives the same output", _tune),
-    "profile": ("measuring", "show why each step is slow", _profile),
+# Each with its module and its own arguments. A study's options say which commands have them.
+COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
+    "run": ("measuring", _run),
+    "list": ("data", lambda parser: None),
+    "cache": ("data", _cache),
+    "report": ("saved", _report),
+    "compare": ("saved", _compare),
+    "submit": ("cluster", _submit),
+    "status": ("cluster", _status),
+    "merge": ("saved", _merge),
+    "loader": ("measuring", _loader),
+    "tune": ("measuring", _tune),
+    "profile": ("measuring", _profile),
 }
 
 
-def make_parser(command: str) -> Parser:
-    _, summary, add_arguments = COMMANDS[command]
-    parser = Parser(f"transforms-bench {command}", description=summary, allow_abbrev=False)
-    if command == "run":
-        commands = "".join(f"\n  {name:9}{text}" for name, (_, text, _) in COMMANDS.items())
-        parser = Parser(
-            "transforms-bench",
-            usage="%(prog)s WHAT... [options]\n       %(prog)s COMMAND ... (each has its own --help)",
-            description=f"Time torchvision transform pipelines, step by step.\n\ncommands:{commands}",
-            epilog=_EXAMPLES,
-            formatter_class=argparse.RawDescriptionHelpFormatter,
-            allow_abbrev=False,
+def make_parser(command: str, for_kernels: bool = False) -> Parser:
+    """`kernels` is a task of `run`, but takes so few of its options that it has a help of its own."""
+    topic = KERNELS if for_kernels else command
+    parser = Parser(
+        f"transforms-bench {topic}",
+        description=f"{HELP[topic].summary}\n\n{examples_of(topic)}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    if topic == "run":
+        commands = "".join(f"\n  {name:9}{one.summary}" for name, one in HELP.items())
+        parser.prog = "transforms-bench"
+        parser.usage = "%(prog)s WHAT... [options]\n       %(prog)s COMMAND ... (each has its own --help)"
+        parser.description = (
+            f"Time image pipelines, and find faster ones.\n\ncommands:{commands}\n\n{examples_of(topic)}"
         )
-    add_arguments(parser)
-    add_options(parser, command)
+    if command == "run":
+        parser.epilog = _EXIT_STATUS
+    if for_kernels:
+        parser.add_argument("what", nargs="*", help=argparse.SUPPRESS)
+    else:
+        COMMANDS[command][1](parser)
+    add_options(parser, command, HELP[topic])
     return parser

@@ -17,6 +17,7 @@ class Task:
     on_tensor: list[Recipe] = field(default_factory=list)
     # Raised whenever the work of its steps changes, so that runs from before and after are not resumed or merged.
     revision: int = 0
+    about: str = ""
 
 
 FILL = {"mask": 0, "others": (123, 117, 104)}
@@ -25,16 +26,26 @@ CROP_AND_RESIZE = [step("RandomResizedCropWithoutResize"), step("Resize", size=(
 NORMALIZE = step("Normalize", mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 TASKS = {
-    "detection-ssdlite": Task(Kind.DETECTION, [step("RandomIoUCrop"), FLIP]),
-    "detection-hflip": Task(Kind.DETECTION, [FLIP]),
+    "detection-ssdlite": Task(
+        Kind.DETECTION,
+        [step("RandomIoUCrop"), FLIP],
+        about="The random crop and flip that SSDlite, a small object detector, is trained with.",
+    ),
+    "detection-hflip": Task(
+        Kind.DETECTION,
+        [FLIP],
+        about="A flip alone, as for Faster R-CNN.",
+    ),
     "detection-ssd": Task(
         Kind.DETECTION,
         [step("RandomPhotometricDistort"), step("RandomZoomOut", fill=FILL), step("RandomIoUCrop"), FLIP],
         revision=1,
+        about="The colour changes, zoom and crop that the object detector SSD is trained with.",
     ),
     "detection-multiscale": Task(
         Kind.DETECTION,
         [step("RandomShortestSize", min_size=tuple(range(480, 801, 32)), max_size=1333), FLIP],
+        about="A resize to one of several sizes, and a flip.",
     ),
     "detection-lsj": Task(
         Kind.DETECTION,
@@ -43,17 +54,25 @@ TASKS = {
             step("FixedSizeCrop", size=(1024, 1024), fill=FILL["others"]),
             FLIP,
         ],
+        about="Large-scale jitter: a resize by 0.1 to 2, and a crop to 1,024 pixels.",
     ),
-    "classification-simple": Task(Kind.CLASSIFICATION, [*CROP_AND_RESIZE, FLIP], revision=1),
+    "classification-simple": Task(
+        Kind.CLASSIFICATION,
+        [*CROP_AND_RESIZE, FLIP],
+        revision=1,
+        about="The usual ImageNet training: a random crop, a resize and a flip.",
+    ),
     "classification-complex": Task(
         Kind.CLASSIFICATION,
         [*CROP_AND_RESIZE, FLIP, step("AutoAugment", policy="imagenet")],
         on_tensor=[step("RandomErasing", p=0.2)],
         revision=1,
+        about="The usual ImageNet training, with AutoAugment and random erasing.",
     ),
     "classification-eval": Task(
         Kind.CLASSIFICATION,
         [step("Resize", size=256, antialias=True), step("CenterCrop", size=224)],
+        about="ImageNet evaluation: a resize and a centre crop.",
     ),
     "segmentation": Task(
         Kind.SEGMENTATION,
@@ -64,6 +83,7 @@ TASKS = {
             step("RandomCrop", size=480),
         ],
         revision=1,
+        about="A random resize, flip and crop of an image and its class mask.",
     ),
 }
 

@@ -192,7 +192,7 @@ def _rates(benchmark: BenchmarkSummary) -> list[str]:
     best = {rate.variant: rate for rate in reversed(ranked)}
     sentences = [
         f"'{rate.variant}' delivers at best {amount(rate.samples_per_second)} samples/s, with "
-        f"{count(rate.workers, 'worker')} ({amount(rate.slowest_round)} to {amount(rate.fastest_round)} in its rounds)."
+        f"{count(rate.workers, 'worker')} ({amount(rate.slowest_round)} to {amount(rate.fastest_round)} in its epochs)."
         for rate in ranked
         if best[rate.variant] is rate
     ]

@@ -69,10 +69,10 @@ def loader_table(benchmark: BenchmarkSummary) -> list[Block]:
     counted = "decoding and the steps' mean times, not collation or the hand-over between processes"
     counted = "the four stages below" if staged else counted
     blocks: list[Block] = [
-        Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'round')}, {loader.start_method}"),
+        Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'epoch')}, {loader.start_method}"),
         Table(headers, rows, "lrrlrrr"),
         Paragraph(
-            f"Spread is from the slowest round to the fastest. Predicted counts {counted}. Efficiency is the rate for "
+            f"Spread is from the slowest epoch to the fastest. Predicted counts {counted}. Efficiency is the rate for "
             "each worker, against that of the fewest workers."
         ),
     ]

@@ -145,7 +145,7 @@ class DataInfo(msgspec.Struct):
 
 
 class Epoch(msgspec.Struct):
-    """One timed round of one variant's DataLoader."""
+    """One timed pass through one variant's DataLoader."""
 
     variant: Index
     workers: Count

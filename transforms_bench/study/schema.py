@@ -12,6 +12,8 @@ from .option import Option
 
 DEFAULT_NUM_SAMPLES, DEFAULT_ROUNDS = 1000, 8
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
+NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
+NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
 _MEASURING = "run submit loader profile tune"
 
 
@@ -23,7 +25,7 @@ class Group(msgspec.Struct):
 
 # fmt: off
 class What(Group):
-    title, commands = "variants", _MEASURING
+    title, commands = "what is timed", _MEASURING
 
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
@@ -36,13 +38,15 @@ class What(Group):
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
     input_types: A[list[str], Option(
-        "of Tensor,PIL,Datapoint", "LIST", repeatable=True, measured=True,
+        "of a built-in task's variants, only those on these types of image: Tensor,PIL,Datapoint", "LIST",
+        repeatable=True, measured=True,
         parse=parse.some_of("--input-types", INPUT_TYPES, tvtensor="Datapoint"))] = []
     api_versions: A[list[str], Option(
-        "of v1,v2", "LIST", repeatable=True, measured=True, parse=parse.some_of("--api-versions", API_VERSIONS))] = []
+        "only those from torchvision.transforms (v1) or torchvision.transforms.v2: v1,v2", "LIST",
+        repeatable=True, measured=True, parse=parse.some_of("--api-versions", API_VERSIONS))] = []
     target_keys: A[list[str], Option(
-        "what v2 builds: default, all, or a list such as boxes,masks,labels; repeat it to compare settings", "KEYS",
-        repeatable=True, measured=True, parse=parse.target_key_settings)] = []
+        "what v2 builds for detection: default, all, or a list such as boxes,masks,labels; repeat it to compare",
+        "KEYS", repeatable=True, measured=True, parse=parse.target_key_settings)] = []
     like_for_like: A[bool, Option(
         "v1 builds only v2's targets, and crowds and degenerate boxes are removed", measured=True)] = False
     decoders: A[list[str], Option(
@@ -69,9 +73,7 @@ class Data(Group):
     keep_mode: A[bool, Option(
         "give the steps each image in its file's own mode, such as grey, and not as RGB", None, _MEASURING,
         measured=True)] = False
-    num_samples: A[int | None, Option(
-        f"default {DEFAULT_NUM_SAMPLES}; 256 for loader, 400 for tune, fewer for kernels", "N",
-        least=1, most=2_000_000)] = None
+    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}", "N", least=1, most=2_000_000)] = None
     seed: A[int, Option("of the draw and the augmentations", "N", least=0, measured=True)] = 0
     cache_dir: A[str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", "DIR", path=True)] = None
 
@@ -84,15 +86,16 @@ class Measuring(Group):
     title, commands = "measuring", "run submit"
 
     control: A[bool, Option(
-        "show the noise floor: the baseline against its twin (doubles the run)", measured=True)] = False
+        "show the noise, by timing the baseline against a copy of itself (doubles the run)", measured=True)] = False
     precision: A[float | None, Option(
-        "measure until each interval is this tight", "PERCENT", positive=True, measured=True)] = None
-    max_passes: A[int, Option("--precision's limit", "N", least=1, most=1000, measured=True)] = 10
+        "measure until each ratio is known to within this", "PERCENT", positive=True, measured=True)] = None
+    max_passes: A[int, Option(
+        "the most passes over the samples that --precision makes", "N", least=1, most=1000, measured=True)] = 10
     budget: A[float | None, Option("stop measuring after this time", "SECONDS", positive=True)] = None
     rounds: A[int | None, Option(
         f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs)", "N",
         least=2, most=1000, measured=True)] = None
-    audit_samples: A[int, Option("outputs to compare", "N", least=0)] = 24
+    audit_samples: A[int, Option("on how many samples the variants' outputs are compared", "N", least=0)] = 24
     shard: A[str | None, Option("measure only shard I of N, from 0", "I/N", "run", parse=parse.shard)] = None
 
     def shard_numbers(self) -> tuple[int, int]:
@@ -131,7 +134,8 @@ class Loading(Group):
         "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
     )] = msgspec.field(default_factory=lambda: [0, 1, 2])
     batch_size: A[int | None, Option("default: the DataLoader's own, else 16", "N", least=1, most=65_536)] = None
-    loader_rounds: A[int, Option("timed rounds of each loader", "N", flags=("--rounds",), least=1, most=1000)] = 3
+    loader_rounds: A[int, Option(
+        "timed epochs of each loader, each with fresh workers", "N", flags=("--epochs",), least=1, most=1000)] = 3
     start_method: A[str | None, Option(
         "default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)] = None
     target_rate: A[float | None, Option("say how many workers give RATE samples/s", "RATE", least=1)] = None
@@ -145,7 +149,7 @@ class Judging(Group):
     threshold: A[float | None, Option(
         "the least change that counts (default 2; 5 between builds or runs, and for the gate)", "PERCENT",
         least=0)] = None
-    fail_on_regression: A[bool, Option("exit 1 on a sure regression past the threshold")] = False
+    fail_on_regression: A[bool, Option("a gate: exit 1 on a sure regression past the threshold")] = False
     strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but something is unclear")] = False
 
 
@@ -153,8 +157,7 @@ class Saving(Group):
     title, commands = "output", "run submit loader"
 
     output: A[str | None, Option(
-        "where to save the result, as JSON (default: a new file under results/; for submit, result.json in its folder)",
-        "FILE", path=True)] = None
+        "where to save the result, as JSON (default: a new file under results/)", "FILE", path=True)] = None
     resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
     overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune")] = False
     format: A[Format, Option(
@@ -176,7 +179,7 @@ class Scheduler(Group):
     partition: A[str | None, Option("as for sbatch")] = None
     account: A[str | None, Option("as for sbatch")] = None
     constraint: A[str | None, Option("as for sbatch")] = None
-    time: A[str, Option("for each shard, in minutes or as for sbatch", parse=str)] = "60"
+    time: A[str, Option("for each shard, in minutes or as for sbatch", "TIME", parse=str)] = "60"
     mem: A[str | None, Option("for each shard, such as 8G", "SIZE", flags=("--mem", "--memory"), parse=str)] = None
     cpus: A[int | None, Option("for each shard (default: --threads)", "N", least=1)] = None
     gpus: A[int | None, Option("for each shard (default 1 with --device cuda)", "N", least=0)] = None
@@ -185,7 +188,7 @@ class Scheduler(Group):
     setup: A[list[str], Option(
         "a shell line to run first; repeatable", "LINE", repeatable=True, parse=parse.listed)] = []
     sbatch: A[dict[str, str | int | bool], Option(
-        "any other sbatch option; repeatable", "NAME[=VALUE]", repeatable=True, parse=parse.sbatch_options)] = {}
+        "any sbatch option; repeatable", "NAME[=VALUE]", repeatable=True, parse=parse.sbatch_options)] = {}
 # fmt: on
 
 

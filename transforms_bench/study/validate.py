@@ -12,11 +12,9 @@ from ..model.errors import InputError, suggest
 from ..model.spec import is_user_file
 from ..model.tasks import KERNELS, LEAST_JUDGED_SAMPLES, ROUND_SAMPLES, built_in_tasks
 from .option import Option, check_keys, check_number, flag, sweep_axes
-from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
+from .schema import FLAT_GROUPS, NOT_FOR_KERNELS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
 
 _VARIANT_KEYS = ("name", "setup", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
-_NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
-_NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
 _LEAST_KERNEL_ROUNDS = LEAST_JUDGED_SAMPLES // ROUND_SAMPLES
 
 
@@ -93,7 +91,7 @@ def make_study(values: dict[str, Any]) -> Study:
 def _kernels_study(study: Study, given: dict[str, Any]) -> Study:
     if len(study.what.tasks) > 1:
         raise InputError("kernels runs alone, on samples of its own. Run the other tasks in a second command.")
-    refuse_options(study, KERNELS, *_NOT_FOR_KERNELS)
+    refuse_options(study, KERNELS, *NOT_FOR_KERNELS)
     if len(study.process.threads) > 1:
         raise InputError("kernels has one time for each transform and input. Give one value for --threads.")
     builds = len(study.process.python) > 1

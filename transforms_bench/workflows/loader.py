@@ -24,11 +24,11 @@ from ..study.validate import refuse_kernels, refuse_options
 from .jobs import Job, Runners
 from .run import Outcome, run_study
 
-# Each is loaded for every variant, worker count and round.
+# Each is loaded for every variant, worker count and epoch.
 _DEFAULT_SAMPLES = 256
 # For each worker: enough to start it, and to fill its queue.
 _WARM_UP_BATCHES = 3
-# For each worker at least, or some would stand idle for much of the round.
+# For each worker at least, or some would stand idle for much of the epoch.
 _TIMED_BATCHES = 4
 
 
