@@ -1,0 +1,130 @@
+"""Runs every command and snippet of the README, the docs and --help, on a few small images."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import DIALECTS, FIXTURES, ROOT, write
+
+from transforms_bench.cli.help import HELP
+from transforms_bench.cli.parsers import COMMANDS, make_parser
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# This is what runs the tests, in the environment that it makes.
+SET_UP = {"scripts/test", "source .venv/bin/activate"}
+# Each needs what the one before it made.
+CLUSTER = ["submit", "status", "merge"]
+
+
+def text_of(page):
+    return PAGES[page].read_text("utf-8")
+
+
+def file_named_in(code):
+    return match[1] if (match := re.match(r"# (\S+\.(py|toml))\n", code)) else None
+
+
+@pytest.fixture
+def home(tmp_path, photos, monkeypatch):
+    """What the pages take a reader to have."""
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("COCO_ROOT", str(shutil.copytree(DIALECTS / "clean", tmp_path / "coco")))
+    Path("examples").mkdir()
+    for name in ("train.py", "make_photos.py"):
+        shutil.copy(ROOT / "examples" / name, "examples"), shutil.copy(ROOT / "examples" / name, ".")
+    for name in ("run", "old", "new"):
+        shutil.copy(FIXTURES / "result-v2.json", f"{name}.json")
+    for name in ("old", "new"):
+        write(f"envs/{name}/bin/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n').chmod(0o755)
+    write("mine.py", next(code for _, code in FENCE.findall(text_of("README.md")) if file_named_in(code)))
+    yield
+    sys.modules.pop("faster", None)
+
+
+def smaller(words):
+    """Options that cut the work down. The data is small already."""
+    if "submit" in words:
+        return ["--executor", "local", "--shards", 1]
+    if "kernels" in words and "profile" not in words:
+        return ["--budget", 0.5] + ["--only", "Identity"] * ("--only" not in words)
+    if "profile" in words:
+        return ["--num-samples", 1] * ("--sample" not in words)
+    if "loader" in words:
+        return ["--epochs", 1, "--batch-size", 2]
+    return ["--rounds", 2] * ("--python" in words)
+
+
+def run_command(cli, monkeypatch, line):
+    """Asserts that it succeeds."""
+    program, *words = (str(Path(word).expanduser()) if word[:1] == "~" else word for word in shlex.split(line, True))
+    if shlex.join([program, *words]) in SET_UP:
+        return
+    if program == "cd":
+        monkeypatch.chdir(*words), monkeypatch.syspath_prepend(".")
+        return
+    if program == "python":
+        monkeypatch.setattr(sys, "argv", [*words, "--count", "8"])
+        runpy.run_path(words[0], run_name="__main__")
+        return
+    assert program in ("transforms-bench", "scripts/bench"), f"nothing runs: {line}"
+    cut = words.index("--") if "--" in words else len(words)
+    outcome = cli(*words[:cut], *smaller(words), *words[cut:], status=None)
+    # So few samples may leave a gate unable to judge.
+    allowed = (0, 1, 3) if "--fail-on-regression" in words else (0,)
+    assert outcome.status in allowed and "error:" not in outcome.err and " failed" not in outcome.out, (line, outcome)
+
+
+def commands_in(code):
+    return [line for line in code.replace("\\\n", " ").splitlines() if shlex.split(line, comments=True)]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if re.search("```(?!text)\\w", text_of(page))])
+def test_a_pages_commands_and_snippets_run(cli, home, monkeypatch, page):
+    for language, code in FENCE.findall(text_of(page)):
+        if language == "sh":
+            for line in commands_in(code):
+                run_command(cli, monkeypatch, line)
+        elif language == "toml" or (language == "python" and "\nvariants = " in code):
+            cli(write(file_named_in(code), code), "--num-samples", 2, "--audit-samples", 1)
+        elif language == "python":
+            runpy.run_path(str(write("snippet.py", code)))
+
+
+@pytest.mark.parametrize("topics", [CLUSTER, *([topic] for topic in HELP if topic not in CLUSTER)], ids=" ".join)
+def test_the_examples_in_help_run(cli, home, monkeypatch, topics):
+    for topic in topics:
+        for line in HELP[topic].examples:
+            run_command(cli, monkeypatch, f"transforms-bench {line}")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_block_says_what_it_is(page):
+    """Or it would not be run."""
+    assert {language for language, _ in FENCE.findall(text_of(page))} <= {"sh", "python", "toml", "text"}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\(([^):]+)\)", text_of(page))):
+        path = PAGES[page].parent / target if target else PAGES[page]
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall("^#+ (.*)", path.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (target, anchor)
+
+
+def test_the_pages_name_only_flags_that_exist():
+    flags = {flag for command in COMMANDS for action in make_parser(command)._actions for flag in action.option_strings}
+    named = {flag for page in PAGES for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))}
+    # These are of the benchmarks and of scripts/check-install.
+    assert named - flags == {"--release", "--oldest"}
+
+
+def test_the_tutorial_shows_the_examples_own_pipeline():
+    shown = re.search(r"^transform = .*?^\)$", text_of("tutorial.md"), re.MULTILINE | re.DOTALL)[0]
+    assert shown in (ROOT / "examples/train.py").read_text("utf-8")
