@@ -54,6 +54,7 @@ def test_an_sbatch_option_appears_once_and_wins(cli, option):
         ("gres=gpu:a100:1", "gpus-per-node=1", True),
         ("gpus=1", "gpus-per-node=1", True),
         ("gres=scratch:10G", "gpus-per-node=1", False),
+        ("tres-per-task=gres/gpu:1", "gpus-per-node=1", True),
         ("mem-per-cpu=1G", "mem=8G", True),
         ("cpus-per-gpu=4", "cpus-per-task=1", True),
     ],
@@ -61,6 +62,11 @@ def test_an_sbatch_option_appears_once_and_wins(cli, option):
 def test_another_way_to_ask_for_a_resource_replaces_ours(cli, option, ours, replaced):
     found = directives(cli, "--device", "cuda", "--mem", "8G", "--sbatch", option)
     assert option in found and (ours not in found) == replaced
+
+
+def test_an_abbreviation_is_refused_since_it_would_stand_twice(refused):
+    assert "short for partition" in refused(*SUBMIT, "--partition", "a", "--sbatch", "part=b", "--dry-run")
+    assert "short for output" in refused(*SUBMIT, "--sbatch", "out=b", "--dry-run")
 
 
 def test_the_step_is_one_task_with_the_jobs_cpus_and_environment(cli):
@@ -89,6 +95,28 @@ def test_status_asks_the_cluster_that_took_the_job(cli, fake_slurm, answer):
     assert "as job 41." in cli(*ONE_SHARD, "--sbatch", "clusters=east,west").err
     assert "1 pending" in cli("status", "run").out
     assert "--clusters=east" in Path("squeue.arguments").read_text().split()
+
+
+@pytest.mark.parametrize("answer", ["Submitted batch job 41 (cost: 3 hours)\n2026", "queued as job 41.", "note\n41\n"])
+def test_the_id_is_found_among_a_sites_own_words(cli, fake_slurm, answer):
+    write("sbatch.answer", answer)
+    assert "as job 41." in cli(*ONE_SHARD).err
+
+
+def test_a_submit_that_is_killed_after_sbatch_queues_nothing_twice(cli, fake_slurm, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("submitit.helpers.DelayedSubmission.dump", lambda *_: signal.raise_signal(signal.SIGINT) or 1 / 0)
+        cli(*ONE_SHARD, status=None)
+    assert "No shard is missing" in cli(*ONE_SHARD).err and not list(Path("run/logs").glob("*.pkl"))
+    write("squeue.answer", "")
+    assert "Submitted 1 of 1" in cli(*ONE_SHARD).err and list(Path("run/logs").glob("*.pkl"))
+
+
+def test_variables_reach_sbatch_beside_other_resources(cli, fake_slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_GPUS", "1"), monkeypatch.setenv("SLURM_CLUSTERS", "a,b")
+    cli(*ONE_SHARD, "--sbatch", "gres=scratch:1")
+    passed = Path("sbatch.env").read_text().splitlines()
+    assert {"SBATCH_GPUS=1", "SBATCH_CLUSTERS=a,b"} <= set(passed) and "SLURM_CLUSTERS=a,b" not in passed
 
 
 def test_variables_only_fill_in_what_the_script_leaves_open_and_are_named(cli, fake_slurm, monkeypatch):

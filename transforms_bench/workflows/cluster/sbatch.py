@@ -12,12 +12,13 @@ Options = dict[str, str | int | bool]
 _TIME = re.compile(r"(?:([0-9]+)-)?([0-9]+)(?::([0-9]+))?(?::([0-9]+))?")
 # These would break the array, its logs, its id or its requeueing, or run a shard twice at once.
 _RESERVED = ["array", "output", "error", "signal", "nodes", "ntasks", "ntasks-per-node", "wrap", "wait", "no-requeue"]
-_RESERVED += ["quiet", "test-only"]
+_RESERVED += ["ntasks-per-gpu", "quiet", "test-only"]
 # Several ways to ask for one thing, which sbatch refuses or adds up.
 _RIVALS = (
     {"mem", "mem-per-cpu", "mem-per-gpu"},
     {"cpus-per-task", "cpus-per-gpu"},
-    {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task"},
+    {"gres", "gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "tres-per-task"},
+    {"exclusive", "oversubscribe"},
 )
 # The variables whose names are not their option's.
 _OPTION_OF = {"ARRAY_INX": "array", "TIMELIMIT": "time", "MEM_PER_NODE": "mem"}
@@ -50,7 +51,12 @@ def sbatch_options(study: Study) -> Options:
         "gpus-per-node": slurm.gpus or int(study.process.device == "cuda"),
         "requeue": True,
     }
-    replaced = {rival for name, value in given.items() for rival in _rivals(name, value)}
+    known = {*ours, *_RESERVED, "time", "open-mode"}.union(*_RIVALS)
+    for name in given.keys() - known:
+        # sbatch would take it for that option, which would then stand twice.
+        if meant := sorted(one for one in known if one.startswith(name)):
+            raise InputError(f"--sbatch {name} is short for {' or '.join(meant)}. Write it in full.")
+    replaced = _decided_by(given)
     options: Options = {name: value for name, value in ours.items() if value and name not in replaced}
     options |= {name: value for name, value in given.items() if value is not False}
     for name, value in options.items():
@@ -59,10 +65,14 @@ def sbatch_options(study: Study) -> Options:
     return options | {"time": minutes(str(options.get("time", slurm.time))), "ntasks": 1}
 
 
+def _decided_by(options: Options) -> set[str]:
+    return {rival for name, value in options.items() for rival in _rivals(name, value)}
+
+
 def _rivals(name: str, value: object) -> set[str]:
     """The option itself, and those that cannot stand beside it."""
     # A gres may also be a disk or a licence, which leaves the GPU still to be asked for.
-    if value is False or (name == "gres" and not re.search(r"\b(gpu|mps|shard)\b", str(value))):
+    if value is False or (name in ("gres", "tres-per-task") and not re.search(r"\b(gpu|mps|shard)\b", str(value))):
         return {name}
     return next((group for group in _RIVALS if name in group), {name})
 
@@ -83,14 +93,16 @@ def sbatch_environment(options: Options) -> tuple[dict[str, str], list[str]]:
     sbatch ranks its variables above a script's options. Here they only fill in what the script leaves open.
     """
     environment, notes, left_out = plain_environment(), [], []
-    decided = {*options, *_RESERVED, "open-mode"}
+    taken, decided = {*options, *_RESERVED, "open-mode"}, _decided_by(options)
     for name, value in sorted(os.environ.items()):
         if name.startswith("SBATCH_") or name in ("SLURM_CLUSTERS", "SLURM_HINT"):
             key = name.partition("_")[2]
-            if _rivals(_OPTION_OF.get(key, key.lower().replace("_", "-")), value) & decided:
+            option = _OPTION_OF.get(key, key.lower().replace("_", "-"))
+            if option in taken or (option in decided and len(_rivals(option, value)) > 1):
                 notes.append(f"{name}={value} in the environment is ignored, since submit's own options decide that.")
             else:
-                environment[name] = value
+                # As SLURM_CLUSTERS, it would also steer the job's own srun and scontrol.
+                environment.setdefault("SBATCH_CLUSTERS" if key == "CLUSTERS" else name, value)
                 notes.append(f"{name}={value} in the environment applies to the jobs.")
         elif name not in environment and not name.startswith(("SQUEUE_", "SUBMITIT_")):
             left_out.append(name)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 
 import submitit
 from submitit.core.utils import JobPaths, temporary_save_path
@@ -16,8 +17,8 @@ from .folder import Folder, ShardJob
 from .sbatch import plain_environment, sbatch_environment, sbatch_options
 
 _MOST_TIMEOUTS = 100
-# sbatch's answer, with or without --parsable. A site's wrapper may print more around it.
-_SUBMITTED = re.compile(r"^(?:.*Submitted batch job )?([0-9]+)(?:(?:;| on cluster )(\S+))?\s*$", re.MULTILINE)
+# sbatch's answer, plain and with --parsable, and then as a site's wrapper may word it.
+_ANSWERS = (r"Submitted batch job ([0-9]+)(?: on cluster (\S+))?", r"(?m)^([0-9]+)(?:;(\S+))?\s*$", r"job ([0-9]+)()")
 
 
 class RunShard:
@@ -94,28 +95,34 @@ def require_slurm() -> None:
             )
 
 
-def submit_array(study: Study, folder: Folder, commands: list[list[str]]) -> list[ShardJob]:
-    """submitit's own call of sbatch takes no environment, and reads neither --parsable nor the cluster's name."""
+def submit_array(study: Study, folder: Folder, count: int) -> list[ShardJob]:
+    """The jobs run nothing until `release` gives them their commands.
+
+    submitit's own call of sbatch takes no environment, and reads neither --parsable nor the cluster's name.
+    """
     options, script = sbatch_options(study), folder.logs / "submission.sh"
-    script.write_bytes(os.fsencode(batch_script(study, folder, len(commands))))
+    script.write_bytes(os.fsencode(batch_script(study, folder, count)))
     environment, _ = sbatch_environment(options)
     answer = subprocess.run(["sbatch", script], env=environment, capture_output=True, text=True, errors="replace")
-    if answer.returncode or not (submitted := _SUBMITTED.findall(answer.stdout)):
+    submitted = next(filter(None, (re.findall(form, answer.stdout) for form in _ANSWERS)), None)
+    if answer.returncode or not submitted:
         said = "\n".join(dict.fromkeys((answer.stderr + answer.stdout).strip().splitlines()))
         raise InputError(f"Slurm refused the job: {said}\nCheck the scheduler options, and submit again.")
     array, cluster = submitted[-1]
     script.replace(folder.logs / f"{array}_submission.sh")
-    jobs = []
-    for number, command in enumerate(commands):
-        paths = JobPaths(folder.logs, f"{array}_{number}" if len(commands) > 1 else array)
-        # The job waits for this file, so one whose submit was killed before now runs nothing.
+    ids = [f"{array}_{number}" for number in range(count)] if count > 1 else [array]
+    where = cluster or str(options.get("clusters", ""))
+    return [ShardJob("slurm", one, JobPaths(folder.logs, one).stdout.name, cluster=where) for one in ids]
+
+
+def release(study: Study, folder: Folder, jobs: list[ShardJob], commands: Iterable[list[str]]) -> None:
+    """A job waits a minute for its file, and fails without it."""
+    minutes = int(sbatch_options(study)["time"])
+    for job, command in zip(jobs, commands, strict=True):
         task = submitit.helpers.DelayedSubmission(RunShard(), command)
-        task.set_timeout(int(options["time"]), _MOST_TIMEOUTS)
-        with temporary_save_path(paths.submitted_pickle) as scratch:
+        task.set_timeout(minutes, _MOST_TIMEOUTS)
+        with temporary_save_path(JobPaths(folder.logs, job.id).submitted_pickle) as scratch:
             task.dump(scratch)
-        where = cluster or str(options.get("clusters", ""))
-        jobs.append(ShardJob("slurm", str(paths.job_id), paths.stdout.name, cluster=where))
-    return jobs
 
 
 def queue(jobs: list[ShardJob]) -> dict[tuple[str, str], tuple[str, str]]:

@@ -70,9 +70,11 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
     if not commands:
         progress.say(f"No shard is missing: {tally(shards)}.")
     elif study.slurm.executor == "slurm":
-        jobs = slurm.submit_array(study, folder, list(commands.values()))
+        jobs = slurm.submit_array(study, folder, len(commands))
         submission.jobs.update(zip(commands, jobs, strict=True))
+        # Whenever this process is killed, no job runs that the folder does not know of.
         folder.write(submission)
+        slurm.release(study, folder, jobs, commands.values())
         progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {jobs[0].id.partition('_')[0]}.")
     else:
         with progress.stage(f"Running {len(commands)} of {len(shards)} shards", len(commands)) as advance:
