@@ -46,8 +46,10 @@ def home(tmp_path, photos, monkeypatch):
     sys.modules.pop("faster", None)
 
 
-def smaller(words):
+def smaller(program, words):
     """Options that cut the work down. The data is small already."""
+    if program == "scripts/bench":
+        return ["--synthetic", "--num-samples", 3]
     if "submit" in words:
         return ["--executor", "local", "--shards", 1]
     if "kernels" in words and "profile" not in words:
@@ -73,7 +75,7 @@ def run_command(cli, monkeypatch, line):
         return
     assert program in ("transforms-bench", "scripts/bench"), f"nothing runs: {line}"
     cut = words.index("--") if "--" in words else len(words)
-    outcome = cli(*words[:cut], *smaller(words), *words[cut:], status=None)
+    outcome = cli(*words[:cut], *smaller(program, words), *words[cut:], status=None)
     # So few samples may leave a gate unable to judge.
     allowed = (0, 1, 3) if "--fail-on-regression" in words else (0,)
     assert outcome.status in allowed and "error:" not in outcome.err and " failed" not in outcome.out, (line, outcome)

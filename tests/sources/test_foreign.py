@@ -25,6 +25,7 @@ def formats(isolated):
         write(f"voc/VOC2012/Annotations/{number}.xml", VOC.format(number))
     for kind in ("tar", "zip", "gztar", "xztar", "bztar"):
         shutil.make_archive(f"{kind}/shard-000", kind, IMAGES)
+    write("my yolo/settings/other.yaml", "names: [cat]"), shutil.copy("zip/shard-000.zip", "arrays.npz")
     write("table/data/train-00000.parquet", "PAR1 PAR1")
     write("phone/IMG_1.HEIC", "").write_bytes(HEIC)
 
@@ -38,6 +39,7 @@ def formats(isolated):
         (["tar", "tar/shard-000.tar", "zip/shard-000.zip", "gztar/shard-000.tar.gz", "xztar", "bztar"], "an archive"),
         (["table", "table/data/train-00000.parquet"], "Parquet"),
         (["phone", "phone/IMG_1.HEIC"], "a HEIC image"),
+        (["arrays.npz"], "a file of arrays"),
     ],
 )
 def test_each_is_named_whichever_option_it_is_given_to(refused, paths, name, option):
@@ -51,7 +53,10 @@ def test_a_folder_to_classify(refused, path, name):
     assert name in refused("cache", "classification-eval", "--images", path)
 
 
-@pytest.mark.parametrize("data", [["--coco", "voc"], ["--annotations", "my yolo/data.yaml"], ["--coco", "darknet"]])
+@pytest.mark.parametrize(
+    "data",
+    [["--coco", "voc"], ["--annotations", "my yolo/data.yaml"], ["--coco", "my yolo/settings"], ["--coco", "darknet"]],
+)
 def test_the_advised_images_run(cli, refused, data):
     (advice,) = re.findall("with (--images [^;]+);", refused("cache", "detection-ssdlite", *data))
     assert cli("cache", "classification-eval", *shlex.split(advice)).out.startswith("4 samples")

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support import DIALECTS, read_json, read_samples, write
 
-from transforms_bench.sources.coco import layouts
+from transforms_bench.sources.coco import choice, contents
 
 CACHE = ["cache", "detection-ssdlite", "--coco", "root"]
 CLEAN = read_json(DIALECTS / "clean/annotations.json")
@@ -18,6 +18,10 @@ OTHERS = {
     "project": '{"0.jpg1": {"filename": "0.jpg", "regions": []}}',
     "project with names": '{"images": ["1.jpg"], "info": {}}',
     "predictions": '[{"image_id": 1, "category_id": 1, "bbox": [1, 1, 9, 9], "score": 0.5}]',
+    "predictions as a dataset": json.dumps(
+        CLEAN | {"annotations": [one | {"score": 1} for one in CLEAN["annotations"]]}
+    ),
+    "project like a dataset": json.dumps({"images": [{"id": 1}], "annotations": {"1": []}}),
     "captions": json.dumps({"images": CLEAN["images"], "annotations": [{"image_id": 1, "caption": "a cat"}]}),
     "no annotations": json.dumps({"images": CLEAN["images"]}),
     "log": '{"epoch": 1}\n{"epoch": 2}\n',
@@ -30,10 +34,14 @@ def export(name, count=4, images="images"):
     return write(f"root/{name}", json.dumps(CLEAN | {"images": CLEAN["images"][:count]}))
 
 
+def chosen(split):
+    return choice.find_annotations(Path("root"), split, print)
+
+
 @pytest.fixture(params=["small", "large"])
 def any_size(request, monkeypatch):
     if request.param == "large":
-        monkeypatch.setattr(layouts, "_QUICK_BYTES", 0)
+        monkeypatch.setattr(contents, "_QUICK_BYTES", 0)
 
 
 @pytest.mark.parametrize(
@@ -45,6 +53,7 @@ def any_size(request, monkeypatch):
         ("result.json", "images"),
         ("labels.json", "data"),
         ("export/coco.json", "export/images"),
+        ("unpacked/annotations/instances_val.json", "unpacked/val"),
     ],
 )
 def test_usual_layouts(dataset, tmp_path, annotations, images):
@@ -65,43 +74,68 @@ def test_several_candidates_are_listed_and_split_chooses(dataset, tmp_path, refu
 
 
 @pytest.mark.parametrize("content", OTHERS)
-@pytest.mark.parametrize("name", ["project.json", "result.json", "labels.json", "annotations/instances_results.json"])
+@pytest.mark.parametrize("name", ["project.json", "result.json", "labels.json", "annotations/results.json"])
 @pytest.mark.parametrize("dataset_name", ["export_coco.json", "annotations/instances_val.json"])
 def test_another_json_file_does_not_hide_the_dataset(content, name, dataset_name):
     path = export(dataset_name)
     write(f"root/{name}", OTHERS[content])
-    assert layouts.find_annotations(Path("root"), None) == path
+    assert chosen(None) == path
 
 
 @pytest.mark.parametrize("content", OTHERS)
 @pytest.mark.parametrize("dataset_name", ["export_coco.json", "annotations/instances_val.json"])
 def test_nor_does_a_large_one(monkeypatch, content, dataset_name):
-    monkeypatch.setattr(layouts, "_QUICK_BYTES", 1)
+    monkeypatch.setattr(contents, "_QUICK_BYTES", 1)
     path = export(dataset_name)
     # One that starts as COCO does is looked into only beside a rival.
-    write("root/other.json" if '"file_name"' in OTHERS[content] else "root/result.json", OTHERS[content])
-    assert layouts.find_annotations(Path("root"), None) == path
+    write("root/other.json" if '"images": [{' in OTHERS[content] else "root/result.json", OTHERS[content])
+    assert chosen(None) == path
 
 
 def test_cocos_own_folder_is_settled_without_parsing(monkeypatch):
-    monkeypatch.setattr(layouts, "_QUICK_BYTES", 1)
-    monkeypatch.setattr(layouts, "parse_dataset", lambda *_: pytest.fail("it was parsed"))
+    monkeypatch.setattr(contents, "_QUICK_BYTES", 1)
+    monkeypatch.setattr(contents, "parse_dataset", lambda *_: pytest.fail("it was parsed"))
     for kind in ("instances", "captions", "person_keypoints"):
         export(f"annotations/{kind}_train2017.json"), export(f"annotations/{kind}_val2017.json")
-    assert layouts.find_annotations(Path("root"), None).name == "instances_train2017.json"
-    assert layouts.find_annotations(Path("root"), "val2017").name == "instances_val2017.json"
+    assert chosen(None).name == "instances_train2017.json"
+    assert chosen("val2017").name == "instances_val2017.json"
 
 
 def test_instances_come_before_keypoints_unless_those_are_named(any_size):
     instances, keypoints = export("annotations/instances_val.json"), export("annotations/person_keypoints_val.json")
-    assert layouts.find_annotations(Path("root"), None) == instances
-    assert layouts.find_annotations(Path("root"), "person_keypoints_val") == keypoints
+    assert chosen(None) == instances
+    assert chosen("person_keypoints_val") == keypoints
 
 
 @pytest.mark.parametrize("damage", [json.dumps(CLEAN)[:-50], "", "<html>Not found</html>"])
-def test_a_damaged_split_is_not_replaced_by_another(refused, any_size, damage):
-    export("annotations/instances_val2017.json"), write("root/annotations/instances_train2017.json", damage)
-    assert re.search("instances_train2017.json is (truncated|empty|not valid)", refused(*CACHE))
+@pytest.mark.parametrize("name", ["annotations/instances_{}2017.json", "{}.json", "{}/_annotations.coco.json"])
+def test_a_damaged_split_is_not_replaced_by_another(refused, any_size, damage, name):
+    export(name.format("val")), write(f"root/{name.format('train')}", damage)
+    assert re.search(f"{name.format('train')} is (truncated|empty|not valid)", refused(*CACHE))
+
+
+@pytest.mark.parametrize("name", ["annotations/instances_{}2014.json", "{}_coco.json"])
+def test_nor_is_one_of_another_name(refused, name):
+    export(name.format("val")), write(f"root/{name.format('train')}", "")
+    assert "several datasets" in refused(*CACHE)
+
+
+@pytest.mark.parametrize(("name", "content"), [("train.json", "log"), ("instances_results.json", "predictions")])
+def test_a_datasets_name_alone_makes_no_dataset(name, content):
+    write(f"root/{name}", OTHERS[content])
+    assert export("export.json") == chosen(None)
+
+
+def test_labels_with_scores_are_a_dataset_where_there_is_no_other():
+    write("root/project.json", OTHERS["project"])
+    assert write("root/pseudo.json", OTHERS["predictions as a dataset"]) == chosen(None)
+
+
+def test_what_is_passed_over_is_named_and_can_be_chosen(cli):
+    export("valid.json", 2), export("train/coco.json", 3, "train")
+    outcome = cli(*CACHE)
+    assert outcome.out.startswith("2 samples") and "passing over train/coco.json. --split FILE" in outcome.err
+    assert cli(*CACHE, "--split", "train/coco.json").out.startswith("3 samples")
 
 
 def test_without_a_dataset_each_file_is_named_for_what_it_is(refused):
@@ -110,9 +144,19 @@ def test_without_a_dataset_each_file_is_named_for_what_it_is(refused):
     assert "result.json is a list of detection results" in message and "words.json holds captions" in message
 
 
-def test_each_file_finds_the_images_of_its_name():
-    export("train.json", 3, "train"), export("val.json", 2, "val")
-    assert [len(read_samples(coco="root", split=split)[0]) for split in (None, "val")] == [3, 2]
+@pytest.mark.parametrize(
+    ("name", "images"),
+    [("{}.json", "{}"), ("{}_coco.json", "{}_images"), ("annotations/person_keypoints_{}2017.json", "{}2017")],
+)
+def test_each_file_finds_the_images_of_its_split(cli, name, images):
+    export(name.format("train"), 3, images.format("train")), export(name.format("val"), 2, images.format("val"))
+    shutil.copytree(DIALECTS / "clean/images", "root/images")
+    assert f"root/{images.format('val')})" in cli(*CACHE, "--split", name.format("val")).out
+
+
+def test_a_folder_of_logs_is_not_taken_for_the_images(cli):
+    export("train.json"), write("root/train/log.txt", "")
+    assert "root/images)" in cli(*CACHE).out
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -131,7 +175,7 @@ def test_the_advice_for_several_datasets_reaches_each(cli, refused, seed):
     names = random.Random(seed).sample(families[seed % 3], 3)
     paths = [export(name, count, Path(name).parent / "images") for count, name in enumerate(names, 1)]
     write("root/project.json", OTHERS["project"])
-    advice = dict(line.strip().split(": ") for line in refused(*CACHE).splitlines()[1:])
+    advice = dict(line.strip().split(": ") for line in refused(*CACHE).splitlines() if ": --split" in line)
     assert len(advice) == 3
     for count, path in enumerate(paths, 1):
         said = cli(*CACHE, *shlex.split(advice[str(path.absolute())])).out

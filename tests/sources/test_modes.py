@@ -8,6 +8,8 @@ import pytest
 from PIL import Image
 from support import need_library, read_samples, write
 
+from transforms_bench.model.sample import to_rgb
+
 RAMP = np.linspace(0, 1, 28 * 28).reshape(28, 28)
 FLIPPED = """
 from torchvision.transforms import v2
@@ -41,7 +43,7 @@ def digits():
 def test_deep_images_fill_the_eight_bits_and_are_noted(dtype, low, high):
     folder_of(Image.fromarray((low + RAMP * (high - low)).astype(dtype)), "tif")
     samples, notes = read_samples("classification-eval", images="scans")
-    assert np.abs(np.asarray(samples["0.tif"].decode())[..., 1] - RAMP * 255).max() <= 1
+    assert np.abs(np.asarray(samples["0.tif"].decode())[..., 1] - RAMP * 255).max() <= 1.5
     assert "scaled to 8: 4" in notes[1] and f"from {low:g} to {high:g}" in notes[1]
 
 
@@ -55,6 +57,31 @@ def test_missing_values_do_not_set_the_range():
     folder_of(Image.fromarray(np.array([[np.nan, -np.inf, 0, 0.2, 1, np.inf]], np.float32)), "tif")
     pixels = np.asarray(read_samples("classification-eval", images="scans")[0]["0.tif"].decode())
     assert pixels[0, :, 0].tolist() == [0, 0, 0, 51, 255, 255]
+
+
+def test_no_range_and_no_stray_value_makes_an_image_flat():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        span = 10 ** rng.uniform(-6, 8)
+        values = (span * (rng.choice([0, -3, 20]) + rng.random((70, 130)))).astype(np.float32)
+        values[: rng.integers(0, 50)], values[0, 0] = (
+            rng.choice([-9999, -3.4e38, np.nan, 0], 1),
+            rng.choice([1e30, 65535]),
+        )
+        pixels = np.asarray(to_rgb(Image.fromarray(values)))[50:, :, 0].ravel()
+        in_order = pixels[np.argsort(values[50:].ravel())].astype(int)
+        assert np.ptp(pixels) > 50 and np.diff(in_order).min() >= 0
+
+
+def test_colour_of_16_bits_is_noted_and_flat_images_are_warned_of(cli):
+    need_library("cv2")
+    import cv2
+
+    Path("scans").mkdir()
+    cv2.imwrite("scans/dark.png", np.dstack([(RAMP * 250).astype(np.uint16)] * 3))
+    found = cli(write("mine.py", FLIPPED), "--images", "scans", "--format", "json").benchmark
+    assert "Pillow keeps the upper 8: 1" in " ".join(found["dataset"]["notes"])
+    assert "flat-images" in [warning["kind"] for warning in found["warnings"]]
 
 
 @pytest.mark.parametrize("options", [[], ["--keep-mode"]])

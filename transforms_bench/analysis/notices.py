@@ -8,7 +8,7 @@ from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, DataInfo, Record
-from ..sources.notes import converted_count
+from ..sources.notes import CONVERTED, FLAT, count_in
 from ..study.schema import Study
 from .comparisons import Lineup
 from .findings import name_list
@@ -73,7 +73,7 @@ def _hints(benchmark: Benchmark) -> Iterator[Notice]:
 
 def hints_on_data(data: DataInfo) -> list[Notice]:
     """What may have made a user's steps fail. COCO too has a few grey images, which explain nothing."""
-    return [NoticeKind.CONVERTED.notice()] if 2 * converted_count(data.notes) > data.size else []
+    return [NoticeKind.CONVERTED.notice()] if 2 * count_in(data.notes, CONVERTED) > data.size else []
 
 
 def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
@@ -91,6 +91,8 @@ def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
     if len(names) > 1 and opaque:
         places = ", ".join(dict.fromkeys(place for listed in opaque.values() for place in listed))
         yield NoticeKind.NOT_AUDITED.notice(name_list([names[index] for index in opaque]), places)
+    if len(names) > 1 and benchmark.audit and 2 * count_in(benchmark.dataset.notes, FLAT) > benchmark.dataset.size:
+        yield NoticeKind.FLAT_IMAGES.notice()
     if layouts:
         first = "; ".join(f"{layout} from {name_list(some)}" for layout, some in layouts[0].items())
         yield NoticeKind.LAYOUTS.notice(first, len(layouts), len(benchmark.audit))

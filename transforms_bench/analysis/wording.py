@@ -46,6 +46,8 @@ class NoticeKind(Word):
         "The steps were given an image and a target. If they take an image alone, leave kind out.")
     CONVERTED = ("converted-to-rgb", "The images were converted to RGB. If the steps expect their files' own mode,",
         "such as grey, add --keep-mode.")
+    FLAT_IMAGES = ("flat-images", "Most images are of nearly one colour, so outputs can agree although the variants do",
+        "other work. Check them on images with more contrast.")
     NOT_AUDITED = ("not-audited", "The audit cannot compare the output of {}: {}. Return tensors, arrays, PIL images,",
         "numbers or text, in tuples, lists, dicts or dataclasses.")
     LAYOUTS = ("different-layouts", "The variants return different memory layouts: {}, on {} of {} audited samples.",

@@ -13,7 +13,7 @@ class Help:
     examples: dict[str, str]
     # An option's help, where the schema's does not fit.
     options: dict[str, str] = field(default_factory=dict)
-    # Options that are parsed, so that they get an error with a remedy, but not shown.
+    # Options that are parsed, but of no use here.
     hidden: tuple[str, ...] = ()
 
 

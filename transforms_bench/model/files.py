@@ -14,6 +14,7 @@ from typing import BinaryIO
 from .errors import InputError, reason
 
 _REMEDY = "Choose another --output, or free some space."
+_GLIMPSE_BYTES = 2**16
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -78,10 +79,11 @@ def digest_of_code(path: str) -> str:
         return ""
 
 
-def head_of(path: Path) -> bytes:
-    """Enough of a file to tell its format, and nothing where it cannot be read."""
+def glimpse(path: Path, middle: bool = False) -> bytes:
+    """Enough of a file's start or middle to tell what it holds, and nothing where it cannot be read."""
     with contextlib.suppress(OSError):
         if path.is_file():
             with open(path, "rb") as file:
-                return file.read(2**16)
+                file.seek(max(path.stat().st_size - _GLIMPSE_BYTES, 0) // 2 if middle else 0)
+                return file.read(_GLIMPSE_BYTES)
     return b""

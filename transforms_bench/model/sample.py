@@ -13,6 +13,7 @@ Annotation = dict[str, Any]
 
 # The values that stand for white in floats, in 8 bits and in 16.
 _USUAL_WHITES = (1, 255, 65535)
+_SURVEYED_PIXELS = 4096
 
 
 @dataclass
@@ -54,11 +55,17 @@ def value_range(values: Any) -> tuple[float, float]:
 
 def _as_eight_bits(values: Any) -> Image.Image:
     """Pillow would clip to 0 and 255. In a black or a white image, the audit could see no difference."""
-    low, high = value_range(values)
-    usual = [white for white in _USUAL_WHITES if low >= 0 and white / 8 <= high <= white]
-    black, white = (0, usual[0]) if usual else (low, high)
-    levels = np.nan_to_num((values.astype(np.float64) - black) * (255 / (white - black or 1)))
-    return Image.fromarray(levels.clip(0, 255).round().astype(np.uint8))
+    some = values.ravel()[:: values.size // _SURVEYED_PIXELS | 1]
+    # Among the distinct values, a mark for missing data or a hot pixel counts once, however often it stands.
+    distinct = np.unique([*value_range(values), *some[np.isfinite(some)].tolist()])
+    low, lower, upper, high = np.quantile(distinct, (0.02, 0.25, 0.75, 0.98))
+    usual = [white for white in _USUAL_WHITES if low >= 0 and high <= white]
+    if usual and (upper - lower >= usual[0] / 8 or len(distinct) == 1):
+        levels = values.clip(0, usual[0]) * np.float32(255 / usual[0])
+    else:
+        knots = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), 256)).round().astype(int)]
+        levels = np.interp(values, knots, np.linspace(0, 255, len(knots)))
+    return Image.fromarray(np.nan_to_num(levels).round().astype(np.uint8))
 
 
 def is_ordinary(annotation: Annotation, width: int, height: int) -> bool:

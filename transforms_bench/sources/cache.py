@@ -19,7 +19,7 @@ from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
 
 # Raise this whenever the same source would give other samples.
-_READER_REVISION = 3
+_READER_REVISION = 4
 _OWN_FILE = re.compile(r"(coco|folder|synthetic)-[0-9a-f]{16}\.samples(\.[0-9a-f]{8}\.tmp)?")
 _REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cache --clear`."
 
@@ -56,7 +56,7 @@ def clear_cache(folder: Path) -> dict[Path, int]:
 def open_samples(data: Data, kinds: list[Kind], progress: Progress) -> SampleFile:
     if data.samples:
         return SampleFile(Path(data.samples))
-    origins = find_origins(data, kinds)
+    origins = find_origins(data, kinds, progress.say)
     count = data.num_samples or DEFAULT_NUM_SAMPLES
     key = hashlib.sha256(ascii((VERSION, _READER_REVISION, origins, count, data.seed)).encode()).hexdigest()[:16]
     path = cache_folder(data.cache_dir) / f"{origins[0].kind}-{key}.samples"

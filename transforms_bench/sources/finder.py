@@ -10,9 +10,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from ..model.errors import InputError
-from .images import IMAGE_SUFFIXES
 from .notes import Notes, Unusable
-from .walking import walk
+from .walking import IMAGE_SUFFIXES, walk
 
 Parts = tuple[str, ...]
 

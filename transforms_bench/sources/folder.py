@@ -8,9 +8,9 @@ from ..model.files import printable
 from ..model.sample import StoredImage
 from .draw import DrawLog, Drawn, draw
 from .foreign import HEIC
-from .images import IMAGE_SUFFIXES, IN_HEIC, read_image
+from .images import IN_HEIC, read_image
 from .notes import Notes
-from .walking import walk
+from .walking import IMAGE_SUFFIXES, walk
 
 
 def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:

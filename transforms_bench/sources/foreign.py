@@ -7,12 +7,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..model.files import head_of
-from .walking import walk
+from ..model.files import glimpse
+from .walking import FIRST_FOLDERS, holds_images, walk
 
 OWN_DATASET = "time your own Dataset on it, with --script train.py in place of the data options"
-# A dataset shows what it is in the first files of its first folders.
-_FILES, _FOLDERS = 20, 200
+_FIRST_FILES = 20
 _IMAGES_BESIDE = {"labels": "images", "Annotations": "JPEGImages"}
 
 
@@ -23,8 +22,8 @@ class Foreign:
     # How its bytes start.
     start: bytes
     remedy: str
-    # Text has no signature, so its file's name must fit too.
-    is_text: bool = False
+    # Where that start is no signature of its own, the file's name must fit too.
+    by_name: bool = False
 
     def starts(self, content: bytes) -> bool:
         return bool(re.match(self.start, content, re.DOTALL))
@@ -44,6 +43,7 @@ _FORMATS = (
     Foreign("a Pascal VOC annotation", (".xml",), rb".*<annotation[\s>]", _LABELS, True),
     Foreign("a Parquet table", (".parquet", ".pq"), rb"PAR1", _TABLE),
     Foreign("an Arrow table", (".arrow",), rb"ARROW1|\xff{4}", _TABLE),
+    Foreign("a file of arrays", (".npy", ".npz", ".nii", ".nii.gz", ".h5", ".hdf5"), b"", _TABLE, True),
     HEIC,
     Foreign(
         "an archive",
@@ -57,14 +57,14 @@ _FORMATS = (
 def describe_foreign(path: Path) -> str | None:
     """Sentences that name the format of this file, or of one in this folder, and what to do. None if it is unknown."""
     is_folder = os.path.isdir(path)
-    folders = itertools.islice(walk(path), _FOLDERS) if is_folder else [(path.parent, [path.name])]
+    folders = itertools.islice(walk(path), FIRST_FOLDERS) if is_folder else [(path.parent, [path.name])]
     listed = [(parent, name) for parent, names in folders for name in _a_few_of_each_kind(names)]
     for format in _FORMATS:
         for parent, name in listed:
-            may_be = name.lower().endswith(format.suffixes) or not (is_folder or format.is_text)
-            if may_be and format.starts(head_of(file := parent / name)):
+            may_be = name.lower().endswith(format.suffixes) or not (is_folder or format.by_name)
+            if may_be and format.starts(glimpse(file := parent / name)):
                 what = f"{path} holds {file.relative_to(path)}, which is" if is_folder else f"{path} is"
-                remedy = format.remedy.format(images=shlex.quote(str(_images_of(file))))
+                remedy = format.remedy.format(images=_images_of(file))
                 return f"{what} {format.name}. That format is not read here. {remedy}; or {OWN_DATASET}."
     return None
 
@@ -73,10 +73,11 @@ def _a_few_of_each_kind(names: list[str]) -> list[str]:
     by_suffix: dict[str, list[str]] = {}
     for name in names:
         by_suffix.setdefault(name.rpartition(".")[2], []).append(name)
-    return [name for alike in by_suffix.values() for name in alike[:_FILES]]
+    return [name for alike in by_suffix.values() for name in alike[:_FIRST_FILES]]
 
 
-def _images_of(labels: Path) -> Path:
+def _images_of(labels: Path) -> str:
     """Where YOLO and Pascal VOC keep the images that belong to this file."""
     usual = [folder.parent / _IMAGES_BESIDE[folder.name] for folder in labels.parents if folder.name in _IMAGES_BESIDE]
-    return next(filter(os.path.isdir, [*usual, labels.parent / "images"]), labels.parent)
+    found = filter(holds_images, [*usual, labels.parent / "images", labels.parent, labels.parent.parent / "images"])
+    return shlex.quote(str(next(found, "DIR")))

@@ -1,7 +1,9 @@
 """Reading and checking one image file."""
 
 import io
+import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,12 +13,12 @@ from ..model.errors import reason
 from ..model.sample import is_deep, to_rgb, value_range
 from . import limits
 from .foreign import HEIC
-from .notes import CONVERTED, SCALED, Notes, Unusable
+from .notes import CONVERTED, FLAT, SCALED, Notes, Unusable
 
 _ORIENTATION_TAG = 0x0112
+# In levels of 255. With less, any change of the image is within the audit's tolerance.
+_LEAST_CONTRAST = 4
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2", ".avif"}
-IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pnm"}
 IN_HEIC = "in HEIC format, which need converting to JPEG"
 
 
@@ -44,8 +46,9 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
             raise Image.DecompressionBombError
         # At an eighth of the size, a JPEG is still read to its end.
         image.draft(None, (1, 1))
+        is_cut = not is_deep(image) and any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile)
         image.load()
-        to_rgb(image)
+        extrema: Any = to_rgb(image).getextrema()
         orientation = image.getexif().get(_ORIENTATION_TAG, 1)
     except Image.DecompressionBombError:
         raise too_large from None
@@ -55,6 +58,10 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
         notes.add(CONVERTED, f"{name}, mode {mode}")
     if is_deep(image):
         notes.add(SCALED, "{}, values from {:g} to {:g}".format(name, *value_range(np.asarray(image))))
+    if is_cut:
+        notes.add("colour images of 16 bits, of which Pillow keeps the upper 8", name)
+    if all(high - low < _LEAST_CONTRAST for low, high in extrema) and min(image.size) > 1:
+        notes.add(FLAT, name)
     return CheckedImage(encoded, size, orientation if orientation in range(1, 9) else 1)
 
 

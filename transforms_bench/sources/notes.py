@@ -5,6 +5,7 @@ import re
 from ..model.files import printable
 
 CONVERTED, SCALED = "images that are not RGB, converted", "images of 16 or 32 bits, scaled to 8"
+FLAT = "images of nearly one colour"
 
 
 class Unusable(Exception):
@@ -43,6 +44,7 @@ def with_own_modes(lines: list[str]) -> list[str]:
     return [line.replace(CONVERTED, kept, 1) for line in lines if not line.startswith(SCALED)]
 
 
-def converted_count(lines: list[str]) -> int:
-    found = (re.match(rf"{CONVERTED}: ([0-9,]+)", line) for line in lines)
+def count_in(lines: list[str], cause: str) -> int:
+    """From the notes as text, which is all that a sample file or a result has of them."""
+    found = (re.match(rf"{cause}: ([0-9,]+)", line) for line in lines)
     return sum(int(match[1].replace(",", "")) for match in found if match)

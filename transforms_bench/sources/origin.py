@@ -1,7 +1,7 @@
 """Deciding where samples come from. A source that was named and is not there is an error."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,13 +9,14 @@ from ..model.enums import DataKind, Kind
 from ..model.errors import InputError
 from ..model.files import printable
 from ..study.schema import Data
+from .coco.choice import find_annotations
 from .coco.dataset import draw_coco
-from .coco.layouts import find_annotations, find_images
+from .coco.layouts import find_images
 from .draw import DrawLog, Drawn
 from .folder import draw_folder
 from .foreign import OWN_DATASET, describe_foreign
-from .images import IMAGE_SUFFIXES
 from .synthetic import draw_synthetic
+from .walking import IMAGE_SUFFIXES
 
 
 @dataclass(frozen=True)
@@ -40,14 +41,14 @@ class Origin:
         return draw_synthetic(count, seed, self.annotated)
 
 
-def find_origins(data: Data, kinds: list[Kind]) -> list[Origin]:
+def find_origins(data: Data, kinds: list[Kind], say: Callable[[str], None]) -> list[Origin]:
     """One origin, or two where synthetic data serves both classification and annotated tasks."""
     images = _existing("--images", data.images, folder=True) if data.images else None
     if data.annotations:
         annotations = _existing("--annotations", data.annotations, folder=False)
     elif data.coco:
         option = "COCO_ROOT" if data.coco == os.environ.get("COCO_ROOT") else "--coco"
-        annotations = find_annotations(_existing(option, data.coco, folder=True), data.split)
+        annotations = find_annotations(_existing(option, data.coco, folder=True), data.split, say)
     elif images:
         if annotated := set(kinds) - {Kind.CLASSIFICATION}:
             remedy = describe_foreign(images) or "Add --annotations."

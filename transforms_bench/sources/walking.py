@@ -1,8 +1,14 @@
 """Going through a dataset's folders."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
+
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".jp2", ".avif"}
+IMAGE_SUFFIXES |= {".ppm", ".pgm", ".pnm"}
+# A dataset shows what it is in its first folders.
+FIRST_FOLDERS = 200
 
 
 def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
@@ -17,3 +23,8 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
                 fresh.append(name)
         folders[:] = fresh
         yield Path(parent), sorted(name for name in files if not name.startswith("."))
+
+
+def holds_images(folder: Path) -> bool:
+    names = (name for _, files in itertools.islice(walk(folder), FIRST_FOLDERS) for name in files)
+    return any(os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES for name in names)
