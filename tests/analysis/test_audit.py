@@ -151,6 +151,20 @@ def test_a_rare_branch_is_caught_past_the_audited_samples(start):
     assert found["comparisons"][0]["outputs"] == "different" and found["audited_samples"] == 3
 
 
+def test_boxes_with_and_without_a_canvas_do_not_use_the_audit_up():
+    options = {"input_types": "Tensor", "num_samples": 40, "audit_samples": 2, "like_for_like": True, "progress": False}
+    (found,) = transforms_bench.run("detection-hflip", **options).summary()["benchmarks"]
+    assert (found["comparisons"][0]["outputs"], found["audited_samples"]) == ("close", 2)
+
+
+def test_another_mean_in_one_channel_is_a_difference():
+    def steps(red):
+        return [v2.ToImage(), TO_FLOAT, v2.Normalize([red, 0.456, 0.406], [0.229, 0.224, 0.225])]
+
+    found = run({"a": steps(0.485), "b": steps(0.495), "c": steps(0.486)})
+    assert [one["outputs"] for one in found["comparisons"]] == ["different", "close"]
+
+
 def test_a_step_that_ignores_its_input_is_named():
     flip = v2.RandomHorizontalFlip()
     message = warnings_of(run({"a": [np.array, flip, v2.ToImage()]}))["ignored-input"]

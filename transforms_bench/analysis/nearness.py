@@ -57,6 +57,8 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str | No
             float(levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1)),
             levels.max(),
         )
+        # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
+        mean = max(mean, float(np.abs(np.copysign(levels, first - second).mean(axis=1, dtype=float)).max()))
     if mean > tolerance.mean or most > tolerance.far:
         return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(most, 255):.0f} at most"
     return None

@@ -1,11 +1,13 @@
 """Which samples get the full comparison of outputs: the first few, and any whose sketches show something new."""
 
 import itertools
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..analysis.audit import audit_groups, audit_into, digest
 from ..analysis.equality import Difference, compare_leaves
+from ..analysis.nearness import Tolerance
 from ..model.enums import Agreement, RemarkKind
 from ..model.ids import SampleId
 from ..model.interfaces import Remark
@@ -91,7 +93,7 @@ class Auditor:
                             result = compare_leaves(path, a.leaves[path], b.leaves[path], tolerance.for_sketches())
                             verdicts[key] = isinstance(result, Difference)
                         found += [pair] * verdicts[key]
-                    elif so_far != Agreement.DIFFERENT:
+                    elif so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, tolerance):
                         found.append(pair)
         return found
 
@@ -114,3 +116,11 @@ class Auditor:
         if len(pictured) < _PICTURED_SAMPLES - 1 + telling and (len(snapshots) <= room or not pictured):
             drawn = {index: self.draw(snapshots[index]) for index in list(snapshots)[:room]}
             audited.pictures = {index: picture for index, picture in drawn.items() if picture}
+
+
+def _is_identical(path: str, a: Snapshot, b: Snapshot, tolerance: Tolerance) -> bool:
+    """Checksums also differ where only one side knows its boxes' canvas. A small leaf is whole in its sketch."""
+    first, second = a.leaves.get(path), b.leaves.get(path)
+    if not first or not second or first.values is None or first.values.size != math.prod(first.shape):
+        return False
+    return compare_leaves(path, first, second, tolerance) == Agreement.IDENTICAL
