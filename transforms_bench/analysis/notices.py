@@ -49,7 +49,9 @@ def benchmark_notices(
         yield NoticeKind.DRIFT.notice(*drift)
     verdicts = [entry.verdict for changes in summary.changes for entry in changes.entries]
     if verdicts.count(Verdict.UNCLEAR) > len(verdicts) / 2:
-        yield NoticeKind.MOSTLY_UNCLEAR.notice()
+        yield NoticeKind.MOSTLY_UNCLEAR.notice(
+            "--budget" if summary.ended_by == Ending.BUDGET else "--num-samples and --rounds"
+        )
     if lineup.pairs and not lineup.builds and (stand_in := lineup.pairs[0].old.info.id) != lineup.baseline:
         yield NoticeKind.BASELINE_FAILED.notice(lineup.baseline, stand_in)
     if gated and all(one.low is None for one in summary.comparisons):

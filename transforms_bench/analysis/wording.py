@@ -22,7 +22,7 @@ class NoticeKind(Word):
     FEW_SAMPLES = ("few-samples", "Only {} samples: rare slow ones may be missing, which makes the intervals too",
         "narrow. Use {} or more (--num-samples).")
     BUSY_MACHINE = ("busy-machine", "The machine was busy: {:,} of {:,} samples were disturbed, and {:,} stayed so.",
-        "Close other programs, or ask for a node of your own (--exclusive).")
+        "Close other programs; on Slurm, submit with --exclusive.")
     BUSY_KERNELS = ("disturbed-cases", "The machine was busy: {:,} of {:,} measurements stayed disturbed, however",
         "often they were repeated. Close other programs.")
     CUT_SHORT = ("cut-short", "The run ended before it could judge the cases that may have changed ({:,}). Raise",
@@ -39,7 +39,7 @@ class NoticeKind(Word):
     DRIFT = ("drift", "The ratio of '{}' moved from {:.3f} to {:.3f} between parts of the run, which is more than its",
         "interval allows for. The machine's speed changes, and not alike for both, so another run may differ as much.")
     MOSTLY_UNCLEAR = ("mostly-unclear",
-        "Most changes are unclear, so a regression could hide among them. Raise --num-samples and --rounds.")
+        "Most changes are unclear, so a regression could hide among them. Raise {}.")
     BASELINE_FAILED = "baseline-failed", "The baseline '{}' failed, so '{}' stands in for it."
     KIND = "kind", 'The steps were given an image alone. If they need targets, set kind = "detection".'
     ONE_INPUT = ("kind-unwanted",
@@ -62,8 +62,8 @@ class NoticeKind(Word):
         "but in a program it holds for all code that follows.")
     SHADOW = ("shadowed-module", "With --python {build}, the pipeline imports {detail}. Every build then times that",
         "same code. Move the pipeline file away from it.")
-    UNSCREENED = ("unscreened", "More outputs of {variants} looked different than the audit follows up, so they count",
-        "as unchecked. Raise --audit-samples to compare more samples in full.")
+    UNSCREENED = ("unscreened", "The outputs of {variants} may differ on more samples than the audit could compare",
+        "in full, so they count as unchecked. Raise --audit-samples to compare more.")
     UNJUDGED = ("nothing-judged", "The gate could judge nothing in {}. It needs two variants or builds at the same",
         "point of any sweep, and enough samples, rounds and --budget for an interval.")
     INCIDENT = "incident", "{}"

@@ -70,7 +70,7 @@ HELP = {
     ),
     "list": Help("show the built-in tasks, with their steps", {"list": "every task"}),
     "cache": Help(
-        "build the sample file and stop; or list or clear the cache",
+        "pack a run's images into one sample file; or list or clear the cache",
         {
             "cache detection-ssdlite --coco ~/coco --output coco.samples": "one file to take to another machine",
             "cache --list": "what is cached, and where",
@@ -86,7 +86,7 @@ HELP = {
         {"threshold": "the least change that counts (default 5)"},
     ),
     "submit": Help(
-        "run a study in shards, as a Slurm job array",
+        "split a run's samples into shards, and run those as a Slurm job array",
         {"submit detection-ssdlite --coco ~/coco --shards 4 --folder runs/ssdlite --time 30": "in four jobs"},
         {"output": "with --wait: where to save the merged result (default: result.json in --folder)"},
         ("precision", "max_passes"),

@@ -15,7 +15,7 @@ _EXIT_STATUS = """exit status: 0 done, 1 a regression (with --fail-on-regression
 Parser = argparse.ArgumentParser
 
 
-_WHAT = "a task's name (see list), a study (.toml) or your own pipelines (.py)"
+_WHAT = "a built-in task (see list), your own pipelines (.py), or a study: a .toml file of options"
 
 
 def _what(parser: Parser) -> None:

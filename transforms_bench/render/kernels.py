@@ -60,7 +60,7 @@ def _between_builds(changes: Changes, benchmark: BenchmarkSummary, threshold: fl
     slower, faster, unclear = (ranked_entries(changes, one) for one in (*_SURE, Verdict.UNCLEAR))
     legend = Paragraph(
         f"Each figure is the change in mean time. ? is unclear, = is within {threshold:g}%, "
-        f"a dot did not look changed, and * marks another output. {_COLUMNS}"
+        f"a dot did not look changed, and * marks outputs that differ. {_COLUMNS}"
     )
     blocks: list[Block] = [Heading(f"{changes.new} against {changes.old}")]
     whole: list[Block] = [_grid(kernels, kernels.transforms, cells), legend]

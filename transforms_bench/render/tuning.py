@@ -10,7 +10,7 @@ from .context import environment_lines
 def tuning_blocks(tuning: Tuning) -> list[Block]:
     blocks: list[Block] = [Paragraph(f"Data: {tuning.source}"), Paragraph(f"Tolerance: {tuning.tolerance}")]
     for tuned in tuning.tuned:
-        blocks += [Heading(f"{tuned.task}: {tuned.variant}"), *_outcome(tuned)]
+        blocks += [Heading(": ".join(dict.fromkeys((tuned.task, tuned.variant)))), *_outcome(tuned)]
         if tuned.rejected:
             blocks += [Paragraph("Rejected:"), Bullets([f"{one.name}: {one.reason}." for one in tuned.rejected])]
         if ideas := [

@@ -48,7 +48,7 @@ class What(Group):
         "what v2 builds for detection: default, all, or a list such as boxes,masks,labels; repeat it to compare",
         "KEYS", repeatable=True, measured=True, parse=parse.target_key_settings)] = []
     like_for_like: A[bool, Option(
-        "v1 builds only v2's targets, and crowds and degenerate boxes are removed", measured=True)] = False
+        "v1 builds only v2's targets, and COCO's crowd annotations and empty boxes are removed", measured=True)] = False
     decoders: A[list[str], Option(
         f"time each variant with each of these decoders: {','.join(DECODERS)}", "LIST", "run submit loader profile",
         repeatable=True, measured=True, parse=parse.some_of("--decoders", DECODERS, ordered=False,
@@ -111,7 +111,7 @@ class Process(Group):
     title, commands = "the process that runs the steps", "run submit"
 
     threads: A[list[int], Option(
-        "torch's threads; a list such as 1,2,4 is a sweep", "N", _MEASURING, measured=True,
+        "torch's threads; a list such as 1,2,4 times each", "N", _MEASURING, measured=True,
         parse=parse.counts("--threads", 1))] = msgspec.field(default_factory=lambda: [1])
     time_limit: A[float, Option(
         "give up a variant that takes longer on one sample", "SECONDS", _MEASURING, positive=True)] = 60.0

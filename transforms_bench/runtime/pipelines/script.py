@@ -71,9 +71,8 @@ class _Watch:
         except SystemExit as stop:
             ending = f"exited with {stop.code!r}" if stop.code else "exited"
         except BaseException as error:
-            self.outcome.put(
-                f"failed before it reached the DataLoader. Its own arguments go after --.\n{describe_error(error)}"
-            )
+            hint = "" if sys.argv[1:] else " Its own arguments go after --."
+            self.outcome.put(f"failed before it reached the DataLoader.{hint}\n{describe_error(error)}")
             return
         self.outcome.put(self._without_loader(ending))
 

@@ -71,7 +71,7 @@ def tune_study(
                 last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
                 path or Path("faster.py").absolute(),
             )
-            progress.say(f"Tuning {job.spec.name}: {built.id} ...")
+            progress.say(f"Tuning {': '.join(dict.fromkeys((job.spec.name, str(built.id))))} ...")
             with preserved_state():
                 apply_settings(bench.settings_of(built), read_settings())
                 tuned, module = _tune(subject, Trials(study, job), home, tolerance, progress)
@@ -127,9 +127,10 @@ def _tune(
         tuned.notes.append("The Dataset has several transforms. Only the first was tuned.")
     most_levels = MOST_LEVELS * (tolerance == Tolerance.CLOSE)
     promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
+    what = "the pipeline" if name == task else repr(name)
     title = (
-        f"A faster form of {name!r} in {task}, written by `transforms-bench tune`. On inputs of the same type, "
-        f"it gives the original's output {promise}, from the same random draws."
+        f"A faster form of {what} in {task}, written by `transforms-bench tune`. "
+        f"On inputs of the same type, it gives the original's output {promise}, from the same random draws."
     )
     try:
         positions = range(FRESH, len(subject.source), 2)[:_CHECKED_SAMPLES]
