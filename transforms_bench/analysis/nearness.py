@@ -51,14 +51,15 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str | No
     first, second = (one.astype(exact, copy=False).reshape(channels, -1) for one in (a, b))
     level = min(1.0, max(a.max(), b.max(), 1) / 16) if a.dtype == np.uint8 else _levels(first, second)
     with np.errstate(all="ignore"):
-        levels = np.nan_to_num(np.abs(first - second) / level, copy=False)
+        signed = np.nan_to_num((first - second) / level, copy=False)
+        levels = np.abs(signed)
         # Zeros on both sides, as around a peak or in padding, do not water the mean down.
         mean, most = (
             float(levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1)),
             levels.max(),
         )
         # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
-        mean = max(mean, float(np.abs(np.copysign(levels, first - second).mean(axis=1, dtype=float)).max()))
+        mean = max(mean, float(np.abs(signed.mean(axis=1, dtype=float)).max()))
     if mean > tolerance.mean or most > tolerance.far:
         return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(most, 255):.0f} at most"
     return None

@@ -28,6 +28,11 @@ class Idea(msgspec.Struct):
     end_to_end: Judged | None
 
 
+def tuned_title(task: str, variant: str) -> str:
+    """A script is both the task and its only variant, and is named once."""
+    return task if task == variant else f"{task}: {variant}"
+
+
 class Tuned(msgspec.Struct):
     """With no rewrite the pipeline is the original, so its ratios are 1."""
 

@@ -1,7 +1,7 @@
 """What `tune` found, as blocks."""
 
 from ..analysis.summary import Ratio
-from ..analysis.tuning import Tuned, Tuning
+from ..analysis.tuning import Tuned, Tuning, tuned_title
 from ..model.enums import Agreement
 from .blocks import Block, Bullets, Code, Heading, Paragraph
 from .context import environment_lines
@@ -10,7 +10,7 @@ from .context import environment_lines
 def tuning_blocks(tuning: Tuning) -> list[Block]:
     blocks: list[Block] = [Paragraph(f"Data: {tuning.source}"), Paragraph(f"Tolerance: {tuning.tolerance}")]
     for tuned in tuning.tuned:
-        blocks += [Heading(": ".join(dict.fromkeys((tuned.task, tuned.variant)))), *_outcome(tuned)]
+        blocks += [Heading(tuned_title(tuned.task, tuned.variant)), *_outcome(tuned)]
         if tuned.rejected:
             blocks += [Paragraph("Rejected:"), Bullets([f"{one.name}: {one.reason}." for one in tuned.rejected])]
         if ideas := [

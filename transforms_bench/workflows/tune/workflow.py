@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.notices import hints_on_data
-from ...analysis.tuning import Rejected, Tuned, Tuning
+from ...analysis.tuning import Rejected, Tuned, Tuning, tuned_title
 from ...model.enums import Agreement, Tolerance
 from ...model.errors import InputError
 from ...model.files import atomic_write
@@ -71,7 +71,7 @@ def tune_study(
                 last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
                 path or Path("faster.py").absolute(),
             )
-            progress.say(f"Tuning {': '.join(dict.fromkeys((job.spec.name, str(built.id))))} ...")
+            progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
             with preserved_state():
                 apply_settings(bench.settings_of(built), read_settings())
                 tuned, module = _tune(subject, Trials(study, job), home, tolerance, progress)
