@@ -150,3 +150,11 @@ def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(cli):
     short.task, short.ended_by = "short.py", Ending.BUDGET
     record.benchmarks.append(short), record.task_paths.append("short.py")
     assert "in at least one task" in cli("report", save("run.json", record), "--fail-on-regression", status=3).words
+
+
+@pytest.mark.parametrize("ending, remedy", [(None, "--num-samples and --rounds"), (Ending.BUDGET, "--budget")])
+def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(cli, ending, remedy):
+    sides = {"a @ old": [1, 9, 1, 9], "a @ new": [9, 1, 9, 1]}
+    record = make_record(sides, python={"old": "x", "new": "y"})
+    record.benchmarks[0].ended_by = ending
+    assert f"could hide among them. Raise {remedy}." in cli("report", save("builds.json", record)).words

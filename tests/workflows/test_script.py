@@ -136,3 +136,10 @@ def test_a_bare_except_and_a_temporary_folder_do_no_harm(cli):
 )
 def test_bad_options(refused, arguments, said):
     assert said in refused(*arguments)
+
+
+def test_a_failing_script_is_told_where_its_arguments_go_only_if_it_got_none(refused):
+    Path("broken.py").write_text("raise ValueError('no data')")
+    assert "arguments go after --" in refused("--script", "broken.py")
+    message = refused("--script", "broken.py", "--", "photos")
+    assert "no data" in message and "arguments go after --" not in message
