@@ -4,9 +4,11 @@ import shutil
 from dataclasses import dataclass
 
 import pytest
+from msgspec.structs import replace
 from support import COCO_SAMPLE, DIALECTS, need
 
 from transforms_bench.cli.main import main
+from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
 
 
 @pytest.fixture(autouse=True)
@@ -84,3 +86,20 @@ def photos(tmp_path):
     for name in "abc":
         shutil.copytree(DIALECTS / "clean/images", tmp_path / "photos" / name)
     return tmp_path / "photos"
+
+
+@pytest.fixture
+def trial_ratios(monkeypatch):
+    """The engine runs each of tune's trials, and then the times that it read are replaced by these."""
+    ratios, real = {SEARCH: 0.5, FRESH: 0.8}, Trials.run
+
+    def run(self, variants, half, seconds, **options):
+        found = real(self, variants, half, 0, **options)
+        figures = {"ratio": ratios[half], "low": ratios[half] - 0.05, "high": ratios[half] + 0.05}
+        found.comparisons = [
+            replace(one, **figures, end_to_end=replace(one.end_to_end, **figures)) for one in found.comparisons
+        ]
+        return found
+
+    monkeypatch.setattr(Trials, "run", run)
+    return ratios

@@ -27,7 +27,8 @@ from transforms_bench.workflows.jobs import open_jobs
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 DIALECTS = FIXTURES / "coco-dialects"
-RELEASE = FIXTURES / "release-e2e2788"
+RELEASES = [FIXTURES / "release-e2e2788", FIXTURES / "release-2ebadf3"]
+FIRST_RELEASE, LATEST_RELEASE = RELEASES[0], RELEASES[-1]
 COCO_SAMPLE = ROOT.parent / "shared" / "coco-sample"
 PROGRAM = [sys.executable, "-m", "transforms_bench"]
 

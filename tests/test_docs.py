@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import DIALECTS, FIXTURES, ROOT, write
+from support import DIALECTS, LATEST_RELEASE, ROOT, write
 
 from transforms_bench.cli.help import HELP
 from transforms_bench.cli.parsers import COMMANDS, make_parser
@@ -38,7 +38,7 @@ def home(tmp_path, photos, monkeypatch):
     for name in ("train.py", "make_photos.py"):
         shutil.copy(ROOT / "examples" / name, "examples"), shutil.copy(ROOT / "examples" / name, ".")
     for name in ("run", "old", "new"):
-        shutil.copy(FIXTURES / "result-v2.json", f"{name}.json")
+        shutil.copy(LATEST_RELEASE / "plain.json", f"{name}.json")
     for name in ("old", "new"):
         write(f"envs/{name}/bin/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n').chmod(0o755)
     write("mine.py", next(code for _, code in FENCE.findall(text_of("README.md")) if file_named_in(code)))

@@ -1,4 +1,4 @@
-"""What commit e2e2788 wrote opens, merges and resumes as it did there. scripts/pin_release.py made the files."""
+"""What each release wrote opens, merges and resumes as it did there. scripts/pin_release.py made the files."""
 
 import csv
 import io
@@ -7,17 +7,29 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import RELEASE, read_json, write
+from support import FIRST_RELEASE, LATEST_RELEASE, RELEASES, read_json, write
 
 import transforms_bench
 
-RESULTS = ["plain", "control", "python", "sweep", "precision", "failed", "loader", "partial", "shard-0", "merged"]
+# Each result that has its reports beside it. The first release's intervals for one of them were corrected.
+RESULTS = [
+    pytest.param(release, path.stem, id=f"{release.name}-{path.stem}")
+    for release in RELEASES
+    for path in sorted(release.glob("*.json"))
+    if (release, path.stem) != (FIRST_RELEASE, "python-control-sweep")
+]
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
 
-@pytest.fixture(autouse=True)
-def released_files(isolated):
-    shutil.copytree(RELEASE, ".", dirs_exist_ok=True)
+@pytest.fixture(params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    """Its files lie in the working directory."""
+    return use_files_of(request.param)
+
+
+def use_files_of(release):
+    shutil.copytree(release, ".", dirs_exist_ok=True)
+    return release
 
 
 def differences(new, old, path=""):
@@ -36,28 +48,32 @@ def table(text):
     return [list(map(cell, row)) for row in csv.reader(io.StringIO(text))]
 
 
-def assert_reports_as_released(cli, name, *command):
+def assert_reports_as_released(cli, release, name, *command):
     found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
     assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
-    # Lines may be added. The one that said "the outputs agree" of all leaves is corrected.
+    released = Path(f"expected/{name}.txt").read_text("utf-8").splitlines()
+    if release == FIRST_RELEASE:
+        # It said "the outputs agree" without a look at every leaf, and called a loader's epochs rounds.
+        assert "the outputs agree" not in found["text"]
+        released = [line for line in released if "the outputs agree" not in line]
+        released = [line.replace(" round", " epoch") if name == "loader" else line for line in released]
+    # Lines may be added.
     lines = iter(found["text"].splitlines())
-    text = Path(f"expected/{name}.txt").read_text("utf-8")
-    # A loader's rounds are now called epochs.
-    released = (text.replace(" round", " epoch") if name == "loader" else text).splitlines()
-    assert [line for line in released if "the outputs agree" not in line and line not in lines] == []
-    assert "the outputs agree" not in found["text"]
+    assert [line for line in released if line not in lines] == []
 
 
-@pytest.mark.parametrize("name", RESULTS)
-def test_a_result_gives_the_same_reports_also_once_it_is_saved_again(cli, name):
-    assert_reports_as_released(cli, name, "report", f"{name}.json")
+@pytest.mark.parametrize(("folder", "name"), RESULTS)
+def test_a_result_gives_the_same_reports_also_once_it_is_saved_again(cli, folder, name):
+    use_files_of(folder)
+    assert_reports_as_released(cli, folder, name, "report", f"{name}.json")
     transforms_bench.load(f"{name}.json").save("again.json")
-    assert_reports_as_released(cli, name, "report", "again.json")
+    assert_reports_as_released(cli, folder, name, "report", "again.json")
 
 
 def test_only_the_intervals_of_the_control_and_the_sweeps_are_corrected_between_builds(cli):
     """They now count the rounds, at the confidence of the run's other intervals."""
+    use_files_of(FIRST_RELEASE)
     found, released = cli("report", "python-control-sweep.json", "--format", "json"), "expected/python-control-sweep"
     changed = {
         path.removeprefix(".benchmarks.") for path in differences(json.loads(found.out), read_json(f"{released}.json"))
@@ -66,12 +82,36 @@ def test_only_the_intervals_of_the_control_and_the_sweeps_are_corrected_between_
     assert cli("report", "python-control-sweep.json", "--format", "csv").out == Path(f"{released}.csv").read_text()
 
 
-def test_two_results_compare(cli):
-    assert_reports_as_released(cli, "compare", "compare", "control.json", "precision.json")
+def test_two_results_compare(cli, release):
+    assert_reports_as_released(cli, release, "compare", "compare", "control.json", "precision.json")
 
 
-def test_shards_merge(cli):
-    assert_reports_as_released(cli, "merged", "merge", "shard-0.json", "shard-1.json", "--output", "m", "--overwrite")
+def test_two_results_of_kernels_compare(cli):
+    command = "compare", "kernels.json", "kernels-gate.json", "--new-build", "new"
+    assert_reports_as_released(cli, use_files_of(LATEST_RELEASE), "compare-kernels", *command)
+
+
+def fields(content, path=""):
+    """The path of every key."""
+    if isinstance(content, list):
+        return {found for item in content for found in fields(item, path)}
+    if not isinstance(content, dict):
+        return set()
+    return {found for key, value in content.items() for found in (f"{path}.{key}", *fields(value, f"{path}.{key}"))}
+
+
+@pytest.mark.parametrize("name", ["profile", "tune"])
+def test_a_command_that_saves_no_result_keeps_its_fields(cli, name, trial_ratios):
+    use_files_of(LATEST_RELEASE)
+    command = read_json("expected/commands.json")[name].split()
+    found = json.loads(cli(*command, "--format", "json").out)
+    assert fields(read_json(f"expected/{name}.json")) - fields(found) == set()
+    assert table(cli(*command, "--format", "csv").out)[0] == table(Path(f"expected/{name}.csv").read_text())[0]
+
+
+def test_shards_merge(cli, release):
+    command = "merge", "shard-0.json", "shard-1.json", "--output", "m", "--overwrite"
+    assert_reports_as_released(cli, release, "merged", *command)
 
 
 def as_if_run_here(path):
@@ -79,7 +119,7 @@ def as_if_run_here(path):
     write(path, json.dumps({**read_json(path), "environment": here}))
 
 
-def test_a_partial_result_resumes(cli):
+def test_a_partial_result_resumes(cli, release):
     as_if_run_here("partial.json")
     assert not json.loads(cli(*STUDY, "--output", "partial.json", "--resume", "--format", "json").out)["partial"]
     before = Path("expected/partial.csv").read_text()
@@ -87,7 +127,14 @@ def test_a_partial_result_resumes(cli):
     assert transforms_bench.load("partial.json").sample_ids() == transforms_bench.load("plain.json").sample_ids()
 
 
-def test_a_finished_loader_result_resumes_with_its_figures(cli):
+def test_a_finished_result_of_kernels_resumes(cli):
+    use_files_of(LATEST_RELEASE)
+    as_if_run_here("kernels.json")
+    options = "--samples coco.samples --only ClampBoundingBoxes,PILToTensor,Transform --output kernels.json --resume"
+    assert cli("kernels", *options.split(), "--format", "csv").out == Path("expected/kernels.csv").read_text()
+
+
+def test_a_finished_loader_result_resumes_with_its_figures(cli, release):
     as_if_run_here("loader.json")
     options = "--workers 0,1 --batch-size 4 --rounds 2 --target-rate 100000 --output loader.json --resume --format csv"
     assert cli("loader", *STUDY[:3], *options.split()).out == Path("expected/loader.csv").read_text()
@@ -98,7 +145,7 @@ def test_a_finished_loader_result_resumes_with_its_figures(cli):
     [["submission/frozen-study.toml"], [*STUDY, "--shards", 2, "--folder", "submission", "--executor", "local"]],
     ids=["frozen", "first command"],
 )
-def test_a_submission_goes_on_with_its_missing_shard(cli, study):
+def test_a_submission_goes_on_with_its_missing_shard(cli, release, study):
     as_if_run_here(shard := "submission/shards/shard-0000.json")
     before = transforms_bench.load(shard).times()["flip"]["Total"].tolist()
     assert "1 done, 1 failed" in cli("status", "submission", status=3).out
@@ -107,10 +154,11 @@ def test_a_submission_goes_on_with_its_missing_shard(cli, study):
 
 
 def test_a_submission_refuses_an_option_that_came_after_it(refused):
+    use_files_of(FIRST_RELEASE)
     assert "differs in keep_mode" in refused("submit", "submission/frozen-study.toml", "--keep-mode")
 
 
-def test_a_sample_file_runs_with_the_same_samples(cli):
+def test_a_sample_file_runs_with_the_same_samples(cli, release):
     found = cli("detection-ssdlite", "--samples", "coco.samples", "--output", "new.json", "--format", "json").benchmark
     assert found["dataset"] == read_json("expected/plain.json")["benchmarks"][0]["dataset"]
     assert "The data differs" not in cli("compare", "plain.json", "new.json").words

@@ -1,17 +1,19 @@
-"""Every command, flag, exit status and Python name of commit e2e2788."""
+"""Every command, flag, exit status and Python name of the releases."""
 
 import inspect
 import signal
 
 import pytest
-from support import RELEASE, TINY, read_json, write
+from support import FIRST_RELEASE, RELEASES, TINY, read_json, write
 
 import transforms_bench
 from transforms_bench.cli.parsers import make_parser
 
-INTERFACE = read_json(RELEASE / "expected/interface.json")
-SIGNATURES = {
-    "run": "task_or_variants progress=True options",
+INTERFACES = [read_json(release / "expected/interface.json") for release in RELEASES]
+LOADER_ONLY = ("workers", "batch_size", "loader_rounds", "start_method", "target_rate")
+# Those of the first release, which its fixtures do not list.
+FIRST_ARGUMENTS = {
+    "run": "task_or_variants progress=True **options",
     "load": "path",
     "Result.report": "self format='text'",
     "Result.summary": "self",
@@ -21,36 +23,46 @@ SIGNATURES = {
 }
 
 
-@pytest.mark.parametrize("command", INTERFACE["flags"])
-def test_flags_still_take_a_value_or_none(command):
+ARGUMENTS = [(name, text.split()) for name, text in FIRST_ARGUMENTS.items()]
+ARGUMENTS += [item for interface in INTERFACES[1:] for item in interface["arguments"].items()]
+
+
+@pytest.mark.parametrize(("command", "flags"), [item for one in INTERFACES for item in one["flags"].items()])
+def test_flags_still_take_a_value_or_none(command, flags):
     actions = make_parser(command)._actions
     takes_a_value = {flag: action.nargs != 0 for action in actions for flag in action.option_strings}
-    assert takes_a_value.items() >= INTERFACE["flags"][command].items()
+    assert takes_a_value.items() >= flags.items()
 
 
 def test_python_names():
-    assert set(INTERFACE["names"]) <= set(transforms_bench.__all__)
+    assert {name for one in INTERFACES for name in one["names"]} <= set(transforms_bench.__all__)
     assert all(hasattr(transforms_bench, name) for name in transforms_bench.__all__)
     assert issubclass(transforms_bench.InputError, Exception)
 
 
-@pytest.mark.parametrize("name", SIGNATURES)
-def test_python_arguments(name):
+@pytest.mark.parametrize(("name", "released"), ARGUMENTS)
+def test_python_arguments(name, released):
     owner, _, attribute = name.rpartition(".")
     function = getattr(getattr(transforms_bench, owner) if owner else transforms_bench, attribute)
-    released = SIGNATURES[name].split()
     # An argument that was required may have gained a default.
     found = [
-        one.name if one.default is one.empty or one.name in released else f"{one.name}={one.default!r}"
+        one.name if one.name in released else str(one.replace(annotation=one.empty))
         for one in inspect.signature(function).parameters.values()
     ]
     assert [argument for argument in found if argument in released or "=" not in argument] == released
 
 
-def test_every_option_of_a_study_is_a_keyword():
-    options = read_json(RELEASE / "control.json")["study"] | {"samples": RELEASE / "coco.samples", "output": None}
-    del options["tasks"]
-    assert transforms_bench.run(RELEASE / "mine.py", **options).summary()["benchmarks"][0]["control"]
+@pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+def test_every_option_of_a_study_is_a_keyword(release):
+    def options_in(name):
+        study = read_json(release / name)["study"]
+        del study["tasks"]
+        return study | {"samples": release / "coco.samples", "output": None}
+
+    options = {key: value for key, value in options_in("control.json").items() if key not in LOADER_ONLY}
+    assert transforms_bench.run(release / "mine.py", **options).summary()["benchmarks"][0]["control"]
+    options = options_in("loader.json") | {"workers": 0, "loader_rounds": 1}
+    assert transforms_bench.loader(release / "mine.py", **options).summary()["benchmarks"][0]["loader"]["rates"]
 
 
 def test_a_loaders_rounds_are_still_a_keyword():
@@ -59,9 +71,9 @@ def test_a_loaders_rounds_are_still_a_keyword():
 
 
 def test_exit_statuses(cli):
-    cli("report", RELEASE / "failed.json", status=0)
-    cli("report", RELEASE / "control.json", "--fail-on-regression", "--baseline", "plain", status=1)
+    cli("report", FIRST_RELEASE / "failed.json", status=0)
+    cli("report", FIRST_RELEASE / "control.json", "--fail-on-regression", "--baseline", "plain", status=1)
     cli("report", "absent.json", status=2)
-    cli("report", RELEASE / "failed.json", "--fail-on-regression", status=3)
+    cli("report", FIRST_RELEASE / "failed.json", "--fail-on-regression", status=3)
     stop = f"import signal\nvariants = {{'a': [lambda _: signal.raise_signal({signal.SIGINT.value})]}}"
     cli(write("mine.py", stop), *TINY, status=130)

@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, make_record, saved
+from support import make_record, saved
 
 import transforms_bench
 from transforms_bench.model.enums import RemarkKind
@@ -67,14 +67,6 @@ def test_a_variant_joins_with_nested_spans_and_an_unused_attempt():
     add_row(saver, benchmark, Attempt(0, (1000,)), unused, used)
     assert saved(PATH) == benchmark
     assert transforms_bench.load(PATH).times()["late"]["Total"] == pytest.approx([float("nan")] * 2 + [3], nan_ok=True)
-
-
-def test_the_files_of_version_2_open(cli):
-    found = cli("report", FIXTURES / "result-v2.json", "--format", "json").benchmark
-    assert (
-        found["dataset"]["num_samples"] == 4 and [variant["name"] for variant in found["variants"]][1] == "Tensor, v2"
-    )
-    assert "4 samples, coco" in cli("cache", "detection-ssdlite", "--samples", FIXTURES / "samples-v2.samples").out
 
 
 def test_rechecks_that_were_undone_after_a_save_are_undone_in_a_file_that_a_kill_left():

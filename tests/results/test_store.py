@@ -5,7 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
-from support import FIXTURES, RELEASE, TINY, read_json, saved_ids, write
+from support import FIRST_RELEASE, FIXTURES, LATEST_RELEASE, TINY, read_json, saved_ids, write
 
 import transforms_bench
 from transforms_bench.results.store import read_record
@@ -127,7 +127,7 @@ def spoil(rng, content):
 
 @pytest.mark.parametrize("name", ["python-control-sweep", "loader", "shard-0", "failed", "new"])
 def test_a_hand_edited_result_gives_a_report_or_a_clear_error(cli, name):
-    source = RELEASE / f"{name}.json"
+    source = FIRST_RELEASE / f"{name}.json"
     if name == "new":
         write("mine.py", "variants = {'a': [lambda image: (image, 1)], 'b': [lambda image: (image, 2, object())]}")
         cli("mine.py", *TINY, "--control", "--shard", "0/1", "--output", source := "new.json")
@@ -145,7 +145,7 @@ def test_a_hand_edited_result_gives_a_report_or_a_clear_error(cli, name):
 
 
 def test_a_hand_edited_sample_file_runs_or_gives_a_clear_error(cli):
-    with zipfile.ZipFile(FIXTURES / "samples-v2.samples") as archive:
+    with zipfile.ZipFile(LATEST_RELEASE / "coco.samples") as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     rng, statuses = random.Random(0), set()
     for _ in range(60):
@@ -154,7 +154,9 @@ def test_a_hand_edited_sample_file_runs_or_gives_a_clear_error(cli):
         with zipfile.ZipFile("bad.samples", "w") as archive:
             for member, data in (members | {name: json.dumps(content)}).items():
                 archive.writestr(member, data)
-        outcome = cli("detection-hflip", "--samples", "bad.samples", "--input-types", "Datapoint", status=None)
+        outcome = cli(
+            "detection-hflip", "--samples", "bad.samples", "--num-samples", 4, "--input-types", "Datapoint", status=None
+        )
         assert "Traceback" not in outcome.err, outcome.err
         statuses.add(outcome.status)
     assert statuses == {0, 2}

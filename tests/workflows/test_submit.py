@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import RELEASE, ROOT, TINY, data_of, gated_pipeline, read_json, saved_ids, start, wait_until, write
+from support import FIRST_RELEASE, ROOT, TINY, data_of, gated_pipeline, read_json, saved_ids, start, wait_until, write
 
 from transforms_bench.workflows.cluster.sbatch import minutes
 
@@ -230,7 +230,7 @@ def test_the_local_executor_runs_a_frozen_copy_and_then_only_what_is_missing(cli
 
 
 def test_an_output_that_holds_another_studys_partial_merge_is_refused_before_any_job(cli, refused):
-    cli("merge", RELEASE / "shard-0.json", "--output", "merged.json", status=3)
+    cli("merge", FIRST_RELEASE / "shard-0.json", "--output", "merged.json", status=3)
     assert "--overwrite" in refused(*SUBMIT, *TINY, "--executor", "local", "--output", "merged.json")
     assert not Path("my run/shards").exists()
 

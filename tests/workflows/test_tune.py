@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 import torch
-from msgspec.structs import replace
 from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
@@ -70,20 +69,8 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(autouse=True)
-def ratios(monkeypatch):
-    """The engine runs each trial, and then the times that it read are replaced by these."""
-    ratios, real = {SEARCH: 0.5, FRESH: 0.8}, Trials.run
-
-    def run(self, variants, half, seconds, **options):
-        found = real(self, variants, half, 0, **options)
-        figures = {"ratio": ratios[half], "low": ratios[half] - 0.05, "high": ratios[half] + 0.05}
-        found.comparisons = [
-            replace(one, **figures, end_to_end=replace(one.end_to_end, **figures)) for one in found.comparisons
-        ]
-        return found
-
-    monkeypatch.setattr(Trials, "run", run)
-    return ratios
+def ratios(trial_ratios):
+    return trial_ratios
 
 
 def tune(what, **options):
