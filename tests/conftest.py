@@ -18,7 +18,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     # Or its import would ask the network for a newer version.
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setattr("transforms_bench.runtime.heap.WARM_BYTES", 2**20)
+    monkeypatch.setattr("transforms_bench.runtime.process.heap.WARM_BYTES", 2**20)
 
 
 @dataclass

@@ -15,8 +15,8 @@ from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Span, VariantId
 from transforms_bench.model.interfaces import Positions, Progress, Timing
 from transforms_bench.protocol.auditor import Auditor
-from transforms_bench.protocol.crew import Crew, Seat
 from transforms_bench.protocol.loop import Loop
+from transforms_bench.protocol.pool import Placement, RunnerPool
 from transforms_bench.protocol.rules import repeat_rule, schedule_of, stop_rules
 from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, VariantInfo
 from transforms_bench.results.store import read_record
@@ -188,7 +188,7 @@ def kernels_record(cost_us, transforms=2, rows=(), **options):
             return Timing([round(1000 * cost_us(one.name, one.build, len(benchmark.rows), len(rounds)))], load_ns=None)
 
     runner, source = Runner(), Positions(list(range(benchmark.planned)))
-    crew = Crew({index: Seat(runner, index) for index in range(len(benchmark.variants))}, rounds.append)
-    chosen = schedule_of(study, len(source)), repeat_rule(study, benchmark), stop_rules(study, 1, crew)
-    Loop(benchmark, source, crew, *chosen, Auditor(benchmark, crew, 0)).measure()
+    pool = RunnerPool({index: Placement(runner, index) for index in range(len(benchmark.variants))}, rounds.append)
+    chosen = schedule_of(study, len(source)), repeat_rule(study, benchmark), stop_rules(study, 1, pool)
+    Loop(benchmark, source, pool, *chosen, Auditor(benchmark, pool, 0)).measure()
     return record

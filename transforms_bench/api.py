@@ -90,7 +90,8 @@ class Result(Findings):
 
         The arrays line up with `sample_ids`. A variant that failed has NaN from there on.
         """
-        benchmark, times = self._benchmark(task), {}
+        benchmark = self._benchmark(task)
+        times = {}
         for variant, (rows, attempts) in zip(benchmark.variants, used_attempts(benchmark), strict=True):
             if not variant.id.twin:
                 steps = np.full((len(benchmark.rows), len(variant.steps)), np.nan)
@@ -168,7 +169,8 @@ def tune(
 
     check_keys([tolerance], Tolerance, "tolerance")
     study, in_memory = _study(task_or_variants, options)
-    path, shown = os.fspath(output) if output else None, progress_on_stderr() if progress else Progress()
+    path = os.fspath(output) if output else None
+    shown = progress_on_stderr() if progress else Progress()
     found = tune_study(study, variant, Tolerance(tolerance), path, shown, in_memory)
     return Findings(lambda: tuning_report(found))
 
@@ -193,7 +195,8 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
     items = [] if what is None else what if isinstance(what, list | tuple) else [what]
     in_memory = None
     if not all(isinstance(item, str | os.PathLike) for item in items):
-        in_memory, items = what if isinstance(what, Mapping) else {type(what).__name__: what}, []
+        in_memory = what if isinstance(what, Mapping) else {type(what).__name__: what}
+        items = []
         # The first would need the code itself; the others, to know that it is the same code as before.
         for option in ("python", "resume", "shard", "script"):
             if options.get(option):

@@ -11,8 +11,8 @@ from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Span, VariantId
 from transforms_bench.model.interfaces import Positions, Timing
 from transforms_bench.protocol.auditor import Auditor
-from transforms_bench.protocol.crew import Crew, Seat
 from transforms_bench.protocol.loop import Loop
+from transforms_bench.protocol.pool import Placement, RunnerPool
 from transforms_bench.protocol.rules import repeat_rule, schedule_of, stop_rules
 from transforms_bench.results.schema import Benchmark, DataInfo, VariantInfo
 from transforms_bench.study.schema import Study
@@ -95,14 +95,14 @@ def simulate(runner: Any, variants: int, samples: int, rules: Any = repeat_rule,
     benchmark = Benchmark(
         "simulated", Kind.DETECTION, "", data, samples, bool(study.measuring.precision), variants=infos
     )
-    crew = Crew({index: Seat(runner, index) for index in range(variants)}, runner.restart, cold=False)
+    pool = RunnerPool({index: Placement(runner, index) for index in range(variants)}, runner.restart, cold=False)
     chosen = (
         schedule_of(study, samples),
         rules(study, benchmark),
-        stop_rules(study, 1, crew),
-        Auditor(benchmark, crew, 0),
+        stop_rules(study, 1, pool),
+        Auditor(benchmark, pool, 0),
     )
-    Loop(benchmark, Positions(list(range(samples))), crew, *chosen, seed=study.data.seed).measure()
+    Loop(benchmark, Positions(list(range(samples))), pool, *chosen, seed=study.data.seed).measure()
     return benchmark
 
 

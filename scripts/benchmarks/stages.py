@@ -17,7 +17,7 @@ from torchvision.transforms import v2
 import transforms_bench
 from transforms_bench.model.interfaces import Position
 from transforms_bench.model.spec import Spec
-from transforms_bench.runtime.bench import Bench
+from transforms_bench.runtime.runner import LocalRunner
 
 RESIZE, TO_FLOAT = v2.Resize((224, 224)), v2.ToDtype(torch.float32, scale=True)
 NORMALIZE = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -60,7 +60,7 @@ def loop(folder: str) -> None:
 
 def span_cost(dataset: Photos) -> float:
     """A fetch with its spans recorded against one from the untouched objects, sample by sample in turn."""
-    bench, sums = Bench(60, {"a": dataset}), [0, 0]
+    bench, sums = LocalRunner(60, {"a": dataset}), [0, 0]
     count = len(bench.select(Spec("", "a", "classification"))["samples"]["ids"])
     for position in list(range(count)) * 3:
         for watched in (position % 2, 1 - position % 2):

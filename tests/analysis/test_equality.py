@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 
 from transforms_bench.analysis.equality import compare_outputs
 from transforms_bench.analysis.nearness import BETWEEN_VARIANTS
-from transforms_bench.runtime.snapshot import take_snapshot
+from transforms_bench.runtime.timing.snapshot import take_snapshot
 
 
 @dataclass

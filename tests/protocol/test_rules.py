@@ -10,9 +10,9 @@ from support import make_record
 from transforms_bench import InputError
 from transforms_bench.model.interfaces import StepFailed, Timing, WorkerLost
 from transforms_bench.protocol.auditor import Auditor
-from transforms_bench.protocol.crew import MAX_LOSSES, Crew, Seat
 from transforms_bench.protocol.loop import Loop
 from transforms_bench.protocol.order import WARM_UP_SAMPLES, Schedule, Visit, balanced_order
+from transforms_bench.protocol.pool import MAX_LOSSES, Placement, RunnerPool
 from transforms_bench.protocol.repeats import RepeatDisturbed, is_saturated
 from transforms_bench.protocol.stopping import AfterPasses, Budget
 from transforms_bench.results.schema import Attempt
@@ -80,51 +80,53 @@ class FakeRunner:
         return event or Timing([100 * (index + 1)])
 
 
-def crew_of(*runners, variants=1):
+def pool_of(*runners, variants=1):
     def restart(chosen):
         for runner in chosen:
             runner.starts += 1
 
-    return Crew(dict(enumerate(Seat(runner, index) for runner in runners for index in range(variants))), restart)
+    return RunnerPool(
+        dict(enumerate(Placement(runner, index) for runner in runners for index in range(variants))), restart
+    )
 
 
-def lap(crew):
-    return list(crew.insist(lambda: crew.load(ITEM) or crew.each([0, 1], "time", 5)))
+def lap(pool):
+    return list(pool.retrying(lambda: pool.load(ITEM) or pool.each([0, 1], "time", 5)))
 
 
 def test_a_variant_that_fails_is_given_up_and_the_others_go_on():
-    crew = crew_of(FakeRunner(StepFailed("Crop", "it broke")), variants=2)
-    assert lap(crew) == lap(crew) == [1]
-    assert [(one.variant, one.step, one.sample_id, one.seed) for one in crew.failures] == [(0, "Crop", 7, 5)]
+    pool = pool_of(FakeRunner(StepFailed("Crop", "it broke")), variants=2)
+    assert lap(pool) == lap(pool) == [1]
+    assert [(one.variant, one.step, one.sample_id, one.seed) for one in pool.failures] == [(0, "Crop", 7, 5)]
 
 
 def test_a_lost_worker_is_replaced_and_the_sample_begins_again():
-    crew = crew_of(sound := FakeRunner(), lost := FakeRunner(WorkerLost("new", "it died")))
-    assert lap(crew) == [0, 1] and (sound.calls, sound.starts, lost.starts) == (2, 0, 1)
-    assert crew.incidents == ["--python new, sample 7: it died"] and not crew.failures
+    pool = pool_of(sound := FakeRunner(), lost := FakeRunner(WorkerLost("new", "it died")))
+    assert lap(pool) == [0, 1] and (sound.calls, sound.starts, lost.starts) == (2, 0, 1)
+    assert pool.incidents == ["--python new, sample 7: it died"] and not pool.failures
 
 
 def test_a_variant_that_loses_its_worker_twice_is_given_up():
-    crew = crew_of(FakeRunner(*[WorkerLost("new", "it died")] * 2), variants=2)
-    assert lap(crew) == [1] and [failure.variant for failure in crew.failures] == [0]
+    pool = pool_of(FakeRunner(*[WorkerLost("new", "it died")] * 2), variants=2)
+    assert lap(pool) == [1] and [failure.variant for failure in pool.failures] == [0]
 
 
 def test_a_worker_that_keeps_dying_or_cannot_start_is_given_up():
     def die(_):
         raise WorkerLost("new", "it died")
 
-    crew = crew_of(FakeRunner(), dying := FakeRunner())
+    pool = pool_of(FakeRunner(), dying := FakeRunner())
     dying.load = die
-    assert lap(crew) == [0] and f"lost {MAX_LOSSES} times" in crew.failures[0].message
+    assert lap(pool) == [0] and f"lost {MAX_LOSSES} times" in pool.failures[0].message
 
     def restart(runners):
         if broken in runners:
             raise InputError("no start")
 
-    crew = crew_of(FakeRunner(), broken := FakeRunner())
-    crew.restart = restart
-    crew.renew()
-    assert lap(crew) == [0] and crew.failures[0].message == "no start"
+    pool = pool_of(FakeRunner(), broken := FakeRunner())
+    pool.restart = restart
+    pool.renew()
+    assert lap(pool) == [0] and pool.failures[0].message == "no start"
 
 
 class Words(list):
@@ -137,64 +139,68 @@ class Words(list):
         return 0
 
 
-def measure(crew, stops, rounds=None, rows=(), words="abcdef", **more):
+def measure(pool, stops, rounds=None, rows=(), words="abcdef", **more):
     benchmark = make_record({"a": [1], "b": [1]}).benchmarks[0]
     benchmark.rows = list(rows)
     source = Words(SimpleNamespace(id=word) for word in words)
-    rules = Schedule(range(len(words)), rounds=rounds), RepeatDisturbed(benchmark), stops, Auditor(benchmark, crew, 0)
-    Loop(benchmark, source, crew, *rules, **more).measure()
+    rules = Schedule(range(len(words)), rounds=rounds), RepeatDisturbed(benchmark), stops, Auditor(benchmark, pool, 0)
+    Loop(benchmark, source, pool, *rules, **more).measure()
     return benchmark.rows
 
 
 def test_the_loop_stores_every_attempt_and_whether_it_was_used():
     runner = FakeRunner(*[None] * 2 * WARM_UP_SAMPLES, Timing([10**6], lost_ns=10**6))
-    first, *rest = measure(crew_of(runner, variants=2), [AfterPasses(1)])
+    first, *rest = measure(pool_of(runner, variants=2), [AfterPasses(1)])
     assert [(one.lost_ns, one.used) for one in first.attempts] == [(10**6, False), (0, False), (0, True), (0, True)]
     assert first.repeats == 1 and [len(row.attempts) for row in rest] == [2] * 5
 
 
 def test_the_loop_takes_any_rule_and_goes_on_where_it_stopped():
-    rows = measure(crew_of(FakeRunner(), variants=2), [lambda benchmark, _: len(benchmark.rows) == 4])
+    rows = measure(pool_of(FakeRunner(), variants=2), [lambda benchmark, _: len(benchmark.rows) == 4])
     assert [row.sample_id for row in rows] == list("abcd")
-    rows = measure(crew_of(FakeRunner(), variants=2), [AfterPasses(2)], rows=rows)
+    rows = measure(pool_of(FakeRunner(), variants=2), [AfterPasses(2)], rows=rows)
     assert [row.sample_id for row in rows] == list("abcdef" * 2) and [row.round for row in rows] == [0] * 4 + [1] * 8
 
 
 def test_each_round_has_fresh_workers_that_warm_up():
-    rows = measure(crew_of(old := FakeRunner(), FakeRunner()), [AfterPasses(1)], rounds=3)
+    rows = measure(pool_of(old := FakeRunner(), FakeRunner()), [AfterPasses(1)], rounds=3)
     assert [row.round for row in rows] == [0, 0, 1, 1, 2, 2] and (old.starts, old.calls) == (2, 6 + 3 * WARM_UP_SAMPLES)
 
 
 def test_variants_may_leave_and_join():
-    crew = crew_of(FakeRunner(), variants=2)
-    late = crew.seats.pop(1)
+    pool = pool_of(FakeRunner(), variants=2)
+    late = pool.placements.pop(1)
 
     def swap(_, visit):
-        crew.seats = (
-            {0: crew.seats[0], 1: late} if visit.number == 2 else {1: late} if visit.number == 4 else crew.seats
+        pool.placements = (
+            {0: pool.placements[0], 1: late}
+            if visit.number == 2
+            else {1: late}
+            if visit.number == 4
+            else pool.placements
         )
 
-    rows = measure(crew, [AfterPasses(1), swap])
+    rows = measure(pool, [AfterPasses(1), swap])
     assert [sorted(one.variant for one in row.attempts) for row in rows] == [[0], [0], [0, 1], [0, 1], [1], [1]]
 
 
 def test_a_budget_is_shared_by_several_rounds_and_none_starts_too_late():
     old, new = FakeRunner(), FakeRunner()
     budget = Budget(100, clock=lambda: 0.5 * old.calls + 10 * old.starts, start_up=10)
-    rows = measure(crew_of(old, new), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    rows = measure(pool_of(old, new), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
     assert 4 <= rows[-1].round + 1 <= 6 and 90 <= budget.spent() <= 101
 
 
 def test_a_budget_that_is_too_small_still_gives_an_interval():
     runner = FakeRunner()
-    rows = measure(crew_of(runner, variants=2), [AfterPasses(1)], budget=Budget(1, clock=lambda: runner.calls))
+    rows = measure(pool_of(runner, variants=2), [AfterPasses(1)], budget=Budget(1, clock=lambda: runner.calls))
     assert (len(rows), runner.calls) == (2, 2 * 3)
 
 
 def test_no_round_is_cut_for_workers_that_would_be_ready_too_late():
     old = FakeRunner()
     budget = Budget(5, clock=lambda: 0.05 * old.calls + 4 * old.starts, start_up=4)
-    rows = measure(crew_of(old, FakeRunner()), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    rows = measure(pool_of(old, FakeRunner()), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
     assert (old.starts, len(rows)) == (0, 95)
 
 
@@ -210,7 +216,7 @@ def test_the_first_variant_on_a_sample_sets_the_length_of_the_others_loops():
     def time(index, seed, sketch, collate, calls):
         return Timing([calls], calls=calls or 5 + index)
 
-    crew = crew_of(runner := FakeRunner(), variants=2)
+    pool = pool_of(runner := FakeRunner(), variants=2)
     runner.time = time
-    for first, second in (row.attempts for row in measure(crew, [AfterPasses(1)])):
+    for first, second in (row.attempts for row in measure(pool, [AfterPasses(1)])):
         assert (first.steps_ns, second.steps_ns) == ((0,), (5 + first.variant,))

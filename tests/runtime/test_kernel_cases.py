@@ -11,10 +11,12 @@ from transforms_bench import InputError
 from transforms_bench.analysis.audit import digest
 from transforms_bench.model.enums import Kind
 from transforms_bench.model.spec import Spec
-from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.pipelines.kernels import cases, drafts, inputs
-from transforms_bench.runtime.snapshot import layout_of, take_snapshot
-from transforms_bench.runtime.trees import leaves
+from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.tasks import kernel_cases as cases
+from transforms_bench.runtime.tasks import kernel_inputs as inputs
+from transforms_bench.runtime.timing.leaves import leaves
+from transforms_bench.runtime.timing.snapshot import layout_of, take_snapshot
+from transforms_bench.runtime.variants import kernels as drafts
 
 # These are meant to leave the values as they are, as are the others on the inputs that are named.
 UNCHANGING = ("Identity", "Lambda", "Compose", "RandomApply", "RandomChoice", "RandomOrder", "ToPureTensor", "Clamp")
@@ -24,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*passing through", "ignore:.*de
 
 
 def kernels(*only):
-    bench = Bench(60)
+    bench = LocalRunner(60)
     description = bench.select(Spec("kernels", "kernels", Kind.CLASSIFICATION, only=list(only)))
     bench.load(read_samples("classification-eval", num_samples=1)[0][1])
     return bench, description

@@ -9,11 +9,11 @@ import torch
 from support import TINY, need, read_samples, write
 
 from transforms_bench.model.spec import Spec
-from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.environment import usable_cpus
-from transforms_bench.runtime.pipelines.device import with_transfer
-from transforms_bench.runtime.pipelines.variant import Step
-from transforms_bench.runtime.timer import Usage, time_steps
+from transforms_bench.runtime.process.environment import usable_cpus
+from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.timing.timer import Usage, time_steps
+from transforms_bench.runtime.variants.device import with_transfer
+from transforms_bench.runtime.variants.variant import Step
 
 
 def recorder(events):
@@ -38,7 +38,7 @@ def test_a_gpu_is_synchronised_before_the_clock_starts_and_before_it_stops():
 def test_a_cuda_variant_gets_the_synchronisation(monkeypatch):
     event = recorder(events := [])
     monkeypatch.setattr(torch.cuda, "synchronize", event("sync", 1))
-    bench = Bench(60, {"a": [event("step")]})
+    bench = LocalRunner(60, {"a": [event("step")]})
     bench.select(Spec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     bench.variants[0].device = "cuda"
@@ -67,7 +67,7 @@ def test_tasks_run_on_a_gpu(cli, task):
 
 def test_no_garbage_is_collected_on_the_clock():
     seen = []
-    bench = Bench(60, {"a": [lambda image: seen.append((gc.isenabled(), torch.get_num_threads())) or image]})
+    bench = LocalRunner(60, {"a": [lambda image: seen.append((gc.isenabled(), torch.get_num_threads())) or image]})
     bench.select(Spec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     bench.time(0, 0)
@@ -85,7 +85,7 @@ def test_a_run_during_which_the_process_was_suspended_does_not_count(fails):
             assert not fails
         return image
 
-    bench = Bench(60, {"a": [step]}, clock=lambda: now[0])
+    bench = LocalRunner(60, {"a": [step]}, clock=lambda: now[0])
     bench.select(Spec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     assert bench.time(0, 0).steps_ns == [7]
@@ -119,7 +119,7 @@ def test_a_warm_heap_takes_no_page_faults():
     need(platform.libc_ver()[0] == "glibc", "the warm heap is for glibc")
     code = """
 import resource, sys
-from transforms_bench.runtime.heap import warm_heap
+from transforms_bench.runtime.process.heap import warm_heap
 kept = warm_heap() if sys.argv[1] == "warm" else None
 before = resource.getrusage(0).ru_minflt
 for _ in range(3):

@@ -17,16 +17,18 @@ from torchvision.transforms import v2
 
 import transforms_bench
 from transforms_bench import InputError
-from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.handover import hand_over
-from transforms_bench.runtime.timer import Usage
+from transforms_bench.runtime.loaders.handover import hand_over
+from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.timing.timer import Usage
 
 NOW = [0]
 
 
 @pytest.fixture
 def clock(monkeypatch):
-    monkeypatch.setattr("transforms_bench.runtime.bench.Bench", partial(Bench, clock=lambda: NOW[0], usage=Usage))
+    monkeypatch.setattr(
+        "transforms_bench.runtime.runner.LocalRunner", partial(LocalRunner, clock=lambda: NOW[0], usage=Usage)
+    )
     monkeypatch.setattr(np, "load", lambda _: spend(500))
 
 

@@ -11,7 +11,7 @@ from support import TINY, make_record, saved, start, with_loader, write
 import transforms_bench
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.api import Result
-from transforms_bench.runtime.handover import collate
+from transforms_bench.runtime.loaders.handover import collate
 
 QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
 

@@ -119,8 +119,8 @@ def test_on_a_gpu_the_devices_time_and_memory_are_shown(cli, monkeypatch):
 
     monkeypatch.setattr(torch.profiler, "profile", profiler)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    monkeypatch.setattr("transforms_bench.runtime.pipelines.build.require_gpu", lambda: None)
-    monkeypatch.setattr("transforms_bench.runtime.pipelines.device.ToDevice._move", lambda _, image: image.to("meta"))
+    monkeypatch.setattr("transforms_bench.runtime.variants.build.require_gpu", lambda: None)
+    monkeypatch.setattr("transforms_bench.runtime.variants.device.ToDevice._move", lambda _, image: image.to("meta"))
     command = (
         "profile",
         write("mine.py", "from torchvision.transforms import v2\nvariants = {'a': [v2.ToImage()]}"),

@@ -12,8 +12,8 @@ from support import write
 
 import transforms_bench
 from transforms_bench.protocol.stopping import Budget
-from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.timer import Usage
+from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.timing.timer import Usage
 
 
 class Machine:
@@ -35,7 +35,7 @@ class Machine:
 def machine(monkeypatch):
     fake = Machine()
     parts = {"clock": lambda: fake.now, "usage": lambda: Usage(fake.now, fake.now - fake.lost, fake.waits)}
-    monkeypatch.setattr("transforms_bench.runtime.bench.Bench", partial(Bench, **parts))
+    monkeypatch.setattr("transforms_bench.runtime.runner.LocalRunner", partial(LocalRunner, **parts))
     return fake
 
 

@@ -13,15 +13,15 @@ from transforms_bench import InputError, untimed
 from transforms_bench.model.enums import Kind
 from transforms_bench.model.interfaces import StepFailed
 from transforms_bench.model.spec import Spec
-from transforms_bench.runtime.bench import Bench
-from transforms_bench.runtime.looping import MOST_CALLS
-from transforms_bench.runtime.timer import Usage
+from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.timing.looping import MOST_CALLS
+from transforms_bench.runtime.timing.timer import Usage
 
 DATA = {"annotations": DIALECTS / "clean/annotations.json", "images": DIALECTS / "clean/images"}
 
 
 class Stage:
-    """A Bench whose steps say how long they took."""
+    """A LocalRunner whose steps say how long they took."""
 
     def __init__(self):
         self.now, self.seen = 0, []
@@ -41,7 +41,7 @@ class Stage:
         return image
 
     def run(self, steps, index=0, calls=0, **spec):
-        bench = Bench(10, {"a": steps}, lambda: self.now, Usage)
+        bench = LocalRunner(10, {"a": steps}, lambda: self.now, Usage)
         bench.select(Spec("", "mine", Kind.CLASSIFICATION, **spec))
         bench.load(read_samples(**DATA)[0][1])
         return bench.run(index, 5, calls=calls)

@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 from transforms_bench.workflows.tune import rules
 from transforms_bench.workflows.tune.parts import MOST_LEVELS, why_too_far
 from transforms_bench.workflows.tune.sites import find_sites, observed
-from transforms_bench.workflows.tune.writing import Home, Writer
+from transforms_bench.workflows.tune.writing import UserModule, Writer
 
 STD = (0.2, 0.25, 0.3)
 
@@ -73,15 +73,15 @@ def seen(pipeline, sites, inputs):
 
 def candidates(pipeline, inputs, rng, folder):
     """Every sound way to apply each rule, on top of a random choice among those before, as its written file has it."""
-    sites, home = seen(pipeline, find_sites(pipeline), inputs), Home(None, folder / "faster.py")
+    sites, user_module = seen(pipeline, find_sites(pipeline), inputs), UserModule(None, folder / "faster.py")
     for rewrite in rules.REWRITES:
         ((key, site),) = sites.items()
         sound = [parts for parts in rewrite.apply(site.parts) if not why_too_far(parts, MOST_LEVELS)]
         options = [{key: replace(site, parts=parts, changed=True)} for parts in sound]
         for parts, option in zip(sound, options, strict=True):
-            module = Writer(option, home).module(pipeline, "")
+            module = Writer(option, user_module).module(pipeline, "")
             assert not module.missing
-            yield rewrite.name, sum(part.error for part in parts), module.load(home)
+            yield rewrite.name, sum(part.error for part in parts), module.load(user_module)
         if options and rng.random() < 0.5:
             sites = seen(pipeline, rng.choice(options), inputs)
 

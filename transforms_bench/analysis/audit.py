@@ -12,8 +12,8 @@ from ..model.ids import VariantId
 from ..model.snapshot import Role, Snapshot
 from ..results.migrations import first_checksum
 from ..results.schema import AuditedSample, Observation, Output, VariantInfo
-from .equality import Comparison, Difference, Way, compare_outputs, spell_shape
-from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, Tolerance
+from .equality import Difference, OutputComparison, Way, compare_outputs, format_shape
+from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, AuditLimits
 
 # Sweeps over these must not change the output; any other sweep is meant to.
 _NEUTRAL_AXES = ("threads", "memory_layout", "decoder")
@@ -27,7 +27,8 @@ _CAUSES = {
     (Role.MASKS, Way.SHAPE): (FindingKind.TARGETS, "mask-pixels"),
     (Role.MASKS, Way.VALUES): (FindingKind.TARGETS, "mask-pixels"),
 }
-_LABELS, _MOST_PATHS = '["labels"]', 4
+_LABELS = '["labels"]'
+_MOST_PATHS = 4
 _LAST_STEP = re.compile(r'(\["[^"]*"\]|\[\d+\]|\.\w+)$')
 
 
@@ -37,7 +38,7 @@ def _output_group(info: VariantInfo) -> str:
     return str({axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES})
 
 
-def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tuple[list[int], Tolerance]]:
+def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tuple[list[int], AuditLimits]]:
     """The variants that are meant to agree: those of the first build at one sweep point, and each across builds."""
     indices = sorted(indices)
     peers: dict[str, list[int]] = {}
@@ -49,20 +50,21 @@ def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tu
     groups = [(group, BETWEEN_VARIANTS) for group in peers.values()] + [
         (one, BETWEEN_BUILDS) for one in builds.values()
     ]
-    return [(group, tolerance) for group, tolerance in groups if len(group) > 1]
+    return [(group, limits) for group, limits in groups if len(group) > 1]
 
 
 def audit_into(
     audited: AuditedSample, variants: list[VariantInfo], snapshots: dict[int, Snapshot]
-) -> dict[tuple[int, int], Comparison]:
+) -> dict[tuple[int, int], OutputComparison]:
     """Adds what these outputs show. Gives the comparison of each pair that is meant to agree, the lower index first."""
-    compared, faults = dict[tuple[int, int], Comparison](), list[Observation]()
+    compared = dict[tuple[int, int], OutputComparison]()
+    faults = list[Observation]()
     for index, snapshot in snapshots.items():
         audited.outputs[index] = _output(snapshot, _output_group(variants[index]))
         faults += _inconsistencies(index, snapshot)
     audited.observations += faults
-    for members, tolerance in audit_groups(variants, snapshots):
-        group = _Group({index: snapshots[index] for index in members}, tolerance, {seen.variants[0] for seen in faults})
+    for members, limits in audit_groups(variants, snapshots):
+        group = _Group({index: snapshots[index] for index in members}, limits, {seen.variants[0] for seen in faults})
         compared |= {(a, b): group.compare(a, b) for a, b in itertools.combinations(members, 2)}
         audited.observations += group.observations()
     for pair, comparison in compared.items():
@@ -97,7 +99,7 @@ def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
     shapes = {name: snapshot.leaves[path].shape for name, path in targets.items() if snapshot.leaves[path].shape}
     masks = snapshot.first(Role.MASKS)
     if masks and len(images) == 1 and (size := list(images[0].shape[-2:])) not in (masks.shape[-2:], masks.shape[:2]):
-        detail = f"masks {spell_shape(masks.shape[-2:])}, image {spell_shape(size)}"
+        detail = f"masks {format_shape(masks.shape[-2:])}, image {format_shape(size)}"
         yield Observation(FindingKind.INCONSISTENT, "mask-size", [index], [], detail)
     counts = {name: shape[0] for name, shape in shapes.items() if name != "masks" or len(shape) == 3}
     if len(set(counts.values())) > 1 and len(set(map(_parent, targets.values()))) == 1:
@@ -106,10 +108,12 @@ def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
 
 
 class _Group:
-    def __init__(self, snapshots: dict[int, Snapshot], tolerance: Tolerance, unsound: set[int]) -> None:
-        self._snapshots, self._tolerance, self._unsound = snapshots, tolerance, unsound
-        self._across_builds = tolerance is BETWEEN_BUILDS
-        self._compared: dict[tuple[int, int], Comparison] = {}
+    def __init__(self, snapshots: dict[int, Snapshot], limits: AuditLimits, unsound: set[int]) -> None:
+        self._snapshots = snapshots
+        self._limits = limits
+        self._unsound = unsound
+        self._across_builds = limits is BETWEEN_BUILDS
+        self._compared: dict[tuple[int, int], OutputComparison] = {}
         # Identical outputs are compared with the others once, through the first of them.
         self._first = {index: index for index in snapshots}
         for index, snapshot in snapshots.items():
@@ -120,10 +124,13 @@ class _Group:
             ]
             self._first[index] = next((n for n in alike if not self.compare(n, index).leaves), index)
 
-    def compare(self, a: int, b: int) -> Comparison:
+    def compare(self, a: int, b: int) -> OutputComparison:
         if (key := (self._first[a], self._first[b])) not in self._compared:
-            first, second = self._snapshots[key[0]], self._snapshots[key[1]]
-            self._compared[key] = Comparison() if first is second else compare_outputs(first, second, self._tolerance)
+            first = self._snapshots[key[0]]
+            second = self._snapshots[key[1]]
+            self._compared[key] = (
+                OutputComparison() if first is second else compare_outputs(first, second, self._limits)
+            )
         return self._compared[key]
 
     def observations(self) -> Iterator[Observation]:

@@ -12,16 +12,18 @@ from ..results.schema import Benchmark
 from ..study.schema import Judging
 from .findings import agreement_of
 from .intervals import half_width, paired_ratio, samples_needed
-from .pairs import Judge, Pair, Sides, judge_for
+from .pairs import Pair, Sides, VerdictRule, verdict_rule
 from .screening import screen
-from .summary import Comparison, Contribution, Judged, Ratio
+from .summary import Comparison, Contribution, JudgedRatio, Ratio
 from .times import Series, divide, shown
 
 # Steps that do one job under two names.
 _COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
 
 # The fifths of a run seldom span this many half-widths of its interval by chance.
-_PARTS, _DRIFT_WIDTHS, _LEAST_FOR_DRIFT = 5, 6.5, 150
+_PARTS = 5
+_DRIFT_WIDTHS = 6.5
+_LEAST_FOR_DRIFT = 150
 # A wider interval comes of a heavy tail, which moves the fifths as well.
 _NARROW = 0.05
 
@@ -30,7 +32,8 @@ class Lineup:
     """Each variant with its baseline: itself in the first build, or else the chosen variant."""
 
     def __init__(self, benchmark: Benchmark, series: list[Series], judging: Judging, tasks: int) -> None:
-        self.series, self._benchmark = series, benchmark
+        self.series = series
+        self._benchmark = benchmark
         ids = [variant.id for variant in benchmark.variants if not variant.id.twin]
         self.baseline = ids[find_variant(judging.baseline, list(map(str, ids)), "--baseline", benchmark.task)]
         # If the baseline failed, the first that did not stands in.
@@ -47,7 +50,7 @@ class Lineup:
                 for one in self._ranked[1:]
             ]
             self.pairs = [Pair(one, baseline) for one, baseline in baselines if baseline]
-        judge = screened or judge_for(judging, self.pairs, bool(others), tasks)
+        judge = screened or verdict_rule(judging, self.pairs, bool(others), tasks)
         self.judge = replace(judge, stops_when_tight=benchmark.stops_when_tight)
 
     def _side(self, build: str) -> dict[str, Series]:
@@ -62,14 +65,16 @@ class Lineup:
         return next((one for one in self._ranked if one.info.id == wanted and first.name != series.info.id.name), None)
 
     def comparisons(self) -> list[Comparison]:
-        found, places = [], {variant.id: index for index, variant in enumerate(self._benchmark.variants)}
+        found = []
+        places = {variant.id: index for index, variant in enumerate(self._benchmark.variants)}
         for pair in self.pairs:
-            new, old = pair.new.info.id, pair.old.info.id
+            new = pair.new.info.id
+            old = pair.old.info.id
             found.append(comparison(pair, self.judge, str(new), str(old)))
             found[-1].outputs = agreement_of(self._benchmark, places[new], places[old])
         return found
 
-    def control(self) -> Judged | None:
+    def control(self) -> JudgedRatio | None:
         """The baseline against its twin."""
         by_id = {one.info.id: one for one in self.series}
         pairs = (Pair(twin, one) for one in self._ranked if (twin := by_id.get(replace(one.info.id, twin=True))))
@@ -92,11 +97,13 @@ class Lineup:
         """A variant with its least and largest ratio in fifths of the run, if those are far outside its interval."""
         found = []
         for pair in () if self.builds else self.pairs:
-            new, old = pair.new.column(pair.decisive), pair.old.column(pair.decisive)
+            new = pair.new.column(pair.decisive)
+            old = pair.old.column(pair.decisive)
             if pair.paired and len(new) >= _LEAST_FOR_DRIFT:
                 parts = zip(np.array_split(new, _PARTS), np.array_split(old, _PARTS), strict=True)
                 ratios = [divide(ours.sum(), theirs.sum()) for ours, theirs in parts]
-                spread, own = math.log(max(ratios) / min(ratios)), half_width(self.judge.compare(pair, pair.decisive))
+                spread = math.log(max(ratios) / min(ratios))
+                own = half_width(self.judge.compare(pair, pair.decisive))
                 if own < _NARROW and spread > max(_DRIFT_WIDTHS * own, self.judge.threshold / 100):
                     found.append((spread, str(pair.new.info.id), min(ratios), max(ratios)))
         return max(found)[1:] if found else None
@@ -106,7 +113,8 @@ class Lineup:
 
         A verdict of `slower` would not do. With enough looks, a change just under the threshold is once seen above it.
         """
-        most, alone = 1 + self.judge.threshold / 100, replace(self.judge, confidence=0.95)
+        most = 1 + self.judge.threshold / 100
+        alone = replace(self.judge, confidence=0.95)
         judged = [(pair, step, self.judge.compare(pair, step)) for pair in self.pairs for step in pair.steps()]
         if slower := [one for _, _, one in judged if one.verdict == Verdict.SLOWER]:
             return any((one.low or 0) > most for one in slower)
@@ -130,7 +138,7 @@ def partners(benchmark: Benchmark, judging: Judging) -> list[tuple[int, int]]:
     return found
 
 
-def comparison(pair: Pair, judge: Judge, name: str, baseline: str) -> Comparison:
+def comparison(pair: Pair, judge: VerdictRule, name: str, baseline: str) -> Comparison:
     found = Comparison(*judge.compare(pair).fields(), name, baseline)
     found.end_to_end = judge.compare(pair, END_TO_END) if pair.has_stages else None
     # More samples do not narrow what rounds or stretches of time set.

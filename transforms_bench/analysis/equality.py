@@ -8,7 +8,7 @@ import numpy as np
 from ..model.enums import Agreement, Word
 from ..model.snapshot import PLAIN, Leaf, Role, Snapshot
 from . import nearness
-from .nearness import Tolerance
+from .nearness import AuditLimits
 
 _BY_MEANING = [Role.BOXES, Role.POINTS, Role.MASKS, Role.PIXELS, Role.NUMBERS, Role.TEXT, Role.OPAQUE]
 
@@ -32,7 +32,7 @@ class Difference:
 
 
 @dataclass
-class Comparison:
+class OutputComparison:
     differences: list[Difference] = field(default_factory=list)
     # By path, for the leaves that are not identical.
     leaves: dict[str, Agreement] = field(default_factory=dict)
@@ -42,12 +42,13 @@ class Comparison:
         return Agreement.worst(self.leaves.values())
 
 
-def compare_outputs(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Comparison:
-    found = Comparison()
+def compare_outputs(a: Snapshot, b: Snapshot, limits: AuditLimits) -> OutputComparison:
+    found = OutputComparison()
     for path in a.leaves | b.leaves:
-        first, second = a.leaves.get(path), b.leaves.get(path)
+        first = a.leaves.get(path)
+        second = b.leaves.get(path)
         if first and second:
-            result = compare_leaves(path, first, second, tolerance)
+            result = compare_leaves(path, first, second, limits)
         else:
             result = Difference(path, (first or b.leaves[path]).role, Way.MISSING)
         if isinstance(result, Difference):
@@ -57,7 +58,7 @@ def compare_outputs(a: Snapshot, b: Snapshot, tolerance: Tolerance) -> Compariso
     return found
 
 
-def compare_leaves(path: str, a: Leaf, b: Leaf, tolerance: Tolerance) -> Difference | Agreement:
+def compare_leaves(path: str, a: Leaf, b: Leaf, limits: AuditLimits) -> Difference | Agreement:
     # One side may know more of the meaning, as boxes in their own class do beside a plain tensor.
     role = min(a.role, b.role, key=_BY_MEANING.index)
 
@@ -77,32 +78,32 @@ def compare_leaves(path: str, a: Leaf, b: Leaf, tolerance: Tolerance) -> Differe
     if a.shape != b.shape and not (plain and a.form != b.form and math.prod(a.shape) == math.prod(b.shape) == 1):
         counts = role == Role.BOXES and a.shape[1:] == b.shape[1:]
         return differs(
-            Way.SHAPE, " against ".join(spell_shape(one.shape[:1] if counts else one.shape) for one in (a, b))
+            Way.SHAPE, " against ".join(format_shape(one.shape[:1] if counts else one.shape) for one in (a, b))
         )
     if a.canvas and b.canvas and a.canvas != b.canvas:
-        return differs(Way.VALUES, f"on a canvas of {spell_shape(a.canvas)} against {spell_shape(b.canvas)}")
+        return differs(Way.VALUES, f"on a canvas of {format_shape(a.canvas)} against {format_shape(b.canvas)}")
     if (a.cover is None) == (b.cover is None) and _is_equal(a.values, b.values):
         same = (a.form, a.shape, a.text, a.values.dtype) == (b.form, b.shape, b.text, b.values.dtype)
         return Agreement.IDENTICAL if same else Agreement.CLOSE
-    return _compare_values(path, role, a, b, tolerance) or Agreement.CLOSE
+    return _compare_values(path, role, a, b, limits) or Agreement.CLOSE
 
 
 def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
     return np.array_equal(a, b) or (a.dtype.kind == "f" and np.isnan(a.sum()) and np.array_equal(a, b, equal_nan=True))
 
 
-def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, tolerance: Tolerance) -> Difference | None:
+def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, limits: AuditLimits) -> Difference | None:
     assert a.values is not None and b.values is not None
     if role == Role.MASKS and any(one.dtype.kind == "f" and (one % 1 != 0).any() for one in (a.values, b.values)):
         role = Role.PIXELS  # Soft masks.
     if role == Role.MASKS:
-        detail = nearness.masks_apart(list(zip(_planes(a), _planes(b), strict=True)), tolerance)
+        detail = nearness.masks_apart(list(zip(_planes(a), _planes(b), strict=True)), limits)
     elif not (finite := nearness.without_specials(a.values, b.values.reshape(a.values.shape))):
         detail = "NaN or infinite values that the other side lacks"
     elif role == Role.PIXELS:
-        detail = nearness.pixels_apart(*finite, tolerance)
+        detail = nearness.pixels_apart(*finite, limits)
     elif role in (Role.BOXES, Role.POINTS):
-        detail = nearness.coordinates_apart(*finite, tolerance)
+        detail = nearness.coordinates_apart(*finite, limits)
     elif (place := nearness.first_number_apart(*finite, 1e-2 if "16" in a.form + b.form else 1e-4)) is None:
         return None
     else:
@@ -129,5 +130,5 @@ def _ranges_apart(a: np.ndarray, b: np.ndarray) -> str | None:
     return f"values up to {a.max():.3g} against {b.max():.3g}" if low <= 4 and 16 * max(low, 1) < high < 256 else None
 
 
-def spell_shape(shape: list[int]) -> str:
+def format_shape(shape: list[int]) -> str:
     return "x".join(map(str, shape)) or "a scalar"

@@ -60,7 +60,8 @@ def _subject(seen: Observation) -> tuple[object, ...]:
 
 def agreement_of(benchmark: Benchmark, a: int, b: int) -> Agreement:
     """Over all audited samples. The first release did not look at every leaf, so it can only show a difference."""
-    pair, found = (min(a, b), max(a, b)), []
+    pair = (min(a, b), max(a, b))
+    found = []
     for audited in benchmark.audit:
         listed = [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]
         sides = ({*seen.variants} & {a, b} and {*seen.against} & {a, b} for seen in audited.observations)

@@ -10,7 +10,8 @@ from ..model.enums import Verdict
 from .summary import Ratio
 from .times import divide
 
-_MOST_SAMPLES, _LEAST_TURNS = 1_000_000, 20
+_MOST_SAMPLES = 1_000_000
+_LEAST_TURNS = 20
 
 
 def paired_ratio(
@@ -21,7 +22,8 @@ def paired_ratio(
     `lead` is 1 where `new` ran before all others, and -1 where `old` did. As far as they did so equally often, that
     cost cancels in the ratio, so it is no part of the error. What does not cancel widens the interval in full.
     """
-    cost, imbalance = _cost_of_leading(new, old, lead), np.mean(lead)
+    cost = _cost_of_leading(new, old, lead)
+    imbalance = np.mean(lead)
     evened = new - cost * (lead - imbalance)
     left_out = [_log_means_without(evened, groups) - _log_means_without(old, groups) for groups in groupings]
     slack = abs(cost * imbalance) / max(new.mean(), 1e-6)
@@ -63,7 +65,8 @@ def _half_width(independent: list[np.ndarray], confidence: float) -> float:
 
 
 def _ratio(new: np.ndarray, old: np.ndarray, widths: list[float]) -> Ratio:
-    ratio, width = divide(new.mean(), old.mean()), max(widths)
+    ratio = divide(new.mean(), old.mean())
+    width = max(widths)
     # Past a factor of a hundred, an interval says nothing.
     if width > math.log(100):
         return Ratio(ratio, None, None)
@@ -78,7 +81,8 @@ def half_width(ratio: Ratio) -> float:
 def verdict(ratio: Ratio, threshold_percent: float) -> Verdict:
     if ratio.low is None or ratio.high is None:
         return Verdict.UNCLEAR
-    least, most = 1 - threshold_percent / 100, 1 + threshold_percent / 100
+    least = 1 - threshold_percent / 100
+    most = 1 + threshold_percent / 100
     if ratio.low > 1 and ratio.ratio > most:
         return Verdict.SLOWER
     if ratio.high < 1 and ratio.ratio < least:
@@ -88,7 +92,8 @@ def verdict(ratio: Ratio, threshold_percent: float) -> Verdict:
 
 def samples_needed(ratio: Ratio, threshold_percent: float, samples: int) -> int | None:
     """About how many would give a verdict if the ratio stays where it is; None if no sensible number would."""
-    distance, threshold = abs(ratio.ratio - 1), threshold_percent / 100
+    distance = abs(ratio.ratio - 1)
+    threshold = threshold_percent / 100
     room = threshold - distance if 1 - threshold <= ratio.ratio <= 1 + threshold else distance
     if room <= 0 or (needed := samples * (half_width(ratio) * ratio.ratio / room) ** 2) > _MOST_SAMPLES:
         return None

@@ -7,7 +7,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Tolerance:
+class AuditLimits:
     # In levels of 255: on average, and for any one value.
     mean: float
     far: float
@@ -17,14 +17,14 @@ class Tolerance:
     # For the grid of a sketch, whose points are no neighbours.
     coarse: bool = False
 
-    def for_sketches(self) -> "Tolerance":
+    def for_sketches(self) -> "AuditLimits":
         return replace(self, coarse=True)
 
 
 # PIL and tensor kernels round and resample differently.
-BETWEEN_VARIANTS = Tolerance(mean=1.5, far=32, coordinate=0.5, edge=2)
+BETWEEN_VARIANTS = AuditLimits(mean=1.5, far=32, coordinate=0.5, edge=2)
 # The same steps in two builds may differ by rounding only.
-BETWEEN_BUILDS = Tolerance(mean=0.5, far=8, coordinate=0.01, edge=1)
+BETWEEN_BUILDS = AuditLimits(mean=0.5, far=8, coordinate=0.01, edge=1)
 
 # Images from 0 to 1, and normalised ones, stay within this.
 _UNIT_RANGE = 4
@@ -45,7 +45,7 @@ def without_specials(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return np.where(finite, a, 0), np.where(finite, b, 0)
 
 
-def pixels_apart(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str | None:
+def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | None:
     channels = a.shape[0] if a.ndim == 3 and a.shape[0] <= 16 else 1
     exact: Any = np.float64 if a.dtype == np.float64 else np.float32
     first, second = (one.astype(exact, copy=False).reshape(channels, -1) for one in (a, b))
@@ -54,13 +54,11 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str | No
         signed = np.nan_to_num((first - second) / level, copy=False)
         levels = np.abs(signed)
         # Zeros on both sides, as around a peak or in padding, do not water the mean down.
-        mean, most = (
-            float(levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1)),
-            levels.max(),
-        )
+        mean = float(levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1))
+        most = levels.max()
         # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
         mean = max(mean, float(np.abs(signed.mean(axis=1, dtype=float)).max()))
-    if mean > tolerance.mean or most > tolerance.far:
+    if mean > limits.mean or most > limits.far:
         return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(most, 255):.0f} at most"
     return None
 
@@ -97,18 +95,21 @@ def _grid_step(values: np.ndarray) -> float:
     return step if plausible and np.abs(gaps / step - np.round(gaps / step)).max() < 0.05 else 0.0
 
 
-def coordinates_apart(a: np.ndarray, b: np.ndarray, tolerance: Tolerance) -> str | None:
-    first, second = a.astype(float), b.astype(float)
+def coordinates_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | None:
+    first = a.astype(float)
+    second = b.astype(float)
     size = float(np.median(np.abs(np.concatenate([first, second])).reshape(2 * len(a), -1).max(axis=1)))
     # Coordinates from 0 to 1 are taken to span a thousand pixels.
-    pixel, gap = 1.0 if size > 2 else size / 1000, float(np.abs(first - second).max())
-    return f"{gap:.3g}{' pixels' if size > 2 else ''} apart" if gap > tolerance.coordinate * pixel else None
+    pixel = 1.0 if size > 2 else size / 1000
+    gap = float(np.abs(first - second).max())
+    return f"{gap:.3g}{' pixels' if size > 2 else ''} apart" if gap > limits.coordinate * pixel else None
 
 
 def first_number_apart(a: np.ndarray, b: np.ndarray, rounding: float) -> tuple[int, ...] | None:
     """Whole numbers must be equal. Others may differ by `rounding` of their own size, or near zero of a typical one."""
     if "f" in (a.dtype.kind, b.dtype.kind):
-        first, second = a.astype(float), b.astype(float)
+        first = a.astype(float)
+        second = b.astype(float)
         size = np.maximum(np.abs(first), np.abs(second))
         typical = np.quantile(size[size > 0], 0.5, method="lower") if size.any() else 0
         with np.errstate(over="ignore"):
@@ -118,25 +119,29 @@ def first_number_apart(a: np.ndarray, b: np.ndarray, rounding: float) -> tuple[i
     return tuple(map(int, np.unravel_index(apart.argmax(), apart.shape))) if apart.any() else None
 
 
-def masks_apart(planes: list[tuple[np.ndarray, np.ndarray]], tolerance: Tolerance) -> str | None:
+def masks_apart(planes: list[tuple[np.ndarray, np.ndarray]], limits: AuditLimits) -> str | None:
     """Resampling moves an edge a little. So a pixel may differ where each side has the other's value near it."""
     differing = covered = stray = area = 0
     for a, b in planes:
         rows, columns = np.nonzero(a != b)
-        differing, covered, area = differing + len(rows), covered + int(np.count_nonzero((a != 0) | (b != 0))), a.size
+        differing = differing + len(rows)
+        covered = covered + int(np.count_nonzero((a != 0) | (b != 0)))
+        area = a.size
         if len(rows) > area / 4:
             stray += len(rows)
         else:
-            near = _is_near(a, b, rows, columns, tolerance.edge) & _is_near(b, a, rows, columns, tolerance.edge)
+            near = _is_near(a, b, rows, columns, limits.edge) & _is_near(b, a, rows, columns, limits.edge)
             stray += int((~near).sum())
     fine = stray <= area / 5000 and differing <= max(covered / 10, area / 200)
-    if not (differing <= max(covered / 5, 8) if tolerance.coarse else fine):
+    if not (differing <= max(covered / 5, 8) if limits.coarse else fine):
         return f"{differing / max(covered, 1):.0%} of their area"
     return None
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, reach: int) -> np.ndarray:
-    padded, wanted, found = np.pad(b, reach, mode="edge"), a[rows, columns], np.zeros(len(rows), bool)
+    padded = np.pad(b, reach, mode="edge")
+    wanted = a[rows, columns]
+    found = np.zeros(len(rows), bool)
     for down in range(2 * reach + 1):
         for right in range(2 * reach + 1):
             found |= padded[rows + down, columns + right] == wanted

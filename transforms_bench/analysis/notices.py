@@ -19,14 +19,17 @@ FEW_SAMPLES = 100
 # What Python and torchvision say when a step lacks its target, or gets one that it does not take.
 _LACKS_TARGET = re.compile(r"missing 1 required positional argument|BoundingBoxes|bounding box|labels")
 _HAS_TARGET = re.compile(r"takes (\d) positional arguments? but (?!\1)\d were given")
-BUSY_REMEASURED, BUSY_DISTURBED = 0.2, 0.02
+BUSY_REMEASURED = 0.2
+BUSY_DISTURBED = 0.02
 
 
 def benchmark_notices(
     benchmark: Benchmark, summary: BenchmarkSummary, lineup: Lineup, study: Study
 ) -> Iterator[Notice]:
-    aim, gated = study.measuring.precision, study.judging.fail_on_regression
-    samples, count = summary.dataset.num_samples, summary.measurements
+    aim = study.measuring.precision
+    gated = study.judging.fail_on_regression
+    samples = summary.dataset.num_samples
+    count = summary.measurements
     if summary.kernels:
         if summary.kernels.cut_short:
             yield NoticeKind.CUT_SHORT.notice(len(lineup.open_cases))
@@ -79,7 +82,9 @@ def hints_on_data(data: DataInfo) -> list[Notice]:
 
 
 def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
-    names, opaque, layouts = benchmark.names(), dict[int, list[str]](), []
+    names = benchmark.names()
+    opaque = dict[int, list[str]]()
+    layouts = []
     for audited in benchmark.audit:
         for index, output in audited.outputs.items():
             if output.opaque or (output.digest is None and not output.shape):
@@ -117,7 +122,8 @@ def record_notices(record: Record) -> Iterator[Notice]:
         yield NoticeKind.MISSING_SHARDS.notice(", ".join(map(str, missing)), record.shard_count)
     elif not record.is_finished():
         done = ", ".join(f"{len({row.position for row in b.rows}):,} of {b.planned:,}" for b in record.benchmarks)
-        merge, resume = "Merge again once the shards have finished", "Continue it with --resume --output FILE"
+        merge = "Merge again once the shards have finished"
+        resume = "Continue it with --resume --output FILE"
         yield NoticeKind.PARTIAL.notice(done, merge if record.shard_count else resume)
     if shard := record.study.measuring.shard:
         yield NoticeKind.SHARD.notice(shard)
@@ -125,6 +131,8 @@ def record_notices(record: Record) -> Iterator[Notice]:
     if fields := list(dict.fromkeys(difference.partition(" ")[0] for found in differences for difference in found)):
         yield NoticeKind.DIFFERENT_NODES.notice(len(record.nodes()), ", ".join(fields))
     workers = record.study.loading.workers if any(benchmark.loader for benchmark in record.benchmarks) else []
-    processes, threads, cpus = max([1, *workers]), max(record.study.process.threads), record.environment.get("cpus")
+    processes = max([1, *workers])
+    threads = max(record.study.process.threads)
+    cpus = record.environment.get("cpus")
     if isinstance(cpus, int | float) and processes * threads > cpus:
         yield NoticeKind.OVERSUBSCRIBED.notice(f"{processes} workers of " if workers else "", threads, cpus)

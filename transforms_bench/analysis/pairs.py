@@ -9,11 +9,12 @@ from ..model.enums import Verdict
 from ..model.ids import END_TO_END, INPUT_LABEL, TOTAL
 from ..study.schema import Judging
 from .intervals import paired_ratio, unpaired_ratio, verdict
-from .summary import Change, Changes, Judged, Unmatched
+from .summary import Change, Changes, JudgedRatio, Unmatched
 from .times import Series
 
 # In percent.
-THRESHOLD, GATE_THRESHOLD = 2.0, 5.0
+THRESHOLD = 2.0
+GATE_THRESHOLD = 5.0
 # Separate runs are each cut into this many stretches of time, so that drift within them widens the intervals.
 _STRETCHES = 10
 # A run that stops at a tight interval has often been lucky. Its intervals may miss only this share as often.
@@ -24,13 +25,17 @@ class Pair:
     """Two series, narrowed to the measurements that both have, if they have any and drew alike."""
 
     def __init__(self, new: Series, old: Series, apart: bool = False, same_draws: bool = True) -> None:
-        self.apart, self.paired = apart, same_draws and np.array_equal(new.keys, old.keys)
+        self.apart = apart
+        self.paired = same_draws and np.array_equal(new.keys, old.keys)
         if same_draws and not self.paired:
             _, in_new, in_old = np.intersect1d(new.keys, old.keys, return_indices=True)
             if len(in_new):
                 order = np.argsort(in_new)
-                new, old, self.paired = new.select(in_new[order]), old.select(in_old[order]), True
-        self.new, self.old = new, old
+                new = new.select(in_new[order])
+                old = old.select(in_old[order])
+                self.paired = True
+        self.new = new
+        self.old = old
         # A verdict that stands whatever the interval: of measurements that may not be judged.
         self.ruling: Verdict | None = None
 
@@ -53,14 +58,16 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Judge:
+class VerdictRule:
     threshold: float
     confidence: float
     stops_when_tight: bool = False
 
-    def compare(self, pair: Pair, step: str = TOTAL) -> Judged:
-        new, old = pair.new.column(step), pair.old.column(step)
-        ours, theirs = pair.groups(pair.new), pair.groups(pair.old)
+    def compare(self, pair: Pair, step: str = TOTAL) -> JudgedRatio:
+        new = pair.new.column(step)
+        old = pair.old.column(step)
+        ours = pair.groups(pair.new)
+        theirs = pair.groups(pair.old)
         confidence = 1 - (1 - self.confidence) * _AFTER_LOOKS if self.stops_when_tight else self.confidence
         if pair.paired:
             groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
@@ -69,7 +76,7 @@ class Judge:
         else:
             both = [(ours[key], theirs[key]) for key in ours if key in theirs]
             ratio = unpaired_ratio(new, old, both, confidence)
-        return Judged(ratio.ratio, ratio.low, ratio.high, pair.ruling or verdict(ratio, self.threshold))
+        return JudgedRatio(ratio.ratio, ratio.low, ratio.high, pair.ruling or verdict(ratio, self.threshold))
 
 
 def threshold_of(judging: Judging, by_step: bool) -> float:
@@ -79,26 +86,30 @@ def threshold_of(judging: Judging, by_step: bool) -> float:
     return GATE_THRESHOLD if judging.fail_on_regression or by_step else THRESHOLD
 
 
-def judge_for(judging: Judging, pairs: list[Pair], by_step: bool, tasks: int) -> Judge:
+def verdict_rule(judging: Judging, pairs: list[Pair], by_step: bool, tasks: int) -> VerdictRule:
     """Where verdicts decide together, Bonferroni makes all hold in 95% of runs. Each task gets an equal share."""
     verdicts = sum(len(pair.steps()) for pair in pairs) if by_step else len(pairs) * judging.fail_on_regression
-    return Judge(threshold_of(judging, by_step), 1 - 0.05 / max(tasks * verdicts, 1))
+    return VerdictRule(threshold_of(judging, by_step), 1 - 0.05 / max(tasks * verdicts, 1))
 
 
 class Sides:
     """Two builds in one run, or two runs: the series of each, by the name that they have in common."""
 
     def __init__(self, names: tuple[str, str], old: dict[str, Series], new: dict[str, Series], **how: bool) -> None:
-        self.names, self.old, self.new = names, old, new
+        self.names = names
+        self.old = old
+        self.new = new
         self.pairs = {name: Pair(new[name], old[name], **how) for name in new if name in old}
 
-    def changes(self, judge: Judge) -> Changes:
-        entries, unmatched = [], []
+    def changes(self, judge: VerdictRule) -> Changes:
+        entries = []
+        unmatched = []
         for variant in self.old | self.new:
             if (pair := self.pairs.get(variant)) is None:
                 unmatched.append(Unmatched(variant, None, self.names[variant in self.new]))
                 continue
-            before, after = pair.old.judged_columns(), pair.new.judged_columns()
+            before = pair.old.judged_columns()
+            after = pair.new.judged_columns()
             for step in before | after:
                 if step in before and step in after:
                     means = float(before[step].mean()), float(after[step].mean())

@@ -79,13 +79,15 @@ def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:
         costs: dict[str, Cost] = {}
         for called, self_us, calls in (entry for probe in probes for entry in probe[key]):
             cost = costs.setdefault(called, Cost(called, 0, 0))
-            cost.self_us, cost.calls = cost.self_us + self_us / len(probes), cost.calls + calls / len(probes)
+            cost.self_us = cost.self_us + self_us / len(probes)
+            cost.calls = cost.calls + calls / len(probes)
         return sorted(costs.values(), key=lambda cost: -cost.self_us)[:_TOP]
 
     python_share = max(0.0, 1 - mean("in_operators_us") / max(mean("profiled_us"), 1e-9))
     figures = mean("time_us"), python_share, mean("operator_calls"), mean("allocated_bytes")
     changes = dict(Counter(probe["layout_change"] for probe in probes if probe["layout_change"]))
-    costs, forms = (hottest("operators"), hottest("functions")), (probes[0]["input"], probes[0]["output"])
+    costs = (hottest("operators"), hottest("functions"))
+    forms = (probes[0]["input"], probes[0]["output"])
     step = StepProfile(name, *figures, *costs, *forms, changes)
     if "device_us" in probes[0]:
         step.device = DeviceProfile(mean("device_us"), mean("device_bytes"), hottest("device_operators"))

@@ -15,7 +15,7 @@ from ..study.schema import Judging
 from .comparisons import comparison
 from .findings import name_list
 from .notices import record_notices
-from .pairs import Sides, judge_for, threshold_of
+from .pairs import Sides, threshold_of, verdict_rule
 from .summarise import summarise_benchmark
 from .summary import BenchmarkSummary, Finding, KernelsSummary, Summary
 from .times import read_series, shown
@@ -27,7 +27,8 @@ _SIDES = ("old", "new")
 def compare_runs(
     old: Record, new: Record, judging: Judging, old_build: str | None = None, new_build: str | None = None
 ) -> Summary:
-    old, new = pick_build(old, old_build, "--old-build"), pick_build(new, new_build, "--new-build")
+    old = pick_build(old, old_build, "--old-build")
+    new = pick_build(new, new_build, "--new-build")
     if any(record.interpreters and record.benchmarks[0].is_kernels() for record in (old, new)):
         raise InputError("kernels ran with --python, so name the builds to compare, with --old-build or --new-build.")
     picked = old_build is not None, new_build is not None
@@ -68,22 +69,29 @@ def _compare(
     tasks: int,
     picked: tuple[bool, bool],
 ) -> BenchmarkSummary:
-    summary, earlier = summarise_benchmark(after, new), summarise_benchmark(before, old)
+    summary = summarise_benchmark(after, new)
+    earlier = summarise_benchmark(before, old)
     paired = old.study.data.seed == new.study.data.seed and before.dataset.fingerprint == after.dataset.fingerprint
     # A build that was picked still has its rounds, each with the bias of its own process.
     series = ({str(one.info.id): one for one in shown(read)} for read in map(read_series, (before, after), picked))
     sides = Sides(_SIDES, *series, apart=True, same_draws=paired)
-    judge = judge_for(judging, list(sides.pairs.values()), True, tasks)
-    summary.changes, summary.confidence = [sides.changes(judge)], judge.confidence
+    judge = verdict_rule(judging, list(sides.pairs.values()), True, tasks)
+    summary.changes = [sides.changes(judge)]
+    summary.confidence = judge.confidence
     found = [comparison(pair, judge, f"{name} @ new", f"{name} @ old") for name, pair in sides.pairs.items()]
     summary.comparisons = sorted(found, key=lambda one: -abs(one.ratio - 1))
     outputs = _compare_outputs(before, after) if paired else {}
     for one, name in zip(found, sides.pairs, strict=True):
         one.outputs = Agreement.worst(outputs.get(name, {}).values() or [Agreement.UNCHECKED])
     summary.audited_samples = len({sample for by_sample in outputs.values() for sample in by_sample})
-    summary.findings, summary.outputs_compared = _changed_outputs(outputs, summary.audited_samples), bool(outputs)
+    summary.findings = _changed_outputs(outputs, summary.audited_samples)
+    summary.outputs_compared = bool(outputs)
     summary.outputs = earlier.outputs and summary.outputs and Agreement.worst(one.outputs for one in found)
-    summary.control, summary.loader, summary.sweeps, summary.nodes, summary.slowest = None, None, [], [], []
+    summary.control = None
+    summary.loader = None
+    summary.sweeps = []
+    summary.nodes = []
+    summary.slowest = []
     if (ours := summary.kernels) and (theirs := earlier.kernels):
         left_out = [
             replace(one, build=side) for side, some in zip(_SIDES, (theirs, ours), strict=True) for one in some.left_out
@@ -129,7 +137,8 @@ def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int
     ]
     if not changed:
         return []
-    names, samples = list(dict.fromkeys(name for _, name in changed)), len({sample for sample, _ in changed})
+    names = list(dict.fromkeys(name for _, name in changed))
+    samples = len({sample for sample, _ in changed})
     message = (
         f"In {name_list(names)}, the output's checksum changed, on {samples} of {audited} audited samples. "
         "Rounding alone can do that: run both builds with --python to see by how much."

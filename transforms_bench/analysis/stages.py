@@ -17,7 +17,8 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
     for step in steps if series.judged_end_to_end else ():
         # Inside a Dataset, a transform may be one that only some samples meet.
         step.taken = float((series.columns[step.name] > 0).mean())
-    total, stages = figures(TOTAL, series.total_us), None
+    total = figures(TOTAL, series.total_us)
+    stages = None
     if series.stages_us is not None:
         load, other = series.stages_us[:, :2].mean(axis=0).tolist()
         stages = Stages(load, total.mean, other, float(series.collate_us.mean()))

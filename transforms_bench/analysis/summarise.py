@@ -34,7 +34,9 @@ def summarise(record: Record) -> Summary:
 
 
 def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummary:
-    study, rows, data = record.study, benchmark.rows, benchmark.dataset
+    study = record.study
+    rows = benchmark.rows
+    data = benchmark.dataset
     lineup = Lineup(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
     series = shown(lineup.series)
     # Kernels do different jobs, so that no matrix or ranking of them means anything.
@@ -89,7 +91,8 @@ def _slowdown(pair: Pair) -> float:
 
 
 def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[NodeSummary]:
-    nodes, summaries = np.array([row.node for row in benchmark.rows]), []
+    nodes = np.array([row.node for row in benchmark.rows])
+    summaries = []
     for index, node in enumerate(record.nodes() if record.other_nodes else []):
         if count := int((nodes == index).sum()):
             there = [one.select(chosen) for one in series if (chosen := nodes[one.rows] == index).any()]
@@ -102,7 +105,8 @@ def _slowest(benchmark: Benchmark, series: list[Series]) -> list[SlowSample]:
     found: dict[int, SlowSample] = {}
     longest = [(one, at) for one in series for at in np.argsort(-one.total_us, kind="stable")[:3]]
     for one, at in sorted(longest, key=lambda entry: -entry[0].total_us[entry[1]]):
-        row, step = benchmark.rows[one.rows[at]], one.info.steps[one.steps_us[at].argmax()].name
+        row = benchmark.rows[one.rows[at]]
+        step = one.info.steps[one.steps_us[at].argmax()].name
         slow = SlowSample(row.sample_id, row.pass_index, str(one.info.id), step, float(one.total_us[at]))
         found.setdefault(one.rows[at], slow)
     return list(found.values())[:3]

@@ -59,7 +59,7 @@ class Ratio(msgspec.Struct):
     high: float | None
 
 
-class Judged(Ratio):
+class JudgedRatio(Ratio):
     verdict: Verdict
 
     def fields(self) -> tuple[float, float | None, float | None, Verdict]:
@@ -73,17 +73,17 @@ class Contribution(msgspec.Struct):
     difference_us: float
 
 
-class Comparison(Judged):
+class Comparison(JudgedRatio):
     variant: str
     baseline: str
     samples_needed: int | None = None
     steps: list[Contribution] = []
     outputs: Agreement = Agreement.UNCHECKED
     # Of the stages' sum.
-    end_to_end: Judged | None = None
+    end_to_end: JudgedRatio | None = None
 
 
-class Change(Judged):
+class Change(JudgedRatio):
     variant: str
     step: str
     old_us: float
@@ -219,7 +219,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     slowdown: list[list[float]] = []
     confidence: float = 0.95
     comparisons: list[Comparison] = []
-    control: Judged | None = None
+    control: JudgedRatio | None = None
     changes: list[Changes] = []
     sweeps: list[Sweep] = []
     nodes: list[NodeSummary] = []
@@ -238,12 +238,12 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     # Whether verdicts on whole variants go by the stages' sum, and not by the steps alone.
     judged_end_to_end: bool = False
 
-    def decisive(self, comparison: Comparison) -> Judged:
+    def decisive(self, comparison: Comparison) -> JudgedRatio:
         return (self.judged_end_to_end and comparison.end_to_end) or comparison
 
     def verdicts(self) -> list[Verdict]:
         """Those that a gate goes by."""
-        entries: list[Judged] = [entry for changes in self.changes for entry in changes.entries]
+        entries: list[JudgedRatio] = [entry for changes in self.changes for entry in changes.entries]
         return [one.verdict for one in entries or map(self.decisive, self.comparisons)]
 
     def regressions(self) -> list[str]:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..model.ids import VariantId
-from .pairs import Judge, Pair
+from .pairs import Pair, VerdictRule
 from .summary import Sweep, SweepPoint
 from .times import Series
 
 
-def list_sweeps(series: list[Series], judge: Judge) -> list[Sweep]:
+def list_sweeps(series: list[Series], judge: VerdictRule) -> list[Sweep]:
     lines: dict[tuple[str, VariantId], list[Series]] = {}
     for one in series:
         for axis, _ in (point := one.info.id.point):
@@ -21,7 +21,7 @@ def list_sweeps(series: list[Series], judge: Judge) -> list[Sweep]:
     return [_sweep(axis, str(name), line, judge) for (axis, name), line in lines.items() if len(line) > 1]
 
 
-def _sweep(axis: str, name: str, line: list[Series], judge: Judge) -> Sweep:
+def _sweep(axis: str, name: str, line: list[Series], judge: VerdictRule) -> Sweep:
     column = Pair(line[0], line[0]).decisive
     points = [
         SweepPoint(

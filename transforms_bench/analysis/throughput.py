@@ -11,9 +11,11 @@ def summarise_loader(
     benchmark: Benchmark, run: LoaderRun, options: Loading, variants: list[VariantSummary], processors: float
 ) -> LoaderSummary:
     """`processors` is how many workers can run at once."""
-    names, cells = benchmark.names(), benchmark.epochs_by_cell()
+    names = benchmark.names()
+    cells = benchmark.epochs_by_cell()
     failed = {names[failure.variant] for failure in run.failures}
-    rates, needed = [], []
+    rates = []
+    needed = []
     for variant in variants:
         alone = 1e6 / max(variant.stages.whole if variant.stages else run.decode_ns / 1000 + variant.total.mean, 1e-6)
         own = [
@@ -32,7 +34,8 @@ def summarise_loader(
 
 
 def _rate(variant: str, epochs: list[Epoch], samples: int, predicted: float) -> LoaderRate:
-    seconds, peak_bytes = [epoch.seconds for epoch in epochs], max(epoch.peak_bytes for epoch in epochs)
+    seconds = [epoch.seconds for epoch in epochs]
+    peak_bytes = max(epoch.peak_bytes for epoch in epochs)
     rates = samples / (sum(seconds) / len(seconds)), samples / max(seconds), samples / min(seconds)
     return LoaderRate(variant, epochs[0].workers, *rates, predicted, None, peak_bytes / 1e6)
 

@@ -105,11 +105,15 @@ def read_series(benchmark: Benchmark, by_rounds: bool = False) -> list[Series]:
     )
     by_rounds = by_rounds or len({one.id.build for one in benchmark.variants}) > 1
     groups = {"image": images} | ({"round": rounds} if by_rounds else {})
-    used, found, keys, everywhere = used_attempts(benchmark), [], passes << 32 | images, np.arange(len(images))
+    used = used_attempts(benchmark)
+    found = []
+    keys = passes << 32 | images
+    everywhere = np.arange(len(images))
     whole = benchmark.is_judged_end_to_end()
     leaders = np.array([row.attempts[0].variant if row.attempts else -1 for row in benchmark.rows])
     for index in benchmark.surviving():
-        info, (rows, attempts) = benchmark.variants[index], used[index]
+        info = benchmark.variants[index]
+        (rows, attempts) = used[index]
         if rows:
             at = slice(None) if len(rows) == len(images) else np.array(rows)
             own = {name: values[at] for name, values in groups.items()}

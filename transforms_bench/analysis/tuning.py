@@ -4,7 +4,7 @@ import msgspec
 
 from ..model.enums import Agreement, Tolerance, Verdict
 from ..results.schema import Environment
-from .summary import Judged
+from .summary import JudgedRatio
 
 
 class Kept(msgspec.Struct):
@@ -25,7 +25,7 @@ class Idea(msgspec.Struct):
     name: str
     description: str
     ratio: float
-    end_to_end: Judged | None
+    end_to_end: JudgedRatio | None
 
 
 def tuned_title(task: str, variant: str) -> str:
@@ -42,7 +42,7 @@ class Tuned(msgspec.Struct):
     ratio: float = 1.0
     low: float | None = 1.0
     high: float | None = 1.0
-    end_to_end: Judged | None = msgspec.field(default_factory=lambda: Judged(1.0, 1.0, 1.0, Verdict.SAME))
+    end_to_end: JudgedRatio | None = msgspec.field(default_factory=lambda: JudgedRatio(1.0, 1.0, 1.0, Verdict.SAME))
     rewrites: list[Kept] = []
     rejected: list[Rejected] = []
     ideas: list[Idea] = []

@@ -12,7 +12,8 @@ class NoticeKind(Word):
 
     def __new__(cls, value: str, *sentences: str) -> "NoticeKind":
         member = str.__new__(cls, value)
-        member._value_, member.wording = value, " ".join(sentences)
+        member._value_ = value
+        member.wording = " ".join(sentences)
         return member
 
     def notice(self, *facts: Any, **named: Any) -> "Notice":

@@ -41,7 +41,8 @@ def _settings(option: Option, kind: Any, default: Any) -> dict[str, Any]:
     if option.choices:
         return {"help": help, "type": str.lower, "choices": option.choices}
     number = next((kind for kind in (int, float) if kind in types and not option.parse), None)
-    kind, action = percent if option.metavar == "PERCENT" else number, "append" if option.repeatable else "store"
+    kind = percent if option.metavar == "PERCENT" else number
+    action = "append" if option.repeatable else "store"
     return {"help": help, "metavar": option.metavar or "VALUE", "type": kind, "action": action}
 
 
@@ -77,7 +78,8 @@ def new_result_path(study: Study) -> str:
 
 def repeat_command(arguments: Namespace, study: Study) -> str:
     """The command without the flags that tie it to one file, and with the dataset that COCO_ROOT chose."""
-    kept, words = [], iter(arguments.argv)
+    kept = []
+    words = iter(arguments.argv)
     for word in words:
         if word == "--":
             kept += [word, *words]

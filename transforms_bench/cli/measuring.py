@@ -41,7 +41,8 @@ def loader_command(arguments: Namespace) -> int:
 
 
 def profile_command(arguments: Namespace) -> int:
-    format, study = report_format(arguments), study_from(arguments)
+    format = report_format(arguments)
+    study = study_from(arguments)
     choice = Choice(
         arguments.variant, arguments.sample, arguments.pass_number, arguments.trace, arguments.option_num_samples
     )

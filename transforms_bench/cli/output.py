@@ -15,7 +15,11 @@ from ..render.progress import LogProgress
 
 
 class Status(enum.IntEnum):
-    DONE, REGRESSION, BAD_INPUT, INCOMPLETE, INTERRUPTED = 0, 1, 2, 3, 130
+    DONE = 0
+    REGRESSION = 1
+    BAD_INPUT = 2
+    INCOMPLETE = 3
+    INTERRUPTED = 130
 
 
 say = LogProgress().say

@@ -32,15 +32,18 @@ def report_command(arguments: Namespace) -> int:
 
 
 def compare_command(arguments: Namespace) -> int:
-    form, judging = _form(arguments, report_format(arguments)), _judging(arguments)
-    old, new = read_record(Path(arguments.old)), read_record(Path(arguments.new))
+    form = _form(arguments, report_format(arguments))
+    judging = _judging(arguments)
+    old = read_record(Path(arguments.old))
+    new = read_record(Path(arguments.new))
     summary = compare_runs(old, new, judging, arguments.old_build, arguments.new_build)
     return show_summary(summary, changes_report(summary), form, arguments.output)
 
 
 def merge_command(arguments: Namespace) -> int:
     check_result_name(arguments.output)
-    output, form = Path(arguments.output), _form(arguments, Format(arguments.option_format or Format.TEXT))
+    output = Path(arguments.output)
+    form = _form(arguments, Format(arguments.option_format or Format.TEXT))
     record = merge_files([path for name in arguments.results for path in shards_in(Path(name), output)])
     save_merged(record, output, bool(arguments.option_overwrite))
     say(f"Result saved to {output}")

@@ -79,7 +79,8 @@ class StoredImages:
         stem, entry = self.entries[position]
         start = time.thread_time_ns()
         encoded = self.archive.read(f"{stem}.image")
-        read_ns, records = time.thread_time_ns() - start, json.loads(self.archive.read(f"{stem}.json"))
+        read_ns = time.thread_time_ns() - start
+        records = json.loads(self.archive.read(f"{stem}.json"))
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
         return StoredImage(entry.id, encoded, records, entry.exif_rotated, read_ns, keep_mode=self.keep_mode)

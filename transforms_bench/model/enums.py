@@ -72,8 +72,10 @@ class Agreement(Word):
 
 
 class Tolerance(Word):
+    """How far `tune` may move a pixel. What users call `close` here is far stricter than the audit's word."""
+
     EXACT = "exact"
-    CLOSE = "close"
+    TWO_LEVELS = "close"
 
 
 class RemarkKind(Word):

@@ -11,9 +11,12 @@ from typing import Any, Union
 from .errors import InputError, suggest
 
 SampleId = Union[int, str]
-TOTAL, END_TO_END = "Total", "End to end"
+TOTAL = "Total"
+END_TO_END = "End to end"
 # Keys of a variant's labels: the names of its set-up steps; and in `kernels`, its row and its column.
-SETUP_LABEL, TRANSFORM_LABEL, INPUT_LABEL = "setup", "transform", "input"
+SETUP_LABEL = "setup"
+TRANSFORM_LABEL = "transform"
+INPUT_LABEL = "input"
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ def kernel_name(transform: str, kind_of_input: str) -> str:
     return f"{transform}, {kind_of_input}"
 
 
-def spell_point(point: dict[str, Any]) -> tuple[tuple[str, str], ...]:
+def format_point(point: dict[str, Any]) -> tuple[tuple[str, str], ...]:
     return tuple((axis, value if isinstance(value, str) else json.dumps(value)) for axis, value in point.items())
 
 

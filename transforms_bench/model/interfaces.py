@@ -99,7 +99,8 @@ class Timing:
 class StepFailed(Exception):
     def __init__(self, step: str | None, message: str) -> None:
         super().__init__(step, message)
-        self.step, self.message = step, message
+        self.step = step
+        self.message = message
 
 
 class WorkerLost(Exception):
@@ -109,7 +110,7 @@ class WorkerLost(Exception):
 
 
 class Runner(Protocol):
-    """A Bench, in this process or in a worker. `index` counts the variants that `select` described."""
+    """A LocalRunner, in this process or in a worker. `index` counts the variants that `select` described."""
 
     # How long its process took to start.
     start_up_s: float

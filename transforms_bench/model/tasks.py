@@ -90,7 +90,9 @@ TASKS = {
 # Its variants follow from the installed torchvision, so they are in runtime/pipelines/kernels.
 KERNELS = "kernels"
 # Between builds, it screens on so many samples. With fewer than the second in all, its intervals are too wide to judge.
-SCREENED_SAMPLES, LEAST_JUDGED_SAMPLES, ROUND_SAMPLES = 12, 32, 4
+SCREENED_SAMPLES = 12
+LEAST_JUDGED_SAMPLES = 32
+ROUND_SAMPLES = 4
 
 VARIANTS = (("Tensor", "v1"), ("Tensor", "v2"), ("PIL", "v1"), ("PIL", "v2"), ("Datapoint", "v2"))
 # Each API's first step in detection, which turns COCO's records into a target.

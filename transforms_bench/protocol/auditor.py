@@ -7,23 +7,25 @@ from dataclasses import dataclass, field
 
 from ..analysis.audit import audit_groups, audit_into, digest
 from ..analysis.equality import Difference, compare_leaves
-from ..analysis.nearness import Tolerance
+from ..analysis.nearness import AuditLimits
 from ..model.enums import Agreement, RemarkKind
 from ..model.ids import SampleId
 from ..model.interfaces import Remark
 from ..model.snapshot import Snapshot
 from ..results.schema import AuditedSample, Benchmark
-from .crew import Crew
+from .pool import RunnerPool
 
 # Samples that sketches may add to the audit; and of those, for pairs that are known to differ elsewhere.
-MOST_ADDED, MOST_FOR_DIFFERENT = 32, 4
-_PICTURED_SAMPLES, _MOST_VERDICTS = 3, 10_000
+MOST_ADDED = 32
+MOST_FOR_DIFFERENT = 4
+_PICTURED_SAMPLES = 3
+_MOST_VERDICTS = 10_000
 
 
 @dataclass
 class Auditor:
     benchmark: Benchmark
-    crew: Crew
+    pool: RunnerPool
     # How many samples, from the first, are compared in full. With none, nothing is.
     samples: int
     # A small picture of an output, and how many of them the result has room for.
@@ -31,7 +33,7 @@ class Auditor:
     room: int = 0
     # For each pair of variants, the worst that each leaf has been.
     _known: dict[tuple[int, int], dict[str, Agreement]] = field(default_factory=dict)
-    # Whether a leaf differs, by its path, both checksums and the tolerance. Passes often bring the same again.
+    # Whether a leaf differs, by its path, both checksums and the limits. Passes often bring the same again.
     _verdicts: dict[tuple[str, int, int, int], bool] = field(default_factory=dict)
     _audited: dict[SampleId, AuditedSample] = field(default_factory=dict)
 
@@ -47,10 +49,10 @@ class Auditor:
         return self.samples > 0 and (bool(self._groups) or self.has_seen(sample_id))
 
     def audit(self, sample_id: SampleId, seed: int, added: bool = False) -> None:
-        """Of the sample that the crew has loaded."""
+        """Of the sample that the pool has loaded."""
         audited = AuditedSample(sample_id, {}, [], added=added)
         for heat in self.benchmark.heats(self._variants()):
-            snapshots: dict[int, Snapshot] = self.crew.each(heat, "snapshot", seed)
+            snapshots: dict[int, Snapshot] = self.pool.each(heat, "snapshot", seed)
             for pair, comparison in audit_into(audited, self.benchmark.variants, snapshots).items():
                 known = self._known.setdefault(pair, {})
                 known |= {path: Agreement.worst([one, known.get(path, one)]) for path, one in comparison.leaves.items()}
@@ -74,33 +76,36 @@ class Auditor:
                 self._find_unseeded(index, seed)
 
     def _variants(self) -> list[int]:
-        return [index for index in self.crew.seats if not self.benchmark.variants[index].id.twin]
+        return [index for index in self.pool.placements if not self.benchmark.variants[index].id.twin]
 
     def _suspects(self, sketches: dict[int, Snapshot]) -> list[tuple[int, int]]:
-        found, verdicts = [], self._verdicts
+        found = []
+        verdicts = self._verdicts
         if len(verdicts) > _MOST_VERDICTS:
             verdicts.clear()
         spent = sum(one.added for one in self.benchmark.audit)
-        for members, tolerance in self._groups:
+        for members, limits in self._groups:
             for pair in itertools.combinations([index for index in members if index in sketches], 2):
-                a, b, known = sketches[pair[0]], sketches[pair[1]], self._known.get(pair, {})
+                a = sketches[pair[0]]
+                b = sketches[pair[1]]
+                known = self._known.get(pair, {})
                 if spent >= MOST_FOR_DIFFERENT and Agreement.DIFFERENT in known.values():
                     continue
                 for path in {path for path, _ in a.checksums.items() ^ b.checksums.items()}:
                     if (so_far := known.get(path)) == Agreement.CLOSE and path in a.leaves and path in b.leaves:
-                        key = path, a.checksums[path], b.checksums[path], id(tolerance)
+                        key = path, a.checksums[path], b.checksums[path], id(limits)
                         if key not in verdicts:
-                            result = compare_leaves(path, a.leaves[path], b.leaves[path], tolerance.for_sketches())
+                            result = compare_leaves(path, a.leaves[path], b.leaves[path], limits.for_sketches())
                             verdicts[key] = isinstance(result, Difference)
                         found += [pair] * verdicts[key]
-                    elif so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, tolerance):
+                    elif so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, limits):
                         found.append(pair)
         return found
 
     def _find_unseeded(self, index: int, seed: int) -> None:
         said = [one for one in self.benchmark.remarks if (one.kind, one.variant) == (RemarkKind.UNSEEDED, index)]
         if not said:
-            step: str | None = self.crew.each([index], "find_unseeded", seed).get(index)
+            step: str | None = self.pool.each([index], "find_unseeded", seed).get(index)
             self.benchmark.remarks.append(Remark(RemarkKind.UNSEEDED, step=step, variant=index))
 
     def _remark(self, kind: RemarkKind, *variants: int) -> None:
@@ -118,9 +123,10 @@ class Auditor:
             audited.pictures = {index: picture for index, picture in drawn.items() if picture}
 
 
-def _is_identical(path: str, a: Snapshot, b: Snapshot, tolerance: Tolerance) -> bool:
+def _is_identical(path: str, a: Snapshot, b: Snapshot, limits: AuditLimits) -> bool:
     """Checksums also differ where only one side knows its boxes' canvas. A small leaf is whole in its sketch."""
-    first, second = a.leaves.get(path), b.leaves.get(path)
+    first = a.leaves.get(path)
+    second = b.leaves.get(path)
     if not first or not second or first.values is None or first.values.size != math.prod(first.shape):
         return False
-    return compare_leaves(path, first, second, tolerance) == Agreement.IDENTICAL
+    return compare_leaves(path, first, second, limits) == Agreement.IDENTICAL

@@ -11,8 +11,8 @@ from ..model.ids import sample_seed
 from ..model.interfaces import Progress, Source, Timing
 from ..results.schema import Attempt, Benchmark, Row
 from .auditor import Auditor
-from .crew import Crew
 from .order import Schedule, Visit
+from .pool import RunnerPool
 from .repeats import Lap, Reading, RepeatRule
 from .stopping import Budget, StopRule
 
@@ -23,7 +23,7 @@ class Loop:
 
     benchmark: Benchmark
     source: Source
-    crew: Crew
+    pool: RunnerPool
     schedule: Schedule
     repeats: RepeatRule
     stops: Sequence[StopRule]
@@ -40,15 +40,16 @@ class Loop:
         if positions := [position for position in first if not self.auditor.has_seen(self.source.id_at(position))]:
             with self.progress.stage(f"Auditing {self.benchmark.task}", len(positions)) as advance:
                 for number, position in enumerate(self.budget.preparing(positions), 1):
-                    self.crew.insist(partial(self._audit, position))
+                    self.pool.retrying(partial(self._audit, position))
                     # The audit warms the processes up.
-                    self.crew.cold = number < self.schedule.warm_up
+                    self.pool.cold = number < self.schedule.warm_up
                     advance()
                     self.checkpoint()
 
     def measure(self) -> None:
         done = {(row.pass_index, row.position) for row in self.benchmark.rows}
-        self._round, self._stored_round = -1, max((row.round for row in self.benchmark.rows), default=-1)
+        self._round = -1
+        self._stored_round = max((row.round for row in self.benchmark.rows), default=-1)
         for pass_index in itertools.count() if self.schedule.positions else ():
             visits = [visit for visit in self.schedule.visits(pass_index) if (pass_index, visit.position) not in done]
             if visits and (self._is_done(visits[0]) or not self._measure_pass(visits)):
@@ -67,9 +68,10 @@ class Loop:
                 if visit.round != self._round or (self.schedule.rounds and self.budget.cuts_round()):
                     # A process has a small bias of its own, which fresh workers turn into noise that intervals see.
                     if self._round >= 0:
-                        self.crew.renew()
+                        self.pool.renew()
                     self.budget.begin_round()
-                    self._round, self._stored_round = visit.round, self._stored_round + 1
+                    self._round = visit.round
+                    self._stored_round = self._stored_round + 1
                 self._add_row(visit, last=visit.number == len(self.schedule.positions) - 1)
                 advance()
                 self.checkpoint()
@@ -77,7 +79,7 @@ class Loop:
 
     def _is_done(self, visit: Visit) -> bool:
         answers = (stop(self.benchmark, visit) for stop in self.stops)
-        done = not self.crew.seats or next(filter(None, answers), False)
+        done = not self.pool.placements or next(filter(None, answers), False)
         if not done and self.budget.ends(self.benchmark, 0 <= self._round != visit.round):
             done = Ending.BUDGET
         self.benchmark.ended_by = done if isinstance(done, Ending) else None
@@ -89,14 +91,14 @@ class Loop:
         return self.benchmark.dataset.kind == DataKind.DATASET and not any(collated)
 
     def _add_row(self, visit: Visit, last: bool) -> None:
-        if row := self.crew.insist(partial(self._measure, visit, last)):
+        if row := self.pool.retrying(partial(self._measure, visit, last)):
             self.benchmark.rows.append(row)
 
     def _load(self, position: int, pass_index: int = 0, number: int = 0) -> int:
         """Gives the sample's seed."""
         item = self.source[position]
         item.visit = number
-        self.crew.load(item)
+        self.pool.load(item)
         return sample_seed(self.seed, item.id, pass_index)
 
     def _audit(self, position: int) -> None:
@@ -107,32 +109,38 @@ class Loop:
         timings: dict[int, Timing] = {}
         for variant in variants:
             calls = next((timing.calls for timing in timings.values()), 0)
-            timings |= self.crew.each([variant], "time", seed, sketch, collate, calls)
+            timings |= self.pool.each([variant], "time", seed, sketch, collate, calls)
         for index, timing in timings.items():
             self.benchmark.note(timing.news, index)
         return timings
 
     def _measure(self, visit: Visit, last: bool) -> Row | None:
-        for position in self.budget.preparing(self.schedule.positions[: self.schedule.warm_up * self.crew.cold]):
-            self._time(list(self.crew.seats), self._load(position))
-        self.crew.cold = False
+        for position in self.budget.preparing(self.schedule.positions[: self.schedule.warm_up * self.pool.cold]):
+            self._time(list(self.pool.placements), self._load(position))
+        self.pool.cold = False
         number = -1 if last else visit.pass_index * len(self.schedule.positions) + visit.number
-        seed, sample_id = self._load(visit.position, visit.pass_index, number), self.source.id_at(visit.position)
-        attempts, sketches = list[Attempt](), dict[int, Any]() if self.auditor.wants_sketches(sample_id) else None
-        heats = self.schedule.order(self.benchmark.heats(self.crew.seats), visit)
+        seed = self._load(visit.position, visit.pass_index, number)
+        sample_id = self.source.id_at(visit.position)
+        attempts = list[Attempt]()
+        sketches = dict[int, Any]() if self.auditor.wants_sketches(sample_id) else None
+        heats = self.schedule.order(self.benchmark.heats(self.pool.placements), visit)
         readings = [self._read(self.schedule.order(heat, visit), seed, attempts, sketches) for heat in heats]
         if not any(reading.attempts for reading in readings):
             return None
         row = Row(sample_id, visit.position, self.source.count_annotations(visit.position), tuple(attempts))
-        row.pass_index, row.round, row.node = visit.pass_index, self._stored_round, self.node
-        row.repeats, row.rechecks = sum(one.repeats for one in readings), sum(one.rechecks for one in readings)
+        row.pass_index = visit.pass_index
+        row.round = self._stored_round
+        row.node = self.node
+        row.repeats = sum(one.repeats for one in readings)
+        row.rechecks = sum(one.rechecks for one in readings)
         row.disturbed = any(reading.disturbed for reading in readings)
         self.auditor.screen(sample_id, seed, not visit.pass_index, sketches or {})
         return row
 
     def _read(self, order: list[int], seed: int, attempts: list[Attempt], sketches: dict[int, Any] | None) -> Reading:
         """One heat on the loaded sample. All of its attempts are added to `attempts`, and any sketches to those."""
-        start, collated = len(attempts), dict[int, int]()
+        start = len(attempts)
+        collated = dict[int, int]()
 
         def run_lap() -> Lap:
             """All variants run again, in the same order, so that the times stay paired and none runs after itself."""

@@ -35,7 +35,8 @@ class Schedule:
     warm_up: int = WARM_UP_SAMPLES
 
     def visits(self, pass_index: int) -> list[Visit]:
-        later, count = self.rounds or 0, len(self.positions)
+        later = self.rounds or 0
+        count = len(self.positions)
         first = self.first_rounds or later
         before, rounds = (first + (pass_index - 1) * later, later) if pass_index else (0, first)
         places = [before + number * rounds // count for number in range(count)]

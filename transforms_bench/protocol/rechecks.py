@@ -16,13 +16,15 @@ from ..model.interfaces import Remark
 from ..results.schema import Benchmark
 from .repeats import Lap, Reading, RepeatRule, is_saturated
 
-MOST_READINGS, _RESERVE = 4, 0.4
+MOST_READINGS = 4
+_RESERVE = 0.4
 # A departure must also be past this share of the sample's own time.
 _OF_SAMPLE = 0.1
 # In standard errors. Noise hits both of a pair alike, so rechecks that favour one are removing a real cost.
 _ONE_SIDED = 3.5
 # In samples: what the usual is learned from, and when first.
-_HISTORY, _FIRST_LESSON = 256, 6
+_HISTORY = 256
+_FIRST_LESSON = 6
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class _Usual:
     """What is known of the pairs within one heat."""
 
     def __init__(self, pairs: list[tuple[int, int]], first: Reading, limits: Limits, even: bool) -> None:
-        self.pairs, self._rule = pairs, limits
+        self.pairs = pairs
+        self._rule = limits
         self._history: deque[np.ndarray] = deque(maxlen=_HISTORY)
         self._until_lesson = _FIRST_LESSON
         # For each pair: the Totals that count as 1 on either side, and how far it may depart.
@@ -74,8 +77,10 @@ class _Usual:
 
     def _learn(self) -> None:
         """The usual ratio is a median, so that a change in a few samples does not move it. Long ones weigh more."""
-        history, self._until_lesson = np.array(self._history), len(self._history) // 3
-        ratios, pairs = history[..., 0] / history[..., 1], np.arange(len(self.pairs))
+        history = np.array(self._history)
+        self._until_lesson = len(self._history) // 3
+        ratios = history[..., 0] / history[..., 1]
+        pairs = np.arange(len(self.pairs))
         order = ratios.argsort(axis=0)
         weights = np.take_along_axis(history.prod(axis=2) ** 0.5, order, axis=0).cumsum(axis=0)
         usual = ratios[order[(weights < weights[-1] / 2).sum(axis=0), pairs], pairs]
@@ -95,7 +100,11 @@ class RecheckDepartures:
         self, inner: RepeatRule, benchmark: Benchmark, pairs: list[tuple[int, int]], sure: int, limits: Limits
     ) -> None:
         """`sure` readings will be taken in any case, so their allowance may be spent in advance."""
-        self._inner, self._benchmark, self._pairs, self._sure, self._limits = inner, benchmark, pairs, sure, limits
+        self._inner = inner
+        self._benchmark = benchmark
+        self._pairs = pairs
+        self._sure = sure
+        self._limits = limits
         self._heats: dict[frozenset[int], _Usual] = {}
         self._readings = self._work = self._spent = 0
 
@@ -106,7 +115,8 @@ class RecheckDepartures:
             self._heats[heat] = _Usual([pair for pair in self._pairs if {*pair} <= heat], first, self._limits, even)
         if not (usual := self._heats[heat]).pairs or self._benchmark.has_remark(RemarkKind.ONE_SIDED):
             return first
-        self._readings, self._work = self._readings + 1, self._work + _work_of(first) * (1 + first.repeats)
+        self._readings = self._readings + 1
+        self._work = self._work + _work_of(first) * (1 + first.repeats)
         # As the allowance runs low, it is kept for the largest departures.
         scarcity = max(1, _RESERVE / max(1 - self._spent / self._allowance(), 0.01))
         suspects = usual.suspects(totals := usual.totals(first), scarcity)
@@ -115,7 +125,8 @@ class RecheckDepartures:
         return reading
 
     def _recheck(self, first: Reading, usual: _Usual, suspects: np.ndarray, run_lap: Callable[[], Lap]) -> Reading:
-        readings, settled = [first], False
+        readings = [first]
+        settled = False
         while not settled and len(readings) < MOST_READINGS and self._can_afford(first):
             readings.append(self._inner.read(run_lap))
             self._spent += _work_of(first) * (1 + readings[-1].repeats)

@@ -13,7 +13,9 @@ Lap = dict[int, Attempt]
 
 MAX_LAPS = 4
 # Saturated: while this many of the latest samples have stayed disturbed, and this share of attempts.
-_STUCK, _LATEST, _DISTURBED_SHARE = 8, 16, 0.35
+_STUCK = 8
+_LATEST = 16
+_DISTURBED_SHARE = 0.35
 
 
 @dataclass

@@ -5,14 +5,15 @@ from ..analysis.times import read_series
 from ..model.tasks import KERNELS, ROUND_SAMPLES
 from ..results.schema import Benchmark
 from ..study.schema import DEFAULT_ROUNDS, Study
-from .crew import Crew
 from .order import WARM_UP_SAMPLES, Schedule
+from .pool import RunnerPool
 from .rechecks import FOR_KERNELS, FOR_PIPELINES, RecheckDepartures
 from .repeats import RepeatDisturbed, RepeatRule
 from .screening import Screening
 from .stopping import LEAST_SAMPLES, AfterPasses, StopRule, WhenDecided, WhenPrecise
 
-GATE_FIRST_ROUNDS, GATE_MOST_ROUNDS = 3, 24
+GATE_FIRST_ROUNDS = 3
+GATE_MOST_ROUNDS = 24
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
 _ROUND_SAMPLES = 60
 
@@ -23,14 +24,17 @@ def screens(study: Study) -> bool:
 
 def chooses_rounds(study: Study) -> bool:
     """A shard cannot judge alone."""
-    measuring, gate = study.measuring, study.judging.fail_on_regression and len(study.process.python) > 1
+    measuring = study.measuring
+    gate = study.judging.fail_on_regression and len(study.process.python) > 1
     return gate and not (measuring.rounds or measuring.shard or measuring.precision)
 
 
 def schedule_of(study: Study, samples: int) -> Schedule:
     measuring = study.measuring
-    positions, salt = measuring.positions(samples), f"{study.data.seed}/{measuring.shard_numbers()[0]}"
-    rounds, first_rounds = (measuring.rounds or DEFAULT_ROUNDS) if study.process.python else None, None
+    positions = measuring.positions(samples)
+    salt = f"{study.data.seed}/{measuring.shard_numbers()[0]}"
+    rounds = (measuring.rounds or DEFAULT_ROUNDS) if study.process.python else None
+    first_rounds = None
     if screens(study):
         rounds = max(samples // ROUND_SAMPLES, 1)
     elif chooses_rounds(study):
@@ -48,12 +52,12 @@ def repeat_rule(study: Study, benchmark: Benchmark, repeatable: bool = True) -> 
     return RecheckDepartures(RepeatDisturbed(benchmark), benchmark, partners(benchmark, study.judging), sure, limits)
 
 
-def stop_rules(study: Study, tasks: int, crew: Crew) -> list[StopRule]:
+def stop_rules(study: Study, tasks: int, pool: RunnerPool) -> list[StopRule]:
     def lineup(benchmark: Benchmark) -> Lineup:
         return Lineup(benchmark, read_series(benchmark), study.judging, tasks)
 
     if screens(study):
-        return [Screening(crew, lineup, study.measuring.rounds or GATE_MOST_ROUNDS)]
+        return [Screening(pool, lineup, study.measuring.rounds or GATE_MOST_ROUNDS)]
     if precision := study.measuring.precision:
         return [WhenPrecise(precision, lineup, len(study.process.python) > 1), AfterPasses(study.measuring.max_passes)]
     if chooses_rounds(study):

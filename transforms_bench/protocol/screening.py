@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from ..analysis.comparisons import Lineup
 from ..model.tasks import SCREENED_SAMPLES
 from ..results.schema import Benchmark
-from .crew import Crew
 from .order import Visit
+from .pool import RunnerPool
 from .stopping import rounds_of
 
 
@@ -15,7 +15,7 @@ from .stopping import rounds_of
 class Screening:
     """A rule for stopping. After the first samples, and then after each round, the cases that are done leave."""
 
-    crew: Crew
+    pool: RunnerPool
     lineup: Callable[[Benchmark], Lineup]
     most_rounds: int
     # A resumed run begins with every case, also in the middle of a round.
@@ -24,6 +24,8 @@ class Screening:
     def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
         if len(benchmark.rows) >= SCREENED_SAMPLES and (visit.opens_round or not self._has_looked):
             staying = {side.info.id for pair in self.lineup(benchmark).open_cases for side in (pair.new, pair.old)}
-            self.crew.seats = {n: seat for n, seat in self.crew.seats.items() if benchmark.variants[n].id in staying}
+            self.pool.placements = {
+                n: placement for n, placement in self.pool.placements.items() if benchmark.variants[n].id in staying
+            }
             self._has_looked = True
-        return not self.crew.seats or (visit.opens_round and rounds_of(benchmark) >= self.most_rounds)
+        return not self.pool.placements or (visit.opens_round and rounds_of(benchmark) >= self.most_rounds)

@@ -16,7 +16,8 @@ T = TypeVar("T")
 StopRule = Callable[[Benchmark, Visit], bool | Ending]
 
 # Among this many samples, what befalls 1 in 50 has been seen in 95% of runs.
-LEAST_SAMPLES, _LEAST_ROUNDS = 150, 4
+LEAST_SAMPLES = 150
+_LEAST_ROUNDS = 4
 # Between two looks, the measurements grow by a factor within these.
 _GROWTH = 1.05, 1.5
 
@@ -44,7 +45,8 @@ class WhenPrecise:
     _next_look: float = LEAST_SAMPLES
 
     def __call__(self, benchmark: Benchmark, visit: Visit) -> bool | Ending:
-        count, in_first_pass = len(benchmark.rows), visit.pass_index == 0
+        count = len(benchmark.rows)
+        in_first_pass = visit.pass_index == 0
         if count < self._next_look and (visit.pass_index, visit.number) != (1, 0):
             return False
         if self.by_rounds and not (visit.opens_round and (rounds_of(benchmark) >= _LEAST_ROUNDS or not in_first_pass)):

@@ -7,7 +7,7 @@ from ..analysis.summary import (
     Changes,
     Comparison,
     Contribution,
-    Judged,
+    JudgedRatio,
     Summary,
     VariantSummary,
 )
@@ -99,7 +99,7 @@ def _part_name(found: Contribution) -> str:
 
 
 def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
-    def spell(judged: Judged) -> str:
+    def spell(judged: JudgedRatio) -> str:
         return f"{judged.ratio:.3f} times as long ({interval(judged)})"
 
     parts = [f"the steps take {spell(found)}"]
@@ -112,11 +112,13 @@ def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
 
 def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
     """The largest part that goes the way of the whole difference."""
-    judged, by_name = benchmark.decisive(found), {variant.name: variant for variant in benchmark.variants}
+    judged = benchmark.decisive(found)
+    by_name = {variant.name: variant for variant in benchmark.variants}
     if judged.verdict not in (Verdict.FASTER, Verdict.SLOWER):
         return []
     parts = {_part_name(step): step.difference_us for step in found.steps}
-    new, old = by_name[found.variant], by_name[found.baseline]
+    new = by_name[found.variant]
+    old = by_name[found.baseline]
     whole = new.total.mean - old.total.mean
     if benchmark.judged_end_to_end and new.stages and old.stages:
         whole = new.stages.whole - old.stages.whole
@@ -139,14 +141,16 @@ def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) ->
         return f"{entry.step} in '{entry.variant}' by {change(entry.ratio)} ({change_interval(entry)})"
 
     by_verdict = {one: [entry for entry in changes.entries if entry.verdict == one] for one in Verdict}
-    sentences, sides = [], f"'{changes.new}' is {{}} than '{changes.old}'"
+    sentences = []
+    sides = f"'{changes.new}' is {{}} than '{changes.old}'"
     for verdict in (Verdict.SLOWER, Verdict.FASTER):
         if entries := by_verdict[verdict]:
             more = f", and {len(entries) - _CHANGES_NAMED} more" if entries[_CHANGES_NAMED:] else ""
             sentences.append(f"{sides.format(verdict)}: {', '.join(map(spell, entries[:_CHANGES_NAMED]))}{more}.")
     if not sentences:
         sentences.append(f"Nothing in '{changes.new}' is surely faster or slower than in '{changes.old}'.")
-    within, unclear = len(by_verdict[Verdict.SAME]), len(by_verdict[Verdict.UNCLEAR])
+    within = len(by_verdict[Verdict.SAME])
+    unclear = len(by_verdict[Verdict.UNCLEAR])
     counts = f"within {summary.threshold:g}%: {within:,}; unclear: {unclear:,}"
     sentences.append(f"{len(changes.entries):,} steps and Totals were compared ({counts}).")
     own = [one for one in benchmark.comparisons if one.variant.endswith(f" @ {changes.new}")]

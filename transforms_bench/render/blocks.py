@@ -27,7 +27,7 @@ class Table(Struct):
     # Set apart below the rows.
     total: list[str] | None = None
     # For each cell after a row's first, where a format has colours: from -1, coldest, to 1.
-    heat: list[list[float]] = []
+    tints: list[list[float]] = []
     # Its most telling rows come first.
     ranked: bool = False
     # It has so many columns that their headers should break at spaces.

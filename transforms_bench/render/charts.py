@@ -18,7 +18,8 @@ from .pictures import Picture, data_uri
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Past eight, hatching or markers tell them apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
-_HATCHES, _MARKERS = ("", "////", "....", "xxxx"), "os^Dv"
+_HATCHES = ("", "////", "....", "xxxx")
+_MARKERS = "os^Dv"
 _VERDICTS = {
     Verdict.SLOWER: ("#D55E00", ">"),
     Verdict.FASTER: ("#0072B2", "<"),
@@ -122,7 +123,8 @@ def ratio_chart(caption: str, ratios: list[tuple[str, Comparison | Change]], thr
         labelled.add(found.verdict)
     _rows(axes, [name for name, _ in ratios])
     # One wide interval must not squeeze all the others.
-    points, (low, high) = [1.0, *(found.ratio for _, found in ratios)], axes.get_xlim()
+    points = [1.0, *(found.ratio for _, found in ratios)]
+    (low, high) = axes.get_xlim()
     axes.set_xlim(max(low, min(points) / 2), min(high, max(points) * 2))
     axes.set_xlabel("ratio of mean times, with its interval")
     _legend(axes, 5)
@@ -137,7 +139,8 @@ def sweep_chart(sweeps: list[Sweep]) -> Picture:
     numeric = all(type(value) in (int, float) and value > 0 for value in values)
     places = {str(value): value if numeric else index for index, value in enumerate(values)}
     for index, sweep in enumerate(sweeps):
-        x, y = [places[str(point.value)] for point in sweep.points], [point.mean_us for point in sweep.points]
+        x = [places[str(point.value)] for point in sweep.points]
+        y = [point.mean_us for point in sweep.points]
         axes.plot(x, y, color=_COLOURS[index % 8], marker=_MARKERS[index % 5], label=_label(sweep.series))
     if numeric:
         axes.loglog()
@@ -157,7 +160,8 @@ def loader_chart(loader: LoaderSummary) -> Picture:
     names = list(dict.fromkeys(rate.variant for rate in loader.rates))
     axes = _axes(3 + 0.1 * len(names))
     for index, name in enumerate(names):
-        rates, colour = [rate for rate in loader.rates if rate.variant == name], _COLOURS[index % 8]
+        rates = [rate for rate in loader.rates if rate.variant == name]
+        colour = _COLOURS[index % 8]
         workers = [rate.workers for rate in rates]
         measured = [rate.samples_per_second for rate in rates]
         axes.plot(workers, measured, color=colour, marker=_MARKERS[index % 5], label=_label(name))

@@ -12,8 +12,12 @@ from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
 Spell = Callable[[Block], str]
 
 # GitHub takes 65,536. The rest is for the note on what was left out, and for whatever a workflow adds.
-MOST_CHARACTERS, LINES_IN_VIEW = 64_000, 42
-_FOLDS_AT_THE_END, _LEAST_ITEMS, _LONGEST_TITLE, _LEAST_SHARE = 6, 3, 100, 1000
+MOST_CHARACTERS = 64_000
+LINES_IN_VIEW = 42
+_FOLDS_AT_THE_END = 6
+_LEAST_ITEMS = 3
+_LONGEST_TITLE = 100
+_LEAST_SHARE = 1000
 
 
 def fold_overflow(blocks: list[Block], spell: Spell) -> list[Block]:
@@ -21,14 +25,17 @@ def fold_overflow(blocks: list[Block], spell: Spell) -> list[Block]:
     end = len(blocks)
     while end and len(blocks) - end < _FOLDS_AT_THE_END and isinstance(blocks[end - 1], Details):
         end -= 1
-    room, shown, rest = LINES_IN_VIEW, list[Block](), blocks[:end]
+    room = LINES_IN_VIEW
+    shown = list[Block]()
+    rest = blocks[:end]
     while rest and (lines := 2 if isinstance(rest[0], Details) else spell(rest[0]).count("\n")) <= room:
         shown.append(rest.pop(0))
         room -= lines
     if not rest:
         return blocks
     # Only a list, or a table with the most telling rows first, is worth beginning.
-    first, items = rest[0], room - lines + _length(rest[0])
+    first = rest[0]
+    items = room - lines + _length(rest[0])
     if (isinstance(first, Bullets) or (isinstance(first, Table) and first.ranked)) and items >= _LEAST_ITEMS:
         shown.append(_part(first, slice(items)))
         rest[0] = _part(first, slice(items, None))
@@ -58,7 +65,8 @@ def _share(blocks: list[Block], room: int, spell: Spell, losses: list[str], wher
         return blocks
     most = bisect.bisect(range(max(sizes)), room, key=lambda cap: sum(min(size, cap) for size in sizes)) - 1
     # Of very many blocks, it is better to keep the first than a stub of each.
-    kept, most = list[Block](), max(most, _LEAST_SHARE)
+    kept = list[Block]()
+    most = max(most, _LEAST_SHARE)
     for block, size in zip(blocks, sizes, strict=True):
         if size > min(most, room):
             losses += [] if isinstance(block, Details) else [where]
@@ -78,7 +86,8 @@ def _cut(block: Block, room: int, spell: Spell, losses: list[str]) -> list[Block
     if not isinstance(block, Details):
         fitting = bisect.bisect(range(1, _length(block)), room, key=lambda n: len(spell(_part(block, slice(n)))))
         return [_part(block, slice(fitting))] if fitting else []
-    title, ending = block.title[:_LONGEST_TITLE], Paragraph("Part of this is left out.")
+    title = block.title[:_LONGEST_TITLE]
+    ending = Paragraph("Part of this is left out.")
     room -= len(spell(Details(title, [ending])))
     if room < 0 or title != block.title:
         losses.append(title)

@@ -15,7 +15,8 @@ Cells = dict[str, tuple[str, float]]
 _COLUMNS = "A number is an image's side in pixels, and CL is channels_last."
 _SURE = (Verdict.SLOWER, Verdict.FASTER)
 # These get the full colour.
-_HOT_RATIO, _HOT_US = 1.5, 100_000
+_HOT_RATIO = 1.5
+_HOT_US = 100_000
 
 
 def kernel_blocks(benchmark: BenchmarkSummary, threshold: float, fold: bool = True) -> list[Block]:
@@ -45,7 +46,7 @@ def _grid(kernels: KernelsSummary, transforms: list[str], cells: Cells, ranked: 
     found = [[cells.get(kernel_name(name, one), ("", 0)) for one in columns] for name in transforms]
     rows = [[name, *(text for text, _ in row)] for name, row in zip(transforms, found, strict=True)]
     heat = [[value for _, value in row] for row in found]
-    return Table(["transform", *columns], rows, "l" + "r" * len(columns), heat=heat, ranked=ranked, wide=True)
+    return Table(["transform", *columns], rows, "l" + "r" * len(columns), tints=heat, ranked=ranked, wide=True)
 
 
 def _between_builds(changes: Changes, benchmark: BenchmarkSummary, threshold: float, fold: bool) -> list[Block]:
@@ -82,7 +83,8 @@ def ranked_entries(changes: Changes, verdict: Verdict) -> list[Change]:
 
 
 def tally(changes: Changes, threshold: float) -> str:
-    counts, percent = Counter(entry.verdict for entry in changes.entries), f"{threshold:g}%"
+    counts = Counter(entry.verdict for entry in changes.entries)
+    percent = f"{threshold:g}%"
     words = f"regressed past {percent}", "improved", "unclear", f"within {percent}", "did not look changed"
     parts = [f"{counts[one]:,} {word}" for one, word in zip(Verdict, words, strict=True) if counts[one] or one in _SURE]
     alone = Counter(one.only_in for one in changes.unmatched)
@@ -93,7 +95,8 @@ def tally(changes: Changes, threshold: float) -> str:
 
 
 def _cell(entry: Change, differs: bool) -> tuple[str, float]:
-    figure, mark = f"{entry.ratio - 1:+.0%}", "*" * differs
+    figure = f"{entry.ratio - 1:+.0%}"
+    mark = "*" * differs
     if entry.verdict in _SURE:
         # Even the least change that counts must show.
         heat = math.log(entry.ratio) / math.log(_HOT_RATIO)

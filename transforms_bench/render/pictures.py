@@ -12,7 +12,9 @@ from ..model.snapshot import Snapshot
 # For a whole result, and so for its page, which must stay small.
 MOST_PICTURES = 60
 _SIDE = 240
-_MASK_COLOUR, _BOX_COLOUR, _BACKDROP = (230, 159, 0), (86, 180, 233), (225, 225, 225)
+_MASK_COLOUR = (230, 159, 0)
+_BOX_COLOUR = (86, 180, 233)
+_BACKDROP = (225, 225, 225)
 
 
 class Picture(msgspec.Struct):
@@ -59,6 +61,7 @@ def _as_picture(image: np.ndarray) -> Image.Image:
     if planes.dtype != np.uint8:
         with np.errstate(over="ignore"):
             values = np.nan_to_num(planes.astype(np.float32), posinf=0, neginf=0).clip(-1e30, 1e30)
-        low, high = min(values.min(), 0), max(values.max(), 1)
+        low = min(values.min(), 0)
+        high = max(values.max(), 1)
         planes = ((values - low) * (255 / (high - low))).astype(np.uint8)
     return Image.fromarray(np.ascontiguousarray(planes.transpose(1, 2, 0)))

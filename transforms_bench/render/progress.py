@@ -19,12 +19,14 @@ class LogProgress(Progress):
 
     @contextlib.contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
-        start, done = time.monotonic(), 0
+        start = time.monotonic()
+        done = 0
 
         def advance() -> None:
             nonlocal start, done
             # The first item may carry the set-up, which says nothing of the rest.
-            start, done = start if done else time.monotonic(), done + 1
+            start = start if done else time.monotonic()
+            done = done + 1
             elapsed = time.monotonic() - start
             if done < total and done * 4 // total > (done - 1) * 4 // total and elapsed > 5:
                 self.say(f"{title}: {done}/{total}, about {elapsed / (done - 1) * (total - done):.0f} s left")

@@ -26,7 +26,8 @@ def epoch_rows(record: Record) -> Rows:
     yield "task", "variant", "workers", "round", "samples", "seconds", "peak_bytes"
     for benchmark in record.benchmarks:
         for (variant, workers), epochs in benchmark.epochs_by_cell().items():
-            name, peak = str(benchmark.variants[variant].id), max(epoch.peak_bytes for epoch in epochs)
+            name = str(benchmark.variants[variant].id)
+            peak = max(epoch.peak_bytes for epoch in epochs)
             for number, epoch in enumerate(epochs):
                 samples = benchmark.loader and benchmark.loader.samples
                 yield benchmark.task, name, workers, number, samples, epoch.seconds, peak

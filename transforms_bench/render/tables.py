@@ -38,8 +38,8 @@ def matrix_table(benchmark: BenchmarkSummary) -> Table:
         for variant, letter, ratios in zip(benchmark.variants, letters, benchmark.slowdown, strict=True)
     ]
     # The full colour is at a factor of four, either way.
-    heat = [[math.log(ratio, 4) for ratio in ratios] for ratios in benchmark.slowdown]
-    return Table(["", *letters], rows, "r" * (len(letters) + 1), heat=heat)
+    tints = [[math.log(ratio, 4) for ratio in ratios] for ratios in benchmark.slowdown]
+    return Table(["", *letters], rows, "r" * (len(letters) + 1), tints=tints)
 
 
 def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
@@ -57,7 +57,8 @@ def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
 
 
 def loader_table(benchmark: BenchmarkSummary) -> list[Block]:
-    loader, staged = benchmark.loader, any(variant.stages for variant in benchmark.variants)
+    loader = benchmark.loader
+    staged = any(variant.stages for variant in benchmark.variants)
     assert loader
     rows = []
     for rate in loader.rates:

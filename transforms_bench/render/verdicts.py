@@ -18,7 +18,8 @@ _FAR_APART = 1.25
 
 
 def headline(summary: Summary) -> str:
-    benchmarks, past = summary.benchmarks, f"past {summary.threshold:g}%"
+    benchmarks = summary.benchmarks
+    past = f"past {summary.threshold:g}%"
     entries = [entry for benchmark in benchmarks for changes in benchmark.changes for entry in changes.entries]
     comparisons = [comparison for benchmark in benchmarks for comparison in benchmark.comparisons]
     verdicts = Counter(verdict for benchmark in benchmarks for verdict in benchmark.verdicts())
@@ -50,7 +51,8 @@ def headline(summary: Summary) -> str:
         best = max(rates, key=lambda rate: rate.samples_per_second, default=None)
         text = "No rate was measured."
         if best:
-            rate, workers = amount(best.samples_per_second), count(best.workers, "worker")
+            rate = amount(best.samples_per_second)
+            workers = count(best.workers, "worker")
             text = f"At best {rate} samples/s: '{best.variant}' with {workers}."
     elif benchmarks[0].kernels and benchmarks[0].variants:
         transforms = count(len(benchmarks[0].kernels.transforms), "transform")

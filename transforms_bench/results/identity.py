@@ -20,12 +20,14 @@ def _stored(value: Any) -> Any:
 
 def study_differences(old: Record, new: Record) -> list[str]:
     """Leaves the data out: see `data_differences`."""
-    found, loader = [], any(benchmark.loader for benchmark in old.benchmarks)
+    found = []
+    loader = any(benchmark.loader for benchmark in old.benchmarks)
     earlier, later = _stored([record.study.measured(loader) for record in (old, new)])
     for field, before in earlier.items():
         after = later[field]
         if field == "python":  # The environments say more than the paths.
-            before, after = list(before), list(after)
+            before = list(before)
+            after = list(after)
         if before != after:
             found.append(field if field in ("variants", "sweep") else f"{field} ({before} against {after})")
     tasks = [[benchmark.task for benchmark in record.benchmarks] for record in (old, new)]
@@ -78,12 +80,14 @@ def software_differences(old: Record, new: Record) -> list[str]:
 def continue_from(earlier: Record, fresh: Record, path: str) -> tuple[Record, int]:
     """The record that --resume goes on with, and this machine's index among its nodes."""
     found = study_differences(earlier, fresh) + data_differences(earlier, fresh) + _changed_on_disk(earlier, fresh)
-    before, after = earlier.study.measuring.shard, fresh.study.measuring.shard
+    before = earlier.study.measuring.shard
+    after = fresh.study.measuring.shard
     if before != after or earlier.shard_count:
         found.append(f"shard ({before or 'none'} against {after or 'none'})")
     what = "study"
     if not found:
-        what, found = "environment", software_differences(earlier, fresh)
+        what = "environment"
+        found = software_differences(earlier, fresh)
         # A requeued shard may land on any node. Each of its samples is still paired on one.
         if not after:
             found += environment_differences(earlier.environment, fresh.environment, machine=True)

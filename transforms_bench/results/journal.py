@@ -19,8 +19,12 @@ class Saver:
     """Keeps the output file at most a few seconds behind the run, and readable at every moment."""
 
     def __init__(self, record: Record, path: Path | None, progress: Progress, clock: Any = time.monotonic) -> None:
-        self._record, self._path, self._progress, self._clock = record, path, progress, clock
-        self._saved_at, self._warned = clock(), False
+        self._record = record
+        self._path = path
+        self._progress = progress
+        self._clock = clock
+        self._saved_at = clock()
+        self._warned = False
         # The file as it was left, the lengths of the lists in it, and what leads the journal's next entry.
         self._stamp: tuple[int, ...] | None = None
         self._lengths: list[dict[str, int]] = []
@@ -61,7 +65,8 @@ class Saver:
         self._note_saved(path, b",")
 
     def _note_saved(self, path: Path, separator: bytes) -> None:
-        self._stamp, self._separator = stamp(path), separator
+        self._stamp = stamp(path)
+        self._separator = separator
         self._lengths = [{key: len(getattr(one, key)) for key in LISTS} for one in self._record.benchmarks]
 
     def save_at_last(self) -> Path | None:

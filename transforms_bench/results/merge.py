@@ -62,7 +62,8 @@ def _empty(shard: Record, count: int) -> Record:
 def _add(whole: Benchmark, part: Benchmark, nodes: list[int], index: int) -> None:
     first_round = whole.rows[-1].round + 1 if whole.rows else 0
     for row in part.rows:
-        row.node, row.round = nodes[row.node], row.round + first_round
+        row.node = nodes[row.node]
+        row.round = row.round + first_round
     whole.rows += part.rows
     whole.ended_by = whole.ended_by or part.ended_by
     failed = {failure.variant for failure in whole.failures}

@@ -3,7 +3,7 @@
 import zlib
 from typing import Any
 
-from ..model.ids import spell_point
+from ..model.ids import format_point
 from ..model.snapshot import Snapshot
 
 Fields = dict[str, Any]
@@ -57,7 +57,7 @@ def _benchmark(old: Fields) -> Fields:
 
 
 def _variant(old: Fields) -> Fields:
-    point = spell_point(old["point"])
+    point = format_point(old["point"])
     return {
         "id": {"name": old["series"], "point": point, "build": old["interpreter"], "twin": old["control"]},
         "labels": old["labels"] | old["point"],

@@ -20,7 +20,8 @@ Nanoseconds = Annotated[int, msgspec.Meta(ge=0, lt=2**56)]
 # A place in Benchmark.variants.
 Index = Count
 # An attempt is disturbed when it lost more than both of these.
-LOST_SHARE, LOST_NS = 0.02, 200_000
+LOST_SHARE = 0.02
+LOST_NS = 200_000
 
 
 class VariantInfo(msgspec.Struct):

@@ -73,7 +73,9 @@ def _whole_entries(data: bytes) -> bytes:
 def _apply_journal(record: Record) -> None:
     for entry in record.journal:
         for benchmark, added in zip(record.benchmarks, entry, strict=True):
-            benchmark.finished, benchmark.ended_by, benchmark.loader = added.finished, added.ended_by, added.loader
+            benchmark.finished = added.finished
+            benchmark.ended_by = added.ended_by
+            benchmark.loader = added.loader
             for key in LISTS:
                 getattr(benchmark, key).extend(getattr(added, key))
     for benchmark in record.benchmarks if record.journal else ():

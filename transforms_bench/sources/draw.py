@@ -16,7 +16,8 @@ T = TypeVar("T")
 Drawn = tuple[StoredImage, tuple[int, int]]
 Naming = Callable[[T], str]
 
-_BATCH, _THREADS = 64, 4
+_BATCH = 64
+_THREADS = 4
 
 
 @dataclass

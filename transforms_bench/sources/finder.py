@@ -34,7 +34,9 @@ def _shared_tail(first: Parts, second: Parts) -> int:
 
 class ImageFinder:
     def __init__(self, folder: Path, names: list[str]) -> None:
-        self._folder, self._names, self._lock = folder, names, threading.Lock()
+        self._folder = folder
+        self._names = names
+        self._lock = threading.Lock()
         # The folders whose change could change an answer.
         self.searched = [folder]
 
@@ -53,7 +55,8 @@ class ImageFinder:
         return found
 
     def _search(self, name: str) -> Path | None:
-        parts, loose = _split(name), _loosely(name)
+        parts = _split(name)
+        loose = _loosely(name)
         rivals = self._listed[loose[-1]] - {parts}
         if not rivals and ".." not in parts:
             # Spares a walk over a large folder in the usual case.

@@ -41,7 +41,8 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
     Image.init()
     try:
         image = Image.open(io.BytesIO(encoded), formats=[kind for kind in _FORMATS if kind in Image.OPEN])
-        size, mode = image.size, image.mode
+        size = image.size
+        mode = image.mode
         if size[0] * size[1] > limits.PIXELS:
             raise Image.DecompressionBombError
         # At an eighth of the size, a JPEG is still read to its end.

@@ -4,7 +4,8 @@ import re
 
 from ..model.files import printable
 
-CONVERTED, SCALED = "images that are not RGB, converted", "images of 16 or 32 bits, scaled to 8"
+CONVERTED = "images that are not RGB, converted"
+SCALED = "images of 16 or 32 bits, scaled to 8"
 FLAT = "images of nearly one colour"
 
 
@@ -13,7 +14,8 @@ class Unusable(Exception):
 
     def __init__(self, cause: str, detail: str = "") -> None:
         super().__init__(cause)
-        self.cause, self.detail = cause, detail
+        self.cause = cause
+        self.detail = detail
 
     def example(self, where: str) -> str:
         return f"{where}, {self.detail}" if self.detail else where

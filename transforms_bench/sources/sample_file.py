@@ -59,7 +59,9 @@ def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, 
     manifest = Manifest(FORMAT, VERSION, [], {})
     with zipfile.ZipFile(file, "w") as archive:
         for number, origin in enumerate(origins):
-            log, entries, has_masks = DrawLog(), [], False
+            log = DrawLog()
+            entries = []
+            has_masks = False
             for index, (image, size) in enumerate(origin.draw(count, seed, log)):
                 records = msgspec.json.encode(image.annotations)
                 archive.writestr(zipfile.ZipInfo(f"{number}/{index}.image"), image.encoded)
@@ -112,12 +114,15 @@ class SampleFile(Archive):
                 self.read(f"{number}/{index}.image"), self.read(f"{number}/{index}.json")
 
     def select(self, kind: Kind, asked: int | None, like_for_like: bool = False, keep_mode: bool = False) -> Selection:
-        annotated, collections = kind != Kind.CLASSIFICATION, self.manifest.collections
+        annotated = kind != Kind.CLASSIFICATION
+        collections = self.manifest.collections
         fitting = [n for n, found in enumerate(collections) if found.annotated == annotated]
         if not fitting and annotated:
             raise InputError(f"{self.path} has no annotations, which {kind} needs. Build a sample file for this task.")
-        number, thinned = fitting[0] if fitting else 0, like_for_like and annotated
-        drawn, notes = collections[number].entries[:asked], list(collections[number].notes)
+        number = fitting[0] if fitting else 0
+        thinned = like_for_like and annotated
+        drawn = collections[number].entries[:asked]
+        notes = list(collections[number].notes)
         kept = [(f"{number}/{n}", entry) for n, entry in enumerate(drawn) if entry.ordinary_annotations or not thinned]
         if not kept:
             raise InputError("--like-for-like leaves no sample: all objects are crowds or degenerate. Run without it.")

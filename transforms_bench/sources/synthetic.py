@@ -27,7 +27,8 @@ _PORTRAIT_SHARE = 0.27
 _SPLIT_OBJECT_SHARE = 0.077
 _PERSON_SHARE = 0.26
 # Crowds stand in 8% of images, and only in full ones.
-_CROWD_FROM_OBJECTS, _CROWD_SHARE = 12, 0.3
+_CROWD_FROM_OBJECTS = 12
+_CROWD_SHARE = 0.3
 _IMAGENET_SIZE = (387, 469)
 
 

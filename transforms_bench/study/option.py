@@ -10,7 +10,8 @@ import msgspec
 from ..model.enums import DTYPES, LARGEST_SIDE, MEMORY_LAYOUTS, TARGET_KEYS
 from ..model.errors import InputError, suggest
 
-MOST_SWEEP_POINTS, MOST_SHARDS = 256, 10_000
+MOST_SWEEP_POINTS = 256
+MOST_SHARDS = 10_000
 # An image is kept in each size of a sweep at once.
 _MOST_SWEEP_PIXELS = 200_000_000
 

@@ -8,7 +8,7 @@ from ..model.enums import Kind
 from ..model.errors import InputError
 from ..model.spec import IN_MEMORY, Spec, expand_target_keys, is_user_file
 from ..model.tasks import KERNELS, TASKS
-from ..runtime.pipelines.user_file import read_kind
+from ..runtime.user_files.loading import read_kind
 from .option import flag
 from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
 
@@ -22,7 +22,8 @@ def plan(what: What, process: Process, data: Data) -> list[Spec]:
         return [msgspec.convert(options | own, Spec)]
     specs = []
     for task in what.tasks or [IN_MEMORY]:
-        path, name = os.path.abspath(task) if is_user_file(task) else task, os.path.basename(task) or what.name
+        path = os.path.abspath(task) if is_user_file(task) else task
+        name = os.path.basename(task) or what.name
         own = {"task": path, "name": name or "variants", "kind": _kind(task, what.kind)}
         specs.append(msgspec.convert(options | own, Spec))
     if what.target_keys and all(spec.kind != Kind.DETECTION for spec in specs):

@@ -10,7 +10,8 @@ from ..model.enums import API_VERSIONS, DECODERS, INPUT_TYPES, Format, Kind
 from . import option as parse
 from .option import Option
 
-DEFAULT_NUM_SAMPLES, DEFAULT_ROUNDS = 1000, 8
+DEFAULT_NUM_SAMPLES = 1000
+DEFAULT_ROUNDS = 8
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
 NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
 NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
@@ -25,7 +26,8 @@ class Group(msgspec.Struct):
 
 # fmt: off
 class What(Group):
-    title, commands = "what is timed", _MEASURING
+    title = "what is timed"
+    commands = _MEASURING
 
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
@@ -62,7 +64,8 @@ class What(Group):
 
 
 class Data(Group):
-    title, commands = "data (default: COCO_ROOT if it is set, else synthetic)", f"{_MEASURING} cache"
+    title = "data (default: COCO_ROOT if it is set, else synthetic)"
+    commands = f"{_MEASURING} cache"
 
     coco: A[str | None, Option("a dataset's folder, in any of the usual COCO layouts", "ROOT", path=True)] = None
     split: A[str | None, Option("which of its datasets (default train2017 or train)", "NAME")] = None
@@ -83,7 +86,8 @@ class Data(Group):
 
 
 class Measuring(Group):
-    title, commands = "measuring", "run submit"
+    title = "measuring"
+    commands = "run submit"
 
     control: A[bool, Option(
         "show the noise, by timing the baseline against a copy of itself (doubles the run)", measured=True)] = False
@@ -108,7 +112,8 @@ class Measuring(Group):
 
 
 class Process(Group):
-    title, commands = "the process that runs the steps", "run submit"
+    title = "the process that runs the steps"
+    commands = "run submit"
 
     threads: A[list[int], Option(
         "torch's threads; a list such as 1,2,4 times each", "N", _MEASURING, measured=True,
@@ -128,7 +133,8 @@ class Process(Group):
 
 
 class Loading(Group):
-    title, commands = "DataLoader", "loader"
+    title = "DataLoader"
+    commands = "loader"
 
     workers: A[list[int], Option(
         "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
@@ -142,7 +148,8 @@ class Loading(Group):
 
 
 class Judging(Group):
-    title, commands = "verdicts", "run submit report compare"
+    title = "verdicts"
+    commands = "run submit report compare"
 
     baseline: A[str | None, Option(
         "a variant's name or letter (default: the first)", "NAME", "run submit report")] = None
@@ -154,7 +161,8 @@ class Judging(Group):
 
 
 class Saving(Group):
-    title, commands = "output", "run submit loader"
+    title = "output"
+    commands = "run submit loader"
 
     output: A[str | None, Option(
         "where to save the result, as JSON (default: a new file under results/)", "FILE", path=True)] = None
@@ -170,7 +178,8 @@ class Saving(Group):
 class Scheduler(Group):
     """In a study, these stand in the [slurm] table."""
 
-    title, commands = "scheduler", "submit"
+    title = "scheduler"
+    commands = "submit"
 
     shards: A[int | None, Option("how many jobs share the samples", "N", least=1, most=parse.MOST_SHARDS)] = None
     folder: A[str | None, Option(
@@ -204,10 +213,14 @@ class Study:
     """Files hold the options flat, as users write them, so that they can be grouped anew without a migration."""
 
     def __init__(self, **values: Any) -> None:
-        self.what, self.data = msgspec.convert(values, What), msgspec.convert(values, Data)
-        self.measuring, self.process = msgspec.convert(values, Measuring), msgspec.convert(values, Process)
-        self.loading, self.judging = msgspec.convert(values, Loading), msgspec.convert(values, Judging)
-        self.saving, self.slurm = msgspec.convert(values, Saving), msgspec.convert(values.get("slurm", {}), Scheduler)
+        self.what = msgspec.convert(values, What)
+        self.data = msgspec.convert(values, Data)
+        self.measuring = msgspec.convert(values, Measuring)
+        self.process = msgspec.convert(values, Process)
+        self.loading = msgspec.convert(values, Loading)
+        self.judging = msgspec.convert(values, Judging)
+        self.saving = msgspec.convert(values, Saving)
+        self.slurm = msgspec.convert(values.get("slurm", {}), Scheduler)
 
     def values(self) -> dict[str, Any]:
         *flat, slurm = (msgspec.structs.asdict(group) for group in vars(self).values())

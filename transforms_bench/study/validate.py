@@ -73,7 +73,8 @@ def make_study(values: dict[str, Any]) -> Study:
         refuse_data_options(study.data, study.what.script)
     else:
         _check_source(study.data)
-    saving, measuring = study.saving, study.measuring
+    saving = study.saving
+    measuring = study.measuring
     sweep_axes(study.what.sweep | {"threads": study.process.threads})
     if saving.resume and not saving.output:
         raise InputError("--resume continues --output. Name that file.")

@@ -12,9 +12,9 @@ from ..model.ids import SETUP_LABEL, VariantId
 from ..model.interfaces import Import, Positions, Progress, Remark, Runner, Source, WorkerLost
 from ..model.spec import Spec
 from ..model.tasks import KERNELS, built_in_tasks
-from ..protocol.crew import Crew, Seat
+from ..protocol.pool import Placement, RunnerPool
 from ..results.schema import DataInfo, Failure, LeftOut, VariantInfo
-from ..runtime.remote import Worker, start
+from ..runtime.worker.remote import RemoteRunner, start
 from ..sources.cache import open_samples
 from ..sources.sample_file import SampleFile
 from ..study.plan import fit_to_data, plan
@@ -38,7 +38,8 @@ class Job:
 @contextlib.contextmanager
 def open_jobs(study: Study, progress: Progress, runners: Runners | None = None) -> Iterator[list[Job]]:
     """Only a runner can tell whether a user's variants have their own samples. Without one, they are taken not to."""
-    specs, first = plan(study.what, study.process, study.data), next(iter((runners or {}).values()), None)
+    specs = plan(study.what, study.process, study.data)
+    first = next(iter((runners or {}).values()), None)
     own = {spec.name: first and spec.task not in built_in_tasks() and first.select(spec)["samples"] for spec in specs}
     kinds = [spec.kind for spec in specs if not own[spec.name]]
     with contextlib.ExitStack() as files:
@@ -60,7 +61,8 @@ def open_study(study: Study, progress: Progress, in_memory: Any = None) -> Itera
 
 
 def _own_job(spec: Spec, samples: Any) -> Job:
-    ids, source = samples["ids"], samples["source"]
+    ids = samples["ids"]
+    source = samples["source"]
     fingerprint = hashlib.sha256(ascii((samples["size"], ids)).encode()).hexdigest()[:16]
     return Job(
         spec,
@@ -72,7 +74,8 @@ def _own_job(spec: Spec, samples: Any) -> Job:
 
 def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
     chosen = file.select(spec.kind, study.data.samples_asked(), spec.like_for_like, study.data.keep_mode)
-    images, drawn = chosen.images, chosen.collection
+    images = chosen.images
+    drawn = chosen.collection
     fit_to_data(spec, drawn.has_masks)
     # A cached file was checked as it was opened.
     for position in study.measuring.positions(len(images)) if study.data.samples else ():
@@ -84,30 +87,31 @@ def _job(spec: Spec, file: SampleFile, study: Study) -> Job:
 @contextlib.contextmanager
 def open_runners(process: Process, in_memory: Any = None) -> Iterator[Runners]:
     if not process.python:
-        from ..runtime.bench import Bench
-        from ..runtime.state import preserved_state
+        from ..runtime.process.seeds import preserved_state
+        from ..runtime.runner import LocalRunner
 
-        with preserved_state(process.device), contextlib.closing(Bench(process.time_limit, in_memory)) as bench:
+        with preserved_state(process.device), contextlib.closing(LocalRunner(process.time_limit, in_memory)) as bench:
             yield {None: bench}
         return
-    workers: list[Any] = [Worker(name, path, process.time_limit) for name, path in process.python.items()]
+    workers: list[Any] = [RemoteRunner(name, path, process.time_limit) for name, path in process.python.items()]
     try:
         start(workers)
         yield {worker.name: worker for worker in workers}
-    except WorkerLost as lost:  # While measuring, the crew handles this itself.
+    except WorkerLost as lost:  # While measuring, the pool handles this itself.
         raise InputError(f"--python {lost.build}: {lost}. Check that the pipeline loads there.") from None
     finally:
         for worker in workers:
             worker.stop()
 
 
-class Cast:
+class TaskVariants:
     """A task's variants in every runner."""
 
     def __init__(self, spec: Spec, runners: Runners, twins: bool = False) -> None:
-        self._spec, self._runners = spec, runners
+        self._spec = spec
+        self._runners = runners
         self.variants: list[VariantInfo] = []
-        self._seats: list[Seat] = []
+        self._placements: list[Placement] = []
         # What each runner noticed as it built them, by its first variant.
         self.news: dict[int, list[Remark | Import]] = {}
         self.left_out: list[LeftOut] = []
@@ -132,7 +136,7 @@ class Cast:
                 labels = fields["labels"] | ({"interpreter": build} if build else {})
                 point = tuple(map(tuple, fields["id"].point))  # JSON has made lists of it.
                 self.variants.append(VariantInfo(VariantId(fields["id"].name, point, build), labels, fields["steps"]))
-                self._seats.append(Seat(runner, index))
+                self._placements.append(Placement(runner, index))
         if len(self.variants) > MOST_VARIANTS and spec.task != KERNELS:
             raise InputError(
                 f"{spec.name} has {len(self.variants):,} variants, past the limit of {MOST_VARIANTS:,}. Split it."
@@ -141,7 +145,7 @@ class Cast:
         if twins:
             # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.
             self.variants += [VariantInfo(replace(one.id, twin=True), one.labels, one.steps) for one in self.variants]
-            self._seats *= 2
+            self._placements *= 2
         printed = [str(variant.id) for variant in self.variants]
         if repeated := [name for name in printed if printed.count(name) > 1]:
             raise InputError(f"{spec.name} has two variants named {repeated[0]!r}. Rename one.")
@@ -152,11 +156,11 @@ class Cast:
                 f"{command} times all of a pipeline, but '{variant.id}' has set-up steps or a dtype. Make them steps."
             )
 
-    def crew(self, failures: list[Failure], incidents: list[str]) -> Crew:
+    def pool(self, failures: list[Failure], incidents: list[str]) -> RunnerPool:
         """Makes this task the runners' current one."""
         for runner in self._runners.values():
             try:
                 runner.select(self._spec)
             except WorkerLost:  # It was given up during the task before.
                 start([runner])
-        return Crew(dict(enumerate(self._seats)), start, failures, incidents)
+        return RunnerPool(dict(enumerate(self._placements)), start, failures, incidents)

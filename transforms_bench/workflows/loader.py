@@ -18,7 +18,7 @@ from ..model.errors import InputError
 from ..model.interfaces import Progress
 from ..protocol.order import balanced_order
 from ..results.schema import Benchmark, Epoch, Failure, LoaderRun
-from ..runtime.pipelines.user_file import describe_error
+from ..runtime.user_files.loading import describe_error
 from ..study.schema import Study
 from ..study.validate import refuse_kernels, refuse_options
 from .jobs import Job, Runners
@@ -46,7 +46,8 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
 
 
 def _start_method(study: Study) -> str:
-    available, threaded = multiprocessing.get_all_start_methods(), max(study.process.threads) > 1
+    available = multiprocessing.get_all_start_methods()
+    threaded = max(study.process.threads) > 1
     # OpenMP's thread pool does not survive a fork: a worker would wait for it for ever.
     method = study.loading.start_method or ("spawn" if threaded else available[0])
     if method not in available or (method == "fork" and threaded):
@@ -57,14 +58,16 @@ def _start_method(study: Study) -> str:
 def _measure_loaders(
     study: Study, progress: Progress, job: Job, runners: Runners, benchmark: Benchmark, checkpoint: Callable[[], None]
 ) -> None:
-    from ..runtime.batches import VariantDataset
-    from ..runtime.performers import DEFAULT_BATCH_SIZE
-    from ..runtime.state import preserved_state
+    from ..runtime.loaders.base import DEFAULT_BATCH_SIZE
+    from ..runtime.loaders.epochs import VariantDataset
+    from ..runtime.process.seeds import preserved_state
 
     bench: Any = runners[None]
     bench.select(job.spec)
     bench.close()
-    options, variants, count = study.loading, bench.variants, len(job.source)
+    options = study.loading
+    variants = bench.variants
+    count = len(job.source)
     sizes = [options.batch_size or (one.feed and one.feed.batch_size) or DEFAULT_BATCH_SIZE for one in variants]
     sizes = [size if not one.feed or one.feed.batches else 1 for one, size in zip(variants, sizes, strict=True)]
     most = max(options.workers)
@@ -109,9 +112,10 @@ def _time_epoch(dataset: Any, positions: list[int], batch_size: int, workers: in
     """Its seconds and peak memory. Fresh workers each time, so that the spread includes a process's own bias."""
     from torch.utils.data import DataLoader
 
-    from ..runtime.batches import VariantStream
+    from ..runtime.loaders.epochs import VariantStream
 
-    feed, warm_up = dataset.built.feed, max(workers, 1) * _WARM_UP_BATCHES
+    feed = dataset.built.feed
+    warm_up = max(workers, 1) * _WARM_UP_BATCHES
     epoch = positions[: warm_up * batch_size]
     order: dict[str, Any] = (
         {"dataset": VariantStream(dataset)} if feed and feed.is_stream else {"dataset": dataset, "sampler": epoch}
@@ -135,7 +139,8 @@ def _time_epoch(dataset: Any, positions: list[int], batch_size: int, workers: in
 
 def _memory() -> int:
     """Of this process and its workers. The proportional size counts a page that they share once."""
-    total, main = 0, psutil.Process()
+    total = 0
+    main = psutil.Process()
     for process in [main, *main.children(recursive=True)]:
         with contextlib.suppress(psutil.Error):
             total += process.memory_full_info().pss if sys.platform == "linux" else process.memory_info().rss

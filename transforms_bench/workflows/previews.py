@@ -9,8 +9,8 @@ from ..model.interfaces import Progress, Runner, StepFailed
 from ..model.spec import IN_MEMORY, is_user_file
 from ..render.pictures import MOST_PICTURES, Gallery, Picture, data_uri, draw_output
 from ..results.schema import Benchmark, Record
-from ..runtime.pipelines.neighbours import digest_of
-from .jobs import Cast, Job, open_jobs, open_runners
+from ..runtime.user_files.neighbours import digest_of
+from .jobs import Job, TaskVariants, open_jobs, open_runners
 
 # For each sample, a JPEG from each variant.
 Drawn = dict[SampleId, dict[int, bytes]]
@@ -28,8 +28,10 @@ def saved_galleries(record: Record) -> dict[str, Gallery]:
 
 
 def replayed_galleries(record: Record) -> dict[str, Gallery]:
-    tasks, file = [path for path in record.task_paths if path], record.benchmarks[0].dataset.sample_file
-    study, found = record.study.replace(tasks=tasks, samples=file), {}
+    tasks = [path for path in record.task_paths if path]
+    file = record.benchmarks[0].dataset.sample_file
+    study = record.study.replace(tasks=tasks, samples=file)
+    found = {}
     study.data.num_samples = record.study.data.samples_asked()
     try:
         _check_replayable(record)
@@ -59,7 +61,7 @@ def _gallery(benchmark: Benchmark, drawn: Drawn, origin: str) -> Gallery:
 def _replay(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> Drawn:
     if job.data.fingerprint != benchmark.dataset.fingerprint:
         raise InputError("the sample file has changed since the run.")
-    names = Cast(job.spec, {None: runner}).names
+    names = TaskVariants(job.spec, {None: runner}).names
     if names != [str(variant.id) for variant in benchmark.variants if not variant.id.twin]:
         raise InputError("the pipelines have changed since the run.")
     room = MOST_PICTURES // len(record.benchmarks)

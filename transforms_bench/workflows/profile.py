@@ -18,12 +18,12 @@ from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
 from ..model.interfaces import Progress
 from ..model.spec import is_user_file
-from ..protocol.crew import Crew
+from ..protocol.pool import RunnerPool
 from ..results.store import check_output, is_result_file
 from ..study.option import check_number
 from ..study.schema import Study
 from ..study.validate import refuse_options
-from .jobs import Cast, Job, open_study
+from .jobs import Job, TaskVariants, open_study
 
 DEFAULT_SAMPLES = 16
 # A trace of many samples is too large to open.
@@ -56,12 +56,12 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     # torch's profiler would log two lines for each sample, and an error if there is no GPU.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    def call(crew: Crew, job: Job, method: str, position: int) -> dict[int, Any]:
-        crew.load(item := job.source[position])
-        return crew.each(list(crew.seats), method, sample_seed(study.data.seed, item.id, choice.pass_number - 1))
+    def call(pool: RunnerPool, job: Job, method: str, position: int) -> dict[int, Any]:
+        pool.load(item := job.source[position])
+        return pool.each(list(pool.placements), method, sample_seed(study.data.seed, item.id, choice.pass_number - 1))
 
     with open_study(study, progress, in_memory) as (jobs, runners):
-        plans = [(job, _positions(job, choice.sample), Cast(job.spec, runners)) for job in jobs]
+        plans = [(job, _positions(job, choice.sample), TaskVariants(job.spec, runners)) for job in jobs]
         chosen = [_variants(cast, job, choice.variant) for job, _, cast in plans]
         sources = "; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs))
         process = study.process
@@ -69,22 +69,22 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
         builds = {name: environment for name, environment in environments.items() if name}
         profile = Profile(sources, [], [], next(iter(environments.values())), builds)
 
-        def crews() -> Iterator[tuple[Job, list[int], Cast, Crew]]:
+        def pools() -> Iterator[tuple[Job, list[int], TaskVariants, RunnerPool]]:
             for (job, positions, cast), variants in zip(plans, chosen, strict=True):
-                crew = cast.crew([], [])
-                crew.seats = {index: crew.seats[index] for index in variants}
-                yield job, positions, cast, crew
-                variants[:] = crew.seats
+                pool = cast.pool([], [])
+                pool.placements = {index: pool.placements[index] for index in variants}
+                yield job, positions, cast, pool
+                variants[:] = pool.placements
 
-        for job, positions, cast, crew in crews():
+        for job, positions, cast, pool in pools():
             seen = []
             with progress.stage(f"Profiling {job.spec.name}", len(positions)) as advance:
                 for position in positions:
-                    seen.append(crew.insist(partial(call, crew, job, "probe", position)))
+                    seen.append(pool.retrying(partial(call, pool, job, "probe", position)))
                     advance()
-            profile.failures += name_failures(crew.failures, cast.names)
-            profile.warnings += hints_on_data(job.data) if crew.failures and is_user_file(job.spec.task) else []
-            for index in crew.seats:
+            profile.failures += name_failures(pool.failures, cast.names)
+            profile.warnings += hints_on_data(job.data) if pool.failures and is_user_file(job.spec.task) else []
+            for index in pool.placements:
                 names = cast.variants[index].step_names() + ["(the whole sample)"] * (job.data.kind == DataKind.DATASET)
                 by_step = zip(names, *(probes[index] for probes in seen), strict=True)
                 steps = [step_profile(name, probes) for name, *probes in by_step]
@@ -93,9 +93,9 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
         if traces:
             for runner in runners.values():
                 runner.start_trace(process.device)
-            for job, positions, _, crew in crews():
+            for job, positions, _, pool in pools():
                 for position in positions[:_TRACED_SAMPLES]:
-                    crew.insist(partial(call, crew, job, "trace", position))
+                    pool.retrying(partial(call, pool, job, "trace", position))
             for runner, trace in zip(runners.values(), traces, strict=True):
                 runner.save_trace(os.path.abspath(trace))
     return profile
@@ -119,7 +119,7 @@ def _positions(job: Job, wanted: str | None) -> list[int]:
     return positions
 
 
-def _variants(cast: Cast, job: Job, wanted: str | None) -> list[int]:
+def _variants(cast: TaskVariants, job: Job, wanted: str | None) -> list[int]:
     """A name without its build chooses that variant in every build, and they then stand side by side."""
     builds: dict[str, list[int]] = {}
     for index, variant in enumerate(cast.variants):

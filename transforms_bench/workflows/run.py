@@ -23,7 +23,7 @@ from ..results.schema import Benchmark, Record
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
 from . import interrupts
-from .jobs import Cast, Job, Runners, open_study
+from .jobs import Job, Runners, TaskVariants, open_study
 
 # More work on a measured task. It calls the function whenever the record may be saved.
 AfterTask = Callable[[Job, Runners, Benchmark, Callable[[], None]], None]
@@ -42,7 +42,7 @@ def run_study(
     in_memory: Any = None,
     after_task: AfterTask | None = None,
     ending: tuple[Sequence[StopRule], Budget] | None = None,
-    check: Callable[[Cast], None] = lambda _: None,
+    check: Callable[[TaskVariants], None] = lambda _: None,
 ) -> Outcome:
     """`ending` replaces the rules for stopping that the study asks for. `check` may refuse variants before any work."""
     output = Path(study.saving.output) if study.saving.output else None
@@ -50,10 +50,11 @@ def run_study(
         check_output(output, study.saving.overwrite or study.saving.resume)
     with sole_writer(output), open_study(study, progress, in_memory) as (jobs, runners):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
-        casts = [checked_cast(job, runners, study) for job in jobs]
+        casts = [checked_variants(job, runners, study) for job in jobs]
         for cast in casts:
             check(cast)
-        record, node = _new_record(study, command, runners, jobs, casts), 0
+        record = _new_record(study, command, runners, jobs, casts)
+        node = 0
         if earlier:
             record, node = continue_from(earlier, record, str(output))
         saver = Saver(record, output, progress)
@@ -63,22 +64,23 @@ def run_study(
             interrupts.check()
 
         start_up = max(runner.start_up_s for runner in runners.values())
-        interrupted, whole = False, Budget(study.measuring.budget or math.inf)
+        interrupted = False
+        whole = Budget(study.measuring.budget or math.inf)
         saver.save()
         try:
             for job, benchmark, cast in zip(jobs, record.benchmarks, casts, strict=True):
                 if not benchmark.finished:
-                    crew = cast.crew(benchmark.failures, benchmark.incidents)
+                    pool = cast.pool(benchmark.failures, benchmark.incidents)
                     # What one task leaves of the budget goes to those that follow.
                     share = (whole.seconds - whole.spent()) / sum(not one.finished for one in record.benchmarks)
-                    stops, budget = ending or (stop_rules(study, len(jobs), crew), Budget(share, start_up=start_up))
+                    stops, budget = ending or (stop_rules(study, len(jobs), pool), Budget(share, start_up=start_up))
                     repeats = repeat_rule(study, benchmark, job.repeatable)
                     auditor = Auditor(
-                        benchmark, crew, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
+                        benchmark, pool, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
                     )
                     rules = schedule_of(study, len(job.source)), repeats, stops, auditor
                     loop = Loop(
-                        benchmark, job.source, crew, *rules, study.data.seed, node, progress, checkpoint, budget
+                        benchmark, job.source, pool, *rules, study.data.seed, node, progress, checkpoint, budget
                     )
                     loop.audit()
                     loop.measure()
@@ -91,19 +93,19 @@ def run_study(
     return Outcome(record, interrupted, saved_to)
 
 
-def checked_cast(job: Job, runners: Runners, study: Study) -> Cast:
+def checked_variants(job: Job, runners: Runners, study: Study) -> TaskVariants:
     if study.measuring.control and not job.repeatable:
         raise InputError(
             f"--control: {job.spec.name} is a stream, which gives each sample once. Add a second variant instead."
         )
-    cast = Cast(job.spec, runners, study.measuring.control)
+    cast = TaskVariants(job.spec, runners, study.measuring.control)
     find_variant(study.judging.baseline, cast.names, "--baseline", job.spec.name)
     if study.judging.fail_on_regression and len(cast.names) < 2:
         raise InputError(f"--fail-on-regression: {job.spec.name} has one variant. Add another, or a second --python.")
     return cast
 
 
-def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], casts: list[Cast]) -> Record:
+def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], casts: list[TaskVariants]) -> Record:
     process = study.process
     environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
     full = [

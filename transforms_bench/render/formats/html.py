@@ -16,7 +16,8 @@ from ..pictures import Picture
 from ..tables import matrix_table, step_tables, sweep_tables
 from ..verdicts import baseline_title, headline, main_blocks
 
-_FASTER, _SLOWER = "86, 180, 233", "230, 159, 0"
+_FASTER = "86, 180, 233"
+_SLOWER = "230, 159, 0"
 _CHANGES_DRAWN = 25
 
 
@@ -27,7 +28,8 @@ class Title(msgspec.Struct):
 def export(report: Report) -> list[str]:
     if not isinstance(summary := report.content, Summary):
         return [_page(report.title, "", report.blocks)]
-    title, answer = ", ".join(benchmark.task for benchmark in summary.benchmarks), answer_blocks(summary, report.brief)
+    title = ", ".join(benchmark.task for benchmark in summary.benchmarks)
+    answer = answer_blocks(summary, report.brief)
     if report.brief:
         return [_page(title, headline(summary), answer)]
     distributions, galleries = report.illustrations()
@@ -82,13 +84,14 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
     return [*parts, charts.step_chart(benchmark)] if benchmark.variants else parts
 
 
-def _colour(heat: float) -> str:
-    return f"rgba({_SLOWER if heat > 0 else _FASTER}, {min(abs(heat), 1):.2f})"
+def _colour(tint: float) -> str:
+    return f"rgba({_SLOWER if tint > 0 else _FASTER}, {min(abs(tint), 1):.2f})"
 
 
 def _page(title: str, verdict: str, parts: list[Any]) -> str:
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.undefined, environment.filters["kind"] = jinja2.StrictUndefined, lambda part: type(part).__name__
+    environment.undefined = jinja2.StrictUndefined
+    environment.filters["kind"] = lambda part: type(part).__name__
     environment.filters["colour"] = _colour
     template = environment.from_string((resources.files(__package__) / "page.html.jinja").read_text("utf-8"))
     page = template.render(title=title, verdict=verdict, parts=parts)

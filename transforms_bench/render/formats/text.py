@@ -15,7 +15,8 @@ from ..export import Report
 from ..tables import matrix_table, quantile_table, sample_count, sweep_tables, variant_title
 from ..verdicts import headline, main_blocks
 
-_RULE, _WIDTH = 60, 116
+_RULE = 60
+_WIDTH = 116
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -60,7 +61,8 @@ def _tables(benchmark: BenchmarkSummary) -> str:
 
 
 def blocks_as_text(blocks: list[Block]) -> str:
-    text, previous = "", None
+    text = ""
+    previous = None
     for block in blocks:
         if isinstance(block, Details):
             part = blocks_as_text([Paragraph(block.title), *block.blocks])

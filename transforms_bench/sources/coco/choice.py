@@ -48,7 +48,8 @@ def _passing_over(chosen: str, *others: str) -> str:
 
 class _Folder:
     def __init__(self, root: Path) -> None:
-        self._root, self.contents = root, Contents()
+        self._root = root
+        self.contents = Contents()
         self._found: dict[tuple[str, ...], list[Path]] = {}
 
     def searches(self) -> Iterator[list[Path]]:

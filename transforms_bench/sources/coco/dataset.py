@@ -20,7 +20,8 @@ def draw_coco(annotations: Path, images: Path, count: int, seed: int, log: DrawL
     finder = ImageFinder(images, [entry.name for entry in index.images])
 
     def load(place: int, notes: Notes) -> Drawn:
-        entry, unread = index.images[place], index.annotations_of(place)
+        entry = index.images[place]
+        unread = index.annotations_of(place)
         check_size(unread)
         log.watch(images / entry.name)
         path = finder.find(entry.name, notes)

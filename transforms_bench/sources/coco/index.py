@@ -68,7 +68,8 @@ class ImageEntry(msgspec.Struct, gc=False):
 
 class CocoIndex:
     def __init__(self, file: _File, images: list[ImageEntry], places: np.ndarray) -> None:
-        self.images, self.categories = images, file.categories
+        self.images = images
+        self.categories = file.categories
         self._annotations = file.annotations or []
         self._order = np.argsort(places, kind="stable")
         self._starts = np.searchsorted(places[self._order], np.arange(len(images) + 1))
@@ -115,7 +116,8 @@ def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
 def _index_images(images: list[_Image], path: Path, notes: Notes) -> dict[int | str, ImageEntry]:
     entries: dict[int | str, ImageEntry] = {}
     for position, image in enumerate(images):
-        key, name = as_id(image.image_id if image.id is None else image.id), _name(image)
+        key = as_id(image.image_id if image.id is None else image.id)
+        name = _name(image)
         if key is None or name is None:
             notes.add("images without an id or a file name, skipped", f"images[{position}]")
         elif key not in entries:

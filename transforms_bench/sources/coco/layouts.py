@@ -32,7 +32,8 @@ def split_of(path: Path) -> str:
 
 def find_images(annotations: Path) -> Path:
     """The most specific of the usual image folders; names are also searched below it."""
-    parent, split = annotations.parent, split_of(annotations)
+    parent = annotations.parent
+    split = split_of(annotations)
     # As `train` for train_coco.json. Such a folder may as well hold the logs of training.
     words = [] if is_named(annotations, USUAL_NAMES) else [one[0] for one in _SPLIT_WORD.finditer(annotations.stem)]
     guesses = [folder for word in words for folder in (word, f"images/{word}", f"{word}_images")]

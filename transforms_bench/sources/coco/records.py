@@ -89,7 +89,8 @@ def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, note
     if area is None or abs(area) > limits.COORDINATE**2:
         notes.add("annotations without an area, given their box's", where)
         area = box[2] * box[3]
-    label, crowd = _category(fields, labels, notes, where), _crowd(fields.get("iscrowd"), notes, where)
+    label = _category(fields, labels, notes, where)
+    crowd = _crowd(fields.get("iscrowd"), notes, where)
     shape = shape or empty_mask(width, height)
     return {"category_id": label, "bbox": box, "area": area, "iscrowd": crowd, "segmentation": shape}
 
@@ -114,7 +115,8 @@ def _box(fields: dict[str, Any], shape: Shape | None, notes: Notes, where: str) 
     x, y, w, h = numbers
     if as_id(fields.get("bbox_mode")) in (0, "XYXY_ABS", "BoxMode.XYXY_ABS"):
         notes.add("boxes given by their corners (bbox_mode), converted", where)
-        w, h = w - x, h - y
+        w = w - x
+        h = h - y
     if w < 0 or h < 0:
         notes.add("boxes of negative width or height, turned round", where)
     return [min(x, x + w), min(y, y + h), abs(w), abs(h)]

@@ -101,15 +101,18 @@ def bounding_box(shape: Shape) -> list[float] | None:
         edges = np.cumsum(shape["counts"])
         ends = edges[1::2]
         starts = edges[0::2][: len(ends)]
-        first, last = starts[ends > starts], ends[ends > starts] - 1
+        first = starts[ends > starts]
+        last = ends[ends > starts] - 1
         if not len(first):
             return None
-        left, right = first.min() // height, last.max() // height + 1
+        left = first.min() // height
+        right = last.max() // height + 1
         spans_columns = (first // height != last // height).any()
         top, bottom = (0, height) if spans_columns else ((first % height).min(), (last % height).max() + 1)
     else:
         points = np.concatenate(shape).reshape(-1, 2)
-        (left, top), (right, bottom) = points.min(axis=0), points.max(axis=0)
+        (left, top) = points.min(axis=0)
+        (right, bottom) = points.max(axis=0)
     return [float(left), float(top), float(right - left), float(bottom - top)]
 
 

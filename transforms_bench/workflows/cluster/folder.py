@@ -15,7 +15,7 @@ from ...model.files import atomic_write
 REMEDY = "Choose another --folder, or free some space."
 
 
-class Process(msgspec.Struct):
+class LocalProcess(msgspec.Struct):
     """An id alone is given out again, and means nothing on another host."""
 
     host: str
@@ -23,7 +23,7 @@ class Process(msgspec.Struct):
     started: float
 
     @classmethod
-    def of(cls, process_id: int) -> "Process":
+    def of(cls, process_id: int) -> "LocalProcess":
         return cls(socket.gethostname(), process_id, psutil.Process(process_id).create_time())
 
     def is_here(self) -> bool:
@@ -50,7 +50,7 @@ class ShardJob(msgspec.Struct):
     # Where Slurm's `clusters` option sent it.
     cluster: str = ""
     # The process that runs a local shard, or that will start it.
-    process: Process | None = None
+    process: LocalProcess | None = None
 
 
 class Submission(msgspec.Struct):

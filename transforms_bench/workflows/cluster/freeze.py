@@ -14,12 +14,12 @@ from ...model.tasks import task_digest
 from ...results.merge import partial_merge, refuse_shard
 from ...results.schema import DataInfo
 from ...results.store import check_output
-from ...runtime.pipelines.neighbours import digest_of, with_neighbours
-from ...runtime.remote import find_interpreter
+from ...runtime.user_files.neighbours import digest_of, with_neighbours
+from ...runtime.worker.remote import find_interpreter
 from ...study.file import dump_study, resolve_study
 from ...study.schema import SOURCE_FIELDS, Study
 from ..jobs import open_jobs, open_runners
-from ..run import checked_cast
+from ..run import checked_variants
 from .folder import REMEDY, Folder, Submission
 
 
@@ -119,7 +119,7 @@ def _try_building(folder: Folder) -> None:
                         f"submit cannot freeze the data of {job.spec.name}'s Datasets. "
                         "Use --shard I/N in a batch script of your own."
                     )
-                checked_cast(job, runners, study)
+                checked_variants(job, runners, study)
     except InputError as error:
         hint = "\nThis is the folder's copy, with only the .py files that it imports. Give others an absolute path."
         raise InputError(f"{error}{hint if str(folder.code) in str(error) else ''}") from None

@@ -92,8 +92,11 @@ def sbatch_environment(options: Options) -> tuple[dict[str, str], list[str]]:
 
     sbatch ranks its variables above a script's options. Here they only fill in what the script leaves open.
     """
-    environment, notes, left_out = plain_environment(), [], []
-    taken, decided = {*options, *_RESERVED, "open-mode"}, _decided_by(options)
+    environment = plain_environment()
+    notes = []
+    left_out = []
+    taken = {*options, *_RESERVED, "open-mode"}
+    decided = _decided_by(options)
     for name, value in sorted(os.environ.items()):
         if name.startswith("SBATCH_") or name in ("SLURM_CLUSTERS", "SLURM_HINT"):
             key = name.partition("_")[2]

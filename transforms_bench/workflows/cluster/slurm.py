@@ -100,7 +100,8 @@ def submit_array(study: Study, folder: Folder, count: int) -> list[ShardJob]:
 
     submitit's own call of sbatch takes no environment, and reads neither --parsable nor the cluster's name.
     """
-    options, script = sbatch_options(study), folder.logs / "submission.sh"
+    options = sbatch_options(study)
+    script = folder.logs / "submission.sh"
     script.write_bytes(os.fsencode(batch_script(study, folder, count)))
     environment, _ = sbatch_environment(options)
     answer = subprocess.run(["sbatch", script], env=environment, capture_output=True, text=True, errors="replace")

@@ -71,7 +71,8 @@ class StateReader:
         if saved.finished:
             state, detail = (State.FAILED, saved.problem) if saved.problem else (State.DONE, saved.samples)
         elif job is None or log is None:
-            state, detail = State.FAILED, "it was never submitted"
+            state = State.FAILED
+            detail = "it was never submitted"
         else:
             queued = queue.get((job.cluster, job.id), ("", ""))
             state, cause = _local_state(job, log) if job.executor == "local" else _slurm_state(*queued, log)
@@ -91,7 +92,8 @@ def _read_result(path: Path) -> _Saved:
         record = read_record(path)
     except InputError:
         return _Saved(problem=f"{path} is damaged: delete it")
-    done, planned = sum(len(one.rows) for one in record.benchmarks), sum(one.planned for one in record.benchmarks)
+    done = sum(len(one.rows) for one in record.benchmarks)
+    planned = sum(one.planned for one in record.benchmarks)
     problems = [
         f"'{benchmark.variants[failure.variant].id}' failed: {failure.message.partition(chr(10))[0]}"
         for benchmark in record.benchmarks

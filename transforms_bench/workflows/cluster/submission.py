@@ -16,7 +16,7 @@ from ...study.plan import plan
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
 from . import slurm
-from .folder import REMEDY, Folder, Process, ShardJob, Submission
+from .folder import REMEDY, Folder, LocalProcess, ShardJob, Submission
 from .freeze import prepare_folder
 from .sbatch import sbatch_environment, sbatch_options
 from .states import State, StateReader, tally
@@ -95,7 +95,7 @@ def _outwait_local_shards(submission: Submission, progress: Progress) -> None:
 def _run_here(
     commands: dict[int, list[str]], folder: Folder, submission: Submission, advance: Callable[[], object]
 ) -> None:
-    me = Process.of(os.getpid())
+    me = LocalProcess.of(os.getpid())
     jobs = {index: ShardJob("local", str(me.id), f"local-{me.id}_{index}.log", process=me) for index in commands}
     submission.jobs.update(jobs)
     try:
@@ -105,7 +105,7 @@ def _run_here(
                 subprocess.Popen(commands[index], stdin=subprocess.DEVNULL, stdout=log, stderr=log) as child,
             ):
                 try:
-                    job.process = Process.of(child.pid)
+                    job.process = LocalProcess.of(child.pid)
                     folder.write(submission)
                     job.exit_status = child.wait()
                 finally:
@@ -119,11 +119,15 @@ def _run_here(
 
 
 def wait(folder: Folder, progress: Progress) -> None:
-    reader, said, pause, errors = StateReader(folder), "", 1.0, 0
+    reader = StateReader(folder)
+    said = ""
+    pause = 1.0
+    errors = 0
     try:
         while True:
             try:
-                shards, errors = reader.read(), 0
+                shards = reader.read()
+                errors = 0
             except InputError:
                 if (errors := errors + 1) >= _MOST_POLL_ERRORS:
                     raise

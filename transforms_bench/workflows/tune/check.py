@@ -18,13 +18,13 @@ from ...analysis.nearness import BETWEEN_BUILDS
 from ...model.enums import Agreement, Kind
 from ...model.ids import VariantId
 from ...model.snapshot import Role
-from ...runtime import timer
-from ...runtime.discovery import Search
-from ...runtime.pipelines.user_file import describe_error
-from ...runtime.pipelines.variant import Variant
-from ...runtime.snapshot import take_snapshot
-from ...runtime.state import draws_made, seed_all
-from ...runtime.trees import leaves
+from ...runtime.process.seeds import draws_made, seed_all
+from ...runtime.timing import timer
+from ...runtime.timing.leaves import leaves
+from ...runtime.timing.snapshot import take_snapshot
+from ...runtime.tree.nodes import Search
+from ...runtime.user_files.loading import describe_error
+from ...runtime.variants.variant import Variant
 
 # A call's arguments.
 Inputs = tuple[Any, ...]
@@ -44,7 +44,8 @@ def check(
     original: Any, tuned: Any, samples: list[Inputs], most_levels: float, limit_s: float, thorough: bool = True
 ) -> Agreement:
     """Raises Mismatch, with the reason, unless the two agree to within `most_levels` of 255."""
-    found, seeds = [], iter(range(_FIRST_SEED, 2**31))
+    found = []
+    seeds = iter(range(_FIRST_SEED, 2**31))
     sides = _Side(original, limit_s), _Side(tuned, limit_s)
     cases = [(f"sample {number + 1} of the check", inputs) for number, inputs in enumerate(samples)]
     odd = list(odd_inputs(samples[0]))
@@ -85,13 +86,16 @@ class _Side:
     def __init__(self, pipeline: Any, limit_s: float) -> None:
         search = Search()
         search.children_of(pipeline)
-        self.pipeline, self.limit_s, self.longest_s = pipeline, limit_s, 0.0
+        self.pipeline = pipeline
+        self.limit_s = limit_s
+        self.longest_s = 0.0
         self.objects = list(search.objects.values())
         self._variant = Variant(VariantId(""), {}, [], Kind.CLASSIFICATION, seeded=search.with_generators())
 
     def run(self, inputs: Inputs, seed: int) -> tuple[Any, str, Any]:
         """Its output, how far it has drawn, and what it has left of its input."""
-        inputs, start = copy.deepcopy(inputs), time.monotonic()
+        inputs = copy.deepcopy(inputs)
+        start = time.monotonic()
         with timer.guarded(self.limit_s, []):
             seed_all(self._variant, seed)
             output = self.pipeline(*inputs)
@@ -148,9 +152,12 @@ def _compare(sides: tuple[_Side, _Side], case: str, inputs: Inputs, seed: int, m
         raise Mismatch(f"it {'draws other random numbers' if draws != tuned_draws else 'changes its input'} on {case}")
     if [(path, type(one)) for path, one in leaves(expected)] != [(path, type(one)) for path, one in leaves(output)]:
         raise Mismatch(f"it returns other types on {case}")
-    ours, theirs, worst = take_snapshot(expected).leaves, take_snapshot(output).leaves, Agreement.IDENTICAL
+    ours = take_snapshot(expected).leaves
+    theirs = take_snapshot(output).leaves
+    worst = Agreement.IDENTICAL
     for path, a in ours.items():
-        b, where = theirs[path], f" at {path}" if path else ""
+        b = theirs[path]
+        where = f" at {path}" if path else ""
         if (found := compare_leaves(path, a, b, BETWEEN_BUILDS)) == Agreement.IDENTICAL:
             continue
         if found == Agreement.UNCHECKED:

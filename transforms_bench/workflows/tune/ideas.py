@@ -11,13 +11,13 @@ from ...model.enums import DEFAULT_TARGET_KEYS
 from ...model.spec import expand_target_keys
 from .parts import Form, is_conversion
 from .sites import Site, find_sites, observed, rebuilt
-from .subject import Subject
+from .subject import OriginalPipeline
 from .trials import FRESH, Trials
 
 _SECONDS = 2.0
 
 
-def measure_ideas(subject: Subject, trials: Trials) -> Iterator[Idea]:
+def measure_ideas(subject: OriginalPipeline, trials: Trials) -> Iterator[Idea]:
     original = {"original": subject.as_variant(subject.pipeline)}
     runs: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = []
     feed = subject.variant.feed
@@ -38,7 +38,7 @@ def measure_ideas(subject: Subject, trials: Trials) -> Iterator[Idea]:
             yield Idea(name, text, found.ratio, found.end_to_end)
 
 
-def _left_as_uint8(subject: Subject) -> Any:
+def _left_as_uint8(subject: OriginalPipeline) -> Any:
     def is_after_conversion(part: Any) -> bool:
         return bool(part.form == Form.FLOAT and part.is_a("Normalize"))
 

@@ -11,23 +11,24 @@ from . import rules
 from .check import Inputs, Mismatch, check
 from .parts import Part, Rewrite, why_too_far
 from .sites import Site, find_sites, observed
-from .subject import Subject
+from .subject import OriginalPipeline
 from .trials import SEARCH, Trials
-from .writing import Home, Module, Writer
+from .writing import Module, UserModule, Writer
 
 _TRIAL_S = 3.0
 # A smaller gain is not worth a change to anyone's code.
 _LEAST_GAIN = 0.01
-_OBSERVED_SAMPLES, _CHECKED_SAMPLES = 8, 6
+_OBSERVED_SAMPLES = 8
+_CHECKED_SAMPLES = 6
 
 Sites = dict[int, Site]
 
 
 @dataclass
-class Search:
-    subject: Subject
+class RewriteSearch:
+    subject: OriginalPipeline
     trials: Trials
-    home: Home
+    user_module: UserModule
     # Real inputs from the half that the search does not time.
     samples: list[Inputs]
     most_levels: float
@@ -38,16 +39,21 @@ class Search:
 
     def best(self) -> Module | None:
         original = self.subject.pipeline
-        sites, module, pipeline = self._observe(find_sites(original)), None, original
+        sites = self._observe(find_sites(original))
+        module = None
+        pipeline = original
         for rewrite in rules.REWRITES:
             tried: set[tuple[int, int]] = set()
             while candidate := self._next_candidate(rewrite, sites, tried):
                 self.progress.say(f"Trying {rewrite.name} ...")
-                written = Writer(candidate, self.home).module(original, self.title)
-                tuned = written.load(self.home)
+                written = Writer(candidate, self.user_module).module(original, self.title)
+                tuned = written.load(self.user_module)
                 if (ratio := self._judge(rewrite, pipeline, tuned)) is not None:
                     self.kept.append(Kept(rewrite.name, rewrite.description, ratio))
-                    sites, module, pipeline, tried = self._observe(candidate), written, tuned, set()
+                    sites = self._observe(candidate)
+                    module = written
+                    pipeline = tuned
+                    tried = set()
         return module
 
     def _observe(self, sites: Sites) -> Sites:

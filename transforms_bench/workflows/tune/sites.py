@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torchvision import tv_tensors
 
-from ...runtime.discovery import SEQUENCES, is_function
-from ...runtime.pipelines.user_steps import runs_plainly
-from ...runtime.snapshot import layout_of
-from ...runtime.trees import leaves
+from ...runtime.timing.leaves import leaves
+from ...runtime.timing.snapshot import layout_of
+from ...runtime.tree.nodes import SEQUENCES, is_function
+from ...runtime.variants.user_steps import runs_plainly
 from .parts import Form, Part
 from .wrappers import only_collects
 

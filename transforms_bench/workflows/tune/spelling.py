@@ -15,7 +15,7 @@ import torch
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
-from ...runtime.pipelines.user_steps import runs_plainly
+from ...runtime.variants.user_steps import runs_plainly
 
 # The names that a written module may use, with the line that gives each.
 IMPORTS = {
@@ -40,7 +40,9 @@ class Unspellable(Exception):
 
 def arguments_of(value: Any) -> dict[str, Any]:
     """Those that differ from their defaults. The object that they make has been checked to be the same."""
-    kind, own, found = type(value), getattr(value, "__dict__", {}), {}
+    kind = type(value)
+    own = getattr(value, "__dict__", {})
+    found = {}
 
     def makes_it(arguments: dict[str, Any]) -> bool:
         with contextlib.suppress(Exception):
@@ -133,5 +135,6 @@ def construction(kind: str, value: Any, other: Callable[[Any], str]) -> str:
 
 def importable_name(value: Any) -> tuple[str, str] | None:
     """The module and the name under which a class or a function is found."""
-    module, name = getattr(value, "__module__", None) or "", getattr(value, "__qualname__", "")
+    module = getattr(value, "__module__", None) or ""
+    name = getattr(value, "__qualname__", "")
     return (module, name) if getattr(sys.modules.get(module), name, None) is value else None

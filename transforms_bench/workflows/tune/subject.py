@@ -12,17 +12,17 @@ from torchvision.transforms import v2
 
 from ...model.interfaces import Source
 from ...model.tasks import TARGET_STEPS
-from ...runtime.discovery import Node, Search
-from ...runtime.pipelines.feeds import Feed
-from ...runtime.pipelines.inputs import Inputs
-from ...runtime.pipelines.keywords import KeywordStep
-from ...runtime.pipelines.variant import Variant
-from ...runtime.state import seed_all
+from ...runtime.loaders.inputs import Inputs
+from ...runtime.process.seeds import seed_all
+from ...runtime.tree.nodes import Node, Search
+from ...runtime.variants.keywords import KeywordStep
+from ...runtime.variants.user_dataset import UserDataset
+from ...runtime.variants.variant import Variant
 from .sites import find_sites, is_sequence
 
 
 @dataclass
-class Subject:
+class OriginalPipeline:
     variant: Variant
     source: Source
     # None where a Dataset has no transform that could be opened.
@@ -40,7 +40,7 @@ class Subject:
         raise NotImplementedError
 
 
-class StepsSubject(Subject):
+class StepsPipeline(OriginalPipeline):
     def __init__(self, variant: Variant, source: Source) -> None:
         steps = [step.call.transform if isinstance(step.call, KeywordStep) else step.call for step in variant.steps]
         # The step that turns COCO's records into a target is the dataset's, and the harness puts it first again.
@@ -61,10 +61,10 @@ class StepsSubject(Subject):
         return pipeline
 
 
-class FeedSubject(Subject):
+class DatasetPipeline(OriginalPipeline):
     """Its pipeline is the outermost transform of the Dataset that has a list of steps."""
 
-    def __init__(self, variant: Variant, source: Source, feed: Feed) -> None:
+    def __init__(self, variant: Variant, source: Source, feed: UserDataset) -> None:
         def outermost(nodes: list[Node], depth: int = 0) -> Iterator[Any]:
             for node in nodes:
                 if find_sites(node.target):
@@ -72,7 +72,8 @@ class FeedSubject(Subject):
                 elif node.places and depth < 4:
                     yield from outermost(Search().roots_of(node.target), depth + 1)
 
-        self._feed, self.candidates = feed, list(outermost(Search().roots_of(feed.dataset)))
+        self._feed = feed
+        self.candidates = list(outermost(Search().roots_of(feed.dataset)))
         super().__init__(variant, source, self.candidates[0] if self.candidates else None)
 
     def inputs(self, position: int) -> tuple[Any, ...] | None:
@@ -83,7 +84,8 @@ class FeedSubject(Subject):
 
         seen: list[tuple[Any, ...]] = []
         kind = type(self.pipeline)
-        call, own = kind.__call__, "__call__" in vars(kind)
+        call = kind.__call__
+        own = "__call__" in vars(kind)
         kind.__call__ = note
         try:
             self.output(self.pipeline, position)
@@ -122,7 +124,8 @@ def _in_place_of(original: Any, other: Any) -> Iterator[None]:
 class _Swapped:
     def __init__(self, dataset: Any, original: Any, transform: Any) -> None:
         # A wrapper is timed as the object that the Dataset calls, and a sequence by the steps that it then has.
-        self.dataset, self.transform = dataset, transform if is_sequence(transform) else None
+        self.dataset = dataset
+        self.transform = transform if is_sequence(transform) else None
         self._swap = lambda: _in_place_of(original, transform)
 
 
@@ -137,7 +140,8 @@ class _SwappedItems(_Swapped, torch.utils.data.Dataset[Any]):
 
 class _SwappedStream(_Swapped, IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
-        stream, end = iter(self.dataset), object()
+        stream = iter(self.dataset)
+        end = object()
         while True:
             with self._swap():
                 sample = next(stream, end)

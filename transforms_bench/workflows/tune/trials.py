@@ -13,9 +13,12 @@ from ..jobs import Job
 from ..run import run_study
 
 # The search sees one half. The other is kept for the check and for the gain that is reported.
-SEARCH, FRESH = 0, 1
-_LEAST_SAMPLES, _MOST_PASSES = 12, 3
-_PROMISING, _LONGER = 0.97, 4
+SEARCH = 0
+FRESH = 1
+_LEAST_SAMPLES = 12
+_MOST_PASSES = 3
+_PROMISING = 0.97
+_LONGER = 4
 
 
 @dataclass
@@ -30,7 +33,8 @@ class Trials:
         return self.run(variants, half, _LONGER * seconds) if unsure else found
 
     def run(self, variants: dict[str, Any], half: int, seconds: float, **options: Any) -> BenchmarkSummary:
-        study, job = self.study, self.job
+        study = self.study
+        job = self.job
         values: dict[str, Any] = {
             "seed": study.data.seed,
             "num_samples": study.data.num_samples,

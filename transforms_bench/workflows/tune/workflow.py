@@ -12,23 +12,25 @@ from ...model.ids import find_variant
 from ...model.interfaces import Progress, StepFailed
 from ...model.tasks import TASKS
 from ...results.store import check_output
-from ...runtime.pipelines.user_file import describe_error, last_loaded
-from ...runtime.settings import apply_settings, read_settings
-from ...runtime.state import preserved_state
+from ...runtime.process.seeds import preserved_state
+from ...runtime.process.settings import apply_settings, read_settings
+from ...runtime.user_files.loading import describe_error, last_loaded
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
-from ..jobs import Cast, Job, open_study
+from ..jobs import Job, TaskVariants, open_study
 from .check import Mismatch, check
 from .ideas import measure_ideas
 from .parts import MOST_LEVELS
-from .search import Search, why_not_faster
-from .subject import FeedSubject, StepsSubject, Subject
+from .search import RewriteSearch, why_not_faster
+from .subject import DatasetPipeline, OriginalPipeline, StepsPipeline
 from .trials import FRESH, Trials
-from .writing import Home, Module
+from .writing import Module, UserModule
 
-_DEFAULT_SAMPLES, _LEAST_SAMPLES = 400, 4
+_DEFAULT_SAMPLES = 400
+_LEAST_SAMPLES = 4
 _DEFAULT_VARIANT = "Tensor, v2"
-_CHECKED_SAMPLES, _FINAL_S = 40, 6.0
+_CHECKED_SAMPLES = 40
+_FINAL_S = 6.0
 
 
 def tune_study(
@@ -49,7 +51,7 @@ def tune_study(
     study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
     with open_study(study, progress, in_memory) as (jobs, runners):
         bench: Any = runners[None]
-        chosen = [(job, index) for job in jobs for index in _variants(job, Cast(job.spec, runners), variant)]
+        chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job.spec, runners), variant)]
         if path and len(chosen) > 1:
             raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
         tuning = Tuning(
@@ -66,15 +68,15 @@ def tune_study(
             bench.select(job.spec)
             _try_original(bench, job, index)
             built = bench.variants[index]
-            subject = FeedSubject(built, job.source, built.feed) if built.feed else StepsSubject(built, job.source)
-            home = Home(
+            subject = DatasetPipeline(built, job.source, built.feed) if built.feed else StepsPipeline(built, job.source)
+            user_module = UserModule(
                 last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
                 path or Path("faster.py").absolute(),
             )
             progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
             with preserved_state():
                 apply_settings(bench.settings_of(built), read_settings())
-                tuned, module = _tune(subject, Trials(study, job), home, tolerance, progress)
+                tuned, module = _tune(subject, Trials(study, job), user_module, tolerance, progress)
             if module and path and not module.missing:
                 with atomic_write(path) as file:
                     file.write(module.text.encode())
@@ -94,7 +96,7 @@ def _check_output(path: Path, study: Study) -> None:
     check_output(path, study.saving.overwrite)
 
 
-def _variants(job: Job, cast: Cast, wanted: str | None) -> list[int]:
+def _variants(job: Job, cast: TaskVariants, wanted: str | None) -> list[int]:
     cast.refuse_setup("tune")
     names = cast.names
     wanted = wanted or (_DEFAULT_VARIANT if job.spec.task in TASKS and _DEFAULT_VARIANT in names else None)
@@ -116,16 +118,17 @@ def _try_original(bench: Any, job: Job, index: int) -> None:
 
 
 def _tune(
-    subject: Subject, trials: Trials, home: Home, tolerance: Tolerance, progress: Progress
+    subject: OriginalPipeline, trials: Trials, user_module: UserModule, tolerance: Tolerance, progress: Progress
 ) -> tuple[Tuned, Module | None]:
-    task, name = trials.job.spec.name, str(subject.variant.id)
+    task = trials.job.spec.name
+    name = str(subject.variant.id)
     tuned = Tuned(task, name)
     if subject.pipeline is None or (subject.variant.api_version == "v1" and subject.variant.kind != "classification"):
         tuned.notes.append("It has no list of torchvision's steps, which are the ones that tune knows.")
         return tuned, None
     if len(getattr(subject, "candidates", ())) > 1:
         tuned.notes.append("The Dataset has several transforms. Only the first was tuned.")
-    most_levels = MOST_LEVELS * (tolerance == Tolerance.CLOSE)
+    most_levels = MOST_LEVELS * (tolerance == Tolerance.TWO_LEVELS)
     promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
     what = "the pipeline" if name == task else repr(name)
     title = (
@@ -145,7 +148,7 @@ def _tune(
                 f"No change could be checked, since the original fails the check against itself: {mismatch}."
             )
             return tuned, None
-        search = Search(subject, trials, home, samples, most_levels, title, progress)
+        search = RewriteSearch(subject, trials, user_module, samples, most_levels, title, progress)
         module = search.best()
     except InputError:
         raise
@@ -162,10 +165,11 @@ def _tune(
     return tuned, module
 
 
-def _confirm(tuned: Tuned, search: Search, module: Module) -> str | None:
+def _confirm(tuned: Tuned, search: RewriteSearch, module: Module) -> str | None:
     """Checks the whole file and measures it afresh, since the best of several trials looks better than it is."""
     search.progress.say("Checking the result, and measuring it on other samples ...")
-    subject, pipeline = search.subject, module.load(search.home)
+    subject = search.subject
+    pipeline = module.load(search.user_module)
     try:
         outputs = check(
             subject.pipeline, pipeline, search.samples, search.most_levels, search.trials.study.process.time_limit
@@ -176,13 +180,13 @@ def _confirm(tuned: Tuned, search: Search, module: Module) -> str | None:
     if reason := why_not_faster(found := search.trials.decide(variants, FRESH, _FINAL_S)):
         return reason
     gain = found.comparisons[0]
-    tuned.outputs, tuned.ratio, tuned.low, tuned.high, tuned.end_to_end = (
-        outputs,
-        gain.ratio,
-        gain.low,
-        gain.high,
-        gain.end_to_end,
-    )
-    tuned.rewrites, tuned.code, tuned.not_importable = search.kept, module.text, list(module.missing)
+    tuned.outputs = outputs
+    tuned.ratio = gain.ratio
+    tuned.low = gain.low
+    tuned.high = gain.high
+    tuned.end_to_end = gain.end_to_end
+    tuned.rewrites = search.kept
+    tuned.code = module.text
+    tuned.not_importable = list(module.missing)
     tuned.edit = module.edit
     return None

@@ -18,9 +18,9 @@ import PIL
 import torch
 import torchvision
 
-from ...runtime.discovery import is_function
-from ...runtime.pipelines.imports import file_of, is_users
-from ...runtime.pipelines.user_steps import step_name
+from ...runtime.tree.nodes import is_function
+from ...runtime.user_files.imports import file_of, is_users
+from ...runtime.variants.user_steps import step_name
 from . import spelling
 from .scripts import importable_names
 from .sites import Site, find_sites, held_by
@@ -35,12 +35,12 @@ class Module:
     # The steps that cannot be imported, by the names that stand for them in the text.
     missing: dict[str, Any]
 
-    def load(self, home: "Home") -> Any:
+    def load(self, user_module: "UserModule") -> Any:
         module = types.ModuleType("transforms_bench_tuned")
-        vars(module).update(self.missing, __file__=str(home.output.absolute()))
+        vars(module).update(self.missing, __file__=str(user_module.output.absolute()))
         search_path = list(sys.path)
         try:
-            with home.importable():
+            with user_module.importable():
                 exec(compile(self.text, "<tuned>", "exec", dont_inherit=True), vars(module))
         finally:
             sys.path[:] = search_path
@@ -48,7 +48,7 @@ class Module:
 
 
 @dataclass
-class Home:
+class UserModule:
     """The user's file, from which their own steps are imported, and the file that is written."""
 
     module: types.ModuleType | None
@@ -61,7 +61,8 @@ class Home:
         if self.module is None:
             return
         file = Path(file_of(self.module))
-        self.folder, names = file.parent, importable_names(file, self.module)
+        self.folder = file.parent
+        names = importable_names(file, self.module)
         # Its name must not be that of another module, or of the file that imports it.
         taken = sys.modules.get(file.stem) and file_of(sys.modules[file.stem]) != str(file)
         if file.stem.isidentifier() and file.suffix == ".py" and not taken and file.stem != self.output.stem:
@@ -98,8 +99,9 @@ def _held(value: Any) -> list[tuple[str, Any]]:
 
 
 class Writer:
-    def __init__(self, sites: dict[int, Site], home: Home) -> None:
-        self._sites, self._home = sites, home
+    def __init__(self, sites: dict[int, Site], user_module: UserModule) -> None:
+        self._sites = sites
+        self._user_module = user_module
         self._imports: set[str] = set()
         self._definitions: dict[Any, str] = {}
         self._statements: list[str] = []
@@ -114,8 +116,8 @@ class Writer:
         lines = [line for name, line in IMPORTS.items() if name in used]
         standard = [line for line in lines if line.split()[1] in ("copy", "math", "typing")]
         own = sorted(self._imports)
-        if any(is_users(file_of(sys.modules.get(line.split()[1]))) for line in own) and self._home.module:
-            folder = os.path.relpath(self._home.folder, self._home.output.absolute().parent)
+        if any(is_users(file_of(sys.modules.get(line.split()[1]))) for line in own) and self._user_module.module:
+            folder = os.path.relpath(self._user_module.folder, self._user_module.output.absolute().parent)
             standard = sorted(
                 [*standard, "import sys", "from pathlib import Path"], key=lambda line: line.startswith("from")
             )
@@ -147,7 +149,8 @@ class Writer:
             return spelling.spell(value, self._other)
         if id(value) not in self._names:
             # A copy that is only one level deep would share a Module's table of children with the original.
-            original, how = self._other(value), "deepcopy" if isinstance(value, torch.nn.Module) else "copy"
+            original = self._other(value)
+            how = "deepcopy" if isinstance(value, torch.nn.Module) else "copy"
             name = self._new_name(value)
             assignments = [f"{name}.{attribute} = {self._tuned(one)}" for attribute, one in changed.items()]
             self._statements += [f"{name} = copy.{how}({original})", *assignments]
@@ -163,8 +166,8 @@ class Writer:
         with contextlib.suppress(Unspellable):
             if kind.__module__.startswith("transforms_bench."):
                 return spelling.construction(self._define(kind), value, self._other)
-            if place := self._home.places.get(id(value)):
-                self._imports.add(_import_line(self._home.name))
+            if place := self._user_module.places.get(id(value)):
+                self._imports.add(_import_line(self._user_module.name))
                 return self._by_name(place, value) if getattr(value, "__name__", "") == "<lambda>" else place
             if is_function(value) or value is kind:
                 return self._import(value)
@@ -175,8 +178,8 @@ class Writer:
         return name
 
     def _import(self, value: Any) -> str:
-        if place := self._home.places.get(id(value)):
-            self._imports.add(_import_line(self._home.name))
+        if place := self._user_module.places.get(id(value)):
+            self._imports.add(_import_line(self._user_module.name))
             return place
         found = spelling.importable_name(value)
         if found is None or found[0].startswith(("__main__", "transforms_bench")):
@@ -204,7 +207,7 @@ class Writer:
     def _new_name(self, value: Any, prefix: str = "") -> str:
         stem = prefix + re.sub(r"\W+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", step_name(value))).strip("_").lower()
         text = " ".join(
-            [*self._names.values(), *self._missing, *self._statements, *IMPORTS, self._home.name, "pipeline"]
+            [*self._names.values(), *self._missing, *self._statements, *IMPORTS, self._user_module.name, "pipeline"]
         )
         return next(
             name

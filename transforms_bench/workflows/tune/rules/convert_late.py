@@ -19,7 +19,10 @@ def _apply(parts: list[Part]) -> Iterator[list[Part]]:
         # ToTensor leaves a PIL image to the steps, which then differ from a tensor's in what they do to targets.
         if not is_conversion(part) or (part.is_a("ToTensor") and not part.alone):
             continue
-        moved, passed, side, stops = [part], [], 0, []
+        moved = [part]
+        passed = []
+        side = 0
+        stops = []
         for end, later in enumerate(parts[start + 1 :], start + 2):
             if later.is_a("Normalize") and len(moved) == 1:
                 moved.append(later)

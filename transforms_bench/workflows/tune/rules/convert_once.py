@@ -24,7 +24,8 @@ class ToNormalizedTensor(torch.nn.Module):
 
     def __init__(self, mean: Any, std: Any) -> None:
         super().__init__()
-        self.mean, self.std = mean, std
+        self.mean = mean
+        self.std = std
         self._mean, self._std = (torch.as_tensor(one, dtype=torch.float32).reshape(-1, 1, 1) for one in (mean, std))
 
     def forward(self, image: Any) -> Any:
@@ -40,7 +41,8 @@ def _apply(parts: list[Part]) -> Iterator[list[Part]]:
     for index, (convert, normalize) in enumerate(pairwise(parts)):
         if not is_conversion(convert) or not normalize.is_a("Normalize"):
             continue
-        before, after = parts[:index], parts[index + 2 :]
+        before = parts[:index]
+        after = parts[index + 2 :]
         if convert.is_a("ToTensor") and convert.alone:
             fused = ToNormalizedTensor(normalize.step.mean, normalize.step.std)
             yield [*before, convert.becomes(fused, "ToTensor and Normalize in one tensor."), *after]

@@ -27,7 +27,9 @@ class BatchedIoUCrop(v2.RandomIoUCrop):
             return dict(super().make_params(flat_inputs))
         corners = v2.functional.convert_bounding_box_format(plain, boxes.format, tv_tensors.BoundingBoxFormat.XYXY)
         x1, y1, x2, y2 = corners.detach().numpy().T
-        centre_x, centre_y, area = 0.5 * (x1 + x2), 0.5 * (y1 + y2), (x2 - x1) * (y2 - y1)
+        centre_x = 0.5 * (x1 + x2)
+        centre_y = 0.5 * (y1 + y2)
+        area = (x2 - x1) * (y2 - y1)
         size = np.array([width, height], np.float32)
         while True:
             least_iou = self.options[int(torch.randint(len(self.options), (1,)))]
@@ -39,14 +41,16 @@ class BatchedIoUCrop(v2.RandomIoUCrop):
             aspect = sides[:, 0].astype(float) / sides[:, 1]
             allowed = ((self.min_aspect_ratio <= aspect) & (aspect <= self.max_aspect_ratio)).tolist()
             # A trial draws a pair for its size, and only if that is allowed another for its place.
-            starts, used = [], 0
+            starts = []
+            used = 0
             for _ in range(self.trials):
                 starts += [used] * allowed[used]
                 used += 1 + allowed[used]
             tried = np.array(starts, int)
             w, h = sides[tried].T[..., None]
             left, top = np.trunc((size - sides[tried]) * pairs[tried + 1]).T[..., None]
-            right, bottom = left + w, top + h
+            right = left + w
+            bottom = top + h
             inside = (left < centre_x) & (centre_x < right) & (top < centre_y) & (centre_y < bottom)
             across = np.maximum(np.minimum(x2, right) - np.maximum(x1, left), 0)
             overlap = across * np.maximum(np.minimum(y2, bottom) - np.maximum(y1, top), 0)

@@ -21,17 +21,20 @@ class ResizeKeptWindow(torch.nn.Module):
 
     def __init__(self, resize: Any, crop: Any) -> None:
         super().__init__()
-        self.resize, self.crop = resize, crop
+        self.resize = resize
+        self.crop = crop
 
     def forward(self, image: Any) -> Any:
         if not isinstance(image, Image.Image) or image.mode != "RGB":
             return self.crop(self.resize(image))
-        (height, width), (rows, columns) = self._resized(image), self.crop.size
+        (height, width) = self._resized(image)
+        (rows, columns) = self.crop.size
         if height < rows or width < columns:
             return self.crop(self.resize(image))
         # The crop of a tensor is a view, whose start tells where it lies.
         top, left = divmod(self.crop(torch.empty(1, height, width, dtype=torch.uint8)).storage_offset(), width)
-        across, down = image.width / width, image.height / height
+        across = image.width / width
+        down = image.height / height
         box = (
             left * across,
             top * down,

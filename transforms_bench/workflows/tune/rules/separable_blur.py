@@ -24,7 +24,8 @@ class SeparableBlur(torch.nn.Module):
         self.blur = blur
 
     def forward(self, *inputs: Any) -> Any:
-        image, (width, height) = inputs[0], self.blur.kernel_size
+        image = inputs[0]
+        (width, height) = self.blur.kernel_size
         is_pil = isinstance(image, Image.Image) and image.mode == "RGB"
         is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.ndim == 3
         usual = is_pil or (is_tensor and image.dtype in (torch.uint8, torch.float32))

@@ -63,7 +63,8 @@ def _apply(parts: list[Part]) -> Iterator[list[Part]]:
     for index, part in enumerate(parts):
         if not is_smooth_resize(part) or not part.alone:
             continue
-        before, after = parts[:index], parts[index + 1 :]
+        before = parts[:index]
+        after = parts[index + 1 :]
         if part.form == Form.PIL and (not part.is_v2 or hasattr(part.step, "make_params")):
             yield from _from_pil(before, part, after)
         elif part.form == Form.UINT8 and not part.is_v2 and not part.error:
@@ -88,7 +89,8 @@ def _ignores_layout(part: Part) -> bool:
 def _from_pil(before: list[Part], resize: Part, after: list[Part]) -> Iterator[list[Part]]:
     """Only where nothing but flips and crops, which treat a tensor as they do an image, come before the conversion."""
     count = next((n for n, part in enumerate(after) if not is_flip(part) and not is_plain_crop(part)), len(after))
-    between, (convert, *rest) = after[:count], after[count:] or [Part(None)]
+    between = after[:count]
+    (convert, *rest) = after[count:] or [Part(None)]
     if not convert.is_a("ToTensor", "PILToTensor", "ToImage"):
         return
     if convert.is_a("ToTensor") and rest and rest[0].is_a("Normalize"):

@@ -1,1 +1,0 @@
-"""What is timed: the built-in steps and users' own pipelines, made into variants."""

@@ -1,0 +1,1 @@
+"""The steps of the built-in tasks, and the cases of `kernels`."""

@@ -1,0 +1,165 @@
+"""Looking inside one variant's steps. Each instrument gets a run of its own, so that none measures another."""
+
+from __future__ import annotations
+
+import cProfile
+import os
+import tempfile
+import tracemalloc
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from ...model.files import copy_file
+from ...model.ids import SampleId
+from ..variants.variant import Variant
+from .snapshot import layout_of
+
+Call = Callable[..., Any]
+# What was seen of one step on one sample.
+Seen = dict[str, Any]
+
+_LABEL = "transforms_bench step "
+
+
+def probe(run: Call, device: str) -> list[Seen]:
+    """`run` runs the variant on the loaded sample, with any wrap that it is given around each step."""
+    run()  # To warm up.
+    steps = [_blank(nanoseconds) for nanoseconds in run()[0].steps_ns]
+    if device != "cpu":
+        steps = [{**seen, "device_us": 0, "device_bytes": 0, "device_operators": []} for seen in steps]
+    _instrument(steps, run, device)
+    return steps
+
+
+def probe_whole(run: Call, fetch: Call) -> Seen:
+    """All that a Dataset does for the sample. `fetch` does that, with a wrap around it as its one step."""
+    timing = run()[0]
+    _instrument(whole := [_blank(sum(timing.steps_ns) + (timing.load_ns or 0) + timing.other_ns)], fetch)
+    return whole[0]
+
+
+def _blank(nanoseconds: int) -> Seen:
+    """Inside a Dataset, a step may run twice or not at all."""
+    numbers = dict.fromkeys(("profiled_us", "in_operators_us", "operator_calls", "allocated_bytes"), 0)
+    texts = dict.fromkeys(("input", "output", "layout_change"), "")
+    return {"time_us": nanoseconds / 1000, "operators": [], "functions": [], **numbers, **texts}
+
+
+def _instrument(steps: list[Seen], run: Call, device: str = "cpu") -> None:
+    for instrument in (_observe, _profile_functions):
+        run(lambda index, *call, instrument=instrument, **named: instrument(steps[index], *call, **named))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Profiler clears events")
+        with torch.profiler.profile(activities=_activities(device), profile_memory=True) as profiler:
+            run(lambda index, *call, **named: _labelled(f"{_LABEL}{index}", *call, **named))
+    for event in profiler.events() or []:
+        # On a GPU, each label comes again as a stretch of the device's own time line.
+        if event.name.startswith(_LABEL) and event.device_type == torch.autograd.DeviceType.CPU:
+            _count_operators(steps[int(event.name.removeprefix(_LABEL))], event)
+
+
+def _activities(device: str) -> list[Any]:
+    return [getattr(torch.profiler.ProfilerActivity, name) for name in {"CPU", device.upper()}]
+
+
+class Trace:
+    def __init__(self, device: str) -> None:
+        self._profiler = torch.profiler.profile(activities=_activities(device))
+        self._profiler.start()
+
+    def add(self, run: Call, variant: Variant, sample_id: SampleId) -> None:
+        def labelled(index: int, *call: Any, **named: Any) -> Any:
+            return _labelled(variant.steps[index].name, *call, **named)
+
+        _labelled(f"{variant.id}, sample {sample_id}", run, labelled)
+
+    def save(self, path: str) -> None:
+        self._profiler.stop()
+        with tempfile.TemporaryDirectory() as folder:
+            scratch = Path(folder, "trace.json.gz" if path.endswith(".gz") else "trace.json")
+            self._profiler.export_chrome_trace(str(scratch))
+            copy_file(scratch, Path(path), "Choose another --trace, or free some space.")
+
+
+def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
+    # The profiler writes names into its JSON without escaping them.
+    with torch.profiler.record_function("".join(c if c.isprintable() and c not in '"\\' else "_" for c in label)):
+        return call(*inputs, **named)
+
+
+def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
+    output = (profiler := cProfile.Profile()).runcall(call, *inputs, **named)
+    costs = [(_function_name(one.code), one.inlinetime * 1e6, one.callcount) for one in profiler.getstats()]
+    seen["functions"] += [cost for cost in costs if "_lsprof" not in cost[0]]
+    return output
+
+
+def _count_operators(seen: Seen, step: Any) -> None:
+    def below(event: Any) -> Iterator[Any]:
+        for child in event.cpu_children:
+            yield child
+            yield from below(child)
+
+    seen["profiled_us"] += step.cpu_time_total
+    seen["operator_calls"] += len(step.cpu_children)
+    seen["in_operators_us"] += sum(child.cpu_time_total for child in step.cpu_children)
+    seen["operators"] += [(event.name, event.self_cpu_time_total, 1) for event in below(step)]
+    seen["allocated_bytes"] += sum(max(event.self_cpu_memory_usage, 0) for event in below(step))
+    if "device_us" in seen:
+        # Before torch 2.4, these say cuda.
+        word = "device" if hasattr(step, "device_time_total") else "cuda"
+        own_us = [(event.name, getattr(event, f"self_{word}_time_total"), 1) for event in below(step)]
+        seen["device_us"] += getattr(step, f"{word}_time_total")
+        seen["device_operators"] += [cost for cost in own_us if cost[1]]
+        seen["device_bytes"] += sum(max(getattr(event, f"self_{word}_memory_usage"), 0) for event in below(step))
+
+
+def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
+    """What goes in and comes out, and the memory that torch's profiler cannot see."""
+    given = inputs or (named or 0,)
+    seen["input"] = describe(given)
+    before = layout_of(given[0])
+    tracemalloc.start()
+    try:
+        output = call(*inputs, **named)
+        seen["allocated_bytes"] += tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    outputs = tuple(output) if isinstance(output, tuple) and output else (output,)
+    seen["output"] = describe(outputs)
+    if isinstance(image := outputs[0], Image.Image) and image is not given[0]:
+        # Pillow has its own allocator, and keeps a colour pixel in four bytes.
+        seen["allocated_bytes"] += image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4)
+    after = layout_of(image)
+    seen["layout_change"] = f"from {before} to {after}" if before and after and after != before else ""
+    return output
+
+
+def describe(value: Any) -> str:
+    if isinstance(value, tuple):
+        layout = layout_of(value[0])
+        dense = layout and (value[0].movedim(-3, -1) if layout == "channels_last" else value[0]).is_contiguous()
+        suffix = f", {layout}" if dense else f", a strided view of {layout}" if layout else ""
+        return "; ".join([describe(value[0]) + suffix, *map(describe, value[1:])])
+    if isinstance(value, Image.Image):
+        return f"PIL image {value.mode} {value.height}x{value.width}"
+    if torch.is_tensor(value) or isinstance(value, np.ndarray):
+        place = f" on {value.device}" if torch.is_tensor(value) and value.device.type != "cpu" else ""
+        shape = "x".join(map(str, value.shape)) or "scalar"
+        return f"{type(value).__name__} {str(value.dtype).removeprefix('torch.')} {shape}{place}"
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {describe(inner)}" for key, inner in value.items())
+    return f"list of {len(value)}" if isinstance(value, list) else type(value).__name__
+
+
+def _function_name(code: Any) -> str:
+    if isinstance(code, str):
+        return code
+    place = os.sep.join(code.co_filename.split(os.sep)[-2:])
+    return f"{code.co_name} ({place}:{code.co_firstlineno})"

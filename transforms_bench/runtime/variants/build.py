@@ -1,0 +1,129 @@
+"""From a Spec to variants that are ready to run."""
+
+from dataclasses import replace
+from typing import Any
+
+from ...model.enums import Kind
+from ...model.errors import InputError
+from ...model.ids import SETUP_LABEL, VariantId, format_point
+from ...model.spec import Spec, expand_target_keys, step
+from ...model.tasks import KERNELS, TARGET_STEPS, TASKS, VARIANTS, task_digest, variant_recipes
+from ..tasks.v1_detection import ConvertCocoPolysToMask
+from ..user_files.loading import load_user_file
+from ..user_files.neighbours import digest_of
+from .device import require_gpu, with_transfer
+from .edits import declared_draft, swept
+from .kernels import kernel_drafts
+from .recipes import as_recipe, make_transform
+from .script import capture_loader
+from .user_steps import user_drafts
+from .variant import Draft, Step, Variant, names_of
+
+
+def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], str]:
+    """The variants, and a digest of their code."""
+    if spec.device == "cuda":
+        require_gpu()
+    digest = ""
+    if spec.script:
+        loader = capture_loader(spec.task, spec.script_args, spec.nth_loader)
+        drafts = user_drafts({spec.name: loader}, spec.task)
+        digest = digest_of(spec.task)
+    elif spec.task in TASKS:
+        drafts = _task_drafts(spec)
+        digest = task_digest(spec.task)
+    elif spec.task == KERNELS:
+        drafts = kernel_drafts(spec.only)
+    elif spec.task:
+        drafts = user_drafts(load_user_file(spec.task)[0], spec.task)
+        digest = digest_of(spec.task)
+    else:
+        drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
+    if feeds := any(draft.feed for draft in drafts):
+        _refuse_for_feeds(spec)
+    if spec.variants:
+        drafts = [declared_draft(declared, drafts) for declared in spec.variants]
+    drafts = [replace(draft, setup=[*map(as_recipe, spec.setup), *draft.setup]) for draft in drafts]
+    if spec.kind == Kind.DETECTION and not feeds:
+        drafts = [keyed for draft in drafts for keyed in _with_targets(draft, spec)]
+    axes = {**spec.sweep, "threads": spec.threads} if len(spec.threads) > 1 else spec.sweep
+    axes = {**axes, "decoder": spec.decoders} if spec.decoders else axes
+    return [_finish(draft, spec) for draft in swept(drafts, axes)], digest
+
+
+def _refuse_for_feeds(spec: Spec) -> None:
+    asked: dict[str, Any] = {
+        "a sweep": spec.sweep,
+        "[[variants]]": spec.variants,
+        "--device cuda": spec.device != "cpu",
+        "setup": spec.setup,
+        "--loop": spec.loop,
+    }
+    asked |= {"--like-for-like": spec.like_for_like, "--target-keys": spec.target_keys != ["default"]}
+    for option in (option for option, given in asked.items() if given):
+        raise InputError(f"{spec.name} has Datasets, which are timed as they are. Leave {option} out.")
+
+
+def _task_drafts(spec: Spec) -> list[Draft]:
+    task = TASKS[spec.task]
+    drafts = []
+    for input_type, api in VARIANTS:
+        if input_type in (spec.input_types or [input_type]) and api in (spec.api_versions or [api]):
+            labels = {"input_type": input_type, "api_version": api}
+            drafts.append(Draft(f"{input_type}, {api}", labels, variant_recipes(task, input_type, api), api))
+    return drafts
+
+
+def _with_targets(draft: Draft, spec: Spec) -> list[Draft]:
+    """The draft with its first step told which targets to build, once for each --target-keys that concerns it."""
+    name = TARGET_STEPS[draft.api_version]
+    timed = draft.parts
+    if draft.setup:
+        # The set-up steps need the target too, so the step that builds it is the first of them.
+        lead = timed[:1] if draft.step_names()[:1] == [name] else []
+        keyed = _with_targets(replace(draft, parts=lead + draft.setup, setup=[]), spec)
+        return [replace(one, setup=one.parts, parts=timed[len(lead) :]) for one in keyed]
+    first, *rest = timed if draft.step_names()[:1] == [name] else [step(name), *timed]
+    if isinstance(first, Step) or "target_keys" in first:
+        return [draft]
+    if draft.api_version == "v1" and not spec.like_for_like:
+        keys = [key for key in ConvertCocoPolysToMask.target_keys if spec.has_masks or key != "masks"]
+        return [replace(draft, parts=[{**first, "target_keys": keys}, *rest])]
+    return [
+        replace(
+            draft,
+            name=f"{draft.name} [{setting}]" if len(spec.target_keys) > 1 else draft.name,
+            labels=draft.labels if spec.target_keys == ["default"] else {**draft.labels, "target_keys": setting},
+            parts=[{**first, "target_keys": expand_target_keys(setting)}, *rest],
+        )
+        for setting in spec.target_keys
+    ]
+
+
+def _finish(draft: Draft, spec: Spec) -> Variant:
+    def built(parts: list[Any]) -> list[Step]:
+        return [
+            Step(label, part.call if isinstance(part, Step) else make_transform(part, spec.kind, draft.api_version))
+            for label, part in zip(names_of(parts), parts)
+        ]
+
+    variant = VariantId(draft.name, format_point(draft.point))
+    try:
+        setup = built(draft.setup)
+        steps = built(draft.parts)
+        if spec.device != "cpu":
+            setup, steps = with_transfer(setup, steps, spec.device)
+        if not steps and not draft.feed:
+            raise InputError("no step is left. Keep at least one.")
+        untimed = [one.name for one in setup] + ["the conversion to its dtype"] * ("dtype" in draft.point)
+        if spec.decoders and (untimed or spec.loop):
+            raise InputError("--decoders compares whole samples, which setup, dtype and --loop hide. Leave one out.")
+    except InputError as error:
+        raise InputError(f"{spec.name}, variant {str(variant)!r}: {error}") from None
+    settings = {**draft.fixed, **{axis: value for axis, value in draft.point.items() if "." not in axis}}
+    if size := settings.get("image_size"):
+        settings["image_size"] = (size[0], size[-1]) if isinstance(size, list) else (size, size)
+    settings = {"threads": spec.threads[0], "device": spec.device, "feed": draft.feed, **settings}
+    settings["decoder_name"] = settings.pop("decoder", None)
+    labels = {**draft.labels, **draft.point, **({SETUP_LABEL: ", ".join(untimed)} if untimed else {})}
+    return Variant(variant, labels, steps, spec.kind, draft.api_version, setup=setup, loops=spec.loop, **settings)

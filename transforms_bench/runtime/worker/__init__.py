@@ -1,0 +1,1 @@
+"""A runner in another interpreter: both ends of its socket, and the messages between them."""

@@ -1,0 +1,61 @@
+"""Messages between the engine and a worker: JSON, with bytes and arrays beside it."""
+
+import dataclasses
+import json
+import socket
+import struct
+from typing import Any
+
+import numpy as np
+
+from ...model.ids import Span, VariantId
+from ...model.interfaces import Import, Position, Remark, Timing
+from ...model.sample import StoredImage
+from ...model.snapshot import Leaf, Snapshot
+from ...model.spec import Spec
+
+_LENGTH = struct.Struct("!Q")
+_RECORDS = {
+    one.__name__: one for one in (Import, Leaf, Position, Remark, Snapshot, Span, Spec, StoredImage, Timing, VariantId)
+}
+
+
+def send(connection: socket.socket, message: Any) -> None:
+    blobs: list[bytes] = []
+
+    def encode(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return {"__record__": type(value).__name__, **vars(value)}
+        if isinstance(value, bytes):
+            blobs.append(value)
+            return {"__blob__": len(value)}
+        blobs.append(value.tobytes())
+        return {"__blob__": len(blobs[-1]), "dtype": value.dtype.str, "shape": value.shape}
+
+    text = json.dumps(message, default=encode).encode()
+    connection.sendall(b"".join([_LENGTH.pack(len(text)), text, *blobs]))
+
+
+def receive(connection: socket.socket) -> Any:
+    def decode(value: dict[str, Any]) -> Any:
+        if "__record__" in value:
+            return _RECORDS[value.pop("__record__")](**value)
+        if "__blob__" not in value:
+            return value
+        blob = _read(connection, value["__blob__"])
+        if "dtype" not in value:
+            return bytes(blob)
+        return np.frombuffer(blob, value["dtype"]).reshape(value["shape"])
+
+    (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
+    return json.loads(_read(connection, length), object_hook=decode)
+
+
+def _read(connection: socket.socket, size: int) -> bytearray:
+    data = bytearray(size)
+    rest = memoryview(data)
+    while rest:
+        if not (count := connection.recv_into(rest)):
+            raise EOFError
+        rest = rest[count:]
+    return data
