@@ -12,12 +12,14 @@ from pathlib import Path
 import pytest
 
 from transforms_bench.model.enums import DataKind, Kind
-from transforms_bench.model.ids import Span, VariantId
+from transforms_bench.model.ids import Group, Span, VariantId
 from transforms_bench.model.interfaces import Positions, Progress, Timing
 from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.loop import Loop
 from transforms_bench.protocol.pool import Placement, RunnerPool
-from transforms_bench.protocol.rules import repeat_rule, schedule_of, stop_rules
+from transforms_bench.protocol.rules import schedule_of, stopping_rule
+from transforms_bench.protocol.stopping import Budget
+from transforms_bench.results.plan import make_plan
 from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, VariantInfo
 from transforms_bench.results.store import read_record
 from transforms_bench.study.file import resolve_study
@@ -173,7 +175,7 @@ def kernels_record(cost_us, transforms=2, rows=(), **options):
     record.interpreters = {build: record.environment | {"torchvision": build} for build in ("old", "new")}
     benchmark.task, benchmark.rows, rounds = "kernels", list(rows), []
     benchmark.variants = [
-        VariantInfo(VariantId(f"T{n}, {one}", build=build), {"transform": f"T{n}", "input": one}, [Span(f"T{n}")])
+        VariantInfo(VariantId(f"T{n}, {one}", build=build), {}, [Span(f"T{n}")], Group(f"T{n}", one))
         for build in record.interpreters
         for one in ("PIL 64", "uint8 64")
         for n in range(transforms)
@@ -189,6 +191,7 @@ def kernels_record(cost_us, transforms=2, rows=(), **options):
 
     runner, source = Runner(), Positions(list(range(benchmark.planned)))
     pool = RunnerPool({index: Placement(runner, index) for index in range(len(benchmark.variants))}, rounds.append)
-    chosen = schedule_of(study, len(source)), repeat_rule(study, benchmark), stop_rules(study, 1, pool)
-    Loop(benchmark, source, pool, *chosen, Auditor(benchmark, pool, 0)).measure()
+    benchmark.plan = make_plan(benchmark.variants, benchmark.dataset.kind)
+    rules = schedule_of(study, benchmark.plan, len(source)), stopping_rule(study, benchmark.plan, 1, Budget())
+    Loop(benchmark, source, pool, *rules, Auditor(benchmark, pool, 0)).measure()
     return record

@@ -6,9 +6,6 @@ import sys
 from pathlib import Path
 
 from common import Targets, bench, execute, main
-from simulation import added_work
-
-from transforms_bench.results.store import read_record
 
 STEPS = """
 import time
@@ -42,8 +39,6 @@ def measure(_: argparse.Namespace, targets: Targets) -> None:
     bench("cache", "detection-ssdlite", "--output", "warm.samples")
     run = bench("detection-ssdlite", "--output", "run.json", "--format", "json")
     steps = sum(variant["total"]["mean"] for variant in run.benchmark()["variants"]) * 1000 / 1e6
-    # Rechecks are timed work too. They have a limit of their own, which repeats.py checks.
-    steps *= 1 + added_work(read_record(Path("run.json")).benchmarks[0])
     imports = execute(sys.executable, "-c", "import torchvision.transforms.v2, pycocotools.mask").seconds
     decode = float(execute(sys.executable, "-c", DECODE, "warm.samples").output)
     ratio = run.seconds / (imports + decode + steps)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from transforms_bench.analysis.comparisons import Lineup
+from transforms_bench.analysis.comparisons import MeasuredPairs
 from transforms_bench.analysis.times import read_series
 from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Span, VariantId
@@ -13,7 +13,8 @@ from transforms_bench.model.interfaces import Positions, Timing
 from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.loop import Loop
 from transforms_bench.protocol.pool import Placement, RunnerPool
-from transforms_bench.protocol.rules import repeat_rule, schedule_of, stop_rules
+from transforms_bench.protocol.rules import schedule_of, stopping_rule
+from transforms_bench.protocol.stopping import Budget
 from transforms_bench.results.schema import Benchmark, DataInfo, VariantInfo
 from transforms_bench.study.schema import Study
 
@@ -87,30 +88,20 @@ class Machine:
         return elapsed
 
 
-def simulate(runner: Any, variants: int, samples: int, rules: Any = repeat_rule, **options: Any) -> Benchmark:
+def simulate(runner: Any, variants: int, samples: int, **options: Any) -> Benchmark:
     study = Study(**options)
     ids = [VariantId("a", build=name) for name in study.process.python] or map(VariantId, "abcdefgh"[:variants])
     infos = [VariantInfo(one, {}, [Span(str(step)) for step in range(getattr(runner, "steps", 1))]) for one in ids]
     data = DataInfo(DataKind.SYNTHETIC, "simulated", "", "", samples)
-    benchmark = Benchmark(
-        "simulated", Kind.DETECTION, "", data, samples, bool(study.measuring.precision), variants=infos
-    )
+    benchmark = Benchmark("simulated", Kind.DETECTION, "", data, samples, variants=infos)
+    benchmark.stops_when_tight = bool(study.measuring.precision)
     pool = RunnerPool({index: Placement(runner, index) for index in range(variants)}, runner.restart, cold=False)
-    chosen = (
-        schedule_of(study, samples),
-        rules(study, benchmark),
-        stop_rules(study, 1, pool),
-        Auditor(benchmark, pool, 0),
-    )
-    Loop(benchmark, Positions(list(range(samples))), pool, *chosen, seed=study.data.seed).measure()
+    schedule = schedule_of(study, benchmark.plan, samples)
+    stopping = stopping_rule(study, benchmark.plan, 1, Budget())
+    source = Positions(list(range(samples)))
+    Loop(benchmark, source, pool, schedule, stopping, Auditor(benchmark, pool, 0), seed=study.data.seed).measure()
     return benchmark
 
 
-def lineup(benchmark: Benchmark, **options: Any) -> Lineup:
-    return Lineup(benchmark, read_series(benchmark), Study(**options).judging, 1)
-
-
-def added_work(benchmark: Benchmark) -> float:
-    """Of the rechecks, as a share of the work without them."""
-    work = [(sum(sum(one.steps_ns) for one in row.attempts if one.used), row.rechecks) for row in benchmark.rows]
-    return sum(one * rechecks for one, rechecks in work) / sum(one for one, _ in work)
+def measured_pairs(benchmark: Benchmark, **options: Any) -> MeasuredPairs:
+    return MeasuredPairs(benchmark, read_series(benchmark), Study(**options).judging, 1)

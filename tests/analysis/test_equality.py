@@ -69,7 +69,7 @@ def test_a_changed_leaf_is_found_by_its_path_and_a_copy_is_identical():
     for _ in range(1000):
         tree, changed, path = random_trees(rng, rng.randint(0, 4))
         assert compare(tree, copy.deepcopy(tree)).agreement == "identical"
-        assert [difference.path for difference in compare(tree, changed).differences] == [path]
+        assert [difference.full_path() for difference in compare(tree, changed).differences] == [path]
         assert take_snapshot(tree, whole=False).checksums != take_snapshot(changed, whole=False).checksums
 
 

@@ -11,10 +11,10 @@ from transforms_bench import InputError
 from transforms_bench.model.interfaces import StepFailed, Timing, WorkerLost
 from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.loop import Loop
-from transforms_bench.protocol.order import WARM_UP_SAMPLES, Schedule, Visit, balanced_order
+from transforms_bench.protocol.order import WARM_UP_SAMPLES, Schedule, balanced_order
 from transforms_bench.protocol.pool import MAX_LOSSES, Placement, RunnerPool
-from transforms_bench.protocol.repeats import RepeatDisturbed, is_saturated
-from transforms_bench.protocol.stopping import AfterPasses, Budget
+from transforms_bench.protocol.repeats import is_saturated, repeat_while_disturbed
+from transforms_bench.protocol.stopping import Budget, StoppingRule
 from transforms_bench.results.schema import Attempt
 
 ITEM = SimpleNamespace(id=7)
@@ -55,13 +55,9 @@ def test_repeats_go_by_lost_time(lost_us, chosen):
     laps = (
         {n: Attempt(n, (1000 + lap,), lost * 1000) for n, lost in enumerate(one)} for lap, one in enumerate(lost_us)
     )
-    reading = RepeatDisturbed(make_record({"a": [1]}).benchmarks[0]).read(laps.__next__)
+    reading = repeat_while_disturbed(laps.__next__, make_record({"a": [1]}).benchmarks[0])
     assert [attempt.steps_ns[0] - 1000 for attempt in reading.attempts.values()] == chosen
     assert reading.repeats == len(lost_us) - 1
-
-
-def test_passes_end():
-    assert [AfterPasses(2)(None, Visit(0, number)) for number in range(3)] == [False, False, True]
 
 
 class FakeRunner:
@@ -139,68 +135,59 @@ class Words(list):
         return 0
 
 
-def measure(pool, stops, rounds=None, rows=(), words="abcdef", **more):
+def measure(pool, stopping=None, rounds=None, rows=(), words="abcdef", budget=None):
     benchmark = make_record({"a": [1], "b": [1]}).benchmarks[0]
     benchmark.rows = list(rows)
     source = Words(SimpleNamespace(id=word) for word in words)
-    rules = Schedule(range(len(words)), rounds=rounds), RepeatDisturbed(benchmark), stops, Auditor(benchmark, pool, 0)
-    Loop(benchmark, source, pool, *rules, **more).measure()
+    stopping = stopping or StoppingRule(budget=budget or Budget())
+    Loop(
+        benchmark, source, pool, Schedule(range(len(words)), rounds=rounds), stopping, Auditor(benchmark, pool, 0)
+    ).measure()
     return benchmark.rows
 
 
 def test_the_loop_stores_every_attempt_and_whether_it_was_used():
     runner = FakeRunner(*[None] * 2 * WARM_UP_SAMPLES, Timing([10**6], lost_ns=10**6))
-    first, *rest = measure(pool_of(runner, variants=2), [AfterPasses(1)])
+    first, *rest = measure(pool_of(runner, variants=2))
     assert [(one.lost_ns, one.used) for one in first.attempts] == [(10**6, False), (0, False), (0, True), (0, True)]
     assert first.repeats == 1 and [len(row.attempts) for row in rest] == [2] * 5
 
 
-def test_the_loop_takes_any_rule_and_goes_on_where_it_stopped():
-    rows = measure(pool_of(FakeRunner(), variants=2), [lambda benchmark, _: len(benchmark.rows) == 4])
+def test_the_loop_goes_on_where_it_stopped():
+    rows = measure(pool_of(FakeRunner(), variants=2), StoppingRule(unsettled=lambda *_: set(), least_samples=4))
     assert [row.sample_id for row in rows] == list("abcd")
-    rows = measure(pool_of(FakeRunner(), variants=2), [AfterPasses(2)], rows=rows)
+    rows = measure(pool_of(FakeRunner(), variants=2), StoppingRule(most_passes=2), rows=rows)
     assert [row.sample_id for row in rows] == list("abcdef" * 2) and [row.round for row in rows] == [0] * 4 + [1] * 8
 
 
 def test_each_round_has_fresh_workers_that_warm_up():
-    rows = measure(pool_of(old := FakeRunner(), FakeRunner()), [AfterPasses(1)], rounds=3)
+    rows = measure(pool_of(old := FakeRunner(), FakeRunner()), rounds=3)
     assert [row.round for row in rows] == [0, 0, 1, 1, 2, 2] and (old.starts, old.calls) == (2, 6 + 3 * WARM_UP_SAMPLES)
 
 
-def test_variants_may_leave_and_join():
-    pool = pool_of(FakeRunner(), variants=2)
-    late = pool.placements.pop(1)
-
-    def swap(_, visit):
-        pool.placements = (
-            {0: pool.placements[0], 1: late}
-            if visit.number == 2
-            else {1: late}
-            if visit.number == 4
-            else pool.placements
-        )
-
-    rows = measure(pool, [AfterPasses(1), swap])
-    assert [sorted(one.variant for one in row.attempts) for row in rows] == [[0], [0], [0, 1], [0, 1], [1], [1]]
+def test_a_variant_that_is_settled_leaves():
+    stopping = StoppingRule(unsettled=lambda benchmark, _: {1}, least_samples=2)
+    rows = measure(pool_of(FakeRunner(), variants=2), stopping)
+    assert [sorted(one.variant for one in row.attempts) for row in rows] == [[0, 1]] * 2 + [[1]] * 4
 
 
 def test_a_budget_is_shared_by_several_rounds_and_none_starts_too_late():
     old, new = FakeRunner(), FakeRunner()
     budget = Budget(100, clock=lambda: 0.5 * old.calls + 10 * old.starts, start_up=10)
-    rows = measure(pool_of(old, new), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    rows = measure(pool_of(old, new), rounds=2, words=range(1000), budget=budget)
     assert 4 <= rows[-1].round + 1 <= 6 and 90 <= budget.spent() <= 101
 
 
 def test_a_budget_that_is_too_small_still_gives_an_interval():
     runner = FakeRunner()
-    rows = measure(pool_of(runner, variants=2), [AfterPasses(1)], budget=Budget(1, clock=lambda: runner.calls))
+    rows = measure(pool_of(runner, variants=2), budget=Budget(1, clock=lambda: runner.calls))
     assert (len(rows), runner.calls) == (2, 2 * 3)
 
 
 def test_no_round_is_cut_for_workers_that_would_be_ready_too_late():
     old = FakeRunner()
     budget = Budget(5, clock=lambda: 0.05 * old.calls + 4 * old.starts, start_up=4)
-    rows = measure(pool_of(old, FakeRunner()), [AfterPasses(1)], rounds=2, words=range(1000), budget=budget)
+    rows = measure(pool_of(old, FakeRunner()), rounds=2, words=range(1000), budget=budget)
     assert (old.starts, len(rows)) == (0, 95)
 
 
@@ -218,5 +205,5 @@ def test_the_first_variant_on_a_sample_sets_the_length_of_the_others_loops():
 
     pool = pool_of(runner := FakeRunner(), variants=2)
     runner.time = time
-    for first, second in (row.attempts for row in measure(pool, [AfterPasses(1)])):
+    for first, second in (row.attempts for row in measure(pool)):
         assert (first.steps_ns, second.steps_ns) == ((0,), (5 + first.variant,))

@@ -8,7 +8,6 @@ from support import kernels_record
 
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.model.tasks import SCREENED_SAMPLES
-from transforms_bench.protocol.stopping import rounds_of
 
 
 def noisy(seed, true=lambda case, row: 1):
@@ -61,9 +60,9 @@ def test_a_run_that_ends_before_fresh_times_judges_nothing():
 
 
 def test_it_ends_when_no_case_is_open_or_at_the_last_round():
-    assert rounds_of(kernels_record(lambda *_: 100).benchmarks[0]) == 3
+    assert kernels_record(lambda *_: 100).benchmarks[0].count_rounds() == 3
     wild = noisy(0, lambda _, row: 3 if row // 4 % 2 else 1 / 3)
-    assert rounds_of(kernels_record(wild, rounds=9).benchmarks[0]) == 9
+    assert kernels_record(wild, rounds=9).benchmarks[0].count_rounds() == 9
 
 
 def test_the_builds_of_a_case_run_one_right_after_the_other_and_take_turns_to_lead():
@@ -79,15 +78,3 @@ def test_a_resumed_run_does_not_bring_back_the_cases_that_had_left():
 
     record = kernels_record(cost, rows=kernels_record(cost).benchmarks[0].rows[: SCREENED_SAMPLES + 1])
     assert [case for case, times in measured(record).items() if times > 2 * SCREENED_SAMPLES] == ["T0, PIL 64"]
-
-
-def test_a_time_that_does_not_come_again_is_rechecked_from_the_first_sample_on():
-    seen = Counter()
-
-    def cost(case, build, row, _):
-        seen[case, build, row] += 1
-        return 160 if (case, build, row % 5, seen[case, build, row]) == ("T0, PIL 64", "new", 0, 1) else 100
-
-    (benchmark,) = (record := kernels_record(cost)).benchmarks
-    assert [row.rechecks for row in benchmark.rows] == [1, 0, 0, 0, 0] * 2 + [1, 0]
-    assert set(verdicts(record).values()) == {"screened-out"}

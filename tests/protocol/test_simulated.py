@@ -1,16 +1,14 @@
-"""Rechecks and early stopping in the real loop, on a simulated machine. scripts/benchmarks has longer runs of these."""
+"""Repeats and early stopping in the real loop, on a simulated machine. scripts/benchmarks has longer runs of these."""
 
 import itertools
 
 import numpy as np
 import pytest
-from simulation import CHANGES, Machine, added_work, lineup, simulate
+from simulation import CHANGES, Machine, measured_pairs, simulate
 
 from transforms_bench.model.enums import RemarkKind
 from transforms_bench.model.interfaces import Timing
-from transforms_bench.protocol.repeats import RepeatDisturbed
-from transforms_bench.protocol.rules import GATE_MOST_ROUNDS
-from transforms_bench.protocol.stopping import LEAST_SAMPLES, rounds_of
+from transforms_bench.protocol.rules import GATE_MOST_ROUNDS, LEAST_SAMPLES
 
 GATE = {"python": {"old": "", "new": ""}, "fail_on_regression": True}
 
@@ -32,38 +30,23 @@ class Exact:
 
 
 def ratio(benchmark):
-    return lineup(benchmark).comparisons()[0].ratio
-
-
-def errors(name, runs, *rules):
-    costs, truths = CHANGES[name]
-    for seed in range(runs):
-        found = simulate(machine := Machine(costs, seed), len(truths) + 1, 300, *rules, seed=seed)
-        first, *others = np.sum(list(machine.true_ms.values()), axis=0) + 0.3 * 300 / (len(truths) + 1)
-        assert added_work(found) <= 0.3
-        yield np.array([one.ratio for one in lineup(found).comparisons()]) * first / others - 1
-
-
-def test_rechecks_cut_the_error():
-    once = errors("no change", 20, lambda _, benchmark: RepeatDisturbed(benchmark))
-    assert np.std(list(errors("no change", 20))) < 0.7 * np.std(list(once))
+    return measured_pairs(benchmark).comparisons()[0].ratio
 
 
 @pytest.mark.parametrize("name", ["2% on every sample", "double on 1 sample in 20", "five variants"])
-def test_rechecks_do_not_bias_the_ratio(name):
-    found = np.array(list(errors(name, 25)))
-    assert (abs(found.mean(axis=0)) < 3 * found.std(axis=0) / 25**0.5).all()
+def test_a_noisy_machine_does_not_bias_the_ratio(name):
+    costs, truths = CHANGES[name]
+    errors = []
+    for seed in range(25):
+        machine = Machine(costs, seed)
+        found = simulate(machine, len(truths) + 1, 300, seed=seed)
+        first, *others = np.sum(list(machine.true_ms.values()), axis=0) + 0.3 * 300 / (len(truths) + 1)
+        errors.append(np.array([one.ratio for one in measured_pairs(found).comparisons()]) * first / others - 1)
+    assert (abs(np.mean(errors, axis=0)) < 3 * np.std(errors, axis=0) / 25**0.5).all()
 
 
-def test_a_departure_that_comes_again_stays_and_one_that_does_not_goes():
-    real = simulate(Exact(lambda index, at, _: 15 if index and at % 20 == 19 else 10), 2, 100)
-    assert ratio(real) == pytest.approx(1.025) and sum(row.rechecks for row in real.rows) == 5
-    noise = simulate(Exact(lambda index, _, call: 15 if index and call == 50 else 10), 2, 100)
-    assert ratio(noise) == 1 and [len(row.attempts) for row in noise.rows].count(4) == 1
-
-
-@pytest.mark.parametrize(("slow_ms", "remarks"), [(16, [RemarkKind.ONE_SIDED]), (100, [])])
-def test_a_cost_that_does_not_come_again_on_the_same_sample_still_counts(slow_ms, remarks):
+@pytest.mark.parametrize("slow_ms", [11, 16, 100])
+def test_a_cost_that_does_not_come_again_on_the_same_sample_counts_in_full(slow_ms):
     seen = set()
 
     def with_a_cache(index, at, _):
@@ -72,7 +55,8 @@ def test_a_cost_that_does_not_come_again_on_the_same_sample_still_counts(slow_ms
         return slow_ms if missed else 10
 
     found = simulate(Exact(with_a_cache), 2, 200)
-    assert ratio(found) == pytest.approx(0.9 + slow_ms / 100) and [one.kind for one in found.remarks] == remarks
+    assert ratio(found) == pytest.approx(0.9 + slow_ms / 100)
+    assert {len(row.attempts) for row in found.rows} == {2}
 
 
 def test_repeats_stop_while_they_do_not_help_and_come_back():
@@ -93,14 +77,14 @@ def test_a_heavy_tail_keeps_a_run_going_although_its_interval_is_tight():
 
 
 def test_precision_between_builds_waits_for_four_rounds():
-    assert rounds_of(simulate(Exact(lambda *_: 10), 2, 1600, precision=5, python=GATE["python"])) == 4
+    assert simulate(Exact(lambda *_: 10), 2, 1600, precision=5, python=GATE["python"]).count_rounds() == 4
 
 
 def gate(true, process_bias, seed=0, **options):
     options |= GATE
     found = simulate(Machine(lambda _, cost: [10, 10 * true], seed, process_bias), 2, 30, seed=seed, **options)
     assert {row.position for row in found.rows} == set(range(30))
-    return rounds_of(found), lineup(found, **options).comparisons()[0].verdict
+    return found.count_rounds(), measured_pairs(found, **options).comparisons()[0].verdict
 
 
 def test_a_gate_takes_the_rounds_that_it_needs():

@@ -11,12 +11,12 @@ from support import FIRST_RELEASE, LATEST_RELEASE, RELEASES, read_json, write
 
 import transforms_bench
 
-# Each result that has its reports beside it. The first release's intervals for one of them were corrected.
+# Each result that has its reports beside it. The intervals of two were corrected, and have tests of their own.
 RESULTS = [
     pytest.param(release, path.stem, id=f"{release.name}-{path.stem}")
     for release in RELEASES
     for path in sorted(release.glob("*.json"))
-    if (release, path.stem) != (FIRST_RELEASE, "python-control-sweep")
+    if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (LATEST_RELEASE, "kernels-gate")]
 ]
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
@@ -80,6 +80,17 @@ def test_only_the_intervals_of_the_control_and_the_sweeps_are_corrected_between_
     }
     assert changed == {"control.low", "control.high", "sweeps.points.low", "sweeps.points.high"}
     assert cli("report", "python-control-sweep.json", "--format", "csv").out == Path(f"{released}.csv").read_text()
+
+
+def test_only_the_intervals_over_images_that_came_in_several_rounds_are_corrected(cli):
+    """They now add the error of the images to that of the rounds, so none is narrower."""
+    use_files_of(LATEST_RELEASE)
+    found = json.loads(cli("report", "kernels-gate.json", "--format", "json").out)
+    released = read_json("expected/kernels-gate.json")
+    assert {path.rpartition(".")[2] for path in differences(found, released)} == {"low", "high"}
+    for now, then in zip(*(one["benchmarks"][0]["comparisons"] for one in (found, released)), strict=True):
+        assert now["low"] <= then["low"] and now["high"] >= then["high"]
+    assert cli("report", "kernels-gate.json", "--format", "csv").out == Path("expected/kernels-gate.csv").read_text()
 
 
 def test_two_results_compare(cli, release):

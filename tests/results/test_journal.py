@@ -46,7 +46,7 @@ def test_a_kill_at_any_byte_of_a_save_leaves_all_earlier_ones():
         before = PATH.read_bytes()
         add_row(saver, benchmark)
         after = PATH.read_bytes()
-        assert json.loads(after)["version"] == 2
+        assert json.loads(after)["version"] == 3
         for written in range(len(before) - 2, len(after) + 1):
             Path("killed.json").write_bytes(after[:written] + before[written:])
             assert len(saved("killed.json").rows) == count + (written >= len(after) - 2)
@@ -69,13 +69,14 @@ def test_a_variant_joins_with_nested_spans_and_an_unused_attempt():
     assert transforms_bench.load(PATH).times()["late"]["Total"] == pytest.approx([float("nan")] * 2 + [3], nan_ok=True)
 
 
-def test_rechecks_that_were_undone_after_a_save_are_undone_in_a_file_that_a_kill_left():
+def test_rechecks_that_were_undone_after_a_save_are_undone_in_a_file_of_version_2_that_a_kill_left():
     record, now = make_record({"a": [5]}), [0]
+    record.version = 2
     row = record.benchmarks[0].rows[0]
     row.attempts, row.rechecks = (Attempt(0, (9000,), used=False), *row.attempts), 1
     saver = journal.Saver(record, Path("run.json"), Progress(), lambda: now[0])
     saver.save()
-    record.benchmarks[0].note([Remark(RemarkKind.ONE_SIDED)], 0)
+    record.benchmarks[0].add_remarks([Remark(RemarkKind.ONE_SIDED)], 0)
     now[0] = 60
     saver.save_if_due()
     assert [attempt.used for attempt in saved("run.json").rows[0].attempts] == [True, False]

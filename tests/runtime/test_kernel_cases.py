@@ -48,7 +48,7 @@ def test_a_new_transform_and_a_missing_one_are_listed(monkeypatch):
     monkeypatch.setattr(v2, "Novel", type("Novel", (v2.Transform,), {}), raising=False)
     monkeypatch.delattr(v2, "Pad")
     bench, description = kernels("novel", "pad", "ToTensor", "Transform")
-    assert description["left_out"] == {"Novel": drafts.NO_CASE, "Pad": drafts.LACKING, **cases.REASONS}
+    assert description.left_out == {"Novel": drafts.NO_CASE, "Pad": drafts.LACKING, **cases.REASONS}
     assert [variant.id.name for variant in bench.variants] == ["ToTensor, PIL 64", "ToTensor, PIL 512"]
 
 

@@ -1,15 +1,16 @@
 """Comparing what the variants returned for one sample, and naming the odd ones out."""
 
 import itertools
-import re
+import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from functools import partial
+
+from msgspec.structs import replace
 
 from ..model.enums import FindingKind
 from ..model.ids import VariantId
-from ..model.snapshot import Role, Snapshot
+from ..model.snapshot import Leaf, Role, Snapshot
 from ..results.migrations import first_checksum
 from ..results.schema import AuditedSample, Observation, Output, VariantInfo
 from .equality import Difference, OutputComparison, Way, compare_outputs, format_shape
@@ -27,15 +28,14 @@ _CAUSES = {
     (Role.MASKS, Way.SHAPE): (FindingKind.TARGETS, "mask-pixels"),
     (Role.MASKS, Way.VALUES): (FindingKind.TARGETS, "mask-pixels"),
 }
-_LABELS = '["labels"]'
+_TARGETS = ("boxes", "labels", "masks")
 _MOST_PATHS = 4
-_LAST_STEP = re.compile(r'(\["[^"]*"\]|\[\d+\]|\.\w+)$')
 
 
-def _output_group(info: VariantInfo) -> str:
-    if info.is_kernel():
-        return info.id.name
-    return str({axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES})
+def _meant_output(info: VariantInfo) -> str:
+    """Equal for the variants that are meant to give the same output."""
+    point = {axis: info.labels[axis] for axis, _ in info.id.point if axis not in _NEUTRAL_AXES}
+    return f"{info.group}{point}"
 
 
 def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tuple[list[int], AuditLimits]]:
@@ -45,12 +45,11 @@ def audit_groups(variants: list[VariantInfo], indices: Iterable[int]) -> list[tu
     builds: dict[VariantId, list[int]] = {}
     for index in indices:
         if variants[index].id.build == variants[indices[0]].id.build:
-            peers.setdefault(_output_group(variants[index]), []).append(index)
-        builds.setdefault(replace(variants[index].id, build=None), []).append(index)
-    groups = [(group, BETWEEN_VARIANTS) for group in peers.values()] + [
-        (one, BETWEEN_BUILDS) for one in builds.values()
-    ]
-    return [(group, limits) for group, limits in groups if len(group) > 1]
+            peers.setdefault(_meant_output(variants[index]), []).append(index)
+        builds.setdefault(variants[index].id.without_build(), []).append(index)
+    groups = [(members, BETWEEN_VARIANTS) for members in peers.values()]
+    groups += [(members, BETWEEN_BUILDS) for members in builds.values()]
+    return [(members, limits) for members, limits in groups if len(members) > 1]
 
 
 def audit_into(
@@ -60,11 +59,11 @@ def audit_into(
     compared = dict[tuple[int, int], OutputComparison]()
     faults = list[Observation]()
     for index, snapshot in snapshots.items():
-        audited.outputs[index] = _output(snapshot, _output_group(variants[index]))
+        audited.outputs[index] = _output(snapshot, _meant_output(variants[index]))
         faults += _inconsistencies(index, snapshot)
     audited.observations += faults
     for members, limits in audit_groups(variants, snapshots):
-        group = _Group({index: snapshots[index] for index in members}, limits, {seen.variants[0] for seen in faults})
+        group = _Outputs({index: snapshots[index] for index in members}, limits, {seen.variants[0] for seen in faults})
         compared |= {(a, b): group.compare(a, b) for a, b in itertools.combinations(members, 2)}
         audited.observations += group.observations()
     for pair, comparison in compared.items():
@@ -86,28 +85,52 @@ def _output(snapshot: Snapshot, group: str) -> Output:
     )
 
 
-def _parent(path: str) -> str:
-    return _LAST_STEP.sub("", path)
+def _targets(leaves: Iterable[tuple[str, Leaf]]) -> dict[str, str]:
+    """The path of the boxes, the labels and the masks among these leaves, as far as they are there."""
+    return {str(leaf.keys[-1]): path for path, leaf in leaves if leaf.keys and leaf.keys[-1] in _TARGETS}
 
 
 def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
-    """Only where there is one image, so that the targets are surely its own."""
     images = [leaf.values for leaf in snapshot.leaves.values() if leaf.role == Role.PIXELS and leaf.values is not None]
-    targets = {
-        name: path for name in ("boxes", "labels", "masks") for path in snapshot.leaves if path.endswith(f'["{name}"]')
-    }
-    shapes = {name: snapshot.leaves[path].shape for name, path in targets.items() if snapshot.leaves[path].shape}
     masks = snapshot.first(Role.MASKS)
-    if masks and len(images) == 1 and (size := list(images[0].shape[-2:])) not in (masks.shape[-2:], masks.shape[:2]):
-        detail = f"masks {format_shape(masks.shape[-2:])}, image {format_shape(size)}"
-        yield Observation(FindingKind.INCONSISTENT, "mask-size", [index], [], detail)
-    counts = {name: shape[0] for name, shape in shapes.items() if name != "masks" or len(shape) == 3}
-    if len(set(counts.values())) > 1 and len(set(map(_parent, targets.values()))) == 1:
+    # Only where there is one image are the masks surely its own.
+    if masks and len(images) == 1:
+        size = list(images[0].shape[-2:])
+        if size not in (masks.shape[-2:], masks.shape[:2]):
+            detail = f"masks {format_shape(masks.shape[-2:])}, image {format_shape(size)}"
+            yield Observation(FindingKind.INCONSISTENT, "mask-size", [index], [], detail)
+    paths = _targets(snapshot.leaves.items())
+    targets = {name: snapshot.leaves[paths[name]] for name in _TARGETS if name in paths}
+    counts = {
+        name: leaf.shape[0]
+        for name, leaf in targets.items()
+        # A class mask is one plane, and counts no objects.
+        if leaf.shape and (name != "masks" or len(leaf.shape) == 3)
+    }
+    are_of_one_target = len({tuple(leaf.keys[:-1]) for leaf in targets.values()}) == 1
+    if len(set(counts.values())) > 1 and are_of_one_target:
         detail = ", ".join(f"{count} {name}" for name, count in counts.items())
         yield Observation(FindingKind.INCONSISTENT, "counts", [index], [], detail)
 
 
-class _Group:
+def _are_labels_of_boxes(path: str, snapshot: Snapshot) -> bool:
+    keys = snapshot.leaves[path].keys if path in snapshot.leaves else []
+    if "labels" not in keys:
+        return False
+    beside = [*keys[: keys.index("labels")], "boxes"]
+    return any(leaf.keys == beside for leaf in snapshot.leaves.values())
+
+
+def _without_last_indices(leaf: Leaf) -> str:
+    keys = list(leaf.keys)
+    while keys and isinstance(keys[-1], int):
+        keys.pop()
+    return "".join(f"[{json.dumps(key)}]" for key in keys)
+
+
+class _Outputs:
+    """The outputs of the variants that are meant to agree on one sample."""
+
     def __init__(self, snapshots: dict[int, Snapshot], limits: AuditLimits, unsound: set[int]) -> None:
         self._snapshots = snapshots
         self._limits = limits
@@ -116,16 +139,16 @@ class _Group:
         self._compared: dict[tuple[int, int], OutputComparison] = {}
         # Identical outputs are compared with the others once, through the first of them.
         self._first = {index: index for index in snapshots}
+        distinct: list[int] = []
         for index, snapshot in snapshots.items():
-            alike = [
-                n
-                for n in snapshots
-                if n < index and self._first[n] == n and snapshots[n].checksums == snapshot.checksums
-            ]
-            self._first[index] = next((n for n in alike if not self.compare(n, index).leaves), index)
+            alike = [other for other in distinct if snapshots[other].checksums == snapshot.checksums]
+            self._first[index] = next((other for other in alike if not self.compare(other, index).leaves), index)
+            if self._first[index] == index:
+                distinct.append(index)
 
     def compare(self, a: int, b: int) -> OutputComparison:
-        if (key := (self._first[a], self._first[b])) not in self._compared:
+        key = (self._first[a], self._first[b])
+        if key not in self._compared:
             first = self._snapshots[key[0]]
             second = self._snapshots[key[1]]
             self._compared[key] = (
@@ -139,8 +162,7 @@ class _Group:
         for kind in (FindingKind.PIXELS, FindingKind.VALUES):
             yield from self._odd_ones(everyone, partial(self._of_kind, kind, (Way.TYPE, Way.RANGE)))
         for seen in self._odd_ones(everyone, self._with_draws):
-            seen.kind, seen.cause, seen.effect = FindingKind.DRAWS, "draws", seen.cause
-            yield seen
+            yield replace(seen, kind=FindingKind.DRAWS, cause="draws", effect=seen.cause, place="")
         for stream in dict.fromkeys(snapshot.draws for snapshot in self._snapshots.values()):
             alike = [index for index in everyone if self._snapshots[index].draws == stream]
             for kind in (FindingKind.PIXELS, FindingKind.BOXES, FindingKind.TARGETS, FindingKind.VALUES):
@@ -154,33 +176,37 @@ class _Group:
                 by_builders.setdefault(builders, []).append(path)
         for builders, paths in by_builders.items():
             others = [index for index in self._snapshots if index not in builders]
-            known = [
-                (name, path) for name in ("masks", "boxes", "labels") for path in paths if path.endswith(f'["{name}"]')
-            ]
-            cause, first = known[0] if known else ("parts", paths[0])
+            leaves = self._snapshots[builders[0]].leaves
+            targets = _targets((path, leaves[path]) for path in reversed(paths))
+            cause = next((name for name in ("masks", "boxes", "labels") if name in targets), "parts")
+            first = targets.get(cause, paths[0])
             paths = [first, *(path for path in paths if path != first)][:_MOST_PATHS]
             yield Observation(FindingKind.TARGETS, cause, list(builders), others, "", self._across_builds, paths)
 
     def _odd_ones(self, among: list[int], differ: Callable[[int, int], list[Difference]]) -> Iterator[Observation]:
         classes: list[list[int]] = []
         for index in among:
-            if home := next((members for members in classes if not differ(members[0], index)), None):
-                home.append(index)
+            if alike := next((members for members in classes if not differ(members[0], index)), None):
+                alike.append(index)
             else:
                 classes.append([index])
         # The majority is the reference, so that a finding names the odd ones out. Between builds it is the baseline.
         reference = classes[0] if self._across_builds else max(classes, key=len)
         for members in classes:
-            if members is not reference and (found := differ(members[0], reference[0])):
-                kind, cause = self._cause(found[0], members[0])
-                paths = [difference.path for difference in found[:_MOST_PATHS]]
-                yield Observation(kind, cause, members, reference, found[0].detail, self._across_builds, paths)
+            found = [] if members is reference else differ(members[0], reference[0])
+            if not found:
+                continue
+            kind, cause = self._cause(found[0], members[0])
+            paths = [difference.full_path() for difference in found[:_MOST_PATHS]]
+            seen = Observation(kind, cause, members, reference, found[0].detail, self._across_builds, paths)
+            if kind == FindingKind.VALUES:
+                seen.place = _without_last_indices(self._snapshots[members[0]].leaves[found[0].path])
+            yield seen
 
     def _cause(self, difference: Difference, variant: int) -> tuple[FindingKind, str]:
         if difference.way == Way.TYPE and difference.role != Role.PIXELS:
             return FindingKind.VALUES, "leaf-type"
-        beside = f'{difference.path.partition(_LABELS)[0]}["boxes"]'
-        if _LABELS in difference.path and beside in self._snapshots[variant].leaves:
+        if _are_labels_of_boxes(difference.path, self._snapshots[variant]):
             return FindingKind.BOXES, "box-labels"
         return _CAUSES.get((difference.role, difference.way), (FindingKind.VALUES, "leaf-values"))
 

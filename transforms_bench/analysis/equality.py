@@ -25,14 +25,23 @@ class Way(Word):
 
 @dataclass
 class Difference:
+    """One leaf that is not near enough."""
+
     path: str
     role: Role
     way: Way
     detail: str = ""
+    # Where the leaf is a list of numbers: the first that differs.
+    item: int | None = None
+
+    def full_path(self) -> str:
+        return self.path if self.item is None else f"{self.path}[{self.item}]"
 
 
 @dataclass
 class OutputComparison:
+    """How two outputs agree, leaf by leaf."""
+
     differences: list[Difference] = field(default_factory=list)
     # By path, for the leaves that are not identical.
     leaves: dict[str, Agreement] = field(default_factory=dict)
@@ -72,14 +81,14 @@ def compare_leaves(path: str, a: Leaf, b: Leaf, limits: AuditLimits) -> Differen
         return Agreement.UNCHECKED
     if a.values is None or b.values is None:
         return Agreement.IDENTICAL if a.text == b.text else differs(Way.VALUES, f"{a.text[:40]} against {b.text[:40]}")
-    if role == Role.PIXELS and (ranges := _ranges_apart(a.values, b.values)):
+    ranges = _ranges_apart(a.values, b.values) if role == Role.PIXELS else None
+    if ranges:
         return differs(Way.RANGE, ranges)
     # An id may be a number on one side and a tensor of one on the other.
     if a.shape != b.shape and not (plain and a.form != b.form and math.prod(a.shape) == math.prod(b.shape) == 1):
-        counts = role == Role.BOXES and a.shape[1:] == b.shape[1:]
-        return differs(
-            Way.SHAPE, " against ".join(format_shape(one.shape[:1] if counts else one.shape) for one in (a, b))
-        )
+        if role == Role.BOXES and a.shape[1:] == b.shape[1:]:
+            return differs(Way.SHAPE, f"{format_shape(a.shape[:1])} against {format_shape(b.shape[:1])}")
+        return differs(Way.SHAPE, f"{format_shape(a.shape)} against {format_shape(b.shape)}")
     if a.canvas and b.canvas and a.canvas != b.canvas:
         return differs(Way.VALUES, f"on a canvas of {format_shape(a.canvas)} against {format_shape(b.canvas)}")
     if (a.cover is None) == (b.cover is None) and _is_equal(a.values, b.values):
@@ -98,21 +107,27 @@ def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, limits: AuditLimits
         role = Role.PIXELS  # Soft masks.
     if role == Role.MASKS:
         detail = nearness.masks_apart(list(zip(_planes(a), _planes(b), strict=True)), limits)
-    elif not (finite := nearness.without_specials(a.values, b.values.reshape(a.values.shape))):
+        return Difference(path, role, Way.VALUES, detail) if detail else None
+    finite = nearness.without_specials(a.values, b.values.reshape(a.values.shape))
+    if not finite:
         detail = "NaN or infinite values that the other side lacks"
     elif role == Role.PIXELS:
         detail = nearness.pixels_apart(*finite, limits)
     elif role in (Role.BOXES, Role.POINTS):
         detail = nearness.coordinates_apart(*finite, limits)
-    elif (place := nearness.first_number_apart(*finite, 1e-2 if "16" in a.form + b.form else 1e-4)) is None:
-        return None
     else:
-        detail = " against ".join(
-            f"{side[place]:.9g}" if side.dtype.kind == "f" else str(side[place]) for side in finite
-        )
-        # The items of a list have paths of their own.
-        path += f"[{place[0]}]" if a.form == b.form == PLAIN and a.shape else ""
+        return _compare_numbers(path, role, a, b, finite)
     return Difference(path, role, Way.VALUES, detail) if detail else None
+
+
+def _compare_numbers(path: str, role: Role, a: Leaf, b: Leaf, finite: tuple[np.ndarray, ...]) -> Difference | None:
+    rounding = 1e-2 if "16" in a.form + b.form else 1e-4
+    place = nearness.first_number_apart(finite[0], finite[1], rounding)
+    if place is None:
+        return None
+    numbers = [f"{side[place]:.9g}" if side.dtype.kind == "f" else str(side[place]) for side in finite]
+    is_list = a.form == b.form == PLAIN and a.shape
+    return Difference(path, role, Way.VALUES, " against ".join(numbers), place[0] if is_list else None)
 
 
 def _planes(leaf: Leaf) -> np.ndarray:
@@ -126,8 +141,11 @@ def _ranges_apart(a: np.ndarray, b: np.ndarray) -> str | None:
     if a.dtype.kind != "f" or not a.size or not b.size:
         return None
     thinned = [one[..., :: one.shape[-2] // 8 + 1, :: one.shape[-1] // 8 + 1] for one in (a, b)]
+    # Nine tenths of a side's values lie below these.
     low, high = sorted(float(np.sort(one, axis=None)[one.size * 9 // 10]) for one in thinned)
-    return f"values up to {a.max():.3g} against {b.max():.3g}" if low <= 4 and 16 * max(low, 1) < high < 256 else None
+    if low <= 4 and 16 * max(low, 1) < high < 256:
+        return f"values up to {a.max():.3g} against {b.max():.3g}"
+    return None
 
 
 def format_shape(shape: list[int]) -> str:

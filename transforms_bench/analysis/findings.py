@@ -1,6 +1,5 @@
 """From the audit's observations to a few lines, one for each cause."""
 
-import re
 from dataclasses import dataclass, field
 
 import msgspec
@@ -13,6 +12,7 @@ from .summary import Finding
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
 _SAME_TARGETS = "The ratio includes that work: use --like-for-like or --target-keys to build the same targets."
 _CARRY_TARGETS = "A step changes the image or the boxes without the other targets: mend it, or use --like-for-like."
+_REMOVE_CROWDS = "If crowds or slivers are the cause, --like-for-like removes them."
 _BUILD_ADVICE = "A change in time may come from this change in output: check that it is meant."
 # What is the case, and what to do.
 _WORDING = {
@@ -28,7 +28,7 @@ _WORDING = {
     "shape": ("the image's shape differs", _SAME_STEPS),
     "values": ("the pixels differ", _SAME_STEPS),
     "branch": ("the pixels differ, and the draws with them", "A rare branch does other work: make the steps agree."),
-    "box-count": ("the number of boxes differs", "If crowds or slivers are the cause, --like-for-like removes them."),
+    "box-count": ("the number of boxes differs", _REMOVE_CROWDS),
     "box-places": ("the boxes lie elsewhere", "Check each step's handling of boxes, and their clamping."),
     "box-labels": ("the boxes have other labels", "Check that boxes and labels are filtered together."),
     "mask-size": ("the masks do not fit the image", _CARRY_TARGETS),
@@ -38,7 +38,9 @@ _WORDING = {
 
 
 @dataclass
-class _Group:
+class _Cause:
+    """The observations of one cause, over all audited samples."""
+
     first: Observation
     variants: set[int] = field(default_factory=set)
     against: set[int] = field(default_factory=set)
@@ -47,15 +49,14 @@ class _Group:
 
     def accepts(self, seen: Observation) -> bool:
         first = self.first
-        if _subject(seen) != _subject(first):
+        if _topic(seen) != _topic(first):
             return False
         return not seen.against or seen.across_builds or bool(self.variants & {*seen.variants})
 
 
-def _subject(seen: Observation) -> tuple[object, ...]:
+def _topic(seen: Observation) -> tuple[object, ...]:
     """Values at two places are two findings, but not two items of one list."""
-    place = re.sub(r"(\[\d+\])+$", "", seen.paths[0]) if seen.kind == FindingKind.VALUES and seen.paths else ""
-    return seen.kind, seen.cause, seen.across_builds, place
+    return seen.kind, seen.cause, seen.across_builds, seen.place
 
 
 def agreement_of(benchmark: Benchmark, a: int, b: int) -> Agreement:
@@ -83,11 +84,13 @@ def overall_agreement(benchmark: Benchmark) -> Agreement | None:
 
 
 def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
-    groups: list[_Group] = []
+    groups: list[_Cause] = []
     observations = [(audited.sample_id, seen) for audited in benchmark.audit for seen in audited.observations]
     for sample_id, seen in observations + _fixed_shapes(benchmark):
-        if (group := next((group for group in groups if group.accepts(seen)), None)) is None:
-            groups.append(group := _Group(seen))
+        group = next((group for group in groups if group.accepts(seen)), None)
+        if group is None:
+            group = _Cause(seen)
+            groups.append(group)
         group.variants.update(seen.variants)
         group.against.update(seen.against)
         group.samples.add(sample_id)
@@ -98,14 +101,14 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
         if group.effects == {"values"} and len(group.samples & first_samples) <= len(first_samples) / 10:
             group.first = msgspec.structs.replace(group.first, kind=FindingKind.PIXELS, cause="branch")
     # Two signs of one fault, in the same variants, make one line.
-    lines: dict[object, list[_Group]] = {}
+    lines: dict[object, list[_Cause]] = {}
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
         lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
     findings = [_finding(line, benchmark.names(), len(benchmark.audit), like_for_like) for line in lines.values()]
     return sorted(findings, key=lambda finding: (not finding.across_builds, -finding.samples))
 
 
-def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group]:
+def _without_effects_of_draws(groups: list[_Cause], audited: int) -> list[_Cause]:
     """Streams that often part sometimes end at the same place by chance. What differs then is the draws too."""
     parted = [group for group in groups if group.first.cause == "draws" and len(group.samples) >= audited / 4]
     kept = []
@@ -120,15 +123,15 @@ def _without_effects_of_draws(groups: list[_Group], audited: int) -> list[_Group
     return kept
 
 
-def _finding(line: list[_Group], names: list[str], audited: int, like_for_like: bool) -> Finding:
+def _finding(line: list[_Cause], names: list[str], audited: int, like_for_like: bool) -> Finding:
     first = line[0].first
     variants = [names[index] for index in sorted(line[0].variants)]
     against = [names[index] for index in sorted(set().union(*(group.against for group in line)) - line[0].variants)]
     samples = len(set().union(*(group.samples for group in line)))
-    distinct = {_subject(group.first): group.first for group in line}
+    distinct = {_topic(group.first): group.first for group in line}
     facts = " and ".join(map(_fact, distinct.values()))
     advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
-    if like_for_like and "--like-for-like" in advice:
+    if like_for_like and advice in (_SAME_TARGETS, _CARRY_TARGETS, _REMOVE_CROWDS):
         advice = _SAME_STEPS
     others = f", unlike in {name_list(against)}" if against else ""
     message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
@@ -138,9 +141,14 @@ def _finding(line: list[_Group], names: list[str], audited: int, like_for_like: 
 
 def _fact(seen: Observation) -> str:
     named = [path for path in seen.paths if path]
-    where = [f"at {named[0]}" + (f", also {', '.join(named[1:])}" if named[1:] else "")] if named else []
-    notes = where + ([f"first: {seen.detail}"] if seen.detail else [])
-    return _WORDING.get(seen.cause, (seen.cause,))[0] + (f" ({'; '.join(notes)})" if notes else "")
+    notes = []
+    if named:
+        also = f", also {', '.join(named[1:])}" if named[1:] else ""
+        notes.append(f"at {named[0]}{also}")
+    if seen.detail:
+        notes.append(f"first: {seen.detail}")
+    fact = _WORDING[seen.cause][0] if seen.cause in _WORDING else seen.cause
+    return f"{fact} ({'; '.join(notes)})" if notes else fact
 
 
 def has_peers(audited: AuditedSample) -> bool:
@@ -156,7 +164,9 @@ def name_list(names: list[str]) -> str:
 def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
     """Two variants that each always return one shape, but not the same, differ whatever they drew."""
     shapes: dict[tuple[str, int], set[str]] = {}
-    for audited in benchmark.audit if len(benchmark.audit) > 2 else []:
+    if len(benchmark.audit) <= 2:
+        return []
+    for audited in benchmark.audit:
         for name, output in audited.outputs.items():
             if output.shape:
                 shapes.setdefault((output.group, name), set()).add("x".join(map(str, output.shape)))

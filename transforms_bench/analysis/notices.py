@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
-from ..results.identity import environment_differences
-from ..results.schema import Benchmark, DataInfo, Record
-from ..sources.notes import CONVERTED, FLAT, count_in
+from ..results.identity import differing_fields
+from ..results.plan import in_groups
+from ..results.schema import AuditedSample, Benchmark, DataInfo, Record
 from ..study.schema import Study
-from .comparisons import Lineup
+from .comparisons import MeasuredPairs
 from .findings import name_list
 from .summary import BenchmarkSummary
 from .wording import Notice, NoticeKind
@@ -24,45 +24,50 @@ BUSY_DISTURBED = 0.02
 
 
 def benchmark_notices(
-    benchmark: Benchmark, summary: BenchmarkSummary, lineup: Lineup, study: Study
+    benchmark: Benchmark, summary: BenchmarkSummary, measured: MeasuredPairs, study: Study
 ) -> Iterator[Notice]:
-    aim = study.measuring.precision
-    gated = study.judging.fail_on_regression
-    samples = summary.dataset.num_samples
-    count = summary.measurements
-    if summary.kernels:
-        if summary.kernels.cut_short:
-            yield NoticeKind.CUT_SHORT.notice(len(lineup.open_cases))
-        # Among hundreds of cases, some are disturbed on every sample.
-        disturbed = [one.is_disturbed() for row in benchmark.rows for one in row.attempts if one.used]
-        if sum(disturbed) > max(BUSY_DISTURBED * len(disturbed), 1):
-            yield NoticeKind.BUSY_KERNELS.notice(sum(disturbed), len(disturbed))
-    else:
-        if 0 < samples < FEW_SAMPLES:
-            yield NoticeKind.FEW_SAMPLES.notice(samples, FEW_SAMPLES)
-        if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
-            yield NoticeKind.BUSY_MACHINE.notice(summary.remeasured, count, summary.disturbed)
+    spent_budget = summary.ended_by == Ending.BUDGET
+    if summary.table and summary.table.cut_short:
+        yield NoticeKind.CUT_SHORT.notice(len(measured.open_pairs))
+    yield from _on_attempts(benchmark) if summary.table else _on_samples(summary)
     if summary.control and summary.control.verdict in (Verdict.FASTER, Verdict.SLOWER):
         yield NoticeKind.NOISY_CONTROL.notice()
-    if aim and benchmark.finished and (widest := lineup.widest_interval() * 100) > aim:
-        remedy = "Further passes cannot stand in for more images: raise --num-samples, or --max-passes."
-        remedy = "Raise --budget." if summary.ended_by == Ending.BUDGET else remedy
-        yield NoticeKind.PRECISION_MISSED.notice(aim, summary.passes, widest, remedy)
-    if drift := lineup.largest_drift():
-        yield NoticeKind.DRIFT.notice(*drift)
+    aim = study.measuring.precision
+    if aim and benchmark.finished and measured.widest_interval() * 100 > aim:
+        more_images = "Further passes cannot stand in for more images: raise --num-samples, or --max-passes."
+        remedy = "Raise --budget." if spent_budget else more_images
+        yield NoticeKind.PRECISION_MISSED.notice(aim, summary.passes, measured.widest_interval() * 100, remedy)
+    if drift := measured.largest_drift():
+        yield NoticeKind.DRIFT.notice(drift.variant, drift.least, drift.largest)
     verdicts = [entry.verdict for changes in summary.changes for entry in changes.entries]
     if verdicts.count(Verdict.UNCLEAR) > len(verdicts) / 2:
-        yield NoticeKind.MOSTLY_UNCLEAR.notice(
-            "--budget" if summary.ended_by == Ending.BUDGET else "--num-samples and --rounds"
-        )
-    if lineup.pairs and not lineup.builds and (stand_in := lineup.pairs[0].old.info.id) != lineup.baseline:
-        yield NoticeKind.BASELINE_FAILED.notice(lineup.baseline, stand_in)
-    if gated and all(one.low is None for one in summary.comparisons):
+        yield NoticeKind.MOSTLY_UNCLEAR.notice("--budget" if spent_budget else "--num-samples and --rounds")
+    if measured.pairs and not measured.is_between_builds:
+        stand_in = measured.pairs[0].old.info.id
+        if stand_in != measured.baseline:
+            yield NoticeKind.BASELINE_FAILED.notice(measured.baseline, stand_in)
+    if study.judging.fail_on_regression and all(one.low is None for one in summary.comparisons):
         yield NoticeKind.UNJUDGED.notice(benchmark.task)
     yield from _hints(benchmark)
     yield from _on_outputs(benchmark)
     yield from _on_remarks(benchmark)
     yield from map(NoticeKind.INCIDENT.notice, benchmark.incidents)
+
+
+def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
+    samples = summary.dataset.num_samples
+    count = summary.measurements
+    if 0 < samples < FEW_SAMPLES:
+        yield NoticeKind.FEW_SAMPLES.notice(samples, FEW_SAMPLES)
+    if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
+        yield NoticeKind.BUSY_MACHINE.notice(summary.remeasured, count, summary.disturbed)
+
+
+def _on_attempts(benchmark: Benchmark) -> Iterator[Notice]:
+    """Among the hundreds of cells of a table, some are disturbed on every sample."""
+    disturbed = [attempt.is_disturbed() for row in benchmark.rows for attempt in row.attempts if attempt.used]
+    if sum(disturbed) > max(BUSY_DISTURBED * len(disturbed), 1):
+        yield NoticeKind.BUSY_KERNELS.notice(sum(disturbed), len(disturbed))
 
 
 def _hints(benchmark: Benchmark) -> Iterator[Notice]:
@@ -78,31 +83,40 @@ def _hints(benchmark: Benchmark) -> Iterator[Notice]:
 
 def hints_on_data(data: DataInfo) -> list[Notice]:
     """What may have made a user's steps fail. COCO too has a few grey images, which explain nothing."""
-    return [NoticeKind.CONVERTED.notice()] if 2 * count_in(data.notes, CONVERTED) > data.size else []
+    return [NoticeKind.CONVERTED.notice()] if 2 * data.converted_images > data.size else []
 
 
 def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
     names = benchmark.names()
-    opaque = dict[int, list[str]]()
-    layouts = []
+    opaque: dict[int, list[str]] = {}
     for audited in benchmark.audit:
         for index, output in audited.outputs.items():
             if output.opaque or (output.digest is None and not output.shape):
                 opaque.setdefault(index, output.opaque or [output.dtype])
-        by_layout: dict[str, list[str]] = {}
-        for index in sorted({index for pairs in audited.pairs.values() for pair in pairs for index in pair}):
-            meant = "memory_layout" in benchmark.variants[index].labels or benchmark.is_kernels()
-            if not meant and (found := audited.outputs.get(index)) and found.layout:
-                by_layout.setdefault(found.layout, []).append(names[index])
-        layouts += [by_layout] if len(by_layout) > 1 else []
     if len(names) > 1 and opaque:
         places = ", ".join(dict.fromkeys(place for listed in opaque.values() for place in listed))
         yield NoticeKind.NOT_AUDITED.notice(name_list([names[index] for index in opaque]), places)
-    if len(names) > 1 and benchmark.audit and 2 * count_in(benchmark.dataset.notes, FLAT) > benchmark.dataset.size:
+    if len(names) > 1 and benchmark.audit and 2 * benchmark.dataset.flat_images > benchmark.dataset.size:
         yield NoticeKind.FLAT_IMAGES.notice()
-    if layouts:
-        first = "; ".join(f"{layout} from {name_list(some)}" for layout, some in layouts[0].items())
-        yield NoticeKind.LAYOUTS.notice(first, len(layouts), len(benchmark.audit))
+    of_each_sample = [_mixed_layouts(benchmark, audited) for audited in benchmark.audit]
+    if mixed := [layouts for layouts in of_each_sample if layouts]:
+        first = "; ".join(f"{layout} from {name_list(some)}" for layout, some in mixed[0].items())
+        yield NoticeKind.LAYOUTS.notice(first, len(mixed), len(benchmark.audit))
+
+
+def _mixed_layouts(benchmark: Benchmark, audited: AuditedSample) -> dict[str, list[str]] | None:
+    """By layout, the variants of the first group that returned several, unless a sweep asked for those."""
+    compared = sorted({index for pairs in audited.pairs.values() for pair in pairs for index in pair})
+    for group in in_groups(benchmark.variants, compared):
+        by_layout: dict[str, list[str]] = {}
+        for index in group:
+            variant = benchmark.variants[index]
+            output = audited.outputs.get(index)
+            if output and output.layout and "memory_layout" not in variant.labels:
+                by_layout.setdefault(output.layout, []).append(str(variant.id))
+        if len(by_layout) > 1:
+            return by_layout
+    return None
 
 
 def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
@@ -127,8 +141,8 @@ def record_notices(record: Record) -> Iterator[Notice]:
         yield NoticeKind.PARTIAL.notice(done, merge if record.shard_count else resume)
     if shard := record.study.measuring.shard:
         yield NoticeKind.SHARD.notice(shard)
-    differences = [environment_differences(record.environment, node, machine=True) for node in record.other_nodes]
-    if fields := list(dict.fromkeys(difference.partition(" ")[0] for found in differences for difference in found)):
+    differences = [differing_fields(record.environment, node, machine=True) for node in record.other_nodes]
+    if fields := list(dict.fromkeys(field for found in differences for field in found)):
         yield NoticeKind.DIFFERENT_NODES.notice(len(record.nodes()), ", ".join(fields))
     workers = record.study.loading.workers if any(benchmark.loader for benchmark in record.benchmarks) else []
     processes = max([1, *workers])

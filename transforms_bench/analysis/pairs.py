@@ -1,15 +1,14 @@
 """The one path of every comparison: variants, builds, the control, sweeps and separate runs."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..model.enums import Verdict
-from ..model.ids import END_TO_END, INPUT_LABEL, TOTAL
+from ..model.ids import END_TO_END, TOTAL
 from ..study.schema import Judging
 from .intervals import paired_ratio, unpaired_ratio, verdict
-from .summary import Change, Changes, JudgedRatio, Unmatched
+from .summary import JudgedRatio
 from .times import Series
 
 # In percent.
@@ -25,6 +24,7 @@ class Pair:
     """Two series, narrowed to the measurements that both have, if they have any and drew alike."""
 
     def __init__(self, new: Series, old: Series, apart: bool = False, same_draws: bool = True) -> None:
+        """`apart` is for series from separate runs."""
         self.apart = apart
         self.paired = same_draws and np.array_equal(new.keys, old.keys)
         if same_draws and not self.paired:
@@ -36,8 +36,8 @@ class Pair:
                 self.paired = True
         self.new = new
         self.old = old
-        # A verdict that stands whatever the interval: of measurements that may not be judged.
-        self.ruling: Verdict | None = None
+        # For measurements that may not be judged: the verdict that stands whatever the interval.
+        self.fixed_verdict: Verdict | None = None
 
     def steps(self) -> list[str]:
         """Those that both have, and the Total."""
@@ -52,13 +52,21 @@ class Pair:
         """The column that the verdict on the whole goes by."""
         return END_TO_END if END_TO_END in self.steps() else TOTAL
 
-    def groups(self, series: Series) -> dict[str, np.ndarray]:
-        count = len(series.keys)
-        return series.groups | ({"stretch": np.arange(count) * _STRETCHES // count} if self.apart else {})
+    def periods(self, series: Series) -> dict[str, np.ndarray]:
+        """Each way of cutting one side's measurements into times that have an error in common."""
+        found = {}
+        if series.rounds is not None:
+            found["round"] = series.rounds
+        if self.apart:
+            count = len(series.keys)
+            found["stretch"] = np.arange(count) * _STRETCHES // count
+        return found
 
 
 @dataclass(frozen=True)
 class VerdictRule:
+    """The threshold and the confidence by which a pair gets its interval and its verdict."""
+
     threshold: float
     confidence: float
     stops_when_tight: bool = False
@@ -66,17 +74,18 @@ class VerdictRule:
     def compare(self, pair: Pair, step: str = TOTAL) -> JudgedRatio:
         new = pair.new.column(step)
         old = pair.old.column(step)
-        ours = pair.groups(pair.new)
-        theirs = pair.groups(pair.old)
+        new_periods = pair.periods(pair.new)
+        old_periods = pair.periods(pair.old)
         confidence = 1 - (1 - self.confidence) * _AFTER_LOOKS if self.stops_when_tight else self.confidence
-        if pair.paired:
-            groupings = [*ours.values(), *(theirs.values() if pair.apart else ())]
-            lead = 0 if pair.apart else pair.new.ran_first - pair.old.ran_first
-            ratio = paired_ratio(new, old, groupings, confidence, lead)
+        if not pair.paired:
+            both = [(new_periods[kind], old_periods[kind]) for kind in new_periods if kind in old_periods]
+            ratio = unpaired_ratio(new, old, (pair.new.images, pair.old.images), both, confidence)
+        elif pair.apart:
+            ratio = paired_ratio(new, old, pair.new.images, [*new_periods.values(), *old_periods.values()], confidence)
         else:
-            both = [(ours[key], theirs[key]) for key in ours if key in theirs]
-            ratio = unpaired_ratio(new, old, both, confidence)
-        return JudgedRatio(ratio.ratio, ratio.low, ratio.high, pair.ruling or verdict(ratio, self.threshold))
+            lead = pair.new.ran_first - pair.old.ran_first
+            ratio = paired_ratio(new, old, pair.new.images, list(new_periods.values()), confidence, lead)
+        return JudgedRatio(ratio.ratio, ratio.low, ratio.high, pair.fixed_verdict or verdict(ratio, self.threshold))
 
 
 def threshold_of(judging: Judging, by_step: bool) -> float:
@@ -88,41 +97,8 @@ def threshold_of(judging: Judging, by_step: bool) -> float:
 
 def verdict_rule(judging: Judging, pairs: list[Pair], by_step: bool, tasks: int) -> VerdictRule:
     """Where verdicts decide together, Bonferroni makes all hold in 95% of runs. Each task gets an equal share."""
-    verdicts = sum(len(pair.steps()) for pair in pairs) if by_step else len(pairs) * judging.fail_on_regression
+    if by_step:
+        verdicts = sum(len(pair.steps()) for pair in pairs)
+    else:
+        verdicts = len(pairs) if judging.fail_on_regression else 0
     return VerdictRule(threshold_of(judging, by_step), 1 - 0.05 / max(tasks * verdicts, 1))
-
-
-class Sides:
-    """Two builds in one run, or two runs: the series of each, by the name that they have in common."""
-
-    def __init__(self, names: tuple[str, str], old: dict[str, Series], new: dict[str, Series], **how: bool) -> None:
-        self.names = names
-        self.old = old
-        self.new = new
-        self.pairs = {name: Pair(new[name], old[name], **how) for name in new if name in old}
-
-    def changes(self, judge: VerdictRule) -> Changes:
-        entries = []
-        unmatched = []
-        for variant in self.old | self.new:
-            if (pair := self.pairs.get(variant)) is None:
-                unmatched.append(Unmatched(variant, None, self.names[variant in self.new]))
-                continue
-            before = pair.old.judged_columns()
-            after = pair.new.judged_columns()
-            for step in before | after:
-                if step in before and step in after:
-                    means = float(before[step].mean()), float(after[step].mean())
-                    entries.append(
-                        Change(*judge.compare(pair, step).fields(), variant, step, *means, *_subject(pair, step))
-                    )
-                else:
-                    unmatched.append(Unmatched(variant, step, self.names[step in after]))
-        entries.sort(key=lambda entry: -abs(entry.ratio - 1))
-        return Changes(*self.names, entries, unmatched)
-
-
-def _subject(pair: Pair, step: str) -> tuple[str | None, str | None]:
-    """The transform, without the number that tells two of a kind apart; and a kernel's input."""
-    transform = None if step in (TOTAL, END_TO_END) else re.sub(r" #\d+$", "", step)
-    return transform, pair.new.info.labels.get(INPUT_LABEL)

@@ -1,27 +1,39 @@
 """Comparing two results that were measured apart."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from ..model.enums import Agreement, FindingKind
 from ..model.errors import InputError
-from ..model.ids import SampleId
+from ..model.ids import SampleId, VariantId
 from ..model.spec import is_user_file
 from ..results.builds import pick_build
 from ..results.identity import data_differences, environment_differences, study_differences
-from ..results.schema import Benchmark, Record
+from ..results.schema import Benchmark, Output, Record
 from ..study.schema import Judging
+from .changes import Side, list_changes
 from .comparisons import comparison
 from .findings import name_list
 from .notices import record_notices
-from .pairs import Sides, threshold_of, verdict_rule
+from .pairs import Pair, threshold_of, verdict_rule
 from .summarise import summarise_benchmark
-from .summary import BenchmarkSummary, Finding, KernelsSummary, Summary
+from .summary import BenchmarkSummary, Finding, Summary, TableSummary
 from .times import read_series, shown
 from .wording import Notice, NoticeKind
 
-_SIDES = ("old", "new")
+
+@dataclass
+class _Run:
+    """One of the two results."""
+
+    record: Record
+    # A build that was picked still has its rounds, each with the bias of its own process.
+    by_rounds: bool
+
+    def side(self, name: str, benchmark: Benchmark) -> Side:
+        return Side(name, {str(one.info.id): one for one in shown(read_series(benchmark, self.by_rounds))})
 
 
 def compare_runs(
@@ -29,16 +41,12 @@ def compare_runs(
 ) -> Summary:
     old = pick_build(old, old_build, "--old-build")
     new = pick_build(new, new_build, "--new-build")
-    if any(record.interpreters and record.benchmarks[0].is_kernels() for record in (old, new)):
+    if any(record.interpreters and record.benchmarks[0].plan.is_table() for record in (old, new)):
         raise InputError("kernels ran with --python, so name the builds to compare, with --old-build or --new-build.")
-    picked = old_build is not None, new_build is not None
-    earlier = {benchmark.task: benchmark for benchmark in old.benchmarks}
-    pairs = [(earlier[benchmark.task], benchmark) for benchmark in new.benchmarks if benchmark.task in earlier]
-    if len(old.benchmarks) == len(new.benchmarks) == 1 and not pairs:
-        # A user's file may have been renamed; two built-in tasks are never the same thing.
-        own = all(not path or is_user_file(path) for path in old.task_paths + new.task_paths)
-        pairs = [(old.benchmarks[0], new.benchmarks[0])] if own else []
-    benchmarks = [_compare(*pair, old, new, judging, len(pairs), picked) for pair in pairs]
+    old_run = _Run(old, by_rounds=old_build is not None)
+    new_run = _Run(new, by_rounds=new_build is not None)
+    tasks = _common_tasks(old, new)
+    benchmarks = [_compare(before, after, old_run, new_run, judging, len(tasks)) for before, after in tasks]
     if not any(changes.entries for benchmark in benchmarks for changes in benchmark.changes):
         held = [", ".join(f"{b.task} ({name_list(b.names())})" for b in r.benchmarks) for r in (old, new)]
         remedy = "Compare runs of one study"
@@ -60,50 +68,64 @@ def compare_runs(
     )
 
 
+def _common_tasks(old: Record, new: Record) -> list[tuple[Benchmark, Benchmark]]:
+    earlier = {benchmark.task: benchmark for benchmark in old.benchmarks}
+    found = [(earlier[benchmark.task], benchmark) for benchmark in new.benchmarks if benchmark.task in earlier]
+    # A user's file may have been renamed; two built-in tasks are never the same thing.
+    are_users = all(not path or is_user_file(path) for path in old.task_paths + new.task_paths)
+    if not found and are_users and len(old.benchmarks) == len(new.benchmarks) == 1:
+        return [(old.benchmarks[0], new.benchmarks[0])]
+    return found
+
+
 def _compare(
-    before: Benchmark,
-    after: Benchmark,
-    old: Record,
-    new: Record,
-    judging: Judging,
-    tasks: int,
-    picked: tuple[bool, bool],
+    before: Benchmark, after: Benchmark, old: _Run, new: _Run, judging: Judging, tasks: int
 ) -> BenchmarkSummary:
-    summary = summarise_benchmark(after, new)
-    earlier = summarise_benchmark(before, old)
-    paired = old.study.data.seed == new.study.data.seed and before.dataset.fingerprint == after.dataset.fingerprint
-    # A build that was picked still has its rounds, each with the bias of its own process.
-    series = ({str(one.info.id): one for one in shown(read)} for read in map(read_series, (before, after), picked))
-    sides = Sides(_SIDES, *series, apart=True, same_draws=paired)
-    judge = verdict_rule(judging, list(sides.pairs.values()), True, tasks)
-    summary.changes = [sides.changes(judge)]
-    summary.confidence = judge.confidence
-    found = [comparison(pair, judge, f"{name} @ new", f"{name} @ old") for name, pair in sides.pairs.items()]
-    summary.comparisons = sorted(found, key=lambda one: -abs(one.ratio - 1))
-    outputs = _compare_outputs(before, after) if paired else {}
-    for one, name in zip(found, sides.pairs, strict=True):
-        one.outputs = Agreement.worst(outputs.get(name, {}).values() or [Agreement.UNCHECKED])
+    earlier = summarise_benchmark(before, old.record)
+    summary = summarise_benchmark(after, new.record)
+    same_seed = old.record.study.data.seed == new.record.study.data.seed
+    same_draws = same_seed and before.dataset.fingerprint == after.dataset.fingerprint
+    old_side = old.side("old", before)
+    new_side = new.side("new", after)
+    pairs = {
+        name: Pair(series, old_side.series[name], apart=True, same_draws=same_draws)
+        for name, series in new_side.series.items()
+        if name in old_side.series
+    }
+    rule = verdict_rule(judging, list(pairs.values()), by_step=True, tasks=tasks)
+    summary.changes = [list_changes(old_side, new_side, pairs, rule)]
+    summary.confidence = rule.confidence
+    summary.ids = earlier.ids | summary.ids
+
+    outputs = _compare_outputs(before, after) if same_draws else {}
+    comparisons = []
+    for name, pair in pairs.items():
+        in_new = VariantId(name, build="new")
+        in_old = VariantId(name, build="old")
+        summary.ids |= {str(in_new): in_new, str(in_old): in_old}
+        found = comparison(pair, rule, str(in_new), str(in_old))
+        found.outputs = Agreement.worst(outputs.get(name, {}).values() or [Agreement.UNCHECKED])
+        comparisons.append(found)
+    summary.comparisons = sorted(comparisons, key=lambda one: -abs(one.ratio - 1))
     summary.audited_samples = len({sample for by_sample in outputs.values() for sample in by_sample})
     summary.findings = _changed_outputs(outputs, summary.audited_samples)
     summary.outputs_compared = bool(outputs)
-    summary.outputs = earlier.outputs and summary.outputs and Agreement.worst(one.outputs for one in found)
-    summary.control = None
-    summary.loader = None
-    summary.sweeps = []
-    summary.nodes = []
-    summary.slowest = []
-    if (ours := summary.kernels) and (theirs := earlier.kernels):
-        left_out = [
-            replace(one, build=side) for side, some in zip(_SIDES, (theirs, ours), strict=True) for one in some.left_out
-        ]
-        inputs = list(dict.fromkeys(ours.inputs + theirs.inputs))
-        summary.kernels = KernelsSummary(sorted({*ours.transforms, *theirs.transforms}), inputs, left_out)
+    summary.outputs = earlier.outputs and summary.outputs and Agreement.worst(one.outputs for one in comparisons)
+
+    if earlier.table and summary.table:
+        summary.table = _joined_table(earlier.table, summary.table)
     summary.failures = earlier.failures + summary.failures
     summary.warnings = _of_side("old", earlier.warnings) + _of_side("new", summary.warnings)
-    shared = min((len(pair.new.keys) for pair in sides.pairs.values() if pair.paired), default=0)
+    shared = min((len(pair.new.keys) for pair in pairs.values() if pair.paired), default=0)
     if 0 < shared < max(len(before.rows), len(after.rows)):
         summary.warnings.append(NoticeKind.SHARED_SAMPLES.notice(shared))
-    return summary
+    # These are of the new run alone.
+    return replace(summary, control=None, loader=None, sweeps=[], nodes=[], slowest=[])
+
+
+def _joined_table(old: TableSummary, new: TableSummary) -> TableSummary:
+    left_out = [replace(one, build="old") for one in old.left_out] + [replace(one, build="new") for one in new.left_out]
+    return TableSummary(sorted({*new.rows, *old.rows}), list(dict.fromkeys(new.columns + old.columns)), left_out)
 
 
 def _of_side(side: str, notices: list[Notice]) -> list[Notice]:
@@ -112,23 +134,32 @@ def _of_side(side: str, notices: list[Notice]) -> list[Notice]:
 
 def _compare_outputs(before: Benchmark, after: Benchmark) -> dict[str, dict[SampleId, Agreement]]:
     """By variant and sample, from checksums alone."""
-    earlier = {
-        (one.sample_id, before.variants[n].id): out
-        for one in before.audit
-        if not one.added
-        for n, out in one.outputs.items()
-    }
+    earlier = _first_outputs(before)
     found: dict[str, dict[SampleId, Agreement]] = {}
-    for audited in after.audit:
-        for index, new in audited.outputs.items():
-            if not audited.added and (old := earlier.get((audited.sample_id, after.variants[index].id))):
-                whole = old.digest is not None and new.digest is not None
-                changed = (old.shape, old.checksum) != (new.shape, new.checksum) or (whole and old.digest != new.digest)
-                same = Agreement.IDENTICAL if whole and not new.opaque else Agreement.UNCHECKED
-                found.setdefault(str(after.variants[index].id), {})[audited.sample_id] = (
-                    Agreement.DIFFERENT if changed else same
-                )
+    for (variant, sample_id), new in _first_outputs(after).items():
+        if old := earlier.get((variant, sample_id)):
+            found.setdefault(str(variant), {})[sample_id] = _agreement(old, new)
     return found
+
+
+def _first_outputs(benchmark: Benchmark) -> dict[tuple[VariantId, SampleId], Output]:
+    """Without the samples that sketches added, which may be of any pass."""
+    return {
+        (benchmark.variants[index].id, audited.sample_id): output
+        for audited in benchmark.audit
+        if not audited.added
+        for index, output in audited.outputs.items()
+    }
+
+
+def _agreement(old: Output, new: Output) -> Agreement:
+    if (old.shape, old.checksum) != (new.shape, new.checksum):
+        return Agreement.DIFFERENT
+    if old.digest is None or new.digest is None:
+        return Agreement.UNCHECKED
+    if old.digest != new.digest:
+        return Agreement.DIFFERENT
+    return Agreement.UNCHECKED if new.opaque else Agreement.IDENTICAL
 
 
 def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int) -> list[Finding]:
@@ -155,5 +186,5 @@ def _notices(old: Record, new: Record) -> Iterator[Notice]:
     ):
         if differences:
             yield kind.notice("; ".join(differences))
-    for side, record in zip(_SIDES, (old, new), strict=True):
-        yield from _of_side(side, list(record_notices(record)))
+    yield from _of_side("old", list(record_notices(old)))
+    yield from _of_side("new", list(record_notices(new)))

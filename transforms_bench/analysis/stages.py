@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
+from ..model.enums import DecidedBy
 from ..model.ids import TOTAL, Span
 from ..results.schema import Benchmark
 from .summary import Stages, StepFigures, VariantSummary
@@ -14,9 +15,10 @@ from .times import Series, divide, figures, used_attempts
 def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> VariantSummary:
     inner = _inner_columns(series, benchmark)
     steps = [_step(span, series.columns[span.name], inner) for span in series.info.steps]
-    for step in steps if series.judged_end_to_end else ():
+    if series.decided_by == DecidedBy.END_TO_END:
         # Inside a Dataset, a transform may be one that only some samples meet.
-        step.taken = float((series.columns[step.name] > 0).mean())
+        for step in steps:
+            step.taken = float((series.columns[step.name] > 0).mean())
     total = figures(TOTAL, series.total_us)
     stages = None
     if series.stages_us is not None:

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from ..model.ids import INPUT_LABEL, TRANSFORM_LABEL, letter
+from ..model.enums import DecidedBy
+from ..model.ids import letter
 from ..model.tasks import LEAST_JUDGED_SAMPLES
 from ..results.schema import Benchmark, Failure, Record
-from .comparisons import Lineup
+from .comparisons import MeasuredPairs
 from .findings import has_peers, list_findings, overall_agreement
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
 from .stages import summarise_variant
-from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, KernelsSummary, NodeSummary, SlowSample, Summary
+from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, TableSummary
 from .sweeps import list_sweeps
 from .throughput import summarise_loader
 from .times import Series, divide, read_series, shown
@@ -37,10 +38,11 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     study = record.study
     rows = benchmark.rows
     data = benchmark.dataset
-    lineup = Lineup(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
-    series = shown(lineup.series)
-    # Kernels do different jobs, so that no matrix or ranking of them means anything.
-    peers = [] if benchmark.is_kernels() else series
+    measured = MeasuredPairs(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
+    series = shown(measured.series)
+    plan = benchmark.plan
+    # The cells of a table do different jobs, so that no matrix or ranking of them means anything.
+    peers = [] if plan.is_table() else series
     annotations = [row.annotations for row in rows if not row.pass_index]
     # A failed variant keeps its letter, so that --baseline means the same before and after the run.
     letters = {variant.id: letter(index) for index, variant in enumerate(benchmark.variants)}
@@ -53,32 +55,32 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         remeasured=sum(row.repeats > 0 for row in rows),
         disturbed=sum(row.disturbed for row in rows),
         rechecked=sum(row.rechecks > 0 for row in rows),
-        rounds=len({row.round for row in rows}) if lineup.builds else None,
+        rounds=len({row.round for row in rows}) if measured.is_between_builds else None,
         ended_by=benchmark.ended_by,
         variants=variants,
+        ids={str(variant.id): variant.id for variant in benchmark.variants},
         slowdown=[[_slowdown(Pair(row, column)) for column in peers] for row in peers],
-        confidence=lineup.judge.confidence,
-        comparisons=lineup.comparisons(),
-        control=lineup.control(),
-        changes=[sides.changes(lineup.judge) for sides in lineup.builds],
-        sweeps=list_sweeps(series, lineup.judge),
+        confidence=measured.rule.confidence,
+        comparisons=measured.comparisons(),
+        control=measured.control(),
+        changes=measured.changes(),
+        sweeps=list_sweeps(series, measured.rule),
         nodes=_nodes(benchmark, series, record),
         audited_samples=len(benchmark.audit),
         outputs_compared=any(map(has_peers, benchmark.audit)),
         outputs=overall_agreement(benchmark),
-        judged_end_to_end=benchmark.is_judged_end_to_end(),
+        judged_end_to_end=plan.decided_by == DecidedBy.END_TO_END,
         findings=list_findings(benchmark, study.what.like_for_like),
         slowest=_slowest(benchmark, peers),
         failures=name_failures(benchmark.reported_failures(), benchmark.names()),
     )
-    if benchmark.is_kernels():
-        transforms, inputs = ([one.labels[key] for one in benchmark.variants] for key in (TRANSFORM_LABEL, INPUT_LABEL))
-        summary.kernels = KernelsSummary(sorted(set(transforms)), list(dict.fromkeys(inputs)), benchmark.left_out)
-        summary.kernels.cut_short = bool(lineup.open_cases) and len(rows) < LEAST_JUDGED_SAMPLES
+    if plan.is_table():
+        cut_short = bool(measured.open_pairs) and len(rows) < LEAST_JUDGED_SAMPLES
+        summary.table = TableSummary(plan.rows, plan.columns, benchmark.left_out, cut_short)
     if benchmark.loader:
         processors = float(record.environment.get("cpus", 1)) / max(study.process.threads)
         summary.loader = summarise_loader(benchmark, benchmark.loader, study.loading, variants, processors)
-    summary.warnings = list(benchmark_notices(benchmark, summary, lineup, study))
+    summary.warnings = list(benchmark_notices(benchmark, summary, measured, study))
     return summary
 
 
@@ -95,8 +97,8 @@ def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[N
     summaries = []
     for index, node in enumerate(record.nodes() if record.other_nodes else []):
         if count := int((nodes == index).sum()):
-            there = [one.select(chosen) for one in series if (chosen := nodes[one.rows] == index).any()]
-            comparisons = Lineup(benchmark, there, record.study.judging, len(record.benchmarks)).comparisons()
+            there = [one.select(nodes[one.rows] == index) for one in series if index in nodes[one.rows]]
+            comparisons = MeasuredPairs(benchmark, there, record.study.judging, len(record.benchmarks)).comparisons()
             summaries.append(NodeSummary(str(node.get("host")), str(node.get("cpu")), count, comparisons))
     return summaries
 

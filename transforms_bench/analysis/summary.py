@@ -5,12 +5,14 @@ from typing import Any
 import msgspec
 
 from ..model.enums import Agreement, DataKind, Ending, FindingKind, Verdict
-from ..model.ids import SampleId
+from ..model.ids import SampleId, VariantId
 from ..results.schema import Environment, LeftOut
 from .wording import Notice
 
 
 class Figures(msgspec.Struct):
+    """The quantiles and the mean of a series of times."""
+
     name: str
     min: float
     q25: float
@@ -22,14 +24,14 @@ class Figures(msgspec.Struct):
 
 
 class StepFigures(Figures):
-    """Of a child, the figures are over the samples that took it."""
+    """The figures of a step or an inner span. Those of a span are over the samples that took it."""
 
     taken: float = 1.0
     children: "list[StepFigures]" = []
 
 
 class Stages(msgspec.Struct):
-    """Means for one sample."""
+    """The mean time of one sample in each stage from file to batch."""
 
     load: float
     transform: float
@@ -42,6 +44,8 @@ class Stages(msgspec.Struct):
 
 
 class VariantSummary(msgspec.Struct):
+    """The figures of one variant."""
+
     name: str
     letter: str
     labels: dict[str, Any]
@@ -53,6 +57,8 @@ class VariantSummary(msgspec.Struct):
 
 
 class Ratio(msgspec.Struct):
+    """A ratio of mean times, with its interval."""
+
     ratio: float
     # None where too little was measured for an interval.
     low: float | None
@@ -60,6 +66,8 @@ class Ratio(msgspec.Struct):
 
 
 class JudgedRatio(Ratio):
+    """A ratio with its verdict."""
+
     verdict: Verdict
 
     def fields(self) -> tuple[float, float | None, float | None, Verdict]:
@@ -67,6 +75,8 @@ class JudgedRatio(Ratio):
 
 
 class Contribution(msgspec.Struct):
+    """What one step adds to the difference between two variants."""
+
     # One of these is None for a step that only the other side has.
     step: str | None
     baseline_step: str | None
@@ -74,6 +84,8 @@ class Contribution(msgspec.Struct):
 
 
 class Comparison(JudgedRatio):
+    """One variant's whole time against its baseline's."""
+
     variant: str
     baseline: str
     samples_needed: int | None = None
@@ -84,6 +96,8 @@ class Comparison(JudgedRatio):
 
 
 class Change(JudgedRatio):
+    """One step or Total in one build or run, against the same in another."""
+
     variant: str
     step: str
     old_us: float
@@ -95,6 +109,8 @@ class Change(JudgedRatio):
 
 
 class Unmatched(msgspec.Struct):
+    """A variant or a step that only one side has."""
+
     variant: str
     # None for the whole variant.
     step: str | None
@@ -111,6 +127,8 @@ class Changes(msgspec.Struct):
 
 
 class Finding(msgspec.Struct):
+    """One cause of differing outputs, over all audited samples."""
+
     kind: FindingKind
     variants: list[str]
     against: list[str]
@@ -123,6 +141,8 @@ class Finding(msgspec.Struct):
 
 
 class FailureSummary(msgspec.Struct):
+    """Why a variant was given up, and where."""
+
     variant: str
     message: str
     step: str | None
@@ -131,6 +151,8 @@ class FailureSummary(msgspec.Struct):
 
 
 class SlowSample(msgspec.Struct):
+    """One of the slowest samples, with the step that took longest on it."""
+
     sample_id: SampleId
     pass_index: int
     variant: str
@@ -139,6 +161,8 @@ class SlowSample(msgspec.Struct):
 
 
 class SweepPoint(Ratio):
+    """One value of a sweep's axis, against the first."""
+
     value: Any
     mean_us: float
 
@@ -154,6 +178,8 @@ class Sweep(msgspec.Struct):
 
 
 class NodeSummary(msgspec.Struct):
+    """The comparisons on the samples that one machine measured."""
+
     host: str
     cpu: str
     num_samples: int
@@ -161,6 +187,8 @@ class NodeSummary(msgspec.Struct):
 
 
 class LoaderRate(msgspec.Struct):
+    """What one variant's DataLoader delivered with one number of workers."""
+
     variant: str
     workers: int
     samples_per_second: float
@@ -172,12 +200,16 @@ class LoaderRate(msgspec.Struct):
 
 
 class WorkersNeeded(msgspec.Struct):
+    """How many workers one variant needs for the target rate."""
+
     variant: str
     workers: int
     estimate: bool
 
 
 class LoaderSummary(msgspec.Struct):
+    """The rates of all DataLoaders of a task."""
+
     batch_size: int
     start_method: str
     rounds: int
@@ -187,6 +219,8 @@ class LoaderSummary(msgspec.Struct):
 
 
 class DatasetSummary(msgspec.Struct):
+    """The samples that were measured."""
+
     kind: DataKind
     source: str
     num_samples: int
@@ -194,16 +228,19 @@ class DatasetSummary(msgspec.Struct):
     notes: list[str]
 
 
-class KernelsSummary(msgspec.Struct):
-    # The report's rows and columns. Each variant has one of both in its labels.
-    transforms: list[str]
-    inputs: list[str]
+class TableSummary(msgspec.Struct):
+    """The table whose cells are the groups of a plan, as for `kernels`."""
+
+    rows: list[str] = msgspec.field(name="transforms")
+    columns: list[str] = msgspec.field(name="inputs")
     left_out: list[LeftOut]
     # Cases that looked changed were left before they could be judged.
     cut_short: bool = False
 
 
 class BenchmarkSummary(msgspec.Struct, kw_only=True):
+    """All that a report says of one task."""
+
     task: str
     dataset: DatasetSummary
     passes: int = 1
@@ -216,6 +253,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     rounds: int | None = None
     ended_by: Ending | None = None
     variants: list[VariantSummary] = []
+    # By each name that stands for a variant in this summary, the parts that it is made of.
+    ids: dict[str, VariantId] = {}
     slowdown: list[list[float]] = []
     confidence: float = 0.95
     comparisons: list[Comparison] = []
@@ -224,7 +263,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     sweeps: list[Sweep] = []
     nodes: list[NodeSummary] = []
     loader: LoaderSummary | None = None
-    kernels: KernelsSummary | None = None
+    table: TableSummary | None = msgspec.field(default=None, name="kernels")
     audited_samples: int = 0
     # False where no two outputs are meant to agree, as along a sweep.
     outputs_compared: bool = False
@@ -241,6 +280,10 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     def decisive(self, comparison: Comparison) -> JudgedRatio:
         return (self.judged_end_to_end and comparison.end_to_end) or comparison
 
+    def comparisons_in(self, side: str) -> list[Comparison]:
+        """Those of one build or run against the first."""
+        return [one for one in self.comparisons if self.ids[one.variant].build == side]
+
     def verdicts(self) -> list[Verdict]:
         """Those that a gate goes by."""
         entries: list[JudgedRatio] = [entry for changes in self.changes for entry in changes.entries]
@@ -250,13 +293,15 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
         if self.changes:
             entries = [entry for changes in self.changes for entry in changes.entries]
             slower = [entry for entry in entries if entry.verdict == Verdict.SLOWER]
-            if self.kernels:
+            if self.table:
                 return list(dict.fromkeys(entry.step for entry in slower))
             return [f"{entry.step} in {entry.variant}" for entry in slower]
         return [one.variant for one in self.comparisons if self.decisive(one).verdict == Verdict.SLOWER]
 
 
 class Summary(msgspec.Struct, kw_only=True):
+    """All that a report says of a run, or of two runs against each other."""
+
     benchmarks: list[BenchmarkSummary]
     environment: Environment
     interpreters: dict[str, Environment] = {}
@@ -280,12 +325,12 @@ class Summary(msgspec.Struct, kw_only=True):
         return self.gated and (len(blind) == len(self.benchmarks) or any(one.ended_by for one in blind))
 
     def is_cut_short(self) -> bool:
-        return any(one.kernels and one.kernels.cut_short and not one.regressions() for one in self.benchmarks)
+        return any(one.table and one.table.cut_short and not one.regressions() for one in self.benchmarks)
 
     def strict_gate_is_unsure(self) -> bool:
-        """Nor may a build pass by losing a case of `kernels`."""
+        """Nor may a build pass by losing a cell of the table."""
         verdicts = {verdict for benchmark in self.benchmarks for verdict in benchmark.verdicts()}
-        sides = [changes for benchmark in self.benchmarks if benchmark.kernels for changes in benchmark.changes]
+        sides = [changes for benchmark in self.benchmarks if benchmark.table for changes in benchmark.changes]
         lost = any(one.only_in == changes.old for changes in sides for one in changes.unmatched)
         return self.gated and self.strict and (lost or Verdict.UNCLEAR in verdicts) and Verdict.SLOWER not in verdicts
 

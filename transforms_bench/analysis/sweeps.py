@@ -12,25 +12,24 @@ from .summary import Sweep, SweepPoint
 from .times import Series
 
 
-def list_sweeps(series: list[Series], judge: VerdictRule) -> list[Sweep]:
+def list_sweeps(series: list[Series], rule: VerdictRule) -> list[Sweep]:
+    # By the axis that varies, and the variant with the values of its other axes.
     lines: dict[tuple[str, VariantId], list[Series]] = {}
     for one in series:
-        for axis, _ in (point := one.info.id.point):
-            held = tuple((other, str(one.info.labels[other])) for other, _ in point if other != axis)
+        axes = [axis for axis, _ in one.info.id.point]
+        for axis in axes:
+            held = tuple((other, str(one.info.labels[other])) for other in axes if other != axis)
             lines.setdefault((axis, replace(one.info.id, point=held)), []).append(one)
-    return [_sweep(axis, str(name), line, judge) for (axis, name), line in lines.items() if len(line) > 1]
+    return [_sweep(axis, str(name), line, rule) for (axis, name), line in lines.items() if len(line) > 1]
 
 
-def _sweep(axis: str, name: str, line: list[Series], judge: VerdictRule) -> Sweep:
+def _sweep(axis: str, name: str, line: list[Series], rule: VerdictRule) -> Sweep:
     column = Pair(line[0], line[0]).decisive
-    points = [
-        SweepPoint(
-            *judge.compare(Pair(one, line[0]), column).fields()[:3],
-            one.info.labels[axis],
-            one.column(column).mean().item(),
-        )
-        for one in line
-    ]
+    points = []
+    for one in line:
+        found = rule.compare(Pair(one, line[0]), column)
+        mean_us = float(one.column(column).mean())
+        points.append(SweepPoint(found.ratio, found.low, found.high, one.info.labels[axis], mean_us))
     sizes = [_magnitude(axis, point.value) for point in points]
     exponent = None
     if min(sizes) > 0 and len(set(sizes)) > 1:

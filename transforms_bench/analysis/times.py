@@ -7,7 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..model.enums import DecidedBy
 from ..model.ids import END_TO_END, TOTAL
+from ..results.plan import builds_of
 from ..results.schema import Attempt, Benchmark, VariantInfo
 from .summary import Figures
 
@@ -23,23 +25,26 @@ class Series:
     keys: np.ndarray
     # 1 where it ran before all others, and else 0.
     ran_first: np.ndarray
-    # The ways in which measurements depend on each other: by their image, and between builds by their round.
-    groups: dict[str, np.ndarray]
+    # Measurements of one image depend on each other. Between builds, so do those of one round; else it is None.
+    images: np.ndarray
+    rounds: np.ndarray | None
     # Load, other and collate, of which the last is NaN where it was not measured; None where there are no stages.
-    stages_us: np.ndarray | None = None
-    # Its columns include END_TO_END.
-    judged_end_to_end: bool = False
+    stages_us: np.ndarray | None
+    decided_by: DecidedBy
 
     @cached_property
     def columns(self) -> dict[str, np.ndarray]:
-        columns = {**dict(zip(self.info.step_names(), self.steps_us.T, strict=True)), TOTAL: self.total_us}
-        return columns | (
-            {END_TO_END: self.end_to_end_us} if self.judged_end_to_end and self.stages_us is not None else {}
-        )
+        """The times of each step, and of the whole."""
+        columns = dict(zip(self.info.step_names(), self.steps_us.T, strict=True))
+        columns[TOTAL] = self.total_us
+        if self.decided_by == DecidedBy.END_TO_END and self.stages_us is not None:
+            columns[END_TO_END] = self.end_to_end_us
+        return columns
 
     def judged_columns(self) -> dict[str, np.ndarray]:
-        """A kernel's Total is its one step again."""
-        return {name: one for name, one in self.columns.items() if name != TOTAL or not self.info.is_kernel()}
+        if self.decided_by == DecidedBy.STEP:
+            return {name: times for name, times in self.columns.items() if name != TOTAL}
+        return self.columns
 
     def column(self, name: str) -> np.ndarray:
         return self.end_to_end_us if name == END_TO_END else self.columns[name]
@@ -53,7 +58,8 @@ class Series:
     def collate_us(self) -> np.ndarray:
         """Filled in so that its mean, and the uncertainty of that, are those of the times that were measured."""
         assert self.stages_us is not None
-        measured = ~np.isnan(times := self.stages_us[:, 2])
+        times = self.stages_us[:, 2]
+        measured = ~np.isnan(times)
         if not measured.any():
             return np.zeros_like(times)
         mean = times[measured].mean()
@@ -68,10 +74,17 @@ class Series:
         return float(np.median(self.total_us))
 
     def select(self, chosen: np.ndarray) -> "Series":
-        groups = {name: values[chosen] for name, values in self.groups.items()}
-        stages = None if self.stages_us is None else self.stages_us[chosen]
-        own = self.steps_us[chosen], self.rows[chosen], self.keys[chosen], self.ran_first[chosen]
-        return Series(self.info, *own, groups, stages, self.judged_end_to_end)
+        return Series(
+            self.info,
+            self.steps_us[chosen],
+            self.rows[chosen],
+            self.keys[chosen],
+            self.ran_first[chosen],
+            self.images[chosen],
+            None if self.rounds is None else self.rounds[chosen],
+            None if self.stages_us is None else self.stages_us[chosen],
+            self.decided_by,
+        )
 
 
 def used_attempts(benchmark: Benchmark) -> list[tuple[array, list[Attempt]]]:
@@ -100,35 +113,34 @@ def _stages_us(attempts: list[Attempt]) -> np.ndarray | None:
 
 def read_series(benchmark: Benchmark, by_rounds: bool = False) -> list[Series]:
     """Without the variants that failed, whose samples are not the others'. Several builds imply `by_rounds`."""
-    images, passes, rounds = (
-        np.array([getattr(row, key) for row in benchmark.rows], np.int64) for key in ("position", "pass_index", "round")
-    )
-    by_rounds = by_rounds or len({one.id.build for one in benchmark.variants}) > 1
-    groups = {"image": images} | ({"round": rounds} if by_rounds else {})
+    images = np.array([row.position for row in benchmark.rows], np.int64)
+    passes = np.array([row.pass_index for row in benchmark.rows], np.int64)
+    rounds = np.array([row.round for row in benchmark.rows], np.int64)
+    leaders = np.array([row.attempts[0].variant if row.attempts else -1 for row in benchmark.rows])
+    keys = passes << 32 | images
+    all_rows = np.arange(len(images))
+    by_rounds = by_rounds or len(builds_of(benchmark.variants)) > 1
     used = used_attempts(benchmark)
     found = []
-    keys = passes << 32 | images
-    everywhere = np.arange(len(images))
-    whole = benchmark.is_judged_end_to_end()
-    leaders = np.array([row.attempts[0].variant if row.attempts else -1 for row in benchmark.rows])
     for index in benchmark.surviving():
         info = benchmark.variants[index]
-        (rows, attempts) = used[index]
-        if rows:
-            at = slice(None) if len(rows) == len(images) else np.array(rows)
-            own = {name: values[at] for name, values in groups.items()}
-            found.append(
-                Series(
-                    info,
-                    steps_us(attempts, len(info.steps)),
-                    everywhere[at],
-                    keys[at],
-                    (leaders[at] == index).astype(np.int8),
-                    own,
-                    _stages_us(attempts),
-                    whole,
-                )
-            )
+        rows, attempts = used[index]
+        if not rows:
+            continue
+        # A slice shares the arrays' memory, where a list of rows would copy them for every variant.
+        own = slice(None) if len(rows) == len(images) else np.array(rows)
+        series = Series(
+            info,
+            steps_us=steps_us(attempts, len(info.steps)),
+            rows=all_rows[own],
+            keys=keys[own],
+            ran_first=(leaders[own] == index).astype(np.int8),
+            images=images[own],
+            rounds=rounds[own] if by_rounds else None,
+            stages_us=_stages_us(attempts),
+            decided_by=benchmark.plan.decided_by,
+        )
+        found.append(series)
     return found
 
 
@@ -148,6 +160,8 @@ def divide(top: float, bottom: float) -> float:
 
 @dataclass
 class Distributions:
+    """A histogram of each variant's Totals, all on the same bins."""
+
     edges_us: np.ndarray
     # By variant, the share of the samples in each bin.
     shares: dict[str, np.ndarray]

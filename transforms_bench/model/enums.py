@@ -33,6 +33,8 @@ class Kind(Word):
 
 
 class DataKind(Word):
+    """Where a run's samples come from."""
+
     COCO = "coco"
     FOLDER = "folder"
     SYNTHETIC = "synthetic"
@@ -41,6 +43,8 @@ class DataKind(Word):
 
 
 class Verdict(Word):
+    """What an interval says of a ratio."""
+
     SLOWER = "slower"
     FASTER = "faster"
     UNCLEAR = "unclear"
@@ -50,6 +54,8 @@ class Verdict(Word):
 
 
 class FindingKind(Word):
+    """How the audit found outputs to differ."""
+
     TARGETS = "different-targets"
     PIXELS = "different-pixels"
     BOXES = "different-boxes"
@@ -59,7 +65,7 @@ class FindingKind(Word):
 
 
 class Agreement(Word):
-    """Of two outputs, from the best to the worst."""
+    """How well two outputs agree in the audit, from the best to the worst."""
 
     IDENTICAL = "identical"
     CLOSE = "close"
@@ -79,6 +85,8 @@ class Tolerance(Word):
 
 
 class RemarkKind(Word):
+    """What a variant or the machine did that the report must tell of."""
+
     IGNORED_INPUT = "ignored-input"
     UNSEEDED = "unseeded"
     SETTING = "changed-setting"
@@ -86,7 +94,18 @@ class RemarkKind(Word):
     UNSCREENED = "unscreened"
     # These are of the whole run.
     SATURATED = "saturated-machine"
+    # Only in results of version 2.
     ONE_SIDED = "one-sided-repeats"
+
+
+class DecidedBy(Word):
+    """The time by which a comparison of two whole variants is judged."""
+
+    TOTAL = "total"
+    # Where variants differ outside their steps too, the steps alone would mislead.
+    END_TO_END = "end-to-end"
+    # Each variant is one step, so that its Total would say the same again.
+    STEP = "step"
 
 
 class Ending(Word):
@@ -97,6 +116,8 @@ class Ending(Word):
 
 
 class Format(Word):
+    """The form of a report."""
+
     TEXT = "text"
     MARKDOWN = "markdown"
     CSV = "csv"

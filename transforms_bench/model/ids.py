@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Union
 
 from .errors import InputError, suggest
@@ -13,14 +13,14 @@ from .errors import InputError, suggest
 SampleId = Union[int, str]
 TOTAL = "Total"
 END_TO_END = "End to end"
-# Keys of a variant's labels: the names of its set-up steps; and in `kernels`, its row and its column.
+# The key, among a variant's labels, of the names of its set-up steps.
 SETUP_LABEL = "setup"
-TRANSFORM_LABEL = "transform"
-INPUT_LABEL = "input"
 
 
 @dataclass(frozen=True)
 class VariantId:
+    """What tells a variant apart from all others of its task."""
+
     name: str
     # Each axis of a sweep, with its value as it is printed.
     point: tuple[tuple[str, str], ...] = ()
@@ -32,11 +32,25 @@ class VariantId:
     def __str__(self) -> str:
         point = f" ({', '.join(map('='.join, self.point))})" if self.point else ""
         build = "" if self.build is None else f" @ {self.build}"
-        return self.name + point + build + (" (control)" if self.twin else "")
+        twin = " (control)" if self.twin else ""
+        return self.name + point + build + twin
+
+    def without_build(self) -> VariantId:
+        return replace(self, build=None)
 
 
-def kernel_name(transform: str, kind_of_input: str) -> str:
-    return f"{transform}, {kind_of_input}"
+@dataclass(frozen=True)
+class Group:
+    """The job that some variants have in common. They run one right after the other, and are compared among themselves.
+
+    Most runs have one group, which needs no name. Several groups are the cells of a table.
+    """
+
+    row: str = ""
+    column: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.row}, {self.column}" if self.row else ""
 
 
 def format_point(point: dict[str, Any]) -> tuple[tuple[str, str], ...]:
@@ -49,12 +63,29 @@ class Span:
 
     name: str
     children: list[Span] = field(default_factory=list)
+    # Where its name has a number, to tell two of a kind apart: the name without that.
+    transform: str | None = None
 
     def descendants(self) -> Iterator[Span]:
         """Each before its own children."""
         for child in self.children:
             yield child
             yield from child.descendants()
+
+
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Resize, Resize #2. "Total" is taken by the tables."""
+    taken = {TOTAL, END_TO_END}
+    result = []
+    for name in names:
+        candidate = name
+        number = 1
+        while candidate in taken:
+            number += 1
+            candidate = f"{name} #{number}"
+        taken.add(candidate)
+        result.append(candidate)
+    return result
 
 
 def sample_seed(seed: int, sample_id: SampleId, pass_index: int = 0) -> int:
@@ -65,7 +96,8 @@ def sample_seed(seed: int, sample_id: SampleId, pass_index: int = 0) -> int:
 
 def letter(index: int) -> str:
     """a to z, then aa, ab, and so on."""
-    return (letter(index // 26 - 1) if index >= 26 else "") + chr(ord("a") + index % 26)
+    before = letter(index // 26 - 1) if index >= 26 else ""
+    return before + chr(ord("a") + index % 26)
 
 
 def find_variant(wanted: str | None, names: list[str], option: str, task: str) -> int:
@@ -75,8 +107,10 @@ def find_variant(wanted: str | None, names: list[str], option: str, task: str) -
     if wanted in names:
         return names.index(wanted)
     loose = wanted.lower().replace(" ", "")
+    loose_names = [name.lower().replace(" ", "") for name in names]
+    if loose in loose_names:
+        return loose_names.index(loose)
     letters = [letter(index) for index in range(len(names))]
-    for keys, key in (([name.lower().replace(" ", "") for name in names], loose), (letters, loose.strip("[]"))):
-        if key in keys:
-            return keys.index(key)
+    if loose.strip("[]") in letters:
+        return letters.index(loose.strip("[]"))
     raise InputError(f"{option}: {task} has no variant {wanted!r}. {suggest(wanted, names)} A letter works too.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from .enums import RemarkKind
-from .ids import SampleId
+from .ids import Group, SampleId, Span, VariantId
 from .spec import Spec
 
 
@@ -21,6 +21,8 @@ class Item(Protocol):
 
 
 class Source(Protocol):
+    """Gives the samples of a run, by their position."""
+
     def __len__(self) -> int: ...
     def __getitem__(self, position: int) -> Item: ...
     def id_at(self, position: int) -> SampleId: ...
@@ -38,7 +40,7 @@ class Position:
 
 @dataclass
 class Positions:
-    """The Source of those."""
+    """The Source for a user's Dataset, which has only the ids."""
 
     ids: list[SampleId]
 
@@ -77,7 +79,48 @@ class Import:
 
 
 @dataclass
+class VariantDescription:
+    """What a runner tells of one of its variants."""
+
+    id: VariantId
+    labels: dict[str, Any]
+    steps: list[Span]
+    group: Group
+
+
+@dataclass
+class OwnSamples:
+    """The samples that were drawn from a user's Dataset."""
+
+    ids: list[int]
+    # Of the whole Dataset; 0 for a stream.
+    size: int
+    source: str
+    # False where a sample cannot be fetched twice, as from a stream.
+    repeatable: bool
+    notes: list[str]
+
+
+@dataclass
+class TaskDescription:
+    """What a runner tells of a task, once it has built its variants."""
+
+    variants: list[VariantDescription]
+    # Of the task's code.
+    digest: str
+    # None where the variants run on a sample file.
+    samples: OwnSamples | None
+    imports: list[Import]
+    # Each module that hides an installed one: its name, its file, and the file that it hides.
+    shadows: list[tuple[str, str, str]]
+    # The transforms that were asked for but have no variant, each with the reason.
+    left_out: dict[str, str]
+
+
+@dataclass
 class Timing:
+    """The times of one variant on one sample, as a runner gives them."""
+
     steps_ns: list[int]
     # How long the thread could have run but had no processor.
     lost_ns: int = 0
@@ -89,7 +132,8 @@ class Timing:
     # This sample's share of a batch, if it has completed one.
     collate_ns: int | None = None
     # What the runner has noticed since it last timed this variant.
-    news: list[Remark | Import] = field(default_factory=list)
+    remarks: list[Remark] = field(default_factory=list)
+    imports: list[Import] = field(default_factory=list)
     # A Snapshot of the output, thinned, where one was asked for.
     sketch: Any = None
     # Where this is the median of a loop: how many calls that had.
@@ -97,6 +141,8 @@ class Timing:
 
 
 class StepFailed(Exception):
+    """A variant raised an error, or ran out of time."""
+
     def __init__(self, step: str | None, message: str) -> None:
         super().__init__(step, message)
         self.step = step
@@ -104,20 +150,22 @@ class StepFailed(Exception):
 
 
 class WorkerLost(Exception):
+    """A worker's process died, or did not answer."""
+
     def __init__(self, build: str, message: str) -> None:
         super().__init__(message)
         self.build = build
 
 
 class Runner(Protocol):
-    """A LocalRunner, in this process or in a worker. `index` counts the variants that `select` described."""
+    """Has a task's variants and runs them, here or in a worker. `index` counts the variants that `select` described."""
 
     # How long its process took to start.
     start_up_s: float
 
     def environment(self, threads: list[int], device: str) -> dict[str, Any]: ...
     def full_environment(self) -> str: ...
-    def select(self, spec: Spec) -> dict[str, Any]: ...
+    def select(self, spec: Spec) -> TaskDescription: ...
     def load(self, item: Any) -> None: ...
     def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False, calls: int = 0) -> Timing: ...
     def find_unseeded(self, index: int, seed: int) -> str | None: ...

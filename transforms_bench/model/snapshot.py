@@ -28,6 +28,8 @@ PLAIN = "numbers"
 
 @dataclass
 class Leaf:
+    """One tensor, image, number or text of an output."""
+
     role: Role
     # "float32" for a tensor; else "PIL image", "NumPy uint8", PLAIN, or the name of its type.
     form: str
@@ -35,17 +37,21 @@ class Leaf:
     values: np.ndarray | None = None
     # As the variant returned it.
     shape: list[int] = field(default_factory=list)
-    # The value of text; or how boxes were spelled, which may differ without changing their meaning.
+    # The value of text; or the format of boxes, which may differ without changing their meaning.
     text: str = ""
     # Of the image that boxes or points lie in, where they know it.
     canvas: list[int] = field(default_factory=list)
     layout: str | None = None
     # A stack of instance masks may take gigabytes, so its `values` are packed as bits. This counts those on each pixel.
     cover: np.ndarray | None = None
+    # The indices and keys that lead to it.
+    keys: list[int | str] = field(default_factory=list)
 
 
 @dataclass
 class Snapshot:
+    """One output. A sketch is a snapshot whose large leaves are thinned."""
+
     # By path, such as [1]["boxes"]. The path of a lone output is empty.
     leaves: dict[str, Leaf]
     # By path, a checksum of the leaf's sketch.
@@ -58,7 +64,9 @@ class Snapshot:
 
     def scene(self) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
         """What a picture of it shows: the first image, the first boxes, and the first masks as one plane."""
-        image, boxes, masks = (self.first(role) for role in (Role.PIXELS, Role.BOXES, Role.MASKS))
+        image = self.first(Role.PIXELS)
+        boxes = self.first(Role.BOXES)
+        masks = self.first(Role.MASKS)
         plane = None
         if masks and masks.values is not None:
             plane = masks.values.squeeze() if masks.cover is None else masks.cover

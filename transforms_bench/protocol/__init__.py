@@ -1,1 +1,1 @@
-"""What is measured next. Each rule is small, and is handed to the one loop."""
+"""What is measured next. The one loop is handed a schedule, a stopping rule and an auditor."""

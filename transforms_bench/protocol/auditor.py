@@ -12,6 +12,7 @@ from ..model.enums import Agreement, RemarkKind
 from ..model.ids import SampleId
 from ..model.interfaces import Remark
 from ..model.snapshot import Snapshot
+from ..results.plan import in_groups
 from ..results.schema import AuditedSample, Benchmark
 from .pool import RunnerPool
 
@@ -24,6 +25,8 @@ _MOST_VERDICTS = 10_000
 
 @dataclass
 class Auditor:
+    """Compares the variants' outputs, and adds what it finds to the benchmark."""
+
     benchmark: Benchmark
     pool: RunnerPool
     # How many samples, from the first, are compared in full. With none, nothing is.
@@ -39,8 +42,9 @@ class Auditor:
 
     def __post_init__(self) -> None:
         self._audited = {one.sample_id: one for one in self.benchmark.audit if not one.added}
-        # Following a sketch up audits every variant, which is too slow for the hundreds of `kernels`.
-        self._groups = [] if self.benchmark.is_kernels() else audit_groups(self.benchmark.variants, self._variants())
+        # Following a sketch up audits every variant, which is too slow for the hundreds of cells of a table.
+        self._is_table = self.benchmark.plan.is_table()
+        self._groups = [] if self._is_table else audit_groups(self.benchmark.variants, self._variants())
 
     def has_seen(self, sample_id: SampleId) -> bool:
         return sample_id in self._audited
@@ -48,69 +52,77 @@ class Auditor:
     def wants_sketches(self, sample_id: SampleId) -> bool:
         return self.samples > 0 and (bool(self._groups) or self.has_seen(sample_id))
 
-    def audit(self, sample_id: SampleId, seed: int, added: bool = False) -> None:
-        """Of the sample that the pool has loaded."""
+    def audit(self, sample_id: SampleId, seed: int, added: bool = False) -> AuditedSample:
+        """Of the sample that the runners have loaded."""
         audited = AuditedSample(sample_id, {}, [], added=added)
-        for heat in self.benchmark.heats(self._variants()):
-            snapshots: dict[int, Snapshot] = self.pool.each(heat, "snapshot", seed)
+        for group in in_groups(self.benchmark.variants, self._variants()):
+            snapshots: dict[int, Snapshot] = self.pool.each(group, "snapshot", seed)
             for pair, comparison in audit_into(audited, self.benchmark.variants, snapshots).items():
                 known = self._known.setdefault(pair, {})
-                known |= {path: Agreement.worst([one, known.get(path, one)]) for path, one in comparison.leaves.items()}
-            if not self.benchmark.is_kernels():
+                for path, agreement in comparison.leaves.items():
+                    known[path] = Agreement.worst([agreement, known.get(path, agreement)])
+            if not self._is_table:
                 self._add_pictures(audited, snapshots)
         self.benchmark.audit.append(audited)
         if not added:
             self._audited[sample_id] = audited
+        return audited
 
     def screen(self, sample_id: SampleId, seed: int, first_pass: bool, sketches: dict[int, Snapshot]) -> None:
         """Looks at what the timed run of the loaded sample returned."""
         audited = self._audited.get(sample_id) if first_pass else None
-        if audited is None and (suspects := self._suspects(sketches)):
-            if sum(one.added for one in self.benchmark.audit) >= MOST_ADDED:
-                self._remark(RemarkKind.UNSCREENED, *{index for pair in suspects for index in pair})
+        if audited is None:
+            suspects = self._suspects(sketches)
+            if not suspects:
                 return
-            self.audit(sample_id, seed, added=True)
-            audited = self.benchmark.audit[-1]
-        for index, output in audited.outputs.items() if audited else ():
+            if self._count_added() >= MOST_ADDED:
+                for index in sorted(suspects):
+                    self.benchmark.add_remarks([Remark(RemarkKind.UNSCREENED)], index)
+                return
+            audited = self.audit(sample_id, seed, added=True)
+        for index, output in audited.outputs.items():
             if index in sketches and output.digest not in (None, digest(sketches[index])):
                 self._find_unseeded(index, seed)
 
     def _variants(self) -> list[int]:
         return [index for index in self.pool.placements if not self.benchmark.variants[index].id.twin]
 
-    def _suspects(self, sketches: dict[int, Snapshot]) -> list[tuple[int, int]]:
-        found = []
-        verdicts = self._verdicts
-        if len(verdicts) > _MOST_VERDICTS:
-            verdicts.clear()
-        spent = sum(one.added for one in self.benchmark.audit)
+    def _count_added(self) -> int:
+        return sum(audited.added for audited in self.benchmark.audit)
+
+    def _suspects(self, sketches: dict[int, Snapshot]) -> set[int]:
+        """The variants of the pairs whose sketches show something that the audit has not yet seen of them."""
+        if len(self._verdicts) > _MOST_VERDICTS:
+            self._verdicts.clear()
+        has_room_for_different = self._count_added() < MOST_FOR_DIFFERENT
+        found: set[int] = set()
         for members, limits in self._groups:
             for pair in itertools.combinations([index for index in members if index in sketches], 2):
+                known = self._known.get(pair, {})
+                if Agreement.DIFFERENT in known.values() and not has_room_for_different:
+                    continue
                 a = sketches[pair[0]]
                 b = sketches[pair[1]]
-                known = self._known.get(pair, {})
-                if spent >= MOST_FOR_DIFFERENT and Agreement.DIFFERENT in known.values():
-                    continue
-                for path in {path for path, _ in a.checksums.items() ^ b.checksums.items()}:
-                    if (so_far := known.get(path)) == Agreement.CLOSE and path in a.leaves and path in b.leaves:
-                        key = path, a.checksums[path], b.checksums[path], id(limits)
-                        if key not in verdicts:
-                            result = compare_leaves(path, a.leaves[path], b.leaves[path], limits.for_sketches())
-                            verdicts[key] = isinstance(result, Difference)
-                        found += [pair] * verdicts[key]
-                    elif so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, limits):
-                        found.append(pair)
+                differing = {path for path, _ in a.checksums.items() ^ b.checksums.items()}
+                if any(self._is_worse(path, a, b, known.get(path), limits) for path in differing):
+                    found.update(pair)
         return found
+
+    def _is_worse(self, path: str, a: Snapshot, b: Snapshot, so_far: Agreement | None, limits: AuditLimits) -> bool:
+        """Whether a leaf whose checksums differ may agree less than it has so far."""
+        if so_far == Agreement.CLOSE and path in a.leaves and path in b.leaves:
+            key = (path, a.checksums[path], b.checksums[path], id(limits))
+            if key not in self._verdicts:
+                result = compare_leaves(path, a.leaves[path], b.leaves[path], limits.for_sketches())
+                self._verdicts[key] = isinstance(result, Difference)
+            return self._verdicts[key]
+        return so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, limits)
 
     def _find_unseeded(self, index: int, seed: int) -> None:
         said = [one for one in self.benchmark.remarks if (one.kind, one.variant) == (RemarkKind.UNSEEDED, index)]
         if not said:
             step: str | None = self.pool.each([index], "find_unseeded", seed).get(index)
-            self.benchmark.remarks.append(Remark(RemarkKind.UNSEEDED, step=step, variant=index))
-
-    def _remark(self, kind: RemarkKind, *variants: int) -> None:
-        remarks = [Remark(kind, variant=index) for index in sorted(variants)]
-        self.benchmark.remarks += [remark for remark in remarks if remark not in self.benchmark.remarks]
+            self.benchmark.add_remarks([Remark(RemarkKind.UNSEEDED, step=step)], index)
 
     def _add_pictures(self, audited: AuditedSample, snapshots: dict[int, Snapshot]) -> None:
         """Of the first samples, and of each that shows a new kind of difference."""
@@ -118,7 +130,9 @@ class Auditor:
         shown = {seen.cause for one in pictured for seen in one.observations}
         telling = any(seen.cause not in shown for seen in audited.observations)
         room = self.room - sum(len(one.pictures) for one in pictured)
-        if len(pictured) < _PICTURED_SAMPLES - 1 + telling and (len(snapshots) <= room or not pictured):
+        # The last place is kept for a sample that shows something new.
+        most = _PICTURED_SAMPLES if telling else _PICTURED_SAMPLES - 1
+        if len(pictured) < most and (len(snapshots) <= room or not pictured):
             drawn = {index: self.draw(snapshots[index]) for index in list(snapshots)[:room]}
             audited.pictures = {index: picture for index, picture in drawn.items() if picture}
 

@@ -24,6 +24,8 @@ class Visit:
 
 @dataclass(frozen=True)
 class Schedule:
+    """The samples of each pass, cut into rounds, and the order of the variants on each."""
+
     positions: range
     # For the shuffle.
     salt: str = ""
@@ -35,15 +37,18 @@ class Schedule:
     warm_up: int = WARM_UP_SAMPLES
 
     def visits(self, pass_index: int) -> list[Visit]:
-        later = self.rounds or 0
-        count = len(self.positions)
-        first = self.first_rounds or later
-        before, rounds = (first + (pass_index - 1) * later, later) if pass_index else (0, first)
-        places = [before + number * rounds // count for number in range(count)]
-        return [
-            Visit(position, pass_index, number, places[number], not number or places[number] != places[number - 1])
-            for number, position in enumerate(self.positions)
-        ]
+        if pass_index == 0:
+            rounds = self.first_rounds or self.rounds or 0
+            rounds_before = 0
+        else:
+            rounds = self.rounds or 0
+            rounds_before = (self.first_rounds or rounds) + (pass_index - 1) * rounds
+        visits: list[Visit] = []
+        for number, position in enumerate(self.positions):
+            own_round = rounds_before + number * rounds // len(self.positions)
+            opens_round = not visits or own_round != visits[-1].round
+            visits.append(Visit(position, pass_index, number, own_round, opens_round))
+        return visits
 
     def order(self, items: Sequence[T], visit: Visit) -> list[T]:
         places = balanced_order(len(items), visit.number, f"{self.salt}/{visit.pass_index}") if items else []

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -30,7 +30,9 @@ class _StartOver(Exception):
 
 @dataclass
 class RunnerPool:
-    # By the variant's place in the benchmark. One that leaves or fails is removed, and one that joins is added.
+    """The runners of one task, with the variants that still run in them."""
+
+    # By the variant's place in the benchmark. One that leaves or fails is removed.
     placements: dict[int, Placement]
     # Gives runners fresh processes, side by side. It raises InputError.
     restart: Callable[[list[Runner]], None]
@@ -49,6 +51,9 @@ class RunnerPool:
         while True:
             with contextlib.suppress(_StartOver):
                 return work()
+
+    def keep_only(self, variants: Collection[int]) -> None:
+        self.placements = {index: placement for index, placement in self.placements.items() if index in variants}
 
     def load(self, item: Item) -> None:
         self._item = item
@@ -77,10 +82,11 @@ class RunnerPool:
 
     def renew(self, runners: list[Runner] | None = None) -> None:
         self.cold = True
+        runners = runners or self._runners()
         try:
-            self.restart(runners := runners or self._runners())
+            self.restart(runners)
         except InputError:
-            for runner in runners or []:
+            for runner in runners:
                 try:
                     self.restart([runner])
                 except InputError as error:

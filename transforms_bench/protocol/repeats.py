@@ -2,62 +2,54 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from ..model.enums import RemarkKind
 from ..model.interfaces import Remark
 from ..results.schema import Attempt, Benchmark
 
-# Each time that the variants go round: their attempts, by variant. One that has failed is missing.
-Lap = dict[int, Attempt]
-
-MAX_LAPS = 4
-# Saturated: while this many of the latest samples have stayed disturbed, and this share of attempts.
-_STUCK = 8
-_LATEST = 16
+MOST_REPEATS = 3
+# The machine is saturated while so many of the latest samples have stayed disturbed, and this share of their attempts.
+_LATEST_SAMPLES = 16
+_DISTURBED_SAMPLES = 8
 _DISTURBED_SHARE = 0.35
 
 
 @dataclass
-class Reading:
-    """The attempts that count for a sample, and how many further laps each rule took for them."""
+class KeptAttempts:
+    """The attempts that count for a sample, by variant, and how often the variants ran again for them."""
 
-    attempts: Lap
+    attempts: dict[int, Attempt]
     repeats: int = 0
-    rechecks: int = 0
 
     @property
     def disturbed(self) -> bool:
         return any(attempt.is_disturbed() for attempt in self.attempts.values())
 
 
-class RepeatRule(Protocol):
-    def read(self, run_lap: Callable[[], Lap]) -> Reading: ...
-
-
 def is_saturated(benchmark: Benchmark) -> bool:
-    latest = benchmark.rows[-_LATEST:]
-    if sum(row.disturbed for row in latest) < _STUCK:
+    latest = benchmark.rows[-_LATEST_SAMPLES:]
+    if sum(row.disturbed for row in latest) < _DISTURBED_SAMPLES:
         return False
     # Without repeats, samples of many variants stay disturbed on a calmer machine too. Single attempts tell it apart.
     disturbed = [attempt.is_disturbed() for row in latest for attempt in row.attempts]
     return sum(disturbed) >= _DISTURBED_SHARE * len(disturbed)
 
 
-@dataclass
-class RepeatDisturbed:
-    """Goes by lost time alone, never by which attempt was faster."""
+def repeat_while_disturbed(
+    run_all: Callable[[], dict[int, Attempt]], benchmark: Benchmark, most_repeats: int = MOST_REPEATS
+) -> KeptAttempts:
+    """Each variant keeps its last undisturbed attempt, or else the one that lost least.
 
-    benchmark: Benchmark
-    most_laps: int = MAX_LAPS
-
-    def read(self, run_lap: Callable[[], Lap]) -> Reading:
-        """Each variant keeps its last undisturbed attempt, or else the one that lost least."""
-        reading = Reading(run_lap())
-        while reading.disturbed and reading.repeats + 1 < self.most_laps:
-            if is_saturated(self.benchmark):
-                self.benchmark.note([Remark(RemarkKind.SATURATED)], 0)
-                break
-            best = {n: min(new, reading.attempts[n], key=Attempt.disturbance) for n, new in run_lap().items()}
-            reading = Reading(best, reading.repeats + 1)
-        return reading
+    It goes by lost time alone. Choosing by the times themselves would remove real costs along with the noise.
+    """
+    kept = KeptAttempts(run_all())
+    while kept.disturbed and kept.repeats < most_repeats:
+        if is_saturated(benchmark):
+            benchmark.add_remarks([Remark(RemarkKind.SATURATED)], 0)
+            break
+        best = {
+            variant: min(attempt, kept.attempts[variant], key=Attempt.disturbance)
+            for variant, attempt in run_all().items()
+        }
+        kept = KeptAttempts(best, kept.repeats + 1)
+    return kept

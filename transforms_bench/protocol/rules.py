@@ -1,66 +1,83 @@
-"""The rules that a study's options ask for."""
+"""The schedule and the stopping rule that a study's options and a task's plan ask for."""
 
-from ..analysis.comparisons import Lineup, partners
+import math
+
+from ..analysis.comparisons import MeasuredPairs
+from ..analysis.settled import is_gate_decided, is_precise
 from ..analysis.times import read_series
-from ..model.tasks import KERNELS, ROUND_SAMPLES
-from ..results.schema import Benchmark
+from ..model.enums import Ending
+from ..model.tasks import ROUND_SAMPLES
+from ..results.schema import Benchmark, Plan
 from ..study.schema import DEFAULT_ROUNDS, Study
-from .order import WARM_UP_SAMPLES, Schedule
-from .pool import RunnerPool
-from .rechecks import FOR_KERNELS, FOR_PIPELINES, RecheckDepartures
-from .repeats import RepeatDisturbed, RepeatRule
-from .screening import Screening
-from .stopping import LEAST_SAMPLES, AfterPasses, StopRule, WhenDecided, WhenPrecise
+from .order import WARM_UP_SAMPLES, Schedule, Visit
+from .stopping import LEAST_ROUNDS, Budget, StoppingRule
 
+# Among this many samples, what befalls 1 in 50 has been seen in 95% of runs.
+LEAST_SAMPLES = 150
 GATE_FIRST_ROUNDS = 3
 GATE_MOST_ROUNDS = 24
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
-_ROUND_SAMPLES = 60
+_GATE_ROUND_SAMPLES = 60
 
 
-def screens(study: Study) -> bool:
-    return KERNELS in study.what.tasks and len(study.process.python) > 1
-
-
-def chooses_rounds(study: Study) -> bool:
-    """A shard cannot judge alone."""
+def _chooses_rounds(study: Study) -> bool:
+    """A gate between builds does, unless an option sets them. A shard cannot judge alone."""
     measuring = study.measuring
-    gate = study.judging.fail_on_regression and len(study.process.python) > 1
-    return gate and not (measuring.rounds or measuring.shard or measuring.precision)
+    is_gate = study.judging.fail_on_regression and len(study.process.python) > 1
+    return is_gate and not (measuring.rounds or measuring.shard or measuring.precision)
 
 
-def schedule_of(study: Study, samples: int) -> Schedule:
+def schedule_of(study: Study, plan: Plan, samples: int) -> Schedule:
     measuring = study.measuring
-    positions = measuring.positions(samples)
-    salt = f"{study.data.seed}/{measuring.shard_numbers()[0]}"
-    rounds = (measuring.rounds or DEFAULT_ROUNDS) if study.process.python else None
+    rounds = None
     first_rounds = None
-    if screens(study):
+    if plan.screened_samples:
         rounds = max(samples // ROUND_SAMPLES, 1)
-    elif chooses_rounds(study):
-        rounds = min(max(samples // _ROUND_SAMPLES, GATE_FIRST_ROUNDS), DEFAULT_ROUNDS)
+    elif _chooses_rounds(study):
+        rounds = min(max(samples // _GATE_ROUND_SAMPLES, GATE_FIRST_ROUNDS), DEFAULT_ROUNDS)
         first_rounds = GATE_FIRST_ROUNDS
+    elif study.process.python:
+        rounds = measuring.rounds or DEFAULT_ROUNDS
+    shard, _ = measuring.shard_numbers()
     # A loop has a call of its own to warm up.
-    return Schedule(positions, salt, rounds, first_rounds, 0 if study.process.loop else WARM_UP_SAMPLES)
+    warm_up = 0 if study.process.loop else WARM_UP_SAMPLES
+    return Schedule(measuring.positions(samples), f"{study.data.seed}/{shard}", rounds, first_rounds, warm_up)
 
 
-def repeat_rule(study: Study, benchmark: Benchmark, repeatable: bool = True) -> RepeatRule:
-    if not repeatable:
-        return RepeatDisturbed(benchmark, 1)
-    sure = 0 if study.measuring.budget else min(benchmark.planned, LEAST_SAMPLES)
-    limits = FOR_KERNELS if benchmark.is_kernels() else FOR_PIPELINES
-    return RecheckDepartures(RepeatDisturbed(benchmark), benchmark, partners(benchmark, study.judging), sure, limits)
+def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> StoppingRule:
+    measuring = study.measuring
+    between_builds = len(study.process.python) > 1
 
+    def measured(benchmark: Benchmark) -> MeasuredPairs:
+        return MeasuredPairs(benchmark, read_series(benchmark), study.judging, tasks)
 
-def stop_rules(study: Study, tasks: int, pool: RunnerPool) -> list[StopRule]:
-    def lineup(benchmark: Benchmark) -> Lineup:
-        return Lineup(benchmark, read_series(benchmark), study.judging, tasks)
+    def in_open_pairs(benchmark: Benchmark, _: Visit) -> set[int]:
+        ids = {series.info.id for pair in measured(benchmark).open_pairs for series in (pair.new, pair.old)}
+        return {index for index, variant in enumerate(benchmark.variants) if variant.id in ids}
 
-    if screens(study):
-        return [Screening(pool, lineup, study.measuring.rounds or GATE_MOST_ROUNDS)]
-    if precision := study.measuring.precision:
-        return [WhenPrecise(precision, lineup, len(study.process.python) > 1), AfterPasses(study.measuring.max_passes)]
-    if chooses_rounds(study):
-        decided = WhenDecided(lambda benchmark: lineup(benchmark).is_decided(study.judging.strict), GATE_MOST_ROUNDS)
-        return [AfterPasses(GATE_MOST_ROUNDS), decided]
-    return [AfterPasses(1)]
+    def all_until_precise(benchmark: Benchmark, visit: Visit) -> set[int]:
+        assert measuring.precision
+        samples_seen = None if visit.pass_index else len(benchmark.rows)
+        is_settled = is_precise(measured(benchmark), measuring.precision, samples_seen)
+        return set() if is_settled else set(benchmark.surviving())
+
+    def all_until_decided(benchmark: Benchmark, _: Visit) -> set[int]:
+        is_settled = is_gate_decided(measured(benchmark), study.judging.strict)
+        return set() if is_settled else set(benchmark.surviving())
+
+    rule = StoppingRule(budget=budget, by_rounds=between_builds)
+    if plan.screened_samples:
+        rule.unsettled = in_open_pairs
+        rule.least_samples = plan.screened_samples
+        rule.most_rounds = rule.most_passes = measuring.rounds or GATE_MOST_ROUNDS
+    elif measuring.precision:
+        rule.unsettled = all_until_precise
+        rule.least_samples = LEAST_SAMPLES
+        rule.least_rounds = LEAST_ROUNDS if between_builds else 0
+        rule.most_passes = measuring.max_passes
+        rule.ending = Ending.PRECISION
+    elif _chooses_rounds(study):
+        rule.unsettled = all_until_decided
+        rule.least_samples = math.inf
+        rule.most_rounds = rule.most_passes = GATE_MOST_ROUNDS
+    return rule

@@ -1,76 +1,22 @@
-"""When a measurement is done. A rule is asked before each visit."""
+"""When a measurement is done: the one rule, and the time that it may take."""
 
 import math
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..analysis.comparisons import Lineup
 from ..model.enums import Ending
 from ..results.schema import Benchmark
 from .order import Visit
 
 T = TypeVar("T")
-# From what is measured so far, and the visit that would come next. An Ending is a yes that the report tells of.
-StopRule = Callable[[Benchmark, Visit], bool | Ending]
 
-# Among this many samples, what befalls 1 in 50 has been seen in 95% of runs.
-LEAST_SAMPLES = 150
-_LEAST_ROUNDS = 4
-# Between two looks, the measurements grow by a factor within these.
-_GROWTH = 1.05, 1.5
-
-
-def rounds_of(benchmark: Benchmark) -> int:
-    return benchmark.rows[-1].round + 1 if benchmark.rows else 0
-
-
-@dataclass
-class AfterPasses:
-    passes: int
-
-    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
-        return visit.pass_index >= self.passes
-
-
-@dataclass
-class WhenPrecise:
-    """Stopping at the first tight interval would favour runs that have missed the tail. So looks are few, and late."""
-
-    percent: float
-    lineup: Callable[[Benchmark], Lineup]
-    # Between builds it looks only where a round ends.
-    by_rounds: bool = False
-    _next_look: float = LEAST_SAMPLES
-
-    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool | Ending:
-        count = len(benchmark.rows)
-        in_first_pass = visit.pass_index == 0
-        if count < self._next_look and (visit.pass_index, visit.number) != (1, 0):
-            return False
-        if self.by_rounds and not (visit.opens_round and (rounds_of(benchmark) >= _LEAST_ROUNDS or not in_first_pass)):
-            return False
-        lineup = self.lineup(benchmark)
-        growth = (lineup.widest_interval() * 100 / self.percent) ** 2
-        if in_first_pass:
-            # What n samples have not shown befalls under 3 in n. Were those twice as slow, and among the long ones,
-            # that must not move a ratio past the aim.
-            growth = max(growth, 300 / self.percent * lineup.unevenness() ** 2 / count)
-        self._next_look = count * min(max(growth, _GROWTH[0]), _GROWTH[1])
-        return growth <= 1 and Ending.PRECISION
-
-
-@dataclass
-class WhenDecided:
-    """For a gate: it looks after each round, once every sample has been measured."""
-
-    is_decided: Callable[[Benchmark], bool]
-    most_rounds: int
-
-    def __call__(self, benchmark: Benchmark, visit: Visit) -> bool:
-        due = visit.pass_index > 0 and visit.opens_round
-        return due and (rounds_of(benchmark) >= self.most_rounds or self.is_decided(benchmark))
+# An interval between builds needs several rounds.
+LEAST_ROUNDS = 4
+# Stopping at the first tight interval would favour runs that have missed the tail. So between two looks, the
+# measurements grow by this factor.
+_GROWTH = 1.2
 
 
 @dataclass
@@ -86,7 +32,8 @@ class Budget:
     _round_start: float = 0
 
     def spent(self) -> float:
-        self._start = self.clock() if self._start is None else self._start
+        if self._start is None:
+            self._start = self.clock()
         return self.clock() - self._start
 
     def preparing(self, items: Iterable[T]) -> Iterator[T]:
@@ -97,14 +44,65 @@ class Budget:
             if self.spent() >= end:
                 return
 
-    def ends(self, benchmark: Benchmark, renews: bool) -> bool:
+    def is_spent(self, visits: int, needs_fresh_workers: bool) -> bool:
         """Also where the workers of another round would be ready too late."""
-        return self.spent() + self.start_up * renews >= self.seconds and len(benchmark.rows) >= self.least
+        wait = self.start_up if needs_fresh_workers else 0
+        return self.spent() + wait >= self.seconds and visits >= self.least
 
     def cuts_round(self) -> bool:
-        """An interval between builds needs several rounds, however long one was planned to be."""
-        share = max(self.seconds / (_LEAST_ROUNDS + 1) - self.start_up, self.start_up / 2)
-        return self.spent() - self._round_start >= share and self.spent() + 1.5 * self.start_up < self.seconds
+        """So that there are several rounds, however long one was planned to be."""
+        share = max(self.seconds / (LEAST_ROUNDS + 1) - self.start_up, self.start_up / 2)
+        has_time_for_another = self.spent() + 1.5 * self.start_up < self.seconds
+        return self.spent() - self._round_start >= share and has_time_for_another
 
     def begin_round(self) -> None:
         self._round_start = self.spent()
+
+
+@dataclass
+class StoppingRule:
+    """A variant is measured until its comparisons are settled, or the passes, the rounds or the budget run out."""
+
+    most_passes: int = 1
+    most_rounds: float = math.inf
+    budget: Budget = field(default_factory=Budget)
+    # From the measurements so far, the variants whose comparisons need more. None for a run that only has limits.
+    unsettled: Callable[[Benchmark, Visit], set[int]] | None = None
+    # Within the first pass, it does not look before so many samples and rounds.
+    least_samples: float = 0
+    least_rounds: int = 0
+    # Between builds, it looks only where a round ends.
+    by_rounds: bool = False
+    # What the report says has ended a run in which all is settled.
+    ending: Ending | None = None
+    # Why it last left no variant, where an option was the cause.
+    ended_by: Ending | None = field(default=None, init=False)
+    _was_asked: bool = field(default=False, init=False)
+    _next_look: float = field(default=0, init=False)
+
+    def variants_for(self, visit: Visit, benchmark: Benchmark, running: set[int]) -> set[int]:
+        """Those of the running variants that are to be measured on this visit. With none, the run is done."""
+        is_first = not self._was_asked
+        self._was_asked = True
+        # A resumed run has fresh workers wherever it begins.
+        if self.unsettled and self._looks_before(visit, benchmark, opens_round=visit.opens_round or is_first):
+            self._next_look = len(benchmark.rows) * _GROWTH
+            running = running & self.unsettled(benchmark, visit)
+            if not running:
+                self.ended_by = self.ending
+            if benchmark.count_rounds() >= self.most_rounds:
+                return set()
+        if not running or visit.pass_index >= self.most_passes:
+            return set()
+        if self.budget.is_spent(len(benchmark.rows), needs_fresh_workers=visit.opens_round and not is_first):
+            self.ended_by = Ending.BUDGET
+            return set()
+        return running
+
+    def _looks_before(self, visit: Visit, benchmark: Benchmark, opens_round: bool) -> bool:
+        is_early = len(benchmark.rows) < self.least_samples or benchmark.count_rounds() < self.least_rounds
+        if visit.pass_index == 0 and is_early:
+            return False
+        if self.by_rounds:
+            return opens_round
+        return visit.number == 0 or len(benchmark.rows) >= self._next_look

@@ -12,9 +12,6 @@ from ..analysis.summary import (
     VariantSummary,
 )
 from ..model.enums import Agreement, DataKind, Ending, Verdict
-from .blocks import Block, Paragraph
-from .context import problem_blocks, setup_sentences
-from .kernels import ranked_entries, tally
 from .numbers import amount, change, change_interval, count, interval, level
 
 _CLAIMS = {
@@ -30,36 +27,19 @@ _OUTPUTS = {
     Agreement.DIFFERENT: "Their outputs differ, so they do not do the same work.",
 }
 _STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collation"}
-_CHANGES_NAMED = 3
+MOST_NAMED = 3
 
 
-def answer_blocks(summary: Summary, brief: bool) -> list[Block]:
-    """Where the answer stands alone, the failures and warnings come with it."""
-    blocks: list[Block] = []
-    for benchmark in summary.benchmarks:
-        lead = [f"{benchmark.task}:"] if len(summary.benchmarks) > 1 else []
-        sentences = [*lead, *_findings(benchmark, summary), *setup_sentences(benchmark), *_basis(benchmark, summary)]
-        blocks.append(Paragraph(" ".join(sentences)))
-    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
-    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings] + summary.warnings
-    if brief:
-        return blocks + problem_blocks(failures, warnings)
-    return blocks + [Paragraph(f"Read the report's {count(len(warnings), 'warning')} too.")] * bool(warnings)
-
-
-def _findings(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
-    if benchmark.loader:
-        return _rates(benchmark)
+def pipelines_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     if benchmark.changes:
-        tell = _changed_kernels if benchmark.kernels else _changes
-        return [sentence for changes in benchmark.changes for sentence in tell(changes, benchmark, summary)]
-    if benchmark.kernels:
-        slowest = sorted(benchmark.variants, key=lambda one: -one.total.mean)[:_CHANGES_NAMED]
-        named = ", ".join(f"'{one.name}' ({amount(one.total.mean)} µs)" for one in slowest)
-        return [f"Of {count(len(benchmark.variants), 'case')}, the slowest: {named}."] if slowest else []
+        return [sentence for changes in benchmark.changes for sentence in _changes(changes, benchmark, summary)]
     if benchmark.comparisons:
         return _comparisons(benchmark, summary)
-    return [_alone(variant) for variant in benchmark.variants[:_CHANGES_NAMED]]
+    return [_alone(variant) for variant in benchmark.variants[:MOST_NAMED]]
+
+
+def outputs_sentence(comparisons: list[Comparison]) -> str:
+    return _OUTPUTS[Agreement.worst(one.outputs for one in comparisons)]
 
 
 def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -81,15 +61,21 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     clauses = [_others(verdict, some, benchmark) for verdict, some in groups.items() if some]
     baselines = {one.baseline for one in benchmark.comparisons}
     against = f"'{first.baseline}'" if len(baselines) == 1 else "the baseline at their own point"
-    sentences += [f"Against {against}: {'; '.join(clauses)}."] if clauses else []
-    differing = [one.variant for one in others if one.outputs == Agreement.DIFFERENT]
-    return sentences + [f"The outputs of {name_list(differing)} differ from the baseline's." for _ in differing[:1]]
+    if clauses:
+        sentences.append(f"Against {against}: {'; '.join(clauses)}.")
+    if differing := [one.variant for one in others if one.outputs == Agreement.DIFFERENT]:
+        sentences.append(f"The outputs of {name_list(differing)} differ from the baseline's.")
+    return sentences
 
 
 def _others(verdict: Verdict, some: list[Comparison], benchmark: BenchmarkSummary) -> str:
-    least, most = (f"{pick(benchmark.decisive(one).ratio for one in some):.2f}" for pick in (min, max))
-    claim = f"{'are' if some[1:] else 'is'} {'as fast' if verdict == Verdict.SAME else verdict}"
-    return f"{name_list([one.variant for one in some])} {claim} ({least}{f' to {most}' * (most != least)})"
+    ratios = [benchmark.decisive(one).ratio for one in some]
+    least = f"{min(ratios):.2f}"
+    most = f"{max(ratios):.2f}"
+    span = least if least == most else f"{least} to {most}"
+    verb = "are" if len(some) > 1 else "is"
+    claim = "as fast" if verdict == Verdict.SAME else verdict
+    return f"{name_list([one.variant for one in some])} {verb} {claim} ({span})"
 
 
 def _part_name(found: Contribution) -> str:
@@ -99,14 +85,20 @@ def _part_name(found: Contribution) -> str:
 
 
 def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
-    def spell(judged: JudgedRatio) -> str:
+    def as_long(judged: JudgedRatio) -> str:
         return f"{judged.ratio:.3f} times as long ({interval(judged)})"
 
-    parts = [f"the steps take {spell(found)}"]
-    parts += [f"a sample from file to batch takes {spell(found.end_to_end)}"] if found.end_to_end else []
-    if benchmark.judged_end_to_end and found.end_to_end:
+    steps = f"the steps take {as_long(found)}"
+    parts = [steps]
+    if found.end_to_end:
+        whole = f"a sample from file to batch takes {as_long(found.end_to_end)}"
         # The deciding ratio comes first. A Dataset may have no steps at all.
-        parts = parts[::-1] if any(variant.total.mean for variant in benchmark.variants) else parts[1:]
+        if not benchmark.judged_end_to_end:
+            parts = [steps, whole]
+        elif any(variant.total.mean for variant in benchmark.variants):
+            parts = [whole, steps]
+        else:
+            parts = [whole]
     return f"{', and '.join(parts)}, with {level(benchmark.confidence)} intervals."
 
 
@@ -137,48 +129,28 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
-    def spell(entry: Change) -> str:
+    def describe(entry: Change) -> str:
         return f"{entry.step} in '{entry.variant}' by {change(entry.ratio)} ({change_interval(entry)})"
 
     by_verdict = {one: [entry for entry in changes.entries if entry.verdict == one] for one in Verdict}
     sentences = []
-    sides = f"'{changes.new}' is {{}} than '{changes.old}'"
     for verdict in (Verdict.SLOWER, Verdict.FASTER):
         if entries := by_verdict[verdict]:
-            more = f", and {len(entries) - _CHANGES_NAMED} more" if entries[_CHANGES_NAMED:] else ""
-            sentences.append(f"{sides.format(verdict)}: {', '.join(map(spell, entries[:_CHANGES_NAMED]))}{more}.")
+            more = f", and {len(entries) - MOST_NAMED} more" if entries[MOST_NAMED:] else ""
+            claim = f"'{changes.new}' is {verdict} than '{changes.old}'"
+            sentences.append(f"{claim}: {', '.join(map(describe, entries[:MOST_NAMED]))}{more}.")
     if not sentences:
         sentences.append(f"Nothing in '{changes.new}' is surely faster or slower than in '{changes.old}'.")
     within = len(by_verdict[Verdict.SAME])
     unclear = len(by_verdict[Verdict.UNCLEAR])
     counts = f"within {summary.threshold:g}%: {within:,}; unclear: {unclear:,}"
     sentences.append(f"{len(changes.entries):,} steps and Totals were compared ({counts}).")
-    own = [one for one in benchmark.comparisons if one.variant.endswith(f" @ {changes.new}")]
-    if worst := max(own, key=lambda one: benchmark.decisive(one).ratio, default=None):
-        name = worst.variant.removesuffix(f" @ {changes.new}")
+    if own := benchmark.comparisons_in(changes.new):
+        worst = max(own, key=lambda one: benchmark.decisive(one).ratio)
+        name = benchmark.ids[worst.variant].without_build()
         sentences.append(f"{'At worst, in' if own[1:] else 'In'} all of '{name}', {_ratios(worst, benchmark)}")
-        sentences.append(_OUTPUTS[Agreement.worst(one.outputs for one in own)])
+        sentences.append(outputs_sentence(own))
     return sentences
-
-
-def _changed_kernels(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
-    sentences = []
-    for verdict in (Verdict.SLOWER, Verdict.FASTER):
-        largest: dict[str, Change] = {}
-        for entry in ranked_entries(changes, verdict):
-            largest.setdefault(entry.step, entry)
-        named = [
-            f"{one.step} on {one.input} by {change(one.ratio)} ({change_interval(one)})" for one in largest.values()
-        ]
-        if named:
-            claim = f"'{changes.new}' is {verdict} than '{changes.old}' in {count(len(named), 'transform')}"
-            sentences.append(f"{claim}. The largest change: {'; then '.join(named[:_CHANGES_NAMED])}.")
-    sentences = sentences or [f"No transform in '{changes.new}' is surely faster or slower than in '{changes.old}'."]
-    own = [one for one in benchmark.comparisons if one.variant.endswith(f" @ {changes.new}")]
-    if differing := sum(one.outputs == Agreement.DIFFERENT for one in own):
-        return [*sentences, tally(changes, summary.threshold), f"The output differs in {count(differing, 'case')}."]
-    outputs = [_OUTPUTS[Agreement.worst(one.outputs for one in own)]] if own else []
-    return [*sentences, tally(changes, summary.threshold), *outputs]
 
 
 def _alone(variant: VariantSummary) -> str:
@@ -190,7 +162,7 @@ def _alone(variant: VariantSummary) -> str:
     )
 
 
-def _rates(benchmark: BenchmarkSummary) -> list[str]:
+def loader_answer(benchmark: BenchmarkSummary, _: Summary) -> list[str]:
     assert benchmark.loader
     ranked = sorted(benchmark.loader.rates, key=lambda rate: -rate.samples_per_second)
     best = {rate.variant: rate for rate in reversed(ranked)}
@@ -200,11 +172,11 @@ def _rates(benchmark: BenchmarkSummary) -> list[str]:
         for rate in ranked
         if best[rate.variant] is rate
     ]
-    outputs = [_OUTPUTS[Agreement.worst(one.outputs for one in benchmark.comparisons)]] if benchmark.comparisons else []
-    return sentences[:_CHANGES_NAMED] + outputs
+    outputs = [outputs_sentence(benchmark.comparisons)] if benchmark.comparisons else []
+    return sentences[:MOST_NAMED] + outputs
 
 
-def _basis(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
+def basis_sentences(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     failed = list(dict.fromkeys(failure.variant for failure in benchmark.failures))
     sentences = [f"{name_list(failed)} failed."] if failed else []
     if not benchmark.variants:
@@ -213,7 +185,7 @@ def _basis(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
         return [*sentences, "This is from two separate runs, so it includes the machine's drift between them."]
     data = benchmark.dataset
     samples = count(data.num_samples, "synthetic sample" if data.kind == DataKind.SYNTHETIC else "sample")
-    passes = f" in {benchmark.passes} passes" * (benchmark.passes > 1)
+    passes = f" in {benchmark.passes} passes" if benchmark.passes > 1 else ""
     rounds = f", over {count(benchmark.rounds, 'round')}" if benchmark.rounds else ""
     why = {Ending.BUDGET: "the --budget was spent", Ending.PRECISION: "the --precision was reached"}
     ending = f"; then {why[benchmark.ended_by]}" if benchmark.ended_by else ""

@@ -36,32 +36,38 @@ def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
 def setup_sentences(benchmark: BenchmarkSummary) -> list[str]:
     """A ratio says little without what was left off the clock."""
     alike: dict[str, list[str]] = {}
-    for variant in () if benchmark.kernels else benchmark.variants:
+    for variant in benchmark.variants:
         if steps := variant.labels.get(SETUP_LABEL):
             alike.setdefault(steps, []).append(variant.name)
-    everywhere = [len(names) for names in alike.values()] == [len(benchmark.variants)]
-    return [f"Off the clock{f' in {name_list(names)}' * (not everywhere)}: {steps}." for steps, names in alike.items()]
+    sentences = []
+    for steps, names in alike.items():
+        where = "" if len(names) == len(benchmark.variants) else f" in {name_list(names)}"
+        sentences.append(f"Off the clock{where}: {steps}.")
+    return sentences
 
 
 def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    if not benchmark.variants and not benchmark.findings:
-        return []
-    by_agreement = {one: [c.variant for c in benchmark.comparisons if c.outputs == one] for one in Agreement}
-    each = "; ".join(f"{agreement} in {name_list(names)}" for agreement, names in by_agreement.items() if names)
-    blocks: list[Block] = (
-        [Paragraph(f"Outputs against the baseline: {each}.")]
-        if each and benchmark.outputs and not benchmark.kernels
-        else []
-    )
     if benchmark.findings:
-        return [Heading("Audit"), Bullets([f"{one.kind}: {one.message}" for one in benchmark.findings]), *blocks]
-    return [Paragraph(f"Audit: {_audit_verdict(benchmark)}."), *blocks]
+        return [Heading("Audit"), Bullets([f"{one.kind}: {one.message}" for one in benchmark.findings])]
+    return [Paragraph(f"Audit: {_audit_verdict(benchmark)}.")] if benchmark.variants else []
+
+
+def outputs_by_variant(benchmark: BenchmarkSummary) -> list[Block]:
+    if not benchmark.comparisons or not benchmark.outputs:
+        return []
+    parts = []
+    for agreement in Agreement:
+        if names := [one.variant for one in benchmark.comparisons if one.outputs == agreement]:
+            parts.append(f"{agreement} in {name_list(names)}")
+    return [Paragraph(f"Outputs against the baseline: {'; '.join(parts)}.")]
 
 
 def _audit_verdict(benchmark: BenchmarkSummary) -> str:
     samples = count(benchmark.audited_samples, "sample")
-    if not benchmark.audited_samples or any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
-        return "the outputs were not checked against each other" + " in full" * bool(benchmark.audited_samples)
+    if not benchmark.audited_samples:
+        return "the outputs were not checked against each other"
+    if any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
+        return "the outputs were not checked against each other in full"
     if not benchmark.outputs_compared:
         return f"no fault within any one output on {samples}"
     if benchmark.outputs is None:
@@ -81,10 +87,11 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     ]
     measured = count(benchmark.measurements, "sample")
     still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
-    rechecked = f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."
+    blocks = [Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}.")]
+    if benchmark.rechecked:  # Only a result of version 2 has any.
+        blocks.append(Paragraph(f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."))
     return [
-        Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."),
-        *([Paragraph(rechecked)] if benchmark.rechecked else []),
+        *blocks,
         Paragraph("Slowest samples (to replay one, run profile with the same data options and --sample ID):"),
         Bullets(slowest),
     ]

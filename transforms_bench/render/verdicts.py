@@ -1,83 +1,15 @@
-"""What the ratios say: the headline, each variant against its baseline, and one build against another."""
+"""What the ratios say: each variant against its baseline, and one build against another."""
 
 import math
-from collections import Counter
 
-from ..analysis.findings import name_list
-from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary, VariantSummary
+from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
 from ..analysis.times import divide
-from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
-from .kernels import kernel_blocks
-from .numbers import amount, change, change_interval, count, interval, level, signed
+from .numbers import amount, change, change_interval, interval, level, signed
 from .stages import span_blocks, stage_blocks
-from .tables import loader_table
 
 _FAR_APART = 1.25
-
-
-def headline(summary: Summary) -> str:
-    benchmarks = summary.benchmarks
-    past = f"past {summary.threshold:g}%"
-    entries = [entry for benchmark in benchmarks for changes in benchmark.changes for entry in changes.entries]
-    comparisons = [comparison for benchmark in benchmarks for comparison in benchmark.comparisons]
-    verdicts = Counter(verdict for benchmark in benchmarks for verdict in benchmark.verdicts())
-    regressions = [
-        name + (f" of {benchmark.task}" if len(benchmarks) > 1 else "")
-        for benchmark in benchmarks
-        for name in benchmark.regressions()
-    ]
-    judged = entries or (summary.gated and comparisons)
-    if summary.is_cut_short():
-        text = "Inconclusive: the run ended before it could judge what looked changed."
-    elif summary.gate_is_blind():
-        text = "The gate could judge nothing" + (" in at least one task." if benchmarks[1:] else ".")
-    elif judged and regressions:
-        text = f"Regressed {past}: {name_list(regressions)}."
-    elif judged:
-        others = [
-            f"{verdicts[key]} {word}"
-            for key, word in ((Verdict.FASTER, "improved"), (Verdict.UNCLEAR,) * 2)
-            if verdicts[key]
-        ]
-        text = f"No sure regression {past}" + (f" ({', '.join(others)})." if others else ".")
-        if verdicts[Verdict.UNCLEAR] > verdicts.total() / 2 or summary.strict_gate_is_unsure():
-            text = (
-                f"Inconclusive: {verdicts[Verdict.UNCLEAR]} of {verdicts.total()} unclear, no sure regression {past}."
-            )
-    elif any(benchmark.loader for benchmark in benchmarks):
-        rates = [rate for benchmark in benchmarks if benchmark.loader for rate in benchmark.loader.rates]
-        best = max(rates, key=lambda rate: rate.samples_per_second, default=None)
-        text = "No rate was measured."
-        if best:
-            rate = amount(best.samples_per_second)
-            workers = count(best.workers, "worker")
-            text = f"At best {rate} samples/s: '{best.variant}' with {workers}."
-    elif benchmarks[0].kernels and benchmarks[0].variants:
-        transforms = count(len(benchmarks[0].kernels.transforms), "transform")
-        text = f"{count(len(benchmarks[0].variants), 'case')} of {transforms} timed."
-    elif comparisons:
-        baselines = name_list(list(dict.fromkeys(comparison.baseline for comparison in comparisons)))
-        text = f"Against {baselines}: {', '.join(f'{n} {verdict}' for verdict, n in verdicts.most_common())}."
-    else:
-        alone = [f"{amount(_rate(b, v))} samples/s for '{v.name}'" for b in benchmarks for v in b.variants]
-        text = f"{', '.join(alone)}." if alone else "Nothing was measured."
-    if unmatched := sum(len(changes.unmatched) for benchmark in benchmarks for changes in benchmark.changes):
-        text += f" On one side only, and so not compared: {unmatched}."
-    findings = [finding for benchmark in benchmarks for finding in benchmark.findings]
-    if any(finding.across_builds for finding in findings):
-        text += " The output changed: see the audit."
-    elif findings and not entries:
-        text += " The audit has findings: read them before the ratios."
-    if any(warning.kind == NoticeKind.SHADOW for benchmark in benchmarks for warning in benchmark.warnings):
-        text += " The builds share a module that hides their own: see the warning."
-    return ("Incomplete run. " if summary.is_incomplete() else "") + text
-
-
-def _rate(benchmark: BenchmarkSummary, variant: VariantSummary) -> float:
-    whole = benchmark.judged_end_to_end and variant.stages and variant.stages.whole
-    return 1e6 / whole if whole else variant.samples_per_second
 
 
 def _verdict(comparison: Comparison) -> str:
@@ -89,13 +21,7 @@ def _verdict(comparison: Comparison) -> str:
     return f"unclear: {why}"
 
 
-def main_blocks(benchmark: BenchmarkSummary, summary: Summary, fold: bool = True) -> list[Block]:
-    if benchmark.kernels:
-        return kernel_blocks(benchmark, summary.threshold, fold)
-    return loader_table(benchmark) if benchmark.loader else _comparison_blocks(benchmark, summary)
-
-
-def _comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
     if benchmark.changes:
         blocks = [block for changes in benchmark.changes for block in _change_blocks(changes, summary.threshold)]
         each = level(benchmark.confidence)
@@ -128,7 +54,7 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         for found in benchmark.comparisons
         if found.steps
     ]
-    only = "Transforms alone: " * benchmark.judged_end_to_end
+    only = "Transforms alone: " if benchmark.judged_end_to_end else ""
     blocks: list[Block] = [
         Heading(f"{only}Mean Total against {baseline_title(benchmark)} (threshold {threshold:g}%)"),
         Table(["variant", "samples/s", "ratio", f"{level(benchmark.confidence)} interval", "verdict"], rows, "lrrll"),
@@ -147,7 +73,8 @@ def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
     def gap(found: Comparison) -> float:
         return abs(math.log(by_median(found) / found.ratio))
 
-    if gap(found := max(benchmark.comparisons, key=gap)) < math.log(_FAR_APART):
+    found = max(benchmark.comparisons, key=gap)
+    if gap(found) < math.log(_FAR_APART):
         return []
     pair = (benchmark.variants[places[name]] for name in (found.variant, found.baseline))
     skewed = max(pair, key=lambda variant: abs(math.log(divide(variant.total.mean, variant.total.median))))
@@ -184,10 +111,10 @@ def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
         table = Table(headers, [_change_row(entry) for entry in entries], "llrrrrl", ranked=True)
         if not entries:
             blocks.append(Paragraph(title))
+        elif verdict in (Verdict.SLOWER, Verdict.FASTER):
+            blocks += [Paragraph(title), table]
         else:
-            blocks += (
-                [Paragraph(title), table] if verdict in (Verdict.SLOWER, Verdict.FASTER) else [Details(title, [table])]
-            )
+            blocks.append(Details(title, [table]))
     unmatched = [
         f"{f'{one.step} in ' if one.step else ''}{one.variant}: only in {one.only_in}" for one in changes.unmatched
     ]

@@ -1,10 +1,13 @@
 """One build of a --python result, as a result of its own."""
 
 import dataclasses
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from ..model.errors import InputError, suggest
+from .plan import make_plan
 from .schema import AuditedSample, Benchmark, Record, VariantInfo
 
 
@@ -31,27 +34,24 @@ def pick_build(record: Record, build: str | None, option: str) -> Record:
 def _of_build(benchmark: Benchmark, build: str) -> Benchmark:
     own = [index for index, variant in enumerate(benchmark.variants) if variant.id.build == build]
     places = {index: place for place, index in enumerate(own)}
-    rows = [
-        replace(
-            row,
-            attempts=tuple(replace(one, variant=places[one.variant]) for one in row.attempts if one.variant in places),
-        )
-        for row in benchmark.rows
-    ]
-    # Two results are compared by their checksums alone.
-    audit = [
-        AuditedSample(one.sample_id, {places[n]: one.outputs[n] for n in own if n in one.outputs}, [], added=one.added)
-        for one in benchmark.audit
-    ]
+    variants = [_without_build(benchmark.variants[index]) for index in own]
+
+    def renumbered(items: Iterable[Any], replace: Callable[..., Any] = replace) -> list[Any]:
+        return [replace(item, variant=places[item.variant]) for item in items if item.variant in places]
+
+    audit = []
+    for audited in benchmark.audit:
+        # Two results are compared by their checksums alone.
+        outputs = {places[index]: audited.outputs[index] for index in own if index in audited.outputs}
+        audit.append(AuditedSample(audited.sample_id, outputs, [], added=audited.added))
     return replace(
         benchmark,
-        variants=[_without_build(benchmark.variants[index]) for index in own],
-        rows=rows,
+        variants=variants,
+        plan=make_plan(variants, benchmark.dataset.kind),
+        rows=[replace(row, attempts=tuple(renumbered(row.attempts))) for row in benchmark.rows],
         audit=audit,
-        failures=[replace(one, variant=places[one.variant]) for one in benchmark.failures if one.variant in places],
-        remarks=[
-            dataclasses.replace(one, variant=places[one.variant]) for one in benchmark.remarks if one.variant in places
-        ],
+        failures=renumbered(benchmark.failures),
+        remarks=renumbered(benchmark.remarks, dataclasses.replace),
         imports=[dataclasses.replace(one, build=None) for one in benchmark.imports if one.build == build],
         left_out=[replace(one, build=None) for one in benchmark.left_out if one.build == build],
     )
@@ -59,4 +59,4 @@ def _of_build(benchmark: Benchmark, build: str) -> Benchmark:
 
 def _without_build(variant: VariantInfo) -> VariantInfo:
     labels = {key: value for key, value in variant.labels.items() if key != "interpreter"}
-    return VariantInfo(dataclasses.replace(variant.id, build=None), labels, variant.steps)
+    return replace(variant, id=variant.id.without_build(), labels=labels)

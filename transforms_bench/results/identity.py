@@ -56,17 +56,23 @@ def _changed_on_disk(earlier: Record, fresh: Record) -> list[str]:
 
 def data_differences(old: Record, new: Record) -> list[str]:
     datasets = {benchmark.task: benchmark.dataset for benchmark in old.benchmarks}
-    return [
-        f"the samples of {benchmark.task} ({before.size:,} {before.kind} against {after.size:,} {after.kind})"
-        for benchmark in new.benchmarks
-        if (before := datasets.get(benchmark.task)) and before.fingerprint != (after := benchmark.dataset).fingerprint
-    ]
+    found = []
+    for benchmark in new.benchmarks:
+        before = datasets.get(benchmark.task)
+        after = benchmark.dataset
+        if before and before.fingerprint != after.fingerprint:
+            sizes = f"{before.size:,} {before.kind} against {after.size:,} {after.kind}"
+            found.append(f"the samples of {benchmark.task} ({sizes})")
+    return found
+
+
+def differing_fields(old: Environment, new: Environment, machine: bool) -> list[str]:
+    """Among the machine's fields, or else the software's."""
+    return [key for key in old | new if (key in MACHINE_FIELDS) == machine and old.get(key) != new.get(key)]
 
 
 def environment_differences(old: Environment, new: Environment, machine: bool) -> list[str]:
-    """In the machine's fields, or else in the software's."""
-    keys = [key for key in old | new if (key in MACHINE_FIELDS) == machine]
-    return [f"{key} ({old.get(key)} against {new.get(key)})" for key in keys if old.get(key) != new.get(key)]
+    return [f"{key} ({old.get(key)} against {new.get(key)})" for key in differing_fields(old, new, machine)]
 
 
 def software_differences(old: Record, new: Record) -> list[str]:

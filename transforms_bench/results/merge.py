@@ -7,6 +7,7 @@ import msgspec
 
 from ..model.errors import InputError
 from .identity import data_differences, software_differences, study_differences
+from .migrations import undo_one_sided_rechecks
 from .schema import Benchmark, Record
 from .store import check_output, is_result_file, read_record, write_record
 
@@ -41,7 +42,7 @@ def merge_files(paths: list[Path]) -> Record:
     assert merged, "the caller names at least one file"
     merged.merged_shards = sorted(seen)
     for benchmark in merged.benchmarks:
-        benchmark.undo_one_sided_rechecks()
+        undo_one_sided_rechecks(benchmark)
         benchmark.rows.sort(key=lambda row: (row.pass_index, row.position))
         positions = {row.sample_id: row.position for row in benchmark.rows}
         benchmark.audit.sort(key=lambda audited: positions.get(audited.sample_id, len(positions)))
@@ -52,7 +53,16 @@ def merge_files(paths: list[Path]) -> Record:
 
 def _empty(shard: Record, count: int) -> Record:
     benchmarks = [
-        Benchmark(old.task, old.kind, old.digest, old.dataset, old.dataset.size, variants=old.variants, finished=True)
+        Benchmark(
+            old.task,
+            old.kind,
+            old.digest,
+            old.dataset,
+            old.dataset.size,
+            plan=old.plan,
+            variants=old.variants,
+            finished=True,
+        )
         for old in shard.benchmarks
     ]
     study = shard.study.replace(shard=None, output=None, resume=False)
@@ -60,7 +70,7 @@ def _empty(shard: Record, count: int) -> Record:
 
 
 def _add(whole: Benchmark, part: Benchmark, nodes: list[int], index: int) -> None:
-    first_round = whole.rows[-1].round + 1 if whole.rows else 0
+    first_round = whole.count_rounds()
     for row in part.rows:
         row.node = nodes[row.node]
         row.round = row.round + first_round
@@ -89,7 +99,8 @@ def shards_in(path: Path, output: Path) -> list[Path]:
 
 def save_merged(record: Record, output: Path, overwrite: bool) -> None:
     refuse_shard(output)
-    if not overwrite and (earlier := partial_merge(output)):
+    earlier = None if overwrite else partial_merge(output)
+    if earlier:
         overwrite = not study_differences(earlier, record) and not data_differences(earlier, record)
     check_output(output, overwrite)
     write_record(record, output)

@@ -1,10 +1,19 @@
-"""Results of version 1, which named variants by their printed names and kept only the attempts that were used."""
+"""Results of earlier versions.
 
+Version 1 named variants by their printed names, and kept only the attempts that were used. Version 2 had no plan, and
+held some facts only inside printed text, which is read back here and nowhere else.
+"""
+
+import re
 import zlib
 from typing import Any
 
-from ..model.ids import format_point
+from ..model.enums import FindingKind, RemarkKind
+from ..model.ids import Group, format_point
 from ..model.snapshot import Snapshot
+from ..sources.notes import CONVERTED, FLAT, count_in
+from .plan import make_plan
+from .schema import VERSION, Attempt, Benchmark, Record
 
 Fields = dict[str, Any]
 
@@ -16,12 +25,52 @@ def first_checksum(snapshot: Snapshot) -> int:
         return 0
     labels = snapshot.leaves.get('[1]["labels"]')
     checksum = zlib.crc32(image[..., ::3, ::3].tobytes())
-    for array in (boxes if boxes is None else boxes.astype(float), labels.values if labels else None, plane):
-        checksum = checksum if array is None else zlib.crc32(array.tobytes(), checksum)
+    corners = None if boxes is None else boxes.astype(float)
+    for array in (corners, labels.values if labels else None, plane):
+        if array is not None:
+            checksum = zlib.crc32(array.tobytes(), checksum)
     return checksum
 
 
-def upgrade(record: Fields) -> Fields:
+def upgrade_version_2(record: Record) -> None:
+    """It was read with the defaults of the fields that it lacks."""
+    record.version = VERSION
+    for benchmark in record.benchmarks:
+        for variant in benchmark.variants:
+            if "transform" in variant.labels:
+                variant.group = Group(str(variant.labels["transform"]), str(variant.labels["input"]))
+            for span in [span for step in variant.steps for span in (step, *step.descendants())]:
+                numbered = re.fullmatch(r"(.*) #\d+", span.name)
+                span.transform = numbered[1] if numbered else None
+        for audited in benchmark.audit:
+            for seen in audited.observations:
+                if seen.kind == FindingKind.VALUES and seen.paths:
+                    seen.place = re.sub(r"(\[\d+\])+$", "", seen.paths[0])
+        data = benchmark.dataset
+        data.converted_images = count_in(data.notes, CONVERTED)
+        data.flat_images = count_in(data.notes, FLAT)
+        benchmark.plan = make_plan(benchmark.variants, data.kind)
+        undo_one_sided_rechecks(benchmark)
+
+
+def undo_one_sided_rechecks(benchmark: Benchmark) -> None:
+    """Version 2 measured a sample again where a ratio departed from the usual one.
+
+    Where it then saw that this removed a real cost, each variant's first sound attempt counts. A journal, or another
+    shard, may hold rows from before it saw that.
+    """
+    if not benchmark.has_remark(RemarkKind.ONE_SIDED):
+        return
+    for row in [row for row in benchmark.rows if row.rechecks]:
+        for variant in {attempt.variant for attempt in row.attempts if attempt.used}:
+            own = [attempt for attempt in row.attempts if attempt.variant == variant]
+            first = min(own, key=Attempt.disturbance)
+            for attempt in own:
+                attempt.used = attempt is first
+
+
+def upgrade_version_1(record: Fields) -> Fields:
+    """To version 2."""
     benchmarks = [_benchmark(benchmark) for benchmark in record["benchmarks"]]
     loaders = [benchmark["loader"] for benchmark in record["benchmarks"] if benchmark["loader"]]
     study = record["study"] | (_loader_options(loaders) if loaders else {})

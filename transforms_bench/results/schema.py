@@ -1,18 +1,17 @@
 """The result file. docs/formats.md describes it; a change here needs a new VERSION and a migration."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, Ending, FindingKind, Kind, RemarkKind
-from ..model.ids import TRANSFORM_LABEL, SampleId, Span, VariantId
+from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind
+from ..model.ids import Group, SampleId, Span, VariantId
 from ..model.interfaces import Import, Remark
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
-VERSION = 2
+VERSION = 3
 
 Environment = dict[str, str | int | float]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -25,17 +24,30 @@ LOST_NS = 200_000
 
 
 class VariantInfo(msgspec.Struct):
+    """One variant, as a result describes it."""
+
     id: VariantId
     # They include the values of its sweep point.
     labels: dict[str, Any]
     steps: list[Span]
+    group: Group = Group()
 
     def step_names(self) -> list[str]:
         return [step.name for step in self.steps]
 
-    def is_kernel(self) -> bool:
-        """A case of `kernels`. It is compared with nothing but itself in another build."""
-        return TRANSFORM_LABEL in self.labels
+
+class Plan(msgspec.Struct):
+    """How a task's variants are compared. plan.py makes it, and lists its groups and pairs."""
+
+    decided_by: DecidedBy = DecidedBy.TOTAL
+    # Where there are too many pairs to judge them all: on how many samples those that look changed are picked.
+    screened_samples: Count = 0
+    # Where the groups are the cells of a table.
+    rows: list[str] = []
+    columns: list[str] = []
+
+    def is_table(self) -> bool:
+        return bool(self.rows)
 
 
 class LeftOut(msgspec.Struct):
@@ -64,7 +76,7 @@ class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return self.lost_ns > max(LOST_NS, LOST_SHARE * sum(self.steps_ns + self.stages_ns[:2]))
 
     def disturbance(self) -> int:
-        return self.lost_ns * self.is_disturbed()
+        return self.lost_ns if self.is_disturbed() else 0
 
 
 class Row(msgspec.Struct, omit_defaults=True, gc=False):
@@ -84,11 +96,13 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     # How often the variants ran again because one was disturbed, and whether one stayed so.
     repeats: Count = 0
     disturbed: bool = False
-    # How often they ran again because a pair departed from its usual ratio.
+    # Only from results of version 2: how often they ran again because a pair departed from its usual ratio.
     rechecks: Count = 0
 
 
 class Failure(msgspec.Struct):
+    """Why a variant was given up, and where."""
+
     variant: Index
     message: str
     step: str | None = None
@@ -97,6 +111,8 @@ class Failure(msgspec.Struct):
 
 
 class Observation(msgspec.Struct):
+    """One way in which some variants' outputs differed from others' on one sample."""
+
     kind: FindingKind
     cause: str
     variants: list[Index]
@@ -107,9 +123,13 @@ class Observation(msgspec.Struct):
     paths: list[str] = []
     # Where the draws differ: the cause that it would have without them.
     effect: str = ""
+    # The first path without the indices at its end, so that the items of one list make one finding.
+    place: str = ""
 
 
 class Output(msgspec.Struct):
+    """What is kept of one variant's output on an audited sample."""
+
     # None if the output is no image.
     shape: list[int] | None
     dtype: str
@@ -124,6 +144,8 @@ class Output(msgspec.Struct):
 
 
 class AuditedSample(msgspec.Struct):
+    """The outputs of all variants on one sample, compared in full."""
+
     sample_id: SampleId
     outputs: dict[Index, Output]
     observations: list[Observation]
@@ -136,6 +158,8 @@ class AuditedSample(msgspec.Struct):
 
 
 class DataInfo(msgspec.Struct):
+    """The samples that a task ran on."""
+
     kind: DataKind
     source: str
     sample_file: str
@@ -143,6 +167,9 @@ class DataInfo(msgspec.Struct):
     # Of all shards together.
     size: Count
     notes: list[str] = []
+    # How many of the images were converted to RGB, and how many are of nearly one colour.
+    converted_images: Count = 0
+    flat_images: Count = 0
 
 
 class Epoch(msgspec.Struct):
@@ -155,6 +182,8 @@ class Epoch(msgspec.Struct):
 
 
 class LoaderRun(msgspec.Struct):
+    """How a task's DataLoaders were timed."""
+
     samples: Annotated[int, msgspec.Meta(gt=0, lt=2**31)]
     # Where the attempts have no stages: the mean for one sample, for the predicted rate.
     decode_ns: Annotated[float, msgspec.Meta(ge=0)] = 0
@@ -180,6 +209,8 @@ class Measurements(msgspec.Struct, kw_only=True):
 
 
 class Benchmark(Measurements):
+    """One task of a run: what was to be measured, and the measurements."""
+
     task: str
     kind: Kind
     # Of the user's pipeline file and its neighbours.
@@ -189,49 +220,35 @@ class Benchmark(Measurements):
     # Its own intervals decided when it stopped.
     stops_when_tight: bool = False
     left_out: list[LeftOut] = []
-
-    def is_kernels(self) -> bool:
-        return self.variants[0].is_kernel()
-
-    def heats(self, among: Iterable[int]) -> list[list[int]]:
-        """The variants that run one right after the other, since they are compared: all, or each kernel's builds."""
-        heats: dict[str | None, list[int]] = {}
-        for index in among:
-            variant = self.variants[index]
-            heats.setdefault(variant.id.name if variant.is_kernel() else None, []).append(index)
-        return list(heats.values())
-
-    def is_judged_end_to_end(self) -> bool:
-        """Where variants differ outside their steps too, the steps alone would mislead."""
-        return self.dataset.kind == DataKind.DATASET or any("decoder" in dict(one.id.point) for one in self.variants)
+    plan: Plan = msgspec.field(default_factory=Plan)
 
     def names(self) -> list[str]:
         return [str(variant.id) for variant in self.variants]
 
-    def note(self, news: list[Remark | Import], variant: int) -> None:
-        """Adds what a runner has noticed of a variant, unless that is known."""
-        for one in news:
-            if isinstance(one, Import):
-                if (found := replace(one, build=self.variants[variant].id.build)) not in self.imports:
-                    self.imports.append(found)
-            elif (remark := replace(one, kind=RemarkKind(one.kind), variant=variant)) not in self.remarks:
-                self.remarks.append(remark)
+    def add_remarks(self, remarks: list[Remark], variant: int) -> None:
+        """Adds what has been noticed of a variant, unless that is known."""
+        for remark in remarks:
+            # From a worker, the kind arrives as plain text.
+            own = replace(remark, kind=RemarkKind(remark.kind), variant=variant)
+            if own not in self.remarks:
+                self.remarks.append(own)
+
+    def add_imports(self, imports: list[Import], variant: int) -> None:
+        for found in imports:
+            own = replace(found, build=self.variants[variant].id.build)
+            if own not in self.imports:
+                self.imports.append(own)
 
     def has_remark(self, kind: RemarkKind) -> bool:
         return any(remark.kind == kind for remark in self.remarks)
 
-    def undo_one_sided_rechecks(self) -> None:
-        """Once rechecks are known to remove a real cost, each variant's first sound attempt counts in every row."""
-        for row in self.rows if self.has_remark(RemarkKind.ONE_SIDED) else ():
-            for variant in {one.variant for one in row.attempts if one.used} if row.rechecks else ():
-                own = [one for one in row.attempts if one.variant == variant]
-                first = min(own, key=Attempt.disturbance)
-                for attempt in own:
-                    attempt.used = attempt is first
+    def count_rounds(self) -> int:
+        return self.rows[-1].round + 1 if self.rows else 0
 
     def reported_failures(self) -> list[Failure]:
         """Without the twins of variants that failed themselves."""
-        echoes = {replace(one, twin=True) for f in self.failures if not (one := self.variants[f.variant].id).twin}
+        failed = [self.variants[failure.variant].id for failure in self.failures]
+        echoes = {replace(variant, twin=True) for variant in failed if not variant.twin}
         failures = [failure for failure in self.failures if self.variants[failure.variant].id not in echoes]
         return failures + (self.loader.failures if self.loader else [])
 
@@ -248,6 +265,8 @@ class Benchmark(Measurements):
 
 
 class Record(msgspec.Struct, kw_only=True):
+    """A whole result: the study, where it ran, and a benchmark for each task."""
+
     format: str = FORMAT
     version: int = VERSION
     tool_version: str

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,15 +17,18 @@ from ..model.ids import TOTAL
 from ..sources.locks import locked
 from ..study.schema import Study
 from ..study.validate import parse_values
-from .migrations import upgrade
-from .schema import FORMAT, VERSION, Measurements, Record
+from .migrations import upgrade_version_1, upgrade_version_2
+from .schema import FORMAT, VERSION, Benchmark, Measurements, Record
 
 # A file is one line up to its journal, a line for each entry in that, and this.
 END = b"]}"
+_ROWS_AT_ONCE = 1000
 LISTS = [field.name for field in msgspec.structs.fields(Measurements) if field.default_factory is list]
 
 
 class _Header(msgspec.Struct):
+    """The fields that every version of a result has."""
+
     format: Any = None
     version: Any = None
 
@@ -42,11 +44,13 @@ def read_record(path: Path) -> Record:
             raise InputError(f"{path} is not a result file (what --format json prints is only a summary). {remedy}")
         if header.version > VERSION:
             raise InputError(f"{path} is a result of a newer format (version {header.version}). Upgrade this tool.")
-        if header.version < VERSION:
-            record = msgspec.convert(upgrade(msgspec.json.decode(text)), Record, dec_hook=_as_study)
+        if header.version < 2:
+            record = msgspec.convert(upgrade_version_1(msgspec.json.decode(text)), Record, dec_hook=_as_study)
         else:
             record = msgspec.json.decode(text, type=Record, dec_hook=_as_study)
         _apply_journal(record)
+        if record.version == 2:
+            upgrade_version_2(record)
         _check_shape(record)
     except OSError as error:
         raise InputError(f"cannot read the result {path}: {reason(error)}. {remedy}") from None
@@ -78,49 +82,57 @@ def _apply_journal(record: Record) -> None:
             benchmark.loader = added.loader
             for key in LISTS:
                 getattr(benchmark, key).extend(getattr(added, key))
-    for benchmark in record.benchmarks if record.journal else ():
-        # An entry cannot change the rows that were saved before it.
-        benchmark.undo_one_sided_rechecks()
     record.journal = []
 
 
 def _check_shape(record: Record) -> None:
     if not record.benchmarks or len(record.task_paths) != len(record.benchmarks):
         raise ValueError("its benchmarks are missing")
-    if not isinstance(cpus := record.environment.get("cpus", 1), int | float) or not 0 < cpus < 1e6:
+    cpus = record.environment.get("cpus", 1)
+    if not isinstance(cpus, int | float) or not 0 < cpus < 1e6:
         raise ValueError("its count of processors is no number")
     for benchmark in record.benchmarks:
-        sizes = [
-            (len(one.steps), sum(1 for step in one.steps for _ in step.descendants())) for one in benchmark.variants
-        ]
-        if not sizes or not all(steps for steps, _ in sizes):
-            raise ValueError(f"{benchmark.task} lacks variants or steps")
-        for variant in benchmark.variants:
-            if (
-                len({TOTAL, *variant.step_names()}) <= len(variant.steps)
-                or dict(variant.id.point).keys() - variant.labels.keys()
-            ):
-                raise ValueError(f"the steps or labels of {variant.id} do not fit")
-        if len(set(benchmark.names())) < len(sizes) or benchmark.variants[0].id.twin:
-            raise ValueError(f"{benchmark.task} has a variant twice")
+        _check_variants(benchmark)
         if not all(seen.variants for audited in benchmark.audit for seen in audited.observations):
             raise ValueError(f"the audit of {benchmark.task} names no variant")
-        named = [one.variant for one in benchmark.reported_failures()] + [one.variant for one in benchmark.epochs]
-        named += [abs(remark.variant) for remark in benchmark.remarks]
-        for audited in benchmark.audit:
-            named += [
-                *audited.outputs,
-                *audited.pictures,
-                *(max(pair) for pairs in audited.pairs.values() for pair in pairs),
-                *(n for seen in audited.observations for n in seen.variants + seen.against),
-            ]
-        if max(named, default=0) >= len(sizes):
+        if max(_variants_named(benchmark), default=0) >= len(benchmark.variants):
             raise ValueError(f"{benchmark.task} names a variant that it lacks")
-        for row in benchmark.rows:
-            fits = all(sizes[one.variant] == (len(one.steps_ns), len(one.inner_ns)) for one in row.attempts)
-            used = [one.variant for one in row.attempts if one.used]
-            if not fits or len(set(used)) < len(used) or row.node > len(record.other_nodes):
-                raise ValueError(f"the times of sample {row.sample_id} do not fit the variants")
+        _check_rows(benchmark, len(record.nodes()))
+
+
+def _check_variants(benchmark: Benchmark) -> None:
+    variants = benchmark.variants
+    if not variants or not all(variant.steps for variant in variants):
+        raise ValueError(f"{benchmark.task} lacks variants or steps")
+    for variant in variants:
+        has_a_name_twice = len({TOTAL, *variant.step_names()}) <= len(variant.steps)
+        if has_a_name_twice or dict(variant.id.point).keys() - variant.labels.keys():
+            raise ValueError(f"the steps or labels of {variant.id} do not fit")
+    if len(set(benchmark.names())) < len(variants) or variants[0].id.twin:
+        raise ValueError(f"{benchmark.task} has a variant twice")
+
+
+def _variants_named(benchmark: Benchmark) -> list[int]:
+    named = [failure.variant for failure in benchmark.reported_failures()]
+    named += [epoch.variant for epoch in benchmark.epochs]
+    named += [abs(remark.variant) for remark in benchmark.remarks]
+    for audited in benchmark.audit:
+        named += [*audited.outputs, *audited.pictures]
+        named += [max(pair) for pairs in audited.pairs.values() for pair in pairs]
+        named += [index for seen in audited.observations for index in seen.variants + seen.against]
+    return named
+
+
+def _check_rows(benchmark: Benchmark, nodes: int) -> None:
+    steps = [len(variant.steps) for variant in benchmark.variants]
+    inner = [sum(len(list(step.descendants())) for step in variant.steps) for variant in benchmark.variants]
+    for row in benchmark.rows:
+        fits = all(
+            len(one.steps_ns) == steps[one.variant] and len(one.inner_ns) == inner[one.variant] for one in row.attempts
+        )
+        used = [attempt.variant for attempt in row.attempts if attempt.used]
+        if not fits or len(set(used)) < len(used) or row.node >= nodes:
+            raise ValueError(f"the times of sample {row.sample_id} do not fit the variants")
 
 
 def encode_json(value: Any) -> bytes:
@@ -132,14 +144,22 @@ def encode_json(value: Any) -> bytes:
 
 
 def write_record(record: Record, path: Path) -> None:
-    """The rows go in pieces, or a large result would need its size in memory again."""
-    empty = [msgspec.structs.replace(benchmark, rows=[]) for benchmark in record.benchmarks]
-    *leads, last = re.split(rb'(?<="rows":\[)', encode_json(msgspec.structs.replace(record, benchmarks=empty)))
+    """The rows go in pieces, or a large result would need its size in memory again.
+
+    They are a benchmark's last field, and the benchmarks and the journal are the record's.
+    """
+    after_benchmarks = b'],"journal":['
+    without_benchmarks = encode_json(msgspec.structs.replace(record, benchmarks=[]))
     with atomic_write(path) as file:
-        for lead, rows in zip(leads, (benchmark.rows for benchmark in record.benchmarks), strict=True):
-            file.write(lead)
-            file.writelines(b"," * (n > 0) + encode_json(rows[n : n + 1000])[1:-1] for n in range(0, len(rows), 1000))
-        file.write(last.removesuffix(END) + b"\n" + END)
+        file.write(without_benchmarks.removesuffix(after_benchmarks + END))
+        for number, benchmark in enumerate(record.benchmarks):
+            without_rows = encode_json(msgspec.structs.replace(benchmark, rows=[]))
+            file.write((b"," if number else b"") + without_rows.removesuffix(END))
+            for start in range(0, len(benchmark.rows), _ROWS_AT_ONCE):
+                rows = encode_json(benchmark.rows[start : start + _ROWS_AT_ONCE])[1:-1]
+                file.write((b"," if start else b"") + rows)
+            file.write(END)
+        file.write(after_benchmarks + b"\n" + END)
 
 
 def is_result_file(path: Path) -> bool:
@@ -154,7 +174,8 @@ def check_output(path: Path, overwrite: bool, option: str = "--output") -> None:
     if os.path.isfile(path) and not overwrite:
         unfinished = False
         with contextlib.suppress(InputError):
-            unfinished = not (record := read_record(path)).is_finished() and not record.shard_count
+            record = read_record(path)
+            unfinished = not record.is_finished() and not record.shard_count
         if unfinished:
             raise InputError(f"{path} holds an unfinished run. Add --resume to continue it, or --overwrite.")
     refuse_existing(path, overwrite, option)

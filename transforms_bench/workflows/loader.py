@@ -42,7 +42,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
     after_task = partial(_measure_loaders, study, progress)
-    return run_study(study, progress, command, in_memory, after_task, check=lambda cast: cast.refuse_setup("loader"))
+    return run_study(study, progress, command, in_memory, after_task, check=lambda task: task.refuse_setup("loader"))
 
 
 def _start_method(study: Study) -> str:
@@ -58,18 +58,20 @@ def _start_method(study: Study) -> str:
 def _measure_loaders(
     study: Study, progress: Progress, job: Job, runners: Runners, benchmark: Benchmark, checkpoint: Callable[[], None]
 ) -> None:
-    from ..runtime.loaders.base import DEFAULT_BATCH_SIZE
+    from ..runtime.loaders.dataset import DEFAULT_BATCH_SIZE
     from ..runtime.loaders.epochs import VariantDataset
     from ..runtime.process.seeds import preserved_state
 
-    bench: Any = runners[None]
-    bench.select(job.spec)
-    bench.close()
+    runner: Any = runners[None]
+    runner.select(job.spec)
+    runner.restore_objects()
     options = study.loading
-    variants = bench.variants
+    variants = runner.variants
     count = len(job.source)
-    sizes = [options.batch_size or (one.feed and one.feed.batch_size) or DEFAULT_BATCH_SIZE for one in variants]
-    sizes = [size if not one.feed or one.feed.batches else 1 for one, size in zip(variants, sizes, strict=True)]
+    sizes = [options.batch_size or (one.dataset and one.dataset.batch_size) or DEFAULT_BATCH_SIZE for one in variants]
+    sizes = [
+        size if not one.dataset or one.dataset.makes_batches else 1 for one, size in zip(variants, sizes, strict=True)
+    ]
     most = max(options.workers)
     positions = list(range(count)) * (math.ceil(most * _TIMED_BATCHES * max(sizes) / count) if most > 1 else 1)
     run = benchmark.loader = benchmark.loader or LoaderRun(len(positions), batch_size=sizes[0])
@@ -91,7 +93,7 @@ def _measure_loaders(
         for index, workers in missing:
             if all(failure.variant != index for failure in run.failures):
                 dataset = VariantDataset(
-                    job.source, job.spec, index, bench.settings_of(variants[index]), variants[index]
+                    job.source, job.spec, index, runner.settings_of(variants[index]), runner.loaders[index]
                 )
                 try:
                     # Without workers the steps run in this process, which they must not change for the next variant.
@@ -114,11 +116,11 @@ def _time_epoch(dataset: Any, positions: list[int], batch_size: int, workers: in
 
     from ..runtime.loaders.epochs import VariantStream
 
-    feed = dataset.built.feed
+    own = dataset.built.variant.dataset
     warm_up = max(workers, 1) * _WARM_UP_BATCHES
     epoch = positions[: warm_up * batch_size]
     order: dict[str, Any] = (
-        {"dataset": VariantStream(dataset)} if feed and feed.is_stream else {"dataset": dataset, "sampler": epoch}
+        {"dataset": VariantStream(dataset)} if own and own.is_stream else {"dataset": dataset, "sampler": epoch}
     )
     processes: dict[str, Any] = {"num_workers": workers, "multiprocessing_context": study.loading.start_method}
     processes |= {"persistent_workers": True, "timeout": min(120 + study.process.time_limit * batch_size, 1e6)}
@@ -130,7 +132,7 @@ def _time_epoch(dataset: Any, positions: list[int], batch_size: int, workers: in
         )
         peak_bytes = max(_memory() for _ in itertools.islice(loader, warm_up))
         # A collate_fn such as timm's refuses a short batch, where the user's loader drops it.
-        whole = feed and getattr(feed.loader, "drop_last", False) and len(positions) // batch_size * batch_size
+        whole = own and getattr(own.loader, "drop_last", False) and len(positions) // batch_size * batch_size
         epoch[:] = positions[: whole or None]
         start = time.perf_counter()
         delivered = sum(count for count, _ in itertools.islice(loader, math.ceil(len(epoch) / batch_size)))

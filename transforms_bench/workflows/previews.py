@@ -12,6 +12,7 @@ from ..results.schema import Benchmark, Record
 from ..runtime.user_files.neighbours import digest_of
 from .jobs import Job, TaskVariants, open_jobs, open_runners
 
+_MOST_SAMPLES = 3
 # For each sample, a JPEG from each variant.
 Drawn = dict[SampleId, dict[int, bytes]]
 
@@ -61,14 +62,16 @@ def _gallery(benchmark: Benchmark, drawn: Drawn, origin: str) -> Gallery:
 def _replay(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> Drawn:
     if job.data.fingerprint != benchmark.dataset.fingerprint:
         raise InputError("the sample file has changed since the run.")
-    names = TaskVariants(job.spec, {None: runner}).names
+    names = TaskVariants(job, {None: runner}).names
     if names != [str(variant.id) for variant in benchmark.variants if not variant.id.twin]:
         raise InputError("the pipelines have changed since the run.")
     room = MOST_PICTURES // len(record.benchmarks)
     shown = [index for index in benchmark.surviving() if index < len(names)][: max(room, 1)]
     drawn = {}
-    for position in _telling_positions(benchmark, len(job.source))[: min(max(room // len(shown or [0]), 1), 3)]:
-        runner.load(item := job.source[position])
+    count = min(max(room // max(len(shown), 1), 1), _MOST_SAMPLES)
+    for position in _telling_positions(benchmark, len(job.source))[:count]:
+        item = job.source[position]
+        runner.load(item)
         pictures = {n: draw_output(runner.snapshot(n, sample_seed(record.study.data.seed, item.id))) for n in shown}
         drawn[item.id] = {index: jpeg for index, jpeg in pictures.items() if jpeg}
     return drawn

@@ -1,8 +1,6 @@
 """`profile`: looking inside each step, apart from any timed run."""
 
 import os
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,7 +21,7 @@ from ..results.store import check_output, is_result_file
 from ..study.option import check_number
 from ..study.schema import Study
 from ..study.validate import refuse_options
-from .jobs import Job, TaskVariants, open_study
+from .jobs import Job, Runners, TaskVariants, open_study
 
 DEFAULT_SAMPLES = 16
 # A trace of many samples is too large to open.
@@ -31,6 +29,8 @@ _TRACED_SAMPLES = 4
 
 
 class Choice(msgspec.Struct):
+    """Which variant and which samples to profile, and where to write a trace."""
+
     variant: str | None = None
     sample: str | None = None
     # From 1.
@@ -56,49 +56,70 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     # torch's profiler would log two lines for each sample, and an error if there is no GPU.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    def call(pool: RunnerPool, job: Job, method: str, position: int) -> dict[int, Any]:
-        pool.load(item := job.source[position])
-        return pool.each(list(pool.placements), method, sample_seed(study.data.seed, item.id, choice.pass_number - 1))
-
     with open_study(study, progress, in_memory) as (jobs, runners):
-        plans = [(job, _positions(job, choice.sample), TaskVariants(job.spec, runners)) for job in jobs]
-        chosen = [_variants(cast, job, choice.variant) for job, _, cast in plans]
-        sources = "; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs))
+        tasks = [_Task(job, runners, choice, study.data.seed) for job in jobs]
         process = study.process
         environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
-        builds = {name: environment for name, environment in environments.items() if name}
-        profile = Profile(sources, [], [], next(iter(environments.values())), builds)
-
-        def pools() -> Iterator[tuple[Job, list[int], TaskVariants, RunnerPool]]:
-            for (job, positions, cast), variants in zip(plans, chosen, strict=True):
-                pool = cast.pool([], [])
-                pool.placements = {index: pool.placements[index] for index in variants}
-                yield job, positions, cast, pool
-                variants[:] = pool.placements
-
-        for job, positions, cast, pool in pools():
-            seen = []
-            with progress.stage(f"Profiling {job.spec.name}", len(positions)) as advance:
-                for position in positions:
-                    seen.append(pool.retrying(partial(call, pool, job, "probe", position)))
-                    advance()
-            profile.failures += name_failures(pool.failures, cast.names)
-            profile.warnings += hints_on_data(job.data) if pool.failures and is_user_file(job.spec.task) else []
-            for index in pool.placements:
-                names = cast.variants[index].step_names() + ["(the whole sample)"] * (job.data.kind == DataKind.DATASET)
-                by_step = zip(names, *(probes[index] for probes in seen), strict=True)
-                steps = [step_profile(name, probes) for name, *probes in by_step]
-                ids = list(map(job.source.id_at, positions))
-                profile.variants.append(VariantProfile(job.spec.name, cast.names[index], ids, steps))
+        profile = Profile(
+            source="; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs)),
+            variants=[],
+            failures=[],
+            environment=next(iter(environments.values())),
+            interpreters={name: environment for name, environment in environments.items() if name},
+        )
+        for task in tasks:
+            task.add_to(profile, progress)
         if traces:
             for runner in runners.values():
                 runner.start_trace(process.device)
-            for job, positions, _, pool in pools():
-                for position in positions[:_TRACED_SAMPLES]:
-                    pool.retrying(partial(call, pool, job, "trace", position))
+            for task in tasks:
+                task.trace()
             for runner, trace in zip(runners.values(), traces, strict=True):
                 runner.save_trace(os.path.abspath(trace))
     return profile
+
+
+class _Task:
+    """One task, with the samples and the variants that were chosen of it."""
+
+    def __init__(self, job: Job, runners: Runners, choice: Choice, seed: int) -> None:
+        self._job = job
+        self._seed = seed
+        self._pass_index = choice.pass_number - 1
+        self._positions = _positions(job, choice.sample)
+        self._all = TaskVariants(job, runners)
+        self._chosen = _variants(self._all, job, choice.variant)
+
+    def add_to(self, profile: Profile, progress: Progress) -> None:
+        job = self._job
+        pool = self._all.pool([], [])
+        probes = []
+        with progress.stage(f"Profiling {job.spec.name}", len(self._positions)) as advance:
+            for position in self._positions:
+                probes.append(pool.retrying(partial(self._call, pool, "probe", position)))
+                advance()
+        self._chosen = [index for index in self._chosen if index in pool.placements]
+        profile.failures += name_failures(pool.failures, self._all.names)
+        if pool.failures and is_user_file(job.spec.task):
+            profile.warnings += hints_on_data(job.data)
+        ids = [job.source.id_at(position) for position in self._positions]
+        for index in self._chosen:
+            names = self._all.variants[index].step_names()
+            if job.data.kind == DataKind.DATASET:
+                names.append("(the whole sample)")
+            steps = [step_profile(name, [seen[index][step] for seen in probes]) for step, name in enumerate(names)]
+            profile.variants.append(VariantProfile(job.spec.name, self._all.names[index], ids, steps))
+
+    def trace(self) -> None:
+        pool = self._all.pool([], [])
+        for position in self._positions[:_TRACED_SAMPLES]:
+            pool.retrying(partial(self._call, pool, "trace", position))
+
+    def _call(self, pool: RunnerPool, method: str, position: int) -> dict[int, Any]:
+        pool.keep_only(self._chosen)
+        item = self._job.source[position]
+        pool.load(item)
+        return pool.each(self._chosen, method, sample_seed(self._seed, item.id, self._pass_index))
 
 
 def trace_files(trace: str | None, builds: list[str]) -> list[str]:
@@ -119,13 +140,14 @@ def _positions(job: Job, wanted: str | None) -> list[int]:
     return positions
 
 
-def _variants(cast: TaskVariants, job: Job, wanted: str | None) -> list[int]:
+def _variants(variants: TaskVariants, job: Job, wanted: str | None) -> list[int]:
     """A name without its build chooses that variant in every build, and they then stand side by side."""
     builds: dict[str, list[int]] = {}
-    for index, variant in enumerate(cast.variants):
-        builds.setdefault(str(replace(variant.id, build=None)), []).append(index)
+    for index, variant in enumerate(variants.variants):
+        builds.setdefault(str(variant.id.without_build()), []).append(index)
     if not wanted:
         return [index for indices in builds.values() for index in indices]
-    if wanted not in builds and " @ " in wanted:
-        return [find_variant(wanted, cast.names, "--variant", job.spec.name)]
-    return list(builds.values())[find_variant(wanted, list(builds), "--variant", job.spec.name)]
+    choices = dict(builds)
+    for index, name in enumerate(variants.names):
+        choices.setdefault(name, [index])
+    return list(choices.values())[find_variant(wanted, list(choices), "--variant", job.spec.name)]

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,9 @@ from ..model.ids import find_variant
 from ..model.interfaces import Progress
 from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
-from ..protocol.rules import repeat_rule, schedule_of, stop_rules
-from ..protocol.stopping import Budget, StopRule
+from ..protocol.repeats import MOST_REPEATS
+from ..protocol.rules import schedule_of, stopping_rule
+from ..protocol.stopping import Budget, StoppingRule
 from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
 from ..results.journal import Saver
@@ -30,6 +31,8 @@ AfterTask = Callable[[Job, Runners, Benchmark, Callable[[], None]], None]
 
 
 class Outcome(msgspec.Struct):
+    """What a run measured, and what became of it."""
+
     record: Record
     interrupted: bool
     saved_to: Path | None
@@ -41,19 +44,19 @@ def run_study(
     command: str = "",
     in_memory: Any = None,
     after_task: AfterTask | None = None,
-    ending: tuple[Sequence[StopRule], Budget] | None = None,
+    stopping: StoppingRule | None = None,
     check: Callable[[TaskVariants], None] = lambda _: None,
 ) -> Outcome:
-    """`ending` replaces the rules for stopping that the study asks for. `check` may refuse variants before any work."""
+    """`stopping` replaces the rule that the study asks for. `check` may refuse variants before any work."""
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
     with sole_writer(output), open_study(study, progress, in_memory) as (jobs, runners):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
-        casts = [checked_variants(job, runners, study) for job in jobs]
-        for cast in casts:
-            check(cast)
-        record = _new_record(study, command, runners, jobs, casts)
+        tasks = [checked_variants(job, runners, study) for job in jobs]
+        for variants in tasks:
+            check(variants)
+        record = _new_record(study, command, runners, jobs, tasks)
         node = 0
         if earlier:
             record, node = continue_from(earlier, record, str(output))
@@ -64,24 +67,33 @@ def run_study(
             interrupts.check()
 
         start_up = max(runner.start_up_s for runner in runners.values())
+        whole_budget = Budget(study.measuring.budget or math.inf)
+
+        def make_loop(job: Job, benchmark: Benchmark, variants: TaskVariants) -> Loop:
+            pool = variants.pool(benchmark.failures, benchmark.incidents)
+            # What one task leaves of the budget goes to those that follow.
+            tasks_left = sum(not one.finished for one in record.benchmarks)
+            budget = Budget((whole_budget.seconds - whole_budget.spent()) / tasks_left, start_up=start_up)
+            return Loop(
+                benchmark,
+                job.source,
+                pool,
+                schedule_of(study, benchmark.plan, len(job.source)),
+                stopping or stopping_rule(study, benchmark.plan, len(jobs), budget),
+                Auditor(benchmark, pool, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)),
+                most_repeats=MOST_REPEATS if job.repeatable else 0,
+                seed=study.data.seed,
+                node=node,
+                progress=progress,
+                checkpoint=checkpoint,
+            )
+
         interrupted = False
-        whole = Budget(study.measuring.budget or math.inf)
         saver.save()
         try:
-            for job, benchmark, cast in zip(jobs, record.benchmarks, casts, strict=True):
+            for job, benchmark, variants in zip(jobs, record.benchmarks, tasks, strict=True):
                 if not benchmark.finished:
-                    pool = cast.pool(benchmark.failures, benchmark.incidents)
-                    # What one task leaves of the budget goes to those that follow.
-                    share = (whole.seconds - whole.spent()) / sum(not one.finished for one in record.benchmarks)
-                    stops, budget = ending or (stop_rules(study, len(jobs), pool), Budget(share, start_up=start_up))
-                    repeats = repeat_rule(study, benchmark, job.repeatable)
-                    auditor = Auditor(
-                        benchmark, pool, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)
-                    )
-                    rules = schedule_of(study, len(job.source)), repeats, stops, auditor
-                    loop = Loop(
-                        benchmark, job.source, pool, *rules, study.data.seed, node, progress, checkpoint, budget
-                    )
+                    loop = make_loop(job, benchmark, variants)
                     loop.audit()
                     loop.measure()
                 if after_task:
@@ -98,32 +110,21 @@ def checked_variants(job: Job, runners: Runners, study: Study) -> TaskVariants:
         raise InputError(
             f"--control: {job.spec.name} is a stream, which gives each sample once. Add a second variant instead."
         )
-    cast = TaskVariants(job.spec, runners, study.measuring.control)
-    find_variant(study.judging.baseline, cast.names, "--baseline", job.spec.name)
-    if study.judging.fail_on_regression and len(cast.names) < 2:
+    variants = TaskVariants(job, runners, twins=study.measuring.control)
+    find_variant(study.judging.baseline, variants.names, "--baseline", job.spec.name)
+    if study.judging.fail_on_regression and len(variants.names) < 2:
         raise InputError(f"--fail-on-regression: {job.spec.name} has one variant. Add another, or a second --python.")
-    return cast
+    return variants
 
 
-def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], casts: list[TaskVariants]) -> Record:
+def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], tasks: list[TaskVariants]) -> Record:
     process = study.process
     environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
-    full = [
-        (f"--python {name}\n" if name else "") + runner.full_environment()
-        for name, runner in runners.items()
-        if study.saving.full_env
-    ]
-    sizes = [len(study.measuring.positions(len(job.source))) for job in jobs]
-    benchmarks = [
-        Benchmark(
-            job.spec.name, job.spec.kind, cast.digest, job.data, planned, variants=cast.variants, left_out=cast.left_out
-        )
-        for job, cast, planned in zip(jobs, casts, sizes, strict=True)
-    ]
-    for benchmark, cast in zip(benchmarks, casts, strict=True):
+    benchmarks = []
+    for job, variants in zip(jobs, tasks, strict=True):
+        benchmark = variants.new_benchmark(planned=len(study.measuring.positions(len(job.source))))
         benchmark.stops_when_tight = bool(study.measuring.precision)
-        for index, news in cast.news.items():
-            benchmark.note(news, index)
+        benchmarks.append(benchmark)
     return Record(
         tool_version=__version__,
         created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
@@ -133,6 +134,14 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], c
         task_paths=[job.spec.task for job in jobs],
         environment=next(iter(environments.values())),
         interpreters={name: environment for name, environment in environments.items() if name is not None},
-        full_environment="\n\n".join(full) or None,
+        full_environment=_full_environment(runners) if study.saving.full_env else None,
         benchmarks=benchmarks,
     )
+
+
+def _full_environment(runners: Runners) -> str:
+    parts = []
+    for name, runner in runners.items():
+        title = f"--python {name}\n" if name else ""
+        parts.append(title + runner.full_environment())
+    return "\n\n".join(parts)

@@ -8,13 +8,13 @@ import msgspec
 
 from ...analysis.summary import BenchmarkSummary, Summary
 from .. import charts
-from ..answer import answer_blocks
 from ..blocks import Block, Code, Details, Heading, Paragraph
-from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
+from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
 from ..pictures import Picture
 from ..tables import matrix_table, step_tables, sweep_tables
-from ..verdicts import baseline_title, headline, main_blocks
+from ..verdicts import baseline_title
 
 _FASTER = "86, 180, 233"
 _SLOWER = "230, 159, 0"
@@ -22,11 +22,14 @@ _CHANGES_DRAWN = 25
 
 
 class Title(msgspec.Struct):
+    """The heading of a whole task, or of the environment."""
+
     text: str
 
 
 def export(report: Report) -> list[str]:
-    if not isinstance(summary := report.content, Summary):
+    summary = report.content
+    if not isinstance(summary, Summary):
         return [_page(report.title, "", report.blocks)]
     title = ", ".join(benchmark.task for benchmark in summary.benchmarks)
     answer = answer_blocks(summary, report.brief)
@@ -36,7 +39,7 @@ def export(report: Report) -> list[str]:
     parts: list[Any] = [*answer, *problem_blocks([], summary.warnings)]
     for benchmark in summary.benchmarks:
         parts += [Title(benchmark.task), *_verdicts(benchmark, summary)]
-        if benchmark.kernels:
+        if not layout_of(benchmark).shows_each_variant:
             continue
         parts += _charts(benchmark, summary)
         if found := distributions.get(benchmark.task):
@@ -58,7 +61,7 @@ def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
         *([Details("Notes on the data", notes)] if notes else []),
         *problem_blocks(benchmark.failures, benchmark.warnings),
         *main_blocks(benchmark, summary, fold=False),
-        *audit_blocks(benchmark),
+        *output_blocks(benchmark),
     ]
 
 

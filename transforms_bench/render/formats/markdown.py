@@ -4,13 +4,12 @@ import html
 import re
 
 from ...analysis.summary import BenchmarkSummary, Summary
-from ..answer import answer_blocks
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
 from ..fitting import cut_to_size, fold_overflow
+from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
 from ..tables import matrix_table, step_tables, sweep_tables
-from ..verdicts import headline, main_blocks
 
 _MARKUP = re.compile(
     r"""(?P<mention>(?<!\w)[@\#][A-Za-z0-9][\w-]*)  # GitHub would notify a person or link an issue.
@@ -20,7 +19,7 @@ _MARKUP = re.compile(
 
 
 class _Title(Heading):
-    pass
+    """The comment's first heading, which is larger than the others."""
 
 
 def export(report: Report) -> list[str]:
@@ -44,12 +43,13 @@ def _summary(summary: Summary, brief: bool) -> list[Block]:
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
     source, *notes = data_blocks(benchmark)
     blocks = [Heading(benchmark.task), source, *problem_blocks(benchmark.failures, benchmark.warnings)]
-    blocks += main_blocks(benchmark, summary) + sweep_tables(benchmark) + audit_blocks(benchmark)
-    if benchmark.variants and not summary.separate_runs and not benchmark.kernels:
+    blocks += main_blocks(benchmark, summary) + sweep_tables(benchmark) + output_blocks(benchmark)
+    if benchmark.variants and not summary.separate_runs and layout_of(benchmark).shows_each_variant:
         caption = Paragraph("Slowdown computed as row / column, from median Totals")
         blocks.append(Details("Slowdown matrix", [matrix_table(benchmark), caption]))
         blocks.append(Details("Time of each step", step_tables(benchmark)))
-    if notes := notes + measurement_blocks(benchmark):
+    notes += measurement_blocks(benchmark)
+    if notes:
         blocks.append(Details("Notes on the samples", notes))
     return blocks
 

@@ -8,12 +8,11 @@ from itertools import zip_longest
 from tabulate import tabulate
 
 from ...analysis.summary import BenchmarkSummary, Summary
-from ..answer import answer_blocks
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import audit_blocks, data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
 from ..export import Report
+from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
 from ..tables import matrix_table, quantile_table, sample_count, sweep_tables, variant_title
-from ..verdicts import headline, main_blocks
 
 _RULE = 60
 _WIDTH = 116
@@ -21,16 +20,15 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def export(report: Report) -> list[str]:
-    if not isinstance(summary := report.content, Summary):
+    summary = report.content
+    if not isinstance(summary, Summary):
         return [blocks_as_text(report.blocks)]
     answer = answer_blocks(summary, report.brief)
     if summary.gated or summary.is_incomplete():
         answer.insert(0, Paragraph(headline(summary)))
-    return (
-        [blocks_as_text(answer)]
-        if report.brief
-        else [_summary(summary), "\n", blocks_as_text([Heading("Answer"), *answer])]
-    )
+    if report.brief:
+        return [blocks_as_text(answer)]
+    return [_summary(summary), "\n", blocks_as_text([Heading("Answer"), *answer])]
 
 
 def _summary(summary: Summary) -> str:
@@ -44,11 +42,14 @@ def _summary(summary: Summary) -> str:
 
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
     text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
-    stepwise = not (benchmark.loader or benchmark.kernels)
-    if stepwise and benchmark.variants and not summary.separate_runs:
+    prints_steps = layout_of(benchmark).prints_steps
+    if prints_steps and benchmark.variants and not summary.separate_runs:
         text += _tables(benchmark)
-    blocks = data_blocks(benchmark) + main_blocks(benchmark, summary) + (sweep_tables(benchmark) if stepwise else [])
-    blocks += audit_blocks(benchmark) + (measurement_blocks(benchmark) if stepwise else [])
+    blocks = data_blocks(benchmark) + main_blocks(benchmark, summary)
+    if prints_steps:
+        blocks += sweep_tables(benchmark) + output_blocks(benchmark) + measurement_blocks(benchmark)
+    else:
+        blocks += output_blocks(benchmark)
     return text + blocks_as_text(blocks + problem_blocks(benchmark.failures, benchmark.warnings))
 
 

@@ -13,8 +13,8 @@ from torchvision import tv_tensors
 
 from ...model.enums import Kind
 from ...model.sample import Annotation, StoredImage, copy_annotations, run_lengths
-from ..variants.decoders import to_pil
 from ..variants.variant import Variant
+from .decoders import Decoder, to_pil
 
 
 class Inputs:
@@ -33,16 +33,16 @@ class Inputs:
 
     def fresh(self, variant: Variant, copy: bool = True) -> tuple[Any, ...]:
         """Only a caller that asks once can do without the copy."""
-        if (size := variant.image_size) and size not in self._images:
+        size = variant.image_size
+        if size and size not in self._images:
             self._images[size] = resized(self._image, size)
         image = self._images[size]
         return self._with_target(variant, image.copy() if copy else image, image.size, copy)
 
-    def decoded_for(self, variant: Variant, clock: Callable[[], int]) -> tuple[tuple[Any, ...], int]:
-        """By the variant's own decoder, and how long reading and that took."""
-        assert variant.decoder
+    def decoded_by(self, decoder: Decoder, variant: Variant, clock: Callable[[], int]) -> tuple[tuple[Any, ...], int]:
+        """The inputs from a variant's own decoder, and how long reading and decoding took."""
         start = clock()
-        image = variant.decoder(self.stored.encoded, self.stored.keep_mode)
+        image = decoder(self.stored.encoded, self.stored.keep_mode)
         load_ns = self.stored.read_ns + clock() - start
         if self.stored.exif_rotated:
             image = to_pil(image)
@@ -66,7 +66,9 @@ class Inputs:
         mask = self._masks[size].clone()
         if variant.api_version == "v2":
             return image, tv_tensors.Mask(mask)
-        return image, Image.fromarray(mask.numpy()).copy() if variant.labels.get("input_type") == "PIL" else mask
+        if variant.labels.get("input_type") == "PIL":
+            return image, Image.fromarray(mask.numpy()).copy()
+        return image, mask
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:

@@ -1,46 +1,85 @@
-"""The process-wide state that a measurement sets: random streams, and settings."""
+"""The random generators that a variant draws from, and putting the state of the process back after a measurement."""
+
+from __future__ import annotations
 
 import contextlib
+import pickle
 import random
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
 
-from ..variants.user_steps import is_albumentations
-from ..variants.variant import Variant
+from ..tree.libraries import library_of, parts_of
 from .settings import apply_settings, read_settings
 
 
-def seed_all(variant: Variant, seed: int) -> None:
-    # torch.manual_seed would cost 200 µs, to seed devices that are not in use.
-    torch.default_generator.manual_seed(seed)
-    if variant.device == "cuda":
-        torch.cuda.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
-    if cv2 := sys.modules.get("cv2"):
-        cv2.setRNGSeed(seed >> 1)
-    if variant.seeded:
-        shared = np.random.default_rng(seed), random.Random(seed)
-        for one in variant.seeded:
-            # Albumentations would give every transform the same seed, so that all of their coins fall alike.
-            one.set_random_state(*shared) if is_albumentations(one) else one.set_random_seed(seed)
+class Generators:
+    """The global random generators, and those that a pipeline's objects have of their own."""
+
+    def __init__(self, objects: Iterable[Any] = (), device: str = "cpu") -> None:
+        self._device = device
+        # The user's own objects that offer set_random_seed, and the libraries' transforms that have a generator.
+        self._users: list[Any] = []
+        self._transforms: list[Any] = []
+        for one in objects:
+            library = library_of(one)
+            if library and library.seed and _has_method(one, "set_random_state"):
+                self._transforms.append(one)
+            elif _has_method(one, "set_random_seed"):
+                self._users.append(one)
+        # A container seeds its own parts. These are the others, by the function that seeds them.
+        parts = {id(part) for transform in self._transforms for part in parts_of(transform)}
+        self._outermost: dict[Any, list[Any]] = {}
+        for transform in self._transforms:
+            library = library_of(transform)
+            if library and id(transform) not in parts:
+                self._outermost.setdefault(library.seed, []).append(transform)
+
+    def seed(self, seed: int) -> None:
+        # torch.manual_seed would cost 200 µs, to seed devices that are not in use.
+        torch.default_generator.manual_seed(seed)
+        if self._device == "cuda":
+            torch.cuda.manual_seed(seed)
+        np.random.seed(seed)
+        random.seed(seed)
+        if cv2 := sys.modules.get("cv2"):
+            cv2.setRNGSeed(seed >> 1)  # It takes a signed 32-bit number.
+        for seed_transforms, transforms in self._outermost.items():
+            seed_transforms(transforms, seed)
+        for one in self._users:
+            one.set_random_seed(seed)
+
+    def draws_made(self) -> str:
+        """Equal for two variants that, from one seed, have drawn equally much from the same streams."""
+        _, key, position, *_ = np.random.get_state()
+        streams = [torch.get_rng_state().numpy(), np.append(key, position), np.array(random.getstate()[1])]
+        checksums = [zlib.crc32(stream.tobytes()) for stream in streams]
+        for first, *_ in self._outermost.values():
+            library = library_of(first)
+            if library and library.generator_state:
+                checksums.append(zlib.crc32(pickle.dumps(library.generator_state(first))))
+        # Nothing is known of a generator of the user's, but that the variant has one.
+        return f"{checksums} {bool(self._users)}"
+
+    @contextlib.contextmanager
+    def restored(self) -> Iterator[None]:
+        """Seeding replaces the generators of a library's transforms. They get their own back."""
+        saved = [dict(vars(transform)) for transform in self._transforms]
+        try:
+            yield
+        finally:
+            for transform, attributes in zip(self._transforms, saved):
+                vars(transform).clear()
+                vars(transform).update(attributes)
 
 
-def draws_made(variant: Variant) -> str:
-    """Equal for two variants that, from one seed, have drawn equally much from the same streams."""
-    _, key, position, *_ = np.random.get_state()
-    streams = [torch.get_rng_state().numpy(), np.append(key, position), np.array(random.getstate()[1])]
-    own = [
-        zlib.crc32(repr((one.random_generator.bit_generator.state, one.py_random.getstate())).encode())
-        if is_albumentations(one)
-        else 1
-        for one in variant.seeded[:1]
-    ]
-    return f"{[zlib.crc32(stream.tobytes()) for stream in streams]} {own}"
+def _has_method(one: Any, name: str) -> bool:
+    """Without hasattr on the object itself, whose __getattr__ may do anything."""
+    return hasattr(type(one), name) or name in getattr(one, "__dict__", ())
 
 
 @contextlib.contextmanager

@@ -6,12 +6,19 @@ import dataclasses
 import functools
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 MOST_LEAVES = 20_000
 _DEEPEST = 32
+
+
+class LeafPath(NamedTuple):
+    """Where a leaf lies in a sample: as reports print it, such as [1]["boxes"], and as its indices and keys."""
+
+    text: str = ""
+    keys: tuple[int | str, ...] = ()
 
 
 class TooLarge:
@@ -22,34 +29,40 @@ def is_numbers(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and bool(value) and {*map(type, value)} <= {int, float}
 
 
-def leaves(tree: Any) -> Iterator[tuple[str, Any]]:
+def leaves(tree: Any) -> Iterator[tuple[LeafPath, Any]]:
     """Each with its path. A list of plain numbers is one leaf, and so is an empty container."""
-    waiting = [("", tree, 0)]
+    waiting = [(LeafPath(), tree)]
     for _ in range(MOST_LEAVES):
         if not waiting:
             return
-        path, value, depth = waiting.pop()
-        if not (children := _children(value)):
+        path, value = waiting.pop()
+        children = _children(value)
+        if not children:
             yield path, value
-        elif depth < _DEEPEST:
-            waiting += [(path + step, child, depth + 1) for step, child in reversed(children)]
-        else:
+        elif len(path.keys) >= _DEEPEST:
             yield path, TooLarge()
-    yield from [(path, TooLarge()) for path, _, _ in waiting[-1:]]
+        else:
+            for text, key, child in reversed(children):
+                waiting.append((LeafPath(path.text + text, (*path.keys, key)), child))
+    if waiting:
+        yield waiting[-1][0], TooLarge()
 
 
-def _children(value: Any) -> list[tuple[str, Any]]:
+def _children(value: Any) -> list[tuple[str, Any, Any]]:
+    """Each with what it adds to the path's text and to its keys."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "OSUV":
         value = value.tolist() if value.ndim else [value.tolist()]
     if isinstance(value, (list, tuple)):
-        return [] if is_numbers(value) else [(f"[{index}]", child) for index, child in enumerate(value)]
+        return [] if is_numbers(value) else [(f"[{index}]", index, child) for index, child in enumerate(value)]
     if isinstance(value, Mapping):
-        return [(f"[{_spell(key)}]", child) for key, child in value.items()]
+        return [(*_text_and_key(key), child) for key, child in value.items()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return [(f".{one.name}", getattr(value, one.name, None)) for one in dataclasses.fields(value)]
+        return [(f".{one.name}", one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value)]
     return []
 
 
 @functools.lru_cache(1024, typed=True)
-def _spell(key: Any) -> str:
-    return json.dumps(key, ensure_ascii=not key.isprintable()) if isinstance(key, str) else repr(key)
+def _text_and_key(key: Any) -> tuple[str, int | str]:
+    if isinstance(key, str):
+        return f"[{json.dumps(key, ensure_ascii=not key.isprintable())}]", str.__str__(key)
+    return f"[{key!r}]", key if type(key) is int else repr(key)

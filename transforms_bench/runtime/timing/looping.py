@@ -27,7 +27,8 @@ def time_in_loop(
     warm up, so a longer loop would flatter the faster of two variants. `calls` is the count of the one that ran
     first, or 0 for that one.
     """
-    before = _state(inputs := fresh())
+    inputs = fresh()
+    before = _state(inputs)
     once(inputs)  # To warm up.
     in_place = _state(inputs) != before
     timings = list[Timing]()
@@ -50,4 +51,6 @@ def _state(inputs: Inputs) -> object:
 
 
 def _limit_ns(done: int, calls: int) -> float:
-    return LOOP_NS if not calls else LOOP_NS * _LEEWAY if done < calls else LOOP_NS / _LEEWAY
+    if not calls:
+        return LOOP_NS
+    return LOOP_NS * _LEEWAY if done < calls else LOOP_NS / _LEEWAY

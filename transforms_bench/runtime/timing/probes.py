@@ -16,15 +16,11 @@ import torch
 from PIL import Image
 
 from ...model.files import copy_file
-from ...model.ids import SampleId
-from ..variants.variant import Variant
 from .snapshot import layout_of
 
 Call = Callable[..., Any]
 # What was seen of one step on one sample.
 Seen = dict[str, Any]
-
-_LABEL = "transforms_bench step "
 
 
 def probe(run: Call, device: str) -> list[Seen]:
@@ -40,8 +36,9 @@ def probe(run: Call, device: str) -> list[Seen]:
 def probe_whole(run: Call, fetch: Call) -> Seen:
     """All that a Dataset does for the sample. `fetch` does that, with a wrap around it as its one step."""
     timing = run()[0]
-    _instrument(whole := [_blank(sum(timing.steps_ns) + (timing.load_ns or 0) + timing.other_ns)], fetch)
-    return whole[0]
+    whole = _blank(sum(timing.steps_ns) + (timing.load_ns or 0) + timing.other_ns)
+    _instrument([whole], fetch)
+    return whole
 
 
 def _blank(nanoseconds: int) -> Seen:
@@ -54,14 +51,16 @@ def _blank(nanoseconds: int) -> Seen:
 def _instrument(steps: list[Seen], run: Call, device: str = "cpu") -> None:
     for instrument in (_observe, _profile_functions):
         run(lambda index, *call, instrument=instrument, **named: instrument(steps[index], *call, **named))
+    labels = [f"transforms_bench step {index}" for index in range(len(steps))]
+    step_by_label = dict(zip(labels, steps))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*Profiler clears events")
         with torch.profiler.profile(activities=_activities(device), profile_memory=True) as profiler:
-            run(lambda index, *call, **named: _labelled(f"{_LABEL}{index}", *call, **named))
+            run(lambda index, *call, **named: _labelled(labels[index], *call, **named))
     for event in profiler.events() or []:
         # On a GPU, each label comes again as a stretch of the device's own time line.
-        if event.name.startswith(_LABEL) and event.device_type == torch.autograd.DeviceType.CPU:
-            _count_operators(steps[int(event.name.removeprefix(_LABEL))], event)
+        if event.name in step_by_label and event.device_type == torch.autograd.DeviceType.CPU:
+            _count_operators(step_by_label[event.name], event)
 
 
 def _activities(device: str) -> list[Any]:
@@ -69,15 +68,17 @@ def _activities(device: str) -> list[Any]:
 
 
 class Trace:
+    """A recording by torch's profiler, with a label on each variant and step."""
+
     def __init__(self, device: str) -> None:
         self._profiler = torch.profiler.profile(activities=_activities(device))
         self._profiler.start()
 
-    def add(self, run: Call, variant: Variant, sample_id: SampleId) -> None:
+    def add(self, run: Call, title: str, step_names: list[str]) -> None:
         def labelled(index: int, *call: Any, **named: Any) -> Any:
-            return _labelled(variant.steps[index].name, *call, **named)
+            return _labelled(step_names[index], *call, **named)
 
-        _labelled(f"{variant.id}, sample {sample_id}", run, labelled)
+        _labelled(title, run, labelled)
 
     def save(self, path: str) -> None:
         self._profiler.stop()
@@ -94,7 +95,8 @@ def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
 
 
 def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
-    output = (profiler := cProfile.Profile()).runcall(call, *inputs, **named)
+    profiler = cProfile.Profile()
+    output = profiler.runcall(call, *inputs, **named)
     costs = [(_function_name(one.code), one.inlinetime * 1e6, one.callcount) for one in profiler.getstats()]
     seen["functions"] += [cost for cost in costs if "_lsprof" not in cost[0]]
     return output
@@ -133,7 +135,8 @@ def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
         tracemalloc.stop()
     outputs = tuple(output) if isinstance(output, tuple) and output else (output,)
     seen["output"] = describe(outputs)
-    if isinstance(image := outputs[0], Image.Image) and image is not given[0]:
+    image = outputs[0]
+    if isinstance(image, Image.Image) and image is not given[0]:
         # Pillow has its own allocator, and keeps a colour pixel in four bytes.
         seen["allocated_bytes"] += image.width * image.height * (1 if image.mode in ("1", "L", "P") else 4)
     after = layout_of(image)
@@ -141,12 +144,18 @@ def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
     return output
 
 
+def _describe_layout(value: Any) -> str:
+    layout = layout_of(value)
+    if not layout:
+        return ""
+    in_memory_order = value.movedim(-3, -1) if layout == "channels_last" else value
+    return f", {layout}" if in_memory_order.is_contiguous() else f", a strided view of {layout}"
+
+
 def describe(value: Any) -> str:
     if isinstance(value, tuple):
-        layout = layout_of(value[0])
-        dense = layout and (value[0].movedim(-3, -1) if layout == "channels_last" else value[0]).is_contiguous()
-        suffix = f", {layout}" if dense else f", a strided view of {layout}" if layout else ""
-        return "; ".join([describe(value[0]) + suffix, *map(describe, value[1:])])
+        first = describe(value[0]) + _describe_layout(value[0])
+        return "; ".join([first, *map(describe, value[1:])])
     if isinstance(value, Image.Image):
         return f"PIL image {value.mode} {value.height}x{value.width}"
     if torch.is_tensor(value) or isinstance(value, np.ndarray):

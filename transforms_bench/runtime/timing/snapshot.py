@@ -5,6 +5,7 @@ from __future__ import annotations
 import datetime
 import enum
 import functools
+import math
 import numbers
 import os
 import re
@@ -28,49 +29,58 @@ _GRID = 32
 _SUMMED_WHOLE = 2**16
 _ROW_STRIDE = 8
 _LARGEST_DENSE = 2**28
-_SPELLED = (str, bytes, bytearray, bool, type(None), enum.Enum, os.PathLike, range, slice, torch.dtype, torch.device)
-_SPELLED_TOO = (numbers.Number, np.generic, datetime.date, datetime.timedelta, uuid.UUID)
+# These are compared by their text.
+_TEXT_TYPES = (
+    *(str, bytes, bytearray, bool, type(None), enum.Enum, os.PathLike, range, slice, torch.dtype, torch.device),
+    *(numbers.Number, np.generic, datetime.date, datetime.timedelta, uuid.UUID),
+)
 _ROLE_BY_CLASS = {"BoundingBoxes": Role.BOXES, "KeyPoints": Role.POINTS, "Mask": Role.MASKS}
-_ROLE_BY_KEY = {"boxes": Role.BOXES, "bboxes": Role.BOXES, "keypoints": Role.POINTS}
-_ROLE_BY_KEY |= {"mask": Role.MASKS, "masks": Role.MASKS}
-_LAST_KEY = re.compile(r'(\w+)("\])?$')
+_ROLE_BY_WORD = {
+    "boxes": Role.BOXES,
+    "bboxes": Role.BOXES,
+    "keypoints": Role.POINTS,
+    "mask": Role.MASKS,
+    "masks": Role.MASKS,
+}
 
 
-def take_snapshot(output: Any, mask_path: str | None = None, whole: bool = True) -> Snapshot:
-    """`mask_path` is where the task keeps its class mask, whatever its type."""
+def take_snapshot(output: Any, mask_keys: tuple[int, ...] | None = None, whole: bool = True) -> Snapshot:
+    """`mask_keys` lead to the task's class mask, whatever its type."""
     snapshot = Snapshot({}, {})
     for path, value in leaves(output):
+        role = Role.MASKS if path.keys == mask_keys else _role_by_keys(path.keys[-1:])
         try:
-            leaf = _leaf(path, value, path == mask_path, first=not snapshot.leaves)
+            leaf = _leaf(value, role, first=not snapshot.leaves)
             sketch, checksum = _sketch(leaf)
             leaf = _own_copy(leaf) if whole else sketch
         except Exception:  # Such as a nested or a meta tensor, which has no array.
             leaf = Leaf(Role.OPAQUE, type(value).__name__)
             checksum = 0
-        snapshot.leaves[path] = leaf
-        snapshot.checksums[path] = checksum
+        leaf.keys = list(path.keys)
+        snapshot.leaves[path.text] = leaf
+        snapshot.checksums[path.text] = checksum
     return snapshot
 
 
-def _leaf(path: str, value: Any, is_mask: bool, first: bool) -> Leaf:
+def _leaf(value: Any, role: Role | None, first: bool) -> Leaf:
     """Its values may still be the variant's own memory."""
-    role = Role.MASKS if is_mask else _role_by_key(path)
     if isinstance(value, torch.Tensor):
         return _tensor_leaf(value, role, first)
     if isinstance(value, Image.Image):
         shown = value.convert("RGBA") if value.mode == "P" and role != Role.MASKS else value
-        leaf = _array_leaf(
-            "PIL image" + ("" if value.mode == "RGB" else f" {value.mode}"), np.asarray(shown), role, True
-        )
-        return _channels_first(leaf)
+        form = "PIL image" if value.mode == "RGB" else f"PIL image {value.mode}"
+        return _channels_first(_array_leaf(form, np.asarray(shown), role, is_image=True))
     if isinstance(value, (np.ndarray, np.number)) and value.dtype.kind in "buifc":
         form = f"NumPy {value.dtype}" if value.ndim else PLAIN
         return _channels_first(_array_leaf(form, np.asarray(value), role, first))
-    if (type(value) in (int, float) or is_numbers(value)) and (array := np.array(value)).dtype.kind in "if":
-        return Leaf(Role.NUMBERS, PLAIN, array, list(array.shape))
-    if isinstance(value, (*_SPELLED, *_SPELLED_TOO)) or is_numbers(value):
+    if type(value) in (int, float) or is_numbers(value):
+        array = np.array(value)
+        # Whole numbers past 64 bits make no array of numbers.
+        if array.dtype.kind in "if":
+            return Leaf(Role.NUMBERS, PLAIN, array, list(array.shape))
+    if isinstance(value, _TEXT_TYPES) or is_numbers(value):
         return Leaf(Role.TEXT, type(value).__name__, text=ascii(value))
-    if isinstance(value, (set, frozenset)) and all(isinstance(one, (*_SPELLED, *_SPELLED_TOO)) for one in value):
+    if isinstance(value, (set, frozenset)) and all(isinstance(one, _TEXT_TYPES) for one in value):
         return Leaf(Role.TEXT, "set", text=ascii(sorted(map(ascii, value))))
     if isinstance(value, (list, tuple)) and not value:
         return Leaf(Role.NUMBERS, PLAIN, np.zeros(0), [0])
@@ -80,8 +90,11 @@ def _leaf(path: str, value: Any, is_mask: bool, first: bool) -> Leaf:
 
 
 @functools.lru_cache(1024)
-def _role_by_key(path: str) -> Role | None:
-    return _ROLE_BY_KEY.get(key[1]) if (key := _LAST_KEY.search(path)) else None
+def _role_by_keys(keys: tuple[int | str, ...]) -> Role | None:
+    """By the last word of the last key, so that "gt.boxes" are boxes too."""
+    if not keys or not isinstance(keys[-1], str):
+        return None
+    return _ROLE_BY_WORD.get(re.split(r"\W", keys[-1])[-1])
 
 
 def _tensor_leaf(given: Any, role: Role | None, first: bool) -> Leaf:
@@ -89,14 +102,15 @@ def _tensor_leaf(given: Any, role: Role | None, first: bool) -> Leaf:
     own_class = isinstance(given, tv_tensors.TVTensor)
     tensor = given.as_subclass(torch.Tensor) if own_class else given
     form = str(tensor.dtype).removeprefix("torch.")
-    spelling = ""
+    box_format = ""
     canvas = []
     if own_class:
-        role = next((_ROLE_BY_CLASS[c.__name__] for c in type(given).__mro__ if c.__name__ in _ROLE_BY_CLASS), role)
+        known = [kind.__name__ for kind in type(given).__mro__ if kind.__name__ in _ROLE_BY_CLASS]
+        role = _ROLE_BY_CLASS[known[0]] if known else role
         first = first or isinstance(given, (tv_tensors.Image, tv_tensors.Video))
         canvas = list(map(int, getattr(given, "canvas_size", ())))
         if isinstance(given, tv_tensors.BoundingBoxes) and given.format.name != "XYXY":
-            spelling = given.format.name
+            box_format = given.format.name
             corners = "XYXY" if tensor.shape[-1] == 4 else "XYXYXYXY"
             tensor = convert_bounding_box_format(tensor.double(), given.format, type(given.format)[corners])
     if tensor.layout != torch.strided:
@@ -109,7 +123,7 @@ def _tensor_leaf(given: Any, role: Role | None, first: bool) -> Leaf:
     elif "float8" in form or "bfloat" in form:
         tensor = tensor.float()
     leaf = _array_leaf(form, tensor.numpy(force=True), role, first)
-    leaf.text = spelling
+    leaf.text = box_format
     leaf.canvas = canvas
     if leaf.role == Role.PIXELS:
         leaf.layout = _layout(leaf.shape, tensor.stride())
@@ -125,8 +139,10 @@ def _array_leaf(form: str, array: np.ndarray, role: Role | None, is_image: bool)
     if role is None or array.ndim < 2:
         # Whole numbers are classes or ids, where one more is another thing, unless they are the bytes of an image.
         coloured = array.ndim >= 3 and bool({shape[-3], shape[-1]} & {3, 4})
-        pixels = array.ndim >= 3 if kind == "f" else array.dtype == np.uint8 and coloured
-        pixels |= is_image and array.ndim >= 2 and (kind == "f" or array.dtype == np.uint8)
+        if kind == "f":
+            pixels = array.ndim >= 3 or (is_image and array.ndim == 2)
+        else:
+            pixels = array.dtype == np.uint8 and (coloured or (is_image and array.ndim >= 2))
         role = Role.PIXELS if pixels and array.size else Role.NUMBERS
     return Leaf(role, form, array, shape)
 
@@ -139,22 +155,23 @@ def _channels_first(leaf: Leaf) -> Leaf:
 
 def _sketch(leaf: Leaf) -> tuple[Leaf, int]:
     checksum = zlib.crc32(f"{leaf.form} {leaf.shape} {leaf.text} {leaf.canvas}".encode())
-    if (values := leaf.values) is None:
+    values = leaf.values
+    if values is None:
         return leaf, checksum
     if values.size > _GRID**2:
         if leaf.role != Role.MASKS and values.itemsize <= 8:
             # The sum of the bits sees a change between the grid's points, and is the same in any memory layout.
-            rows = values[..., :: _ROW_STRIDE if values.size > _SUMMED_WHOLE else 1, :] if values.ndim > 1 else values
+            is_large = values.ndim > 1 and values.size > _SUMMED_WHOLE
+            rows = values[..., ::_ROW_STRIDE, :] if is_large else values
             bits = rows.view(f"u{values.itemsize}")
             checksum ^= int(bits.sum(dtype=bits.dtype)) % (2**32 - 1)
         points = _GRID // 2 if leaf.role == Role.MASKS else _GRID
         sides = values.shape[-2:] if values.ndim > 1 else [values.size // _GRID]
-        grid: Any = (..., *(slice(None, None, -(-side // points)) for side in sides))
+        grid: Any = (..., *(slice(None, None, math.ceil(side / points)) for side in sides))
         values = values[grid]
     values = values.copy()
-    return Leaf(leaf.role, leaf.form, values, leaf.shape, leaf.text, leaf.canvas), zlib.crc32(
-        values.tobytes(), checksum
-    )
+    sketch = Leaf(leaf.role, leaf.form, values, leaf.shape, leaf.text, leaf.canvas)
+    return sketch, zlib.crc32(values.tobytes(), checksum)
 
 
 def _own_copy(leaf: Leaf) -> Leaf:

@@ -1,84 +1,131 @@
-"""Timing calls that the user's own code makes: the transforms inside a step or a Dataset, and reading and decoding.
-
-An object is timed through its class and a function through a stand-in, until `close` puts everything back.
-"""
+"""Timing calls that the user's own code makes: the transforms inside a step or a Dataset, and reading and decoding."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 import threading
-import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-import torchvision.io
-from PIL import Image, ImageFile
-
-from ..tree.nodes import Node, Place
-from ..variants.user_steps import is_albumentations
+from ...model.ids import Span, distinct_names
+from ..tree import paths
+from ..tree.libraries import is_sequence, library_of, step_name
+from ..tree.nodes import Node, Tree
+from ..tree.wrapping import Wrappers
 from .timer import Clock
 
-# From a step's index, its call and that call's arguments.
-Wrap = Callable[..., Any]
+# It stands around each step, and gets the step's index, its call and that call's arguments.
+AroundStep = Callable[..., Any]
 
-_TORCHVISION_LOADERS = ("read_file", "read_image", "decode_image", "decode_jpeg", "decode_png")
+# The usual readers and decoders: each one's module, and the attributes that lead to it.
+_READERS = [
+    ("PIL.Image", "open"),
+    ("PIL.ImageFile", "ImageFile", "load"),
+    ("numpy", "load"),
+    ("cv2", "imread"),
+    ("cv2", "imdecode"),
+    *(("torchvision.io", name) for name in ("read_file", "read_image", "decode_image", "decode_jpeg", "decode_png")),
+]
+
+
+@dataclass(eq=False)
+class LiveSpan:
+    """A span with the nodes whose calls it times. They are several where its parent holds one object twice."""
+
+    name: str
+    nodes: list[Node]
+    children: list[LiveSpan] = field(default_factory=list)
+    # Its name without the number that tells two of a kind apart.
+    transform: str | None = None
+
+    def __post_init__(self) -> None:
+        self.child_by_target = {id(child.target): child for child in self.children}
+
+    @property
+    def target(self) -> Any:
+        return self.nodes[0].target if self.nodes else None
+
+    def descendants(self) -> Iterator[LiveSpan]:
+        for child in self.children:
+            yield child
+            yield from child.descendants()
+
+    def describe(self) -> Span:
+        transform = None if self.transform == self.name else self.transform
+        return Span(self.name, [child.describe() for child in self.children], transform)
+
+
+def spans_of_dataset(dataset: Node) -> list[LiveSpan]:
+    """A Compose at the top is opened into its steps."""
+    steps: list[Node] = []
+    for node in dataset.children:
+        steps += node.children if is_sequence(node.target) else [node]
+    return _as_spans(steps)
+
+
+def spans_inside(step: Node) -> list[LiveSpan]:
+    """A wrapper of the user's around one Compose shows the steps of that."""
+    holds_one = len({id(child.target) for child in step.children}) == 1
+    if holds_one and is_sequence(step.children[0].target) and not library_of(step.target):
+        return _as_spans(step.children[0].children)
+    return _as_spans(step.children)
+
+
+def _as_spans(nodes: list[Node]) -> list[LiveSpan]:
+    by_target: dict[int, list[Node]] = {}
+    for node in nodes:
+        by_target.setdefault(id(node.target), []).append(node)
+    transforms = [step_name(same[0].target) for same in by_target.values()]
+    return [
+        LiveSpan(name, same, spans_inside(same[0]), transform)
+        for name, transform, same in zip(distinct_names(transforms), transforms, by_target.values())
+    ]
 
 
 class Recorder:
+    """Records the time of each span, and of loading, while one sample is made."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._undo = contextlib.ExitStack()
-        self._patched: set[Any] = set()
-        # For each node, its children by the ids of their targets.
-        self._children: dict[int, dict[int, Node]] = {}
-        self._current: Node | None = None
+        self._span_wrappers = Wrappers(self._time_span)
+        self._load_wrappers = Wrappers(self._time_load)
+        # The span that is running, and the thread that it runs in. Calls from other threads are not timed.
+        self._current: LiveSpan | None = None
         self._thread = 0
-        self._loading = False
-        self._wrap: Callable[..., Any] | None = None
-        self._steps: dict[int, int] = {}
-        # Of the last recording: by the id of each node that ran; and the step that raised.
-        self.times_ns: dict[int, int] = {}
+        self._is_loading = False
+        self._around_steps: dict[LiveSpan, Callable[..., Any]] = {}
+        # Of the last recording. A span that did not run has no time.
+        self.times_ns: dict[LiveSpan, int] = {}
         self.load_ns = 0
         self.failed_in: str | None = None
 
     def close(self) -> None:
-        self._undo.close()
-        self._patched.clear()
+        """Leaves the user's objects as they were."""
+        self._load_wrappers.close()
+        self._span_wrappers.close()
 
-    def watch(self, root: Node) -> None:
-        for parent in (root, *root.descendants()):
-            self._children[id(parent)] = {id(child.target): child for child in parent.children}
-        for node in (root, *root.descendants()):
-            if is_albumentations(node.target) and id(node.target) not in self._patched:
-                # Seeding replaces its generators.
-                self._patched.add(id(node.target))
-                self._undo.callback(vars(node.target).update, dict(vars(node.target)))
-        for node in root.descendants():
-            for place in node.places:
-                self._replace(place, self._stand_in(node.target))
-            if not node.places and (kind := type(node.target)) not in self._patched:
-                self._patched.add(kind)
-                with contextlib.suppress(TypeError):  # A class of native code cannot be changed.
-                    self._set(kind, "__call__", self._method(kind.__call__))
+    def wrap_spans(self, root: LiveSpan) -> None:
+        for span in root.descendants():
+            for node in span.nodes:
+                self._span_wrappers.add(node)
 
-    def watch_loading(self, objects: list[Any], named: list[Place]) -> None:
-        """The usual readers and decoders, also under the names that the user's code has imported them by."""
-        owners = [(Image, "open"), (ImageFile.ImageFile, "load"), (np, "load")]
-        owners += [(torchvision.io, name) for name in _TORCHVISION_LOADERS if hasattr(torchvision.io, name)]
-        owners += [(sys.modules["cv2"], name) for name in ("imread", "imdecode") if "cv2" in sys.modules]
-        loaders = [getattr(*owner) for owner in owners]
-        loaders += [getattr(loader, "__wrapped__", None) for loader in loaders]
-        places = [(scope, name) for scope, name in named if any(scope[name] is one for one in loaders if one)]
-        places += [(vars(one), "loader") for one in objects if callable(getattr(one, "__dict__", {}).get("loader"))]
-        for owner, name in owners:
-            if (owner, name) not in self._patched:
-                self._patched.add((owner, name))
-                self._set(owner, name, self.as_load(getattr(owner, name)))
-        for scope, name in places:
-            self._replace((scope, name), self.as_load(scope[name]))
+    def wrap_readers(self, tree: Tree) -> None:
+        """The usual ones, also under the names that the user's code has imported them by, and a Dataset's `loader`."""
+        readers = []
+        for module_name, *attributes in _READERS:
+            module = sys.modules.get(module_name)
+            if module and attributes[0] in vars(module):
+                path = tuple(paths.Key(paths.ATTRIBUTE, name) for name in attributes)
+                self._load_wrappers.add_function(Node(module), path)
+                readers.append(paths.follow(module, path).__wrapped__)
+        for function, key in tree.globals:
+            if any(paths.read(function, key) is reader for reader in readers):
+                self._load_wrappers.add_function(Node(function), (key,))
+        for holder in tree.objects:
+            if callable(getattr(holder, "__dict__", {}).get("loader")):
+                self._load_wrappers.add_function(Node(holder), (paths.Key(paths.ATTRIBUTE, "loader"),))
 
     def begin(self) -> None:
         self.times_ns = {}
@@ -86,70 +133,50 @@ class Recorder:
         self.failed_in = None
         self._thread = threading.get_ident()
 
-    def within(self, node: Node, call: Callable[..., Any], *inputs: Any, wrap: Wrap | None = None) -> Any:
-        """Records the node's children while `call` runs. `wrap` stands around each of them."""
-        self._current = node
-        self._wrap = wrap
-        self._steps = {id(child): index for index, child in enumerate(node.children)} if wrap else {}
+    def within(self, span: LiveSpan, call: Callable[..., Any], *inputs: Any, around: AroundStep | None = None) -> Any:
+        """Records the span's descendants while `call` runs. `around` stands around each of its children."""
+        self._current = span
+        if around:
+            self._around_steps = {child: functools.partial(around, n) for n, child in enumerate(span.children)}
         try:
             return call(*inputs)
         finally:
             self._current = None
+            self._around_steps = {}
 
-    def as_load(self, call: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(call)
-        def load(*args: Any, **kwargs: Any) -> Any:
-            if self._current is None or self._loading or threading.get_ident() != self._thread:
-                return call(*args, **kwargs)
-            self._loading = True
-            start = self._clock()
-            try:
-                return call(*args, **kwargs)
-            finally:
-                self._loading = False
-                self.load_ns += self._clock() - start
+    def load(self, reader: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls a reader of our own, and counts its time as loading."""
+        return self._time_load(reader, reader, arguments, {})
 
-        return load
+    def _time_load(self, _: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        if self._current is None or self._is_loading or threading.get_ident() != self._thread:
+            return call(*arguments, **keywords)
+        self._is_loading = True
+        start = self._clock()
+        try:
+            return call(*arguments, **keywords)
+        finally:
+            self._is_loading = False
+            self.load_ns += self._clock() - start
 
-    def _timed(self, target: Any, call: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _time_span(
+        self, target: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
         parent = self._current
-        node = parent and self._children[id(parent)].get(id(target))
-        if not node or self._loading or threading.get_ident() != self._thread:
-            return call(*args, **kwargs)
-        if self._wrap and id(node) in self._steps:
-            call = functools.partial(self._wrap, self._steps[id(node)], call)
+        span = parent.child_by_target.get(id(target)) if parent else None
+        if span is None or self._is_loading or threading.get_ident() != self._thread:
+            return call(*arguments, **keywords)
+        if span in self._around_steps:
+            call = functools.partial(self._around_steps[span], call)
+        self._current = span
         # Pillow decodes lazily, so loading can happen inside a step. It is taken out of every span around it.
-        self._current = node
         start = self._clock() - self.load_ns
         try:
-            return call(*args, **kwargs)
+            return call(*arguments, **keywords)
         except BaseException:
-            self.failed_in = node.name
+            self.failed_in = span.name
             raise
         finally:
-            spent = self._clock() - self.load_ns - start
+            spent_ns = self._clock() - self.load_ns - start
             self._current = parent
-            self.times_ns[id(node)] = self.times_ns.get(id(node), 0) + spent
-
-    def _method(self, original: Callable[..., Any]) -> Callable[..., Any]:
-        def __call__(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if self._current is None:
-                return original(target, *args, **kwargs)
-            return self._timed(target, types.MethodType(original, target), args, kwargs)
-
-        return __call__
-
-    def _stand_in(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(function)(lambda *args, **kwargs: self._timed(function, function, args, kwargs))
-
-    def _set(self, owner: Any, name: str, value: Any) -> None:
-        own = vars(owner).get(name)
-        setattr(owner, name, value)
-        self._undo.callback(lambda: delattr(owner, name) if own is None else setattr(owner, name, own))
-
-    def _replace(self, place: Place, value: Any) -> None:
-        owner, key = place
-        if (id(owner), key) not in self._patched:
-            self._patched.add((id(owner), key))
-            self._undo.callback(owner.__setitem__, key, owner[key])
-            owner[key] = value
+            self.times_ns[span] = self.times_ns.get(span, 0) + spent_ns

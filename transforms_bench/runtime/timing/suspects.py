@@ -11,9 +11,10 @@ from PIL import Image
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
-from ..variants.variant import Step
+from ..tree.libraries import parts_of
 from .leaves import leaves
 from .snapshot import take_snapshot
+from .spans import LiveSpan
 
 # An unseeded coin shows in all but one of 30,000 such series.
 _REPEATS = 16
@@ -22,30 +23,34 @@ _NOT_FOR_IMAGES = ("Identity", "Lambda", "ToPureTensor", "BoundingBox", "KeyPoin
 
 
 def noting_ignored(
-    ignored: dict[str, str], steps: list[Step], index: int, call: Any, *inputs: Any, **named: Any
+    ignored: dict[str, str], steps: list[LiveSpan], index: int, call: Any, *inputs: Any, **named: Any
 ) -> Any:
     """Calls a step. If it is one of v2's and passes on an image of a type that it does not know, that is noted."""
-    step = steps[index]
     output = call(*inputs, **named)
-    if inputs and _is_for_images(step.call):
-        given = [value for _, value in leaves(inputs)]
-        kept = {id(value) for _, value in leaves(output)}
-        known: Any = (
-            torch.Tensor if isinstance(step.call, (v2.ToDtype, v2.ConvertImageDtype)) else (torch.Tensor, Image.Image)
-        )
-        images = [one for one in given if not isinstance(one, tv_tensors.Mask) and _may_be_an_image(one)]
-        first = images[0] if images else inputs[0]
-        opened = isinstance(first, (list, tuple, dict))
-        if not isinstance(first, known) and not opened and id(first) in kept | {id(output)}:
-            kind = "NumPy array" if isinstance(first, np.ndarray) else type(first).__name__
-            ignored[step.name] = "PIL image" if isinstance(first, Image.Image) else kind
+    transform = steps[index].target
+    if not inputs or not _is_for_images(transform):
+        return output
+    images = [value for _, value in leaves(inputs) if _may_be_an_image(value)]
+    image = images[0] if images else inputs[0]
+    needs_a_tensor = isinstance(transform, (v2.ToDtype, v2.ConvertImageDtype))
+    is_known = isinstance(image, torch.Tensor) or (isinstance(image, Image.Image) and not needs_a_tensor)
+    is_container = isinstance(image, (list, tuple, dict))
+    is_passed_on = image is output or any(value is image for _, value in leaves(output))
+    if is_passed_on and not is_known and not is_container:
+        ignored[steps[index].name] = _type_name(image)
     return output
+
+
+def _type_name(image: Any) -> str:
+    if isinstance(image, Image.Image):
+        return "PIL image"
+    return "NumPy array" if isinstance(image, np.ndarray) else type(image).__name__
 
 
 def _is_for_images(call: Any) -> bool:
     if not isinstance(call, v2.Transform) or not type(call).__module__.startswith("torchvision"):
         return False
-    if (parts := getattr(call, "transforms", None)) is not None:
+    if parts := parts_of(call):
         return all(_is_for_images(part) and not type(part).__name__.startswith("To") for part in parts)
     return not any(word in type(call).__name__ for word in _NOT_FOR_IMAGES)
 
@@ -56,7 +61,7 @@ def _may_be_an_image(value: Any) -> bool:
     return isinstance(value, Image.Image) or (isinstance(value, (np.ndarray, torch.Tensor)) and value.ndim >= 2)
 
 
-def find_unseeded(run: Callable[..., Any], steps: list[Step]) -> str | None:
+def find_unseeded(run: Callable[..., Any], steps: list[LiveSpan]) -> str | None:
     """The first step whose output changes between runs from one seed."""
 
     def noted(index: int, call: Any, *inputs: Any, **named: Any) -> Any:

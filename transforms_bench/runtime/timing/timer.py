@@ -93,6 +93,8 @@ def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
 
 @dataclass
 class Usage:
+    """What a thread has used and waited for so far."""
+
     wall_ns: int = 0
     cpu_ns: int = 0
     # Times that the thread gave its processor up: to sleep, or to wait for I/O or a lock.
@@ -108,7 +110,7 @@ class Usage:
 
 
 class _ThreadUsage:
-    """Of the thread that makes it."""
+    """Reads the Usage of the thread that makes it."""
 
     def __init__(self) -> None:
         import resource
@@ -129,7 +131,8 @@ def usage_reader() -> Callable[[], Usage]:
     """A reader of this thread's usage; one that sees nothing where the system cannot tell a sleep from a loss."""
     if sys.platform == "win32":
         return Usage
-    before = (read := _ThreadUsage())()
+    read = _ThreadUsage()
+    before = read()
     time.sleep(0.001)
     after = read()
     return read if after.waits > before.waits and after.cpu_ns > before.cpu_ns else Usage

@@ -1,9 +1,10 @@
-"""Finding the transforms inside a Dataset or a step, by looking at what its objects hold and what its code names."""
+"""The tree of the transforms inside a Dataset or a step, found by what its objects hold and what its code names."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import re
 import types
 from collections.abc import Iterator
@@ -11,170 +12,162 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torchvision import transforms
-from torchvision.transforms import v2
 
-from ...model.ids import Span
 from ..user_files.imports import is_users
-from ..variants.user_steps import is_albumentations, runs_plainly, step_name
-from ..variants.variant import distinct
+from . import paths
+from .libraries import is_function, library_of, only_holds
+from .paths import Key, Path
 
-_DEEPEST = 12
+# How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
+_DEEPEST = 16
 _LONGEST = 256
-_LIBRARIES = ("torchvision.transforms", "albumentations", "kornia", "timm.data", "monai.transforms")
-_TRANSFORM_NAME = re.compile(r"transform|aug|preprocess|processor|pipeline|tfm", re.IGNORECASE)
-# Where a library's container keeps its parts.
-_PARTS = ("transforms", "ops")
-SEQUENCES = (v2.Compose, transforms.Compose, torch.nn.Sequential)
-
-# A dict or a list, and a key in it.
-Place = tuple[Any, Any]
+_TRANSFORM_NAME = re.compile(r"transform|aug|preprocess|processor|pipeline|tfm|^ops$", re.IGNORECASE)
+_HOLD_NO_TRANSFORM = (type, types.ModuleType, torch.Tensor, str, bytes, int, float, type(None))
 
 
-@dataclass
+@dataclass(eq=False)
 class Node:
-    """A transform, and those that it calls."""
+    """One place at which a pipeline holds a transform. An object that is held twice has two nodes."""
 
-    name: str
     target: Any
+    # From the root's object to this one.
+    path: Path = ()
+    parent: Node | None = field(default=None, repr=False)
     children: list[Node] = field(default_factory=list)
-    # Where a function is kept. An object needs none, since it is timed through its class.
-    places: list[Place] = field(default_factory=list)
-
-    def span(self) -> Span:
-        return Span(self.name, [child.span() for child in self.children])
 
     def descendants(self) -> Iterator[Node]:
+        """Each before its own children."""
         for child in self.children:
             yield child
             yield from child.descendants()
 
+    def at(self, path: Path) -> Any:
+        """What is now at the end of a path that leads through this node."""
+        return paths.follow(self.target, path[len(self.path) :])
 
-def is_function(value: Any) -> bool:
-    return isinstance(value, (types.FunctionType, types.MethodType, types.BuiltinFunctionType, functools.partial))
+    def replace(self, path: Path, new: Any) -> None:
+        """Puts `new` at the end of a path that leads through this node, in the user's own objects."""
+        paths.replace(self.target, path[len(self.path) :], new)
 
 
-class Search:
-    def __init__(self) -> None:
-        # Everything on the way, and every global that the user's code there names.
-        self.objects: dict[int, Any] = {}
-        self.globals: list[Place] = []
+class Tree(Node):
+    """The root node, whose object is a Dataset or a step. It also keeps what the walk met between the nodes."""
 
-    def with_generators(self) -> list[Any]:
-        found = [
-            one
-            for one in self.objects.values()
-            if hasattr(type(one), "set_random_seed") or "set_random_seed" in getattr(one, "__dict__", ())
-        ]
-        # One of Albumentations' containers passes its generators on to its parts.
-        parts = {id(part) for one in found if is_albumentations(one) for part in getattr(one, "transforms", ())}
-        return [one for one in found if id(one) not in parts]
+    def __init__(self, target: Any) -> None:
+        super().__init__(target)
+        self._objects: dict[int, Any] = {}
+        # Each function of the user's, with the key of a global that it names.
+        self.globals: list[tuple[types.FunctionType, Key]] = []
+        # By the id of what held no transform, the least depth at which it was met. Many ways may lead to one object.
+        self._empty: dict[tuple[int, bool], int] = {}
+        self._add_children(self, target, (), above=(), listed=False)
 
-    def roots_of(self, dataset: Any) -> list[Node]:
-        return _unique(self._inside(dataset, ()))
+    @property
+    def objects(self) -> list[Any]:
+        """Every object on the way, transform or not."""
+        return list(self._objects.values())
 
-    def steps_of(self, dataset: Any) -> list[Node]:
-        """A Compose at the top is opened into its steps."""
-        return _named(
-            [step for node in self.roots_of(dataset) for step in (node.children if _is_sequence(node) else [node])]
-        )
-
-    def children_of(self, step: Any, path: tuple[int, ...] = ()) -> list[Node]:
-        found = _unique(self._inside(step, path))
-        # A wrapper around one Compose shows its steps.
-        alone = len(found) == 1 and _is_sequence(found[0]) and not _from_library(step)
-        return _named(found[0].children if alone else found)
-
-    def _inside(self, holder: Any, path: tuple[int, ...], listed: bool = False) -> Iterator[Node]:
-        if id(holder) in path or len(path) > _DEEPEST:
+    def _add_children(self, parent: Node, holder: Any, path: Path, above: tuple[int, ...], listed: bool) -> None:
+        """`above` has the ids of the objects on the path. `listed` says that all which `holder` holds are steps."""
+        depth = len(above)
+        if depth >= self._empty.get((id(holder), listed), _DEEPEST):
             return
-        self.objects[id(holder)] = holder
-        path = (*path, id(holder))
-        for (owner, key), value in self._held(holder):
-            named = listed or (isinstance(key, str) and bool(_TRANSFORM_NAME.search(key) or key in _PARTS))
-            if isinstance(value, (type, types.ModuleType, torch.Tensor, str, bytes, int, float)) or value is None:
+        self._objects[id(holder)] = holder
+        above = (*above, id(holder))
+        count_before = len(parent.children)
+        for keys, value in self._held_by(holder):
+            if isinstance(value, _HOLD_NO_TRANSFORM) or id(value) in above:
                 continue
-            if id(value) in path:
-                continue
-            if not callable(value) or type(value).__name__ == "StandardTransform":
-                yield from self._inside(value, path, named and isinstance(value, (list, tuple, dict)))
-            elif is_function(value) and not (
-                named and isinstance(owner, (dict, list)) and not isinstance(holder, types.FunctionType)
-            ):
-                yield from self._inside(value, path)
+            named = listed or _names_a_transform(holder, keys[-1])
+            if not callable(value) or only_holds(value):
+                lists_steps = named and isinstance(value, (list, tuple, dict, torch.nn.Module))
+                self._add_children(parent, value, path + keys, above, lists_steps)
+            elif is_function(value) and not (named and _can_hold_a_step(keys)):
+                self._add_children(parent, value, path + keys, above, listed=False)
             else:
-                children = self.children_of(value, path)
-                if named or children or _from_library(value):
-                    yield Node(step_name(value), value, children, [(owner, key)] if is_function(value) else [])
+                node = Node(value, path + keys, parent)
+                self._add_children(node, value, node.path, above, listed=False)
+                if named or node.children or library_of(value):
+                    parent.children.append(node)
+        if len(parent.children) == count_before:
+            self._empty[id(holder), listed] = depth
 
-    def _held(self, holder: Any) -> list[tuple[Place, Any]]:
+    def _held_by(self, holder: Any) -> list[tuple[Path, Any]]:
         if isinstance(holder, (list, tuple, dict)):
-            keys = holder if isinstance(holder, dict) else range(len(holder))
-            return [((holder, key), holder[key]) for key in keys] if len(holder) <= _LONGEST else []
+            if len(holder) > _LONGEST:
+                return []
+            items = holder.items() if isinstance(holder, dict) else enumerate(holder)
+            return [((Key(paths.ITEM, name),), value) for name, value in items]
         if isinstance(holder, functools.partial):
-            return [((None, None), one) for one in (holder.func, holder.args, holder.keywords)]
+            return _fields(holder, "func", "args", "keywords")
         if isinstance(holder, types.MethodType):
-            return [((None, None), holder.__func__), ((None, None), holder.__self__)]
+            return _fields(holder, "__func__", "__self__")
         if isinstance(holder, types.FunctionType):
-            return self._named_by(holder)
-        own = getattr(holder, "__dict__", None)
-        # What is compiled must not be changed inside.
-        if not isinstance(own, dict) or own.get("_compiled_call_impl") or "_orig_mod" in own or "_c" in own:
-            return []
-        names = list(own)
-        if callable(holder) and _from_library(holder) and not _is_users_class(type(holder)):
-            names = [name for name in (*_PARTS, "_modules" * isinstance(holder, torch.nn.Sequential)) if name in own]
-        held: list[tuple[Place, Any]] = [((own, name), own[name]) for name in names[:_LONGEST]]
-        for kind in filter(_is_users_class, type(holder).__mro__):
-            held += [
-                ((None, None), one)
-                for name, one in vars(kind).items()
-                if name != "__init__" and not name.startswith("__ann")
-            ]
-        return held
+            return self._used_by(holder)
+        return _attributes(holder)
 
-    def _named_by(self, function: types.FunctionType) -> list[tuple[Place, Any]]:
+    def _used_by(self, function: types.FunctionType) -> list[tuple[Path, Any]]:
         if not is_users(function.__code__.co_filename):
             return []
-        found: list[tuple[Place, Any]] = [((None, None), function.__defaults__)]
-        for cell in function.__closure__ or ():
-            with contextlib.suppress(ValueError):  # It is empty.
-                found.append(((None, None), cell.cell_contents))
-        codes = [function.__code__]
-        scope = function.__globals__
-        for code in codes:
-            codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
-            places = [(scope, name) for name in code.co_names if name in scope]
-            self.globals += places
-            found += [(place, scope[place[1]]) for place in places]
+        found = _fields(function, "__defaults__")
+        for name in function.__code__.co_freevars:
+            key = Key(paths.CELL, name)
+            with contextlib.suppress(ValueError):  # The cell is empty.
+                found.append(((key,), paths.read(function, key)))
+        for name in dict.fromkeys(_names_in(function.__code__)):
+            if name in function.__globals__:
+                key = Key(paths.GLOBAL, name)
+                self.globals.append((function, key))
+                found.append(((key,), paths.read(function, key)))
         return found
 
 
-def _from_library(value: Any) -> bool:
-    return (
-        any(one.__module__.startswith(_LIBRARIES) for one in type(value).__mro__) or type(value) is torch.nn.Sequential
-    )
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+
+
+def _fields(holder: Any, *names: str) -> list[tuple[Path, Any]]:
+    return [((Key(paths.FIELD, name),), getattr(holder, name)) for name in names]
+
+
+def _attributes(holder: Any) -> list[tuple[Path, Any]]:
+    own = getattr(holder, "__dict__", None)
+    if not isinstance(own, dict) or _is_compiled(own):
+        return []
+    names = list(itertools.islice(own, _LONGEST))
+    library = library_of(holder)
+    if library and not _is_users_class(type(holder)) and not only_holds(holder):
+        # A library's transform may keep others as its helpers. Only the parts of a container are steps.
+        names = [name for name in library.parts if name in own]
+    found: list[tuple[Path, Any]] = [((Key(paths.ATTRIBUTE, name),), own[name]) for name in names]
+    for place, kind in enumerate(type(holder).__mro__):
+        if _is_users_class(kind):
+            # What __init__ names has been built already, and may belong to another object.
+            members = [name for name in vars(kind) if name != "__init__" and not name.startswith("__ann")]
+            found += [((Key(paths.CLASS, place), Key(paths.ATTRIBUTE, name)), vars(kind)[name]) for name in members]
+    return found
+
+
+def _is_compiled(attributes: dict[str, Any]) -> bool:
+    """By torch.compile or TorchScript. It must not be changed inside."""
+    return bool(attributes.get("_compiled_call_impl")) or "_orig_mod" in attributes or "_c" in attributes
 
 
 def _is_users_class(kind: type) -> bool:
-    methods = [one for one in vars(kind).values() if isinstance(one, types.FunctionType)]
-    return any(is_users(one.__code__.co_filename) for one in methods)
+    methods = [member for member in vars(kind).values() if isinstance(member, types.FunctionType)]
+    return any(is_users(method.__code__.co_filename) for method in methods)
 
 
-def _is_sequence(node: Node) -> bool:
-    return any(isinstance(node.target, kind) and runs_plainly(node.target, kind) for kind in SEQUENCES)
+def _names_a_transform(holder: Any, key: Key) -> bool:
+    library = library_of(holder)
+    if library and key.name in library.parts:
+        return True
+    return isinstance(key.name, str) and bool(_TRANSFORM_NAME.search(key.name))
 
 
-def _unique(nodes: Iterator[Node]) -> list[Node]:
-    first: dict[int, Node] = {}
-    for node in nodes:
-        if (known := first.setdefault(id(node.target), node)) is not node:
-            known.places += node.places
-    return list(first.values())
-
-
-def _named(nodes: list[Node]) -> list[Node]:
-    nodes = _unique(iter(nodes))
-    for node, name in zip(nodes, distinct(step_name(node.target) for node in nodes)):
-        node.name = name
-    return nodes
+def _can_hold_a_step(keys: Path) -> bool:
+    """A function in an attribute or a list is a step. A method, or a function that code names, is only looked into."""
+    return keys[0].kind in (paths.ITEM, paths.ATTRIBUTE)

@@ -101,7 +101,12 @@ def describe_error(error: BaseException) -> str:
         text = f"{type(error).__name__}: {str(error)[:2000]}"
     except Exception:
         text = type(error).__name__
+    line = users_line(error)
+    return f"{text}\n  {line}" if line else text
+
+
+def users_line(error: BaseException) -> str | None:
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if is_users(frame.filename):
-            return f"{text}\n  {frame.filename}, line {frame.lineno}: {frame.line}"
-    return text
+            return f"{frame.filename}, line {frame.lineno}: {frame.line}"
+    return None

@@ -13,55 +13,70 @@ from ..user_files.loading import load_user_file
 from ..user_files.neighbours import digest_of
 from .device import require_gpu, with_transfer
 from .edits import declared_draft, swept
-from .kernels import kernel_drafts
+from .kernels import kernel_drafts, left_out
 from .recipes import as_recipe, make_transform
 from .script import capture_loader
 from .user_steps import user_drafts
-from .variant import Draft, Step, Variant, names_of
+from .variant import Draft, Step, Variant, names_of, transform_of
 
 
 def build_variants(spec: Spec, in_memory: Any = None) -> tuple[list[Variant], str]:
     """The variants, and a digest of their code."""
     if spec.device == "cuda":
         require_gpu()
-    digest = ""
-    if spec.script:
-        loader = capture_loader(spec.task, spec.script_args, spec.nth_loader)
-        drafts = user_drafts({spec.name: loader}, spec.task)
-        digest = digest_of(spec.task)
-    elif spec.task in TASKS:
-        drafts = _task_drafts(spec)
-        digest = task_digest(spec.task)
-    elif spec.task == KERNELS:
-        drafts = kernel_drafts(spec.only)
-    elif spec.task:
-        drafts = user_drafts(load_user_file(spec.task)[0], spec.task)
-        digest = digest_of(spec.task)
-    else:
-        drafts = [] if spec.variants else user_drafts(in_memory, spec.name)
-    if feeds := any(draft.feed for draft in drafts):
-        _refuse_for_feeds(spec)
+    drafts, digest = _first_drafts(spec, in_memory)
+    has_datasets = any(draft.dataset for draft in drafts)
+    if has_datasets:
+        _refuse_for_datasets(spec)
     if spec.variants:
         drafts = [declared_draft(declared, drafts) for declared in spec.variants]
-    drafts = [replace(draft, setup=[*map(as_recipe, spec.setup), *draft.setup]) for draft in drafts]
-    if spec.kind == Kind.DETECTION and not feeds:
+    setup = [as_recipe(one) for one in spec.setup]
+    drafts = [replace(draft, setup=setup + draft.setup) for draft in drafts]
+    if spec.kind == Kind.DETECTION and not has_datasets:
         drafts = [keyed for draft in drafts for keyed in _with_targets(draft, spec)]
-    axes = {**spec.sweep, "threads": spec.threads} if len(spec.threads) > 1 else spec.sweep
-    axes = {**axes, "decoder": spec.decoders} if spec.decoders else axes
+    axes: dict[str, list[Any]] = dict(spec.sweep)
+    if len(spec.threads) > 1:
+        axes["threads"] = spec.threads
+    if spec.decoders:
+        axes["decoder"] = spec.decoders
     return [_finish(draft, spec) for draft in swept(drafts, axes)], digest
 
 
-def _refuse_for_feeds(spec: Spec) -> None:
+def transforms_left_out(spec: Spec) -> dict[str, str]:
+    """Those that were asked for but have no variant, each with the reason."""
+    return left_out(spec.only) if spec.task == KERNELS else {}
+
+
+def _first_drafts(spec: Spec, in_memory: Any) -> tuple[list[Draft], str]:
+    """As the task gives them, before the study's own variants and sweeps."""
+    if spec.script:
+        loader = capture_loader(spec.task, spec.script_args, spec.nth_loader)
+        return user_drafts({spec.name: loader}, spec.task), digest_of(spec.task)
+    if spec.task in TASKS:
+        return _task_drafts(spec), task_digest(spec.task)
+    if spec.task == KERNELS:
+        return kernel_drafts(spec.only), ""
+    if spec.task:
+        variants, _ = load_user_file(spec.task)
+        return user_drafts(variants, spec.task), digest_of(spec.task)
+    if spec.variants:
+        return [], ""
+    return user_drafts(in_memory, spec.name), ""
+
+
+def _refuse_for_datasets(spec: Spec) -> None:
     asked: dict[str, Any] = {
         "a sweep": spec.sweep,
         "[[variants]]": spec.variants,
         "--device cuda": spec.device != "cpu",
         "setup": spec.setup,
         "--loop": spec.loop,
+        "--like-for-like": spec.like_for_like,
+        "--target-keys": spec.target_keys != ["default"],
     }
-    asked |= {"--like-for-like": spec.like_for_like, "--target-keys": spec.target_keys != ["default"]}
-    for option in (option for option, given in asked.items() if given):
-        raise InputError(f"{spec.name} has Datasets, which are timed as they are. Leave {option} out.")
+    for option, given in asked.items():
+        if given:
+            raise InputError(f"{spec.name} has Datasets, which are timed as they are. Leave {option} out.")
 
 
 def _task_drafts(spec: Spec) -> list[Draft]:
@@ -101,29 +116,51 @@ def _with_targets(draft: Draft, spec: Spec) -> list[Draft]:
 
 
 def _finish(draft: Draft, spec: Spec) -> Variant:
-    def built(parts: list[Any]) -> list[Step]:
-        return [
-            Step(label, part.call if isinstance(part, Step) else make_transform(part, spec.kind, draft.api_version))
-            for label, part in zip(names_of(parts), parts)
-        ]
-
-    variant = VariantId(draft.name, format_point(draft.point))
+    variant_id = VariantId(draft.name, format_point(draft.point))
     try:
-        setup = built(draft.setup)
-        steps = built(draft.parts)
+        setup = _make_steps(draft.setup, spec.kind, draft.api_version)
+        steps = _make_steps(draft.parts, spec.kind, draft.api_version)
         if spec.device != "cpu":
             setup, steps = with_transfer(setup, steps, spec.device)
-        if not steps and not draft.feed:
+        if not steps and not draft.dataset:
             raise InputError("no step is left. Keep at least one.")
-        untimed = [one.name for one in setup] + ["the conversion to its dtype"] * ("dtype" in draft.point)
+        untimed = [one.name for one in setup]
+        if "dtype" in draft.point:
+            untimed.append("the conversion to its dtype")
         if spec.decoders and (untimed or spec.loop):
             raise InputError("--decoders compares whole samples, which setup, dtype and --loop hide. Leave one out.")
     except InputError as error:
-        raise InputError(f"{spec.name}, variant {str(variant)!r}: {error}") from None
-    settings = {**draft.fixed, **{axis: value for axis, value in draft.point.items() if "." not in axis}}
-    if size := settings.get("image_size"):
-        settings["image_size"] = (size[0], size[-1]) if isinstance(size, list) else (size, size)
-    settings = {"threads": spec.threads[0], "device": spec.device, "feed": draft.feed, **settings}
-    settings["decoder_name"] = settings.pop("decoder", None)
-    labels = {**draft.labels, **draft.point, **({SETUP_LABEL: ", ".join(untimed)} if untimed else {})}
-    return Variant(variant, labels, steps, spec.kind, draft.api_version, setup=setup, loops=spec.loop, **settings)
+        raise InputError(f"{spec.name}, variant {str(variant_id)!r}: {error}") from None
+    labels = {**draft.labels, **draft.point}
+    if untimed:
+        labels[SETUP_LABEL] = ", ".join(untimed)
+    return Variant(
+        variant_id,
+        labels,
+        steps,
+        spec.kind,
+        draft.api_version,
+        device=spec.device,
+        setup=setup,
+        loops=spec.loop,
+        dataset=draft.dataset,
+        **_fields_at_point(draft, spec),
+    )
+
+
+def _make_steps(parts: list[Any], kind: Kind, api_version: str) -> list[Step]:
+    steps = []
+    for name, part in zip(names_of(parts), parts):
+        call = part.call if isinstance(part, Step) else make_transform(part, kind, api_version)
+        steps.append(Step(name, call, transform_of(part)))
+    return steps
+
+
+def _fields_at_point(draft: Draft, spec: Spec) -> dict[str, Any]:
+    """The fields of a Variant that a sweep can set. An axis with a dot sets a step's argument instead."""
+    fields = {"threads": spec.threads[0], **draft.fixed}
+    fields.update({axis: value for axis, value in draft.point.items() if "." not in axis})
+    fields["decoder_name"] = fields.pop("decoder", None)
+    if size := fields.get("image_size"):
+        fields["image_size"] = (size[0], size[-1]) if isinstance(size, list) else (size, size)
+    return fields

@@ -13,6 +13,8 @@ _CONVERSIONS = {"PILToTensor", "ToImage", "ToTensor", "pil_to_tensor", "to_image
 
 @dataclass
 class ToDevice:
+    """The step that moves a sample's tensors to a device."""
+
     device: str
 
     def __call__(self, *inputs: Any) -> Any:

@@ -63,7 +63,8 @@ def swept(drafts: list[Draft], axes: dict[str, list[Any]]) -> list[Draft]:
             point = dict(zip(own, values))
             parts = list(draft.parts)
             for axis, value in point.items():
-                if "." in axis and (index := _swept_step(draft, axis)) is not None:
+                index = _swept_step(draft, axis) if "." in axis else None
+                if index is not None:
                     parts[index] = {**parts[index], axis.rpartition(".")[2]: value}
             result.append(replace(draft, parts=parts, point=point))
     return result

@@ -15,7 +15,7 @@ from .variant import Variant
 
 @dataclass
 class ImageForm:
-    """It stands between two steps."""
+    """Gives the image a dtype and a layout, between two steps."""
 
     dtype: str | None
     layout: str | None
@@ -26,7 +26,8 @@ class ImageForm:
         return outputs if torch.is_tensor(inputs[0]) else self.apply(outputs)
 
     def apply(self, sample: tuple[Any, ...]) -> tuple[Any, ...]:
-        if not torch.is_tensor(image := sample[0]) or image.ndim < 3 or (self.made and self.made() is image):
+        image = sample[0]
+        if not torch.is_tensor(image) or image.ndim < 3 or (self.made and self.made() is image):
             return sample
         image = F.to_dtype(image, getattr(torch, self.dtype), scale=True) if self.dtype else image
         image = with_layout(image, self.layout) if self.layout else image

@@ -10,7 +10,7 @@ import torch
 from torchvision.transforms import v2
 
 from ...model.errors import InputError, suggest
-from ...model.ids import INPUT_LABEL, TRANSFORM_LABEL, kernel_name
+from ...model.ids import Group
 from ..tasks.kernel_cases import KERNELS, REASONS, Kernel
 from ..tasks.kernel_inputs import INPUTS, MAKERS, Input, is_known
 from ..user_files.loading import describe_error
@@ -42,7 +42,8 @@ def _chosen(patterns: list[str]) -> list[str]:
     names = sorted(installed_transforms() | KERNELS.keys())
     chosen = set()
     for pattern in patterns or ["*"]:
-        if not (matches := [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]):
+        matches = [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
+        if not matches:
             raise InputError(f"--only {pattern} matches no transform. {suggest(pattern, names)}")
         chosen.update(matches)
     return sorted(chosen)
@@ -76,9 +77,16 @@ def _make(name: str, given: Input) -> Any:
 def _draft(name: str, given: Input) -> Draft:
     kernel = KERNELS[name]
     setup = [Step(call.__name__, call) for call in (kernel.first, MAKERS.get(given.kind), kernel.last) if call]
-    labels = {TRANSFORM_LABEL: name, INPUT_LABEL: str(given)}
-    fixed = {"image_size": given.side, "dtype": _dtype(kernel, given), "memory_layout": given.layout, "opened": False}
-    return Draft(kernel_name(name, str(given)), labels, [Step(name, _make(name, given))], setup=setup, fixed=fixed)
+    group = Group(row=name, column=str(given))
+    fixed = {
+        "group": group,
+        "image_size": given.side,
+        "dtype": _dtype(kernel, given),
+        "memory_layout": given.layout,
+        "times_inner_spans": False,
+    }
+    labels = {"transform": group.row, "input": group.column}
+    return Draft(str(group), labels, [Step(name, _make(name, given))], setup=setup, fixed=fixed)
 
 
 def _dtype(kernel: Kernel, given: Input) -> str | None:

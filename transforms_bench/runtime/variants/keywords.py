@@ -14,6 +14,8 @@ _FORMATS = {"pascal_voc": ("xyxy", False), "coco": ("xywh", False), "yolo": ("cx
 
 
 class KeywordStep:
+    """Calls a transform that takes keywords as a step that takes an image and a target."""
+
     def __init__(self, transform: Any) -> None:
         self.transform = transform
         processor = getattr(transform, "processors", {}).get("bboxes")
@@ -31,12 +33,12 @@ class KeywordStep:
         return self._with_boxes(pixels, target)
 
     def _with_boxes(self, pixels: np.ndarray, target: dict[str, Any]) -> Any:
-        spelling, relative = _FORMATS.get(self._boxes.format, ("xyxy", True))
+        box_format, relative = _FORMATS.get(self._boxes.format, ("xyxy", True))
         size = torch.tensor(pixels.shape[1::-1] * 2)
         corners = target["boxes"].as_subclass(torch.Tensor).clamp(min=0).minimum(size)
         # It refuses a box without an area. The others carry their place as their label, to find the rest of each.
         places = (corners[:, 2:] > corners[:, :2]).all(dim=1).nonzero()[:, 0]
-        boxes = box_convert(corners[places].double() / (size if relative else 1), "xyxy", spelling)
+        boxes = box_convert(corners[places].double() / (size if relative else 1), "xyxy", box_format)
         keywords = {"bboxes": np.column_stack([boxes.numpy(), places.numpy()])}
         keywords |= dict.fromkeys(self._boxes.label_fields or (), places.numpy())
         if "masks" in target:
@@ -45,7 +47,7 @@ class KeywordStep:
         image = output["image"]
         found = torch.as_tensor(np.asarray(output["bboxes"])).reshape(-1, 5)
         canvas = tuple(image.shape[-2:] if torch.is_tensor(image) else image.shape[:2])
-        corners = box_convert(found[:, :4], spelling, "xyxy") * (torch.tensor(canvas[::-1] * 2) if relative else 1)
+        corners = box_convert(found[:, :4], box_format, "xyxy") * (torch.tensor(canvas[::-1] * 2) if relative else 1)
         kept = found[:, 4].long()
         target = {**target, "labels": target["labels"][kept]}
         target["boxes"] = tv_tensors.BoundingBoxes(corners.float(), format="XYXY", canvas_size=canvas)

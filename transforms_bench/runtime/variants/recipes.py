@@ -28,7 +28,10 @@ def as_recipe(value: Any) -> Recipe:
 
 def _classes(kind: Kind, api_version: str) -> dict[str, type]:
     own = v2_steps if api_version == "v2" else _V1_STEPS[kind]
-    shipped = vars(v2) if api_version == "v2" else vars(transforms) if kind == Kind.CLASSIFICATION else {}
+    if api_version == "v2":
+        shipped = vars(v2)
+    else:
+        shipped = vars(transforms) if kind == Kind.CLASSIFICATION else {}
     ours = {name: found for name, found in vars(own).items() if getattr(found, "__module__", "") == own.__name__}
     classes = {name: found for name, found in (shipped | ours).items() if isinstance(found, type) and name[0] != "_"}
     return {name: found for name, found in classes.items() if not issubclass(found, enum.Enum)}

@@ -14,6 +14,7 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset, SequentialSampler, Subset
 
 from ...model.errors import InputError
+from ...model.interfaces import OwnSamples
 
 # The timed run, a twin and the audit each move through a stream at their own pace.
 _CURSORS = 3
@@ -28,11 +29,15 @@ def is_dataset(value: Any) -> bool:
 
 @dataclass
 class _Cursor:
+    """An iterator over a stream, and how many samples it has given."""
+
     stream: Iterator[Any]
     position: int = 0
 
 
 class UserDataset:
+    """A user's Dataset, alone or with its DataLoader, and the samples that were drawn from it."""
+
     def __init__(self, given: Any) -> None:
         self.loader = given if isinstance(given, DataLoader) else None
         self.dataset: Any = given.dataset if self.loader is not None else given
@@ -42,14 +47,12 @@ class UserDataset:
         self.collate_fn: Callable[..., Any] | None = None if self.loader is None else self.loader.collate_fn
         batcher = None if self.loader is None else self.loader.batch_sampler
         # Without a batch sampler, each item is a batch already.
-        self.batches = self.loader is None or batcher is not None
+        self.makes_batches = self.loader is None or batcher is not None
         self.batch_size: int | None = getattr(batcher, "batch_size", None)
         self.has_own_batches = batcher is not None and type(batcher) is not BatchSampler
         # Of a batch sampler of the user's own: the positions at which its batches end.
         self.batch_ends: set[int] = set()
         self.indices: list[Any] = []
-        # The attributes of the datasets in it that read through a `loader`, as ImageFolder does.
-        self.folders: list[dict[str, Any]] = []
         self._cursors: list[_Cursor] = []
 
     def draw(self, count: int, seed: int) -> None:
@@ -60,16 +63,18 @@ class UserDataset:
         loader = self.loader
         batcher = None if loader is None else loader.batch_sampler
         own_batches = self.has_own_batches
-        sampler = None if loader is None else getattr(batcher, "sampler", loader.sampler)
+        sampler: Any = None if loader is None else getattr(batcher, "sampler", loader.sampler)
         if loader is None or (not own_batches and type(sampler) is SequentialSampler):
             # A folder's first samples are all of one class, so an order that is no choice is shuffled.
             self.indices = random.Random(seed).sample(range(len(self.dataset)), min(count, len(self.dataset)))
             return
         with _generators_seeded([loader, sampler, batcher], seed):
             self.indices = []
-            for batch in batcher if own_batches else ([index] for index in sampler):  # type: ignore[union-attr]
+            batches: Any = batcher if own_batches else ([index] for index in sampler)
+            for batch in batches:
                 self.indices += batch
-                self.batch_ends |= {len(self.indices) - 1} if own_batches else set()
+                if own_batches:
+                    self.batch_ends.add(len(self.indices) - 1)
                 if len(self.indices) >= count:
                     break
         del self.indices[count:]
@@ -94,7 +99,7 @@ class UserDataset:
             index = self.indices[position]
             dataset = self.dataset
             # As a DataLoader does. Subset has the method only to pass it on.
-            if self.batches and _fetches_batches(dataset):
+            if self.makes_batches and _fetches_batches(dataset):
                 return lambda: _only(dataset.__getitems__([index]))
             return lambda: dataset[index]
         behind = [cursor for cursor in self._cursors if cursor.position <= position]
@@ -109,7 +114,7 @@ class UserDataset:
 
     def fetch_batch(self, positions: list[int]) -> list[Any]:
         indices = [self.indices[position] for position in positions]
-        if self.batches and _fetches_batches(self.dataset):
+        if self.makes_batches and _fetches_batches(self.dataset):
             return list(self.dataset.__getitems__(indices))
         return [self.dataset[index] for index in indices]
 
@@ -117,62 +122,47 @@ class UserDataset:
         size = ""
         with contextlib.suppress(TypeError):
             size = f" of {len(self.dataset):,} samples"
-        return f"{type(self.dataset).__name__}{size}" + (
-            f", in batches of {self.batch_size}" if self.batch_size else ""
-        )
+        batches = f", in batches of {self.batch_size}" if self.batch_size else ""
+        return f"{type(self.dataset).__name__}{size}{batches}"
 
 
-def draw_together(feeds: list[UserDataset], count: int, seed: int, decoders: bool) -> dict[str, Any]:
+def draw_together(datasets: list[UserDataset], count: int, seed: int, decoders: bool) -> OwnSamples:
     """All variants get the samples that the first would load, so that they are compared in pairs."""
     # A batch sampler's order may be what its collate_fn needs, so the first that has one leads.
-    first, *others = sorted(feeds, key=lambda feed: not feed.has_own_batches)
-    sizes = {len(feed.dataset) for feed in feeds if not feed.is_stream}
+    first, *others = sorted(datasets, key=lambda dataset: not dataset.has_own_batches)
+    sizes = {len(dataset.dataset) for dataset in datasets if not dataset.is_stream}
     if len(sizes) > 1:
         lengths = " and ".join(f"{size:,}" for size in sorted(sizes))
         raise InputError(
             f"the Datasets have {lengths} samples, so an index cannot mean the same in each. Give them the same data."
         )
-    streams = [feed for feed in feeds if feed.is_stream]
+    streams = [dataset for dataset in datasets if dataset.is_stream]
     if streams:
         # A stream can only be read in its own order, which the others then follow.
-        for feed in streams:
-            feed.draw(count, seed)
-        first.indices = list(range(min([len(feed.indices) for feed in streams] + list(sizes))))
+        for stream in streams:
+            stream.draw(count, seed)
+        shortest = min([len(stream.indices) for stream in streams] + list(sizes))
+        first.indices = list(range(shortest))
     else:
         first.draw(count, seed)
     if not first.indices:
         raise InputError("the Dataset gives no samples. Check its path and its arguments.")
-    for feed in others:
-        feed.indices = first.indices
-        feed.batch_ends = first.batch_ends if feed.has_own_batches else set()
-    ids = first.ids() or list(range(len(first.indices)))
-    notes = ["--decoders takes the place of the Dataset's own loader, and of all else that it does."] * decoders
-    samplers = {type(getattr(feed.loader, "sampler", None)) for feed in feeds}
+    for dataset in others:
+        dataset.indices = first.indices
+        dataset.batch_ends = first.batch_ends if dataset.has_own_batches else set()
+    notes = []
+    if decoders:
+        notes.append("--decoders takes the place of the Dataset's own loader, and of all else that it does.")
+    samplers = {type(getattr(dataset.loader, "sampler", None)) for dataset in datasets}
     if others and (first.has_own_batches or len(samplers) > 1):
         notes.append("All variants follow one sampler's order. To compare samplers, time each in its own run.")
-    if any(not feed.is_stream and feed.batches and _fetches_batches(feed.dataset) for feed in feeds):
+    if any(not one.is_stream and one.makes_batches and _fetches_batches(one.dataset) for one in datasets):
         notes.append(
             "__getitems__ is timed with one index, so a cost that a batch shares counts in full. "
             "`loader` fetches whole batches."
         )
-    found = {"ids": ids, "size": min(sizes, default=0), "source": first.describe()}
-    return {**found, "repeatable": not streams, "notes": notes}
-
-
-def read_with(decoder: Callable[[bytes, bool], Any], path: Any) -> Any:
-    with open(path, "rb") as file:
-        return decoder(file.read(), False)
-
-
-def with_loader(folders: list[dict[str, Any]], loader: Callable[[Any], Any], fetch: Callable[[], Any]) -> Any:
-    own = [folder["loader"] for folder in folders]
-    try:
-        for folder in folders:
-            folder["loader"] = loader
-        return fetch()
-    finally:
-        for folder, original in zip(folders, own):
-            folder["loader"] = original
+    ids = first.ids() or list(range(len(first.indices)))
+    return OwnSamples(ids, min(sizes, default=0), first.describe(), repeatable=not streams, notes=notes)
 
 
 def _only(fetched: Any) -> Any:
@@ -199,7 +189,8 @@ def _advance(cursor: _Cursor) -> Any:
 def _generators_seeded(holders: list[Any], seed: int) -> Iterator[None]:
     with contextlib.ExitStack() as restore:
         for holder in holders:
-            if isinstance(generator := getattr(holder, "generator", None), torch.Generator):
+            generator = getattr(holder, "generator", None)
+            if isinstance(generator, torch.Generator):
                 restore.callback(generator.set_state, generator.get_state())
                 generator.manual_seed(seed)
         yield

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.enums import Kind
-from ...model.ids import END_TO_END, TOTAL, VariantId
+from ...model.ids import Group, VariantId, distinct_names
+from .keywords import KeywordStep
 from .user_dataset import UserDataset
 
 
 @dataclass
 class Step:
+    """A named callable."""
+
     name: str
     call: Callable[..., Any]
+    # Its name without the number that tells two of a kind apart.
+    transform: str | None = None
+
+    @property
+    def target(self) -> Any:
+        """The user's own object, where the call is an adapter of ours."""
+        return self.call.transform if isinstance(self.call, KeywordStep) else self.call
 
 
 @dataclass
@@ -28,7 +38,7 @@ class Draft:
     # The sweep values that it stands for.
     point: dict[str, Any] = field(default_factory=dict)
     # In place of parts.
-    feed: UserDataset | None = None
+    dataset: UserDataset | None = None
     # Parts that run first, off the clock.
     setup: list[Any] = field(default_factory=list)
     # Fields of its Variant that no sweep sets.
@@ -40,11 +50,14 @@ class Draft:
 
 @dataclass
 class Variant:
+    """One pipeline that is ready to be timed: a list of steps or a user's Dataset, with how it is to be run."""
+
     id: VariantId
     labels: dict[str, Any]
     steps: list[Step]
     kind: Kind
     api_version: str = "v2"
+    group: Group = field(default_factory=Group)
     threads: int = 1
     device: str = "cpu"
     # height, width
@@ -53,14 +66,11 @@ class Variant:
     dtype: str | None = None
     setup: list[Step] = field(default_factory=list)
     loops: bool = False
-    # Whether the transforms inside its steps are timed too, which costs about a µs for each.
-    opened: bool = True
+    # Timing the transforms inside its steps too costs about a µs for each.
+    times_inner_spans: bool = True
     decoder_name: str | None = None
-    decoder: Callable[[bytes, bool], Any] | None = None
-    # A user's Dataset. Its steps are then the transforms that were found in it.
-    feed: UserDataset | None = None
-    # The objects in it that have generators of their own.
-    seeded: list[Any] = field(default_factory=list)
+    # In place of steps.
+    dataset: UserDataset | None = None
     # The settings of the process that its steps have changed.
     own_settings: dict[str, Any] = field(default_factory=dict)
 
@@ -69,20 +79,9 @@ class Variant:
         return not (self.setup or self.dtype or self.loops)
 
 
+def transform_of(part: Any) -> str:
+    return part.name if isinstance(part, Step) else str(part["transform"])
+
+
 def names_of(parts: list[Any]) -> list[str]:
-    return distinct(part.name if isinstance(part, Step) else part["transform"] for part in parts)
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """Resize, Resize #2. "Total" is taken by the tables."""
-    taken = {TOTAL, END_TO_END}
-    result = []
-    for name in names:
-        candidate = name
-        number = 1
-        while candidate in taken:
-            number += 1
-            candidate = f"{name} #{number}"
-        taken.add(candidate)
-        result.append(candidate)
-    return result
+    return distinct_names(map(transform_of, parts))

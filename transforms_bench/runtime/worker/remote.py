@@ -99,9 +99,9 @@ class RemoteRunner:
     def stop(self) -> None:
         self._resources.close()
 
-    def select(self, spec: Spec) -> dict[str, Any]:
+    def select(self, spec: Spec) -> Any:
         self._spec = spec
-        return dict(self._call("select", spec))
+        return self._call("select", spec)
 
     def __getattr__(self, method: str) -> Any:
         """The LocalRunner's other methods."""

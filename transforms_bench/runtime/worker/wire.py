@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ...model.ids import Span, VariantId
-from ...model.interfaces import Import, Position, Remark, Timing
-from ...model.sample import StoredImage
-from ...model.snapshot import Leaf, Snapshot
-from ...model.spec import Spec
+from ...model import ids, interfaces, sample, snapshot, spec
 
 _LENGTH = struct.Struct("!Q")
+# The dataclasses that a message may hold, by their names.
 _RECORDS = {
-    one.__name__: one for one in (Import, Leaf, Position, Remark, Snapshot, Span, Spec, StoredImage, Timing, VariantId)
+    name: kind
+    for module in (ids, interfaces, sample, snapshot, spec)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }
 
 
@@ -55,7 +55,8 @@ def _read(connection: socket.socket, size: int) -> bytearray:
     data = bytearray(size)
     rest = memoryview(data)
     while rest:
-        if not (count := connection.recv_into(rest)):
+        count = connection.recv_into(rest)
+        if not count:
             raise EOFError
         rest = rest[count:]
     return data

@@ -114,7 +114,7 @@ def _try_building(folder: Folder) -> None:
     try:
         with open_jobs(study, Progress()) as jobs, open_runners(study.process) as runners:
             for job in jobs:
-                if next(iter(runners.values())).select(job.spec)["samples"]:
+                if next(iter(runners.values())).select(job.spec).samples:
                     raise InputError(
                         f"submit cannot freeze the data of {job.spec.name}'s Datasets. "
                         "Use --shard I/N in a batch script of your own."

@@ -15,16 +15,15 @@ from torchvision.transforms import v2
 
 from ...analysis.equality import compare_leaves
 from ...analysis.nearness import BETWEEN_BUILDS
-from ...model.enums import Agreement, Kind
-from ...model.ids import VariantId
+from ...model.enums import Agreement
 from ...model.snapshot import Role
-from ...runtime.process.seeds import draws_made, seed_all
+from ...runtime.process.seeds import Generators
 from ...runtime.timing import timer
 from ...runtime.timing.leaves import leaves
 from ...runtime.timing.snapshot import take_snapshot
-from ...runtime.tree.nodes import Search
+from ...runtime.tree.libraries import is_choice
+from ...runtime.tree.nodes import Tree
 from ...runtime.user_files.loading import describe_error
-from ...runtime.variants.variant import Variant
 
 # A call's arguments.
 Inputs = tuple[Any, ...]
@@ -32,12 +31,14 @@ Inputs = tuple[Any, ...]
 _ODD_SIZES = {"tiny": (3, 4), "small": (30, 41), "thin": (9, 700), "tall": (500, 17)}
 # RandomIoUCrop never ends on some thin images.
 _LIMIT_S = 1.0
+# In levels: what float32 adds to a difference of whole levels.
+_ROUNDING = 0.001
 # No run of the search gets a seed by counting.
 _FIRST_SEED = 1_000_003
 
 
 class Mismatch(Exception):
-    pass
+    """The two pipelines do not agree. Its text says on what."""
 
 
 def check(
@@ -53,12 +54,13 @@ def check(
         found.append(_compare(sides, name, inputs, next(seeds), most_levels))
     for side in sides:
         side.limit_s = min(limit_s, max(_LIMIT_S, 20 * sides[0].longest_s))
-    for number, branches in enumerate(_forcings(sides) if thorough else ()):
+    forcings = _forcings(sides) if thorough else []
+    for number, branches in enumerate(forcings):
         with branches as forced:
             # Every odd image meets the first two forcings, in which nothing and then everything is forced.
-            for name, inputs in (odd if number < 2 else [odd[-1 - number % 2]] if odd else []) + cases[
-                number % len(cases) :
-            ][:1]:
+            # The later ones get the last two in turn, which have the most contrast.
+            odd_cases = odd if number < 2 or not odd else [odd[-1 - number % 2]]
+            for name, inputs in [*odd_cases, cases[number % len(cases)]]:
                 found.append(_compare(sides, name + forced, inputs, next(seeds), most_levels))
     return Agreement.worst(found)
 
@@ -83,32 +85,31 @@ def odd_inputs(inputs: Inputs) -> Iterator[tuple[str, Inputs]]:
 
 
 class _Side:
+    """One of the two pipelines, ready to be run from a seed."""
+
     def __init__(self, pipeline: Any, limit_s: float) -> None:
-        search = Search()
-        search.children_of(pipeline)
         self.pipeline = pipeline
         self.limit_s = limit_s
         self.longest_s = 0.0
-        self.objects = list(search.objects.values())
-        self._variant = Variant(VariantId(""), {}, [], Kind.CLASSIFICATION, seeded=search.with_generators())
+        self.objects = Tree(pipeline).objects
+        self._generators = Generators(self.objects)
 
     def run(self, inputs: Inputs, seed: int) -> tuple[Any, str, Any]:
         """Its output, how far it has drawn, and what it has left of its input."""
         inputs = copy.deepcopy(inputs)
         start = time.monotonic()
         with timer.guarded(self.limit_s, []):
-            seed_all(self._variant, seed)
+            self._generators.seed(seed)
             output = self.pipeline(*inputs)
         self.longest_s = max(self.longest_s, time.monotonic() - start)
-        return output, draws_made(self._variant), take_snapshot(inputs[0], whole=False).checksums
+        return output, self._generators.draws_made(), take_snapshot(inputs[0], whole=False).checksums
 
     def branching(self) -> list[Any]:
-        choices = (transforms.RandomChoice, v2.RandomChoice)
-        return [
-            one
-            for one in self.objects
-            if isinstance(one, choices) or type(getattr(one, "__dict__", {}).get("p")) in (int, float)
-        ]
+        return [one for one in self.objects if is_choice(one) or _has_a_chance(one)]
+
+
+def _has_a_chance(step: Any) -> bool:
+    return type(getattr(step, "__dict__", {}).get("p")) in (int, float)
 
 
 def _forcings(sides: tuple[_Side, _Side]) -> Iterator[Any]:
@@ -116,27 +117,29 @@ def _forcings(sides: tuple[_Side, _Side]) -> Iterator[Any]:
     ours, theirs = (side.branching() for side in sides)
     # A step that stands twice in the original is one object there and two in the file. Then all move together.
     aligned = [type(one).__name__ for one in ours] == [type(one).__name__ for one in theirs]
-    most_options = max([len(one.transforms) for one in ours if "Choice" in type(one).__name__], default=1)
+    most_options = max([len(one.transforms) for one in ours if is_choice(one)], default=1)
 
     @contextlib.contextmanager
     def forced(text: str, taken: set[int] | None, option: int = 0) -> Iterator[str]:
         with contextlib.ExitStack() as restore:
             for number, one in [pair for side in (ours, theirs) for pair in enumerate(side)]:
                 restore.callback(setattr, one, "p", one.p)
-                if "Choice" in type(one).__name__:
+                if is_choice(one):
                     one.p = [float(n == option % len(one.transforms)) for n in range(len(one.transforms))]
                 else:
                     one.p = float(taken is None or number in taken)
             yield text
 
     yield contextlib.nullcontext("")
-    for option in range(most_options if ours else 0):
+    if not ours:
+        return
+    for option in range(most_options):
         yield forced(" with every branch taken", None, option)
-    for number in range(len(ours) * aligned):
-        yield forced(
-            f" with only {type(ours[number]).__name__} taken", {number}, random.Random(number).randrange(most_options)
-        )
-    yield from [forced(" with no branch taken", set())] if ours else []
+    if aligned:
+        for number, one in enumerate(ours):
+            option = random.Random(number).randrange(most_options)
+            yield forced(f" with only {type(one).__name__} taken", {number}, option)
+    yield forced(" with no branch taken", set())
 
 
 def _compare(sides: tuple[_Side, _Side], case: str, inputs: Inputs, seed: int, most_levels: float) -> Agreement:
@@ -158,14 +161,15 @@ def _compare(sides: tuple[_Side, _Side], case: str, inputs: Inputs, seed: int, m
     for path, a in ours.items():
         b = theirs[path]
         where = f" at {path}" if path else ""
-        if (found := compare_leaves(path, a, b, BETWEEN_BUILDS)) == Agreement.IDENTICAL:
+        found = compare_leaves(path, a, b, BETWEEN_BUILDS)
+        if found == Agreement.IDENTICAL:
             continue
         if found == Agreement.UNCHECKED:
             raise Mismatch(f"the output{where} is a {a.form}, which cannot be compared")
         if a.role != Role.PIXELS or (a.form, a.shape) != (b.form, b.shape) or a.values is None or b.values is None:
             raise Mismatch(f"the output{where} differs on {case}")
         levels = float(np.max(np.abs(a.values.astype(float) - b.values) / _level(sides[0], a.values)))
-        if not levels <= most_levels + 0.001 * bool(most_levels):
+        if not levels <= (most_levels + _ROUNDING if most_levels else 0):
             raise Mismatch(f"a pixel{where} is {levels:.2g} levels of 255 off on {case}")
         worst = Agreement.CLOSE
     return worst

@@ -9,36 +9,39 @@ from torchvision.transforms import v2
 from ...analysis.tuning import Idea
 from ...model.enums import DEFAULT_TARGET_KEYS
 from ...model.spec import expand_target_keys
+from ...runtime.loaders.dataset import DatasetLoader
+from .original import OriginalPipeline
 from .parts import Form, is_conversion
 from .sites import Site, find_sites, observed, rebuilt
-from .subject import OriginalPipeline
 from .trials import FRESH, Trials
 
 _SECONDS = 2.0
 
 
-def measure_ideas(subject: OriginalPipeline, trials: Trials) -> Iterator[Idea]:
-    original = {"original": subject.as_variant(subject.pipeline)}
+def measure_ideas(original: OriginalPipeline, trials: Trials) -> Iterator[Idea]:
+    before = {"original": original.as_variant(original.pipeline)}
     runs: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = []
-    feed = subject.variant.feed
-    if feed is None or feed.folders:
+    loader = original.loader
+    if not isinstance(loader, DatasetLoader) or loader.folders:
         text = "Decode JPEGs at a reduced size (Pillow's draft). Crops then have less detail."
-        runs.append(("reduced-decoding", text, original, {"decoders": ["pil", "draft"]}))
-    if (eight_bit := _left_as_uint8(subject)) is not None:
+        runs.append(("reduced-decoding", text, before, {"decoders": ["pil", "draft"]}))
+    eight_bit = _left_as_uint8(original)
+    if eight_bit is not None:
         text = (
             "Leave the images as uint8, and convert and normalise each batch on the GPU. That work is not counted here."
         )
-        runs.append(("uint8-output", text, original | {"uint8": subject.as_variant(eight_bit)}, {}))
+        runs.append(("uint8-output", text, before | {"uint8": original.as_variant(eight_bit)}, {}))
     (keys,) = trials.job.spec.target_keys
-    if feed is None and (unused := [key for key in expand_target_keys(keys) if key not in DEFAULT_TARGET_KEYS]):
+    unused = [key for key in expand_target_keys(keys) if key not in DEFAULT_TARGET_KEYS]
+    if unused and not isinstance(loader, DatasetLoader):
         text = f"Leave {', '.join(unused)} out of target_keys, if the model does not use them."
-        runs.append(("fewer-targets", text, original, {"target_keys": [keys, "default"]}))
+        runs.append(("fewer-targets", text, before, {"target_keys": [keys, "default"]}))
     for name, text, variants, options in runs:
         for found in trials.run(variants, FRESH, _SECONDS, **options).comparisons:
             yield Idea(name, text, found.ratio, found.end_to_end)
 
 
-def _left_as_uint8(subject: OriginalPipeline) -> Any:
+def _left_as_uint8(original: OriginalPipeline) -> Any:
     def is_after_conversion(part: Any) -> bool:
         return bool(part.form == Form.FLOAT and part.is_a("Normalize"))
 
@@ -52,7 +55,8 @@ def _left_as_uint8(subject: OriginalPipeline) -> Any:
         ):
             return [part.step for part in site.parts]
         changed.append(site)
-        convert = [(v2 if site.parts[last].is_v2 else transforms).PILToTensor()] * (site.parts[last].form == Form.PIL)
+        api = v2 if site.parts[last].is_v2 else transforms
+        convert = [api.PILToTensor()] if site.parts[last].form == Form.PIL else []
         return [
             *(part.step for part in site.parts[:last]),
             *convert,
@@ -61,7 +65,7 @@ def _left_as_uint8(subject: OriginalPipeline) -> Any:
 
     changed: list[Site] = []
     sites = observed(
-        subject.pipeline, find_sites(subject.pipeline), lambda pipeline: iter([subject.output(pipeline, 0)])
+        original.pipeline, find_sites(original.pipeline), lambda pipeline: iter([original.output(pipeline, 0)])
     )
-    pipeline = rebuilt(subject.pipeline, sites, without_conversion)
+    pipeline = rebuilt(original.pipeline, sites, without_conversion)
     return pipeline if changed else None

@@ -9,7 +9,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...model.enums import Word
-from ...runtime.variants.user_steps import step_name
+from ...runtime.tree.libraries import step_name
 from .spelling import can_rebuild
 
 # What --tolerance close allows at the end of the pipeline, in levels of 255.

@@ -9,9 +9,9 @@ from ...analysis.tuning import Kept, Rejected
 from ...model.interfaces import Progress
 from . import rules
 from .check import Inputs, Mismatch, check
+from .original import OriginalPipeline
 from .parts import Part, Rewrite, why_too_far
 from .sites import Site, find_sites, observed
-from .subject import OriginalPipeline
 from .trials import SEARCH, Trials
 from .writing import Module, UserModule, Writer
 
@@ -26,7 +26,7 @@ Sites = dict[int, Site]
 
 @dataclass
 class RewriteSearch:
-    subject: OriginalPipeline
+    original: OriginalPipeline
     trials: Trials
     user_module: UserModule
     # Real inputs from the half that the search does not time.
@@ -38,15 +38,15 @@ class RewriteSearch:
     rejected: list[Rejected] = field(default_factory=list)
 
     def best(self) -> Module | None:
-        original = self.subject.pipeline
-        sites = self._observe(find_sites(original))
+        whole = self.original.pipeline
+        sites = self._observe(find_sites(whole))
         module = None
-        pipeline = original
+        pipeline = whole
         for rewrite in rules.REWRITES:
             tried: set[tuple[int, int]] = set()
             while candidate := self._next_candidate(rewrite, sites, tried):
                 self.progress.say(f"Trying {rewrite.name} ...")
-                written = Writer(candidate, self.user_module).module(original, self.title)
+                written = Writer(candidate, self.user_module).module(whole, self.title)
                 tuned = written.load(self.user_module)
                 if (ratio := self._judge(rewrite, pipeline, tuned)) is not None:
                     self.kept.append(Kept(rewrite.name, rewrite.description, ratio))
@@ -58,10 +58,10 @@ class RewriteSearch:
 
     def _observe(self, sites: Sites) -> Sites:
         def outputs(pipeline: Any) -> Iterator[Any]:
-            positions = range(SEARCH, len(self.subject.source), 2)[:_OBSERVED_SAMPLES]
-            return (self.subject.output(pipeline, position) for position in positions)
+            positions = range(SEARCH, len(self.original.source), 2)[:_OBSERVED_SAMPLES]
+            return (self.original.output(pipeline, position) for position in positions)
 
-        return observed(self.subject.pipeline, sites, outputs)
+        return observed(self.original.pipeline, sites, outputs)
 
     def _next_candidate(self, rewrite: Rewrite, sites: Sites, tried: set[tuple[int, int]]) -> Sites | None:
         """The next sound way to apply it, at all sites at once, since the views of one sample gain little each."""
@@ -89,7 +89,7 @@ class RewriteSearch:
         """Its ratio to the best so far, if it is to be kept."""
         try:
             check(
-                self.subject.pipeline,
+                self.original.pipeline,
                 after,
                 self.samples[:_CHECKED_SAMPLES],
                 self.most_levels,
@@ -97,7 +97,7 @@ class RewriteSearch:
             )
         except Mismatch as mismatch:
             return self._reject(rewrite, f"it failed the check: {mismatch}")
-        variants = {"before": self.subject.as_variant(before), "after": self.subject.as_variant(after)}
+        variants = {"before": self.original.as_variant(before), "after": self.original.as_variant(after)}
         found = self.trials.decide(variants, SEARCH, _TRIAL_S)
         if reason := why_not_faster(found):
             return self._reject(rewrite, reason)

@@ -15,7 +15,7 @@ import torch
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
-from ...runtime.variants.user_steps import runs_plainly
+from ...runtime.tree.libraries import runs_plainly
 
 # The names that a written module may use, with the line that gives each.
 IMPORTS = {

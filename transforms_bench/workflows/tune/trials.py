@@ -7,7 +7,7 @@ from ...analysis.summarise import summarise
 from ...analysis.summary import BenchmarkSummary
 from ...model.enums import DataKind
 from ...model.interfaces import Progress
-from ...protocol.stopping import AfterPasses, Budget
+from ...protocol.stopping import Budget, StoppingRule
 from ...study.schema import Study
 from ..jobs import Job
 from ..run import run_study
@@ -23,6 +23,8 @@ _LONGER = 4
 
 @dataclass
 class Trials:
+    """Short runs of one task's samples, with other variants each time."""
+
     study: Study
     job: Job
 
@@ -45,8 +47,8 @@ class Trials:
         if job.data.kind != DataKind.DATASET:
             values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
             values |= {"target_keys": study.what.target_keys, "keep_mode": study.data.keep_mode}
-        rules = [AfterPasses(_MOST_PASSES)], Budget(seconds, _LEAST_SAMPLES)
-        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, ending=rules)
+        stopping = StoppingRule(_MOST_PASSES, budget=Budget(seconds, _LEAST_SAMPLES))
+        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, stopping=stopping)
         if outcome.interrupted:
             raise KeyboardInterrupt
         return summarise(outcome.record).benchmarks[0]

@@ -14,15 +14,15 @@ from ...model.tasks import TASKS
 from ...results.store import check_output
 from ...runtime.process.seeds import preserved_state
 from ...runtime.process.settings import apply_settings, read_settings
-from ...runtime.user_files.loading import describe_error, last_loaded
+from ...runtime.user_files.loading import describe_error, last_loaded, users_line
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
 from ..jobs import Job, TaskVariants, open_study
 from .check import Mismatch, check
 from .ideas import measure_ideas
+from .original import DatasetPipeline, OriginalPipeline, StepsPipeline
 from .parts import MOST_LEVELS
 from .search import RewriteSearch, why_not_faster
-from .subject import DatasetPipeline, OriginalPipeline, StepsPipeline
 from .trials import FRESH, Trials
 from .writing import Module, UserModule
 
@@ -50,33 +50,34 @@ def tune_study(
         _check_output(path, study)
     study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
     with open_study(study, progress, in_memory) as (jobs, runners):
-        bench: Any = runners[None]
-        chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job.spec, runners), variant)]
+        runner: Any = runners[None]
+        chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job, runners), variant)]
         if path and len(chosen) > 1:
             raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
         tuning = Tuning(
             [],
             tolerance,
             "; ".join(f"{job.data.kind} ({job.data.source})" for job in jobs),
-            bench.environment(study.process.threads, "cpu"),
+            runner.environment(study.process.threads, "cpu"),
         )
         for job, index in chosen:
             if len(job.source) < _LEAST_SAMPLES:
                 raise InputError(
                     f"tune needs at least {_LEAST_SAMPLES} samples, half to search and half to check. Give it more."
                 )
-            bench.select(job.spec)
-            _try_original(bench, job, index)
-            built = bench.variants[index]
-            subject = DatasetPipeline(built, job.source, built.feed) if built.feed else StepsPipeline(built, job.source)
+            runner.select(job.spec)
+            _try_original(runner, job, index)
+            built = runner.variants[index]
+            loader = runner.loaders[index]
+            original = DatasetPipeline(loader, job.source) if built.dataset else StepsPipeline(loader, job.source)
             user_module = UserModule(
                 last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
                 path or Path("faster.py").absolute(),
             )
             progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
             with preserved_state():
-                apply_settings(bench.settings_of(built), read_settings())
-                tuned, module = _tune(subject, Trials(study, job), user_module, tolerance, progress)
+                apply_settings(runner.settings_of(built), read_settings())
+                tuned, module = _tune(original, Trials(study, job), user_module, tolerance, progress)
             if module and path and not module.missing:
                 with atomic_write(path) as file:
                     file.write(module.text.encode())
@@ -96,39 +97,41 @@ def _check_output(path: Path, study: Study) -> None:
     check_output(path, study.saving.overwrite)
 
 
-def _variants(job: Job, cast: TaskVariants, wanted: str | None) -> list[int]:
-    cast.refuse_setup("tune")
-    names = cast.names
+def _variants(job: Job, variants: TaskVariants, wanted: str | None) -> list[int]:
+    variants.refuse_setup("tune")
+    names = variants.names
     wanted = wanted or (_DEFAULT_VARIANT if job.spec.task in TASKS and _DEFAULT_VARIANT in names else None)
     return [find_variant(wanted, names, "--variant", job.spec.name)] if wanted else list(range(len(names)))
 
 
-def _try_original(bench: Any, job: Job, index: int) -> None:
+def _try_original(runner: Any, job: Job, index: int) -> None:
     try:
-        bench.load(job.source[0])
-        bench.run(index, 0)
+        runner.load(job.source[0])
+        runner.run(index, 0)
     except StepFailed as failure:
         where = f" in {failure.step}" if failure.step else ""
         hints = "".join(f"\n{hint.message}" for hint in hints_on_data(job.data))
         raise InputError(
-            f"'{bench.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}{hints}"
+            f"'{runner.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}{hints}"
         ) from None
     finally:
-        bench.close()
+        runner.restore_objects()
 
 
 def _tune(
-    subject: OriginalPipeline, trials: Trials, user_module: UserModule, tolerance: Tolerance, progress: Progress
+    original: OriginalPipeline, trials: Trials, user_module: UserModule, tolerance: Tolerance, progress: Progress
 ) -> tuple[Tuned, Module | None]:
     task = trials.job.spec.name
-    name = str(subject.variant.id)
+    name = str(original.variant.id)
     tuned = Tuned(task, name)
-    if subject.pipeline is None or (subject.variant.api_version == "v1" and subject.variant.kind != "classification"):
+    if original.pipeline is None or (
+        original.variant.api_version == "v1" and original.variant.kind != "classification"
+    ):
         tuned.notes.append("It has no list of torchvision's steps, which are the ones that tune knows.")
         return tuned, None
-    if len(getattr(subject, "candidates", ())) > 1:
+    if len(getattr(original, "candidates", ())) > 1:
         tuned.notes.append("The Dataset has several transforms. Only the first was tuned.")
-    most_levels = MOST_LEVELS * (tolerance == Tolerance.TWO_LEVELS)
+    most_levels = MOST_LEVELS if tolerance == Tolerance.TWO_LEVELS else 0
     promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
     what = "the pipeline" if name == task else repr(name)
     title = (
@@ -136,47 +139,47 @@ def _tune(
         f"On inputs of the same type, it gives the original's output {promise}, from the same random draws."
     )
     try:
-        positions = range(FRESH, len(subject.source), 2)[:_CHECKED_SAMPLES]
-        if not (samples := [inputs for position in positions if (inputs := subject.inputs(position))]):
+        positions = range(FRESH, len(original.source), 2)[:_CHECKED_SAMPLES]
+        if not (samples := [inputs for position in positions if (inputs := original.inputs(position))]):
             tuned.notes.append("The Dataset did not call its transform with plain arguments.")
             return tuned, None
         try:
-            check(subject.pipeline, subject.pipeline, samples[:4], 0, trials.study.process.time_limit, thorough=False)
+            check(original.pipeline, original.pipeline, samples[:4], 0, trials.study.process.time_limit, thorough=False)
         except Mismatch as mismatch:
             tuned.outputs = Agreement.UNCHECKED
             tuned.notes.append(
                 f"No change could be checked, since the original fails the check against itself: {mismatch}."
             )
             return tuned, None
-        search = RewriteSearch(subject, trials, user_module, samples, most_levels, title, progress)
+        search = RewriteSearch(original, trials, user_module, samples, most_levels, title, progress)
         module = search.best()
     except InputError:
         raise
     except Exception as error:
-        if "\n" not in (described := describe_error(error)):
+        if not users_line(error):
             raise
-        raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {described}") from None
+        raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {describe_error(error)}") from None
     tuned.rejected = search.rejected
     if module and (reason := _confirm(tuned, search, module)):
         tuned.rejected += [Rejected(one.name, f"in the last run, on other samples, {reason}") for one in search.kept]
         module = None
     progress.say("Measuring changes that would alter the output ...")
-    tuned.ideas = list(measure_ideas(subject, trials))
+    tuned.ideas = list(measure_ideas(original, trials))
     return tuned, module
 
 
 def _confirm(tuned: Tuned, search: RewriteSearch, module: Module) -> str | None:
     """Checks the whole file and measures it afresh, since the best of several trials looks better than it is."""
     search.progress.say("Checking the result, and measuring it on other samples ...")
-    subject = search.subject
+    original = search.original
     pipeline = module.load(search.user_module)
     try:
         outputs = check(
-            subject.pipeline, pipeline, search.samples, search.most_levels, search.trials.study.process.time_limit
+            original.pipeline, pipeline, search.samples, search.most_levels, search.trials.study.process.time_limit
         )
     except Mismatch as mismatch:
         return str(mismatch)
-    variants = {"original": subject.as_variant(subject.pipeline), "tuned": subject.as_variant(pipeline)}
+    variants = {"original": original.as_variant(original.pipeline), "tuned": original.as_variant(pipeline)}
     if reason := why_not_faster(found := search.trials.decide(variants, FRESH, _FINAL_S)):
         return reason
     gain = found.comparisons[0]

@@ -18,9 +18,8 @@ import PIL
 import torch
 import torchvision
 
-from ...runtime.tree.nodes import is_function
+from ...runtime.tree.libraries import is_function, step_name
 from ...runtime.user_files.imports import file_of, is_users
-from ...runtime.variants.user_steps import step_name
 from . import spelling
 from .scripts import importable_names
 from .sites import Site, find_sites, held_by

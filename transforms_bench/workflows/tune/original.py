@@ -2,8 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -12,21 +11,25 @@ from torchvision.transforms import v2
 
 from ...model.interfaces import Source
 from ...model.tasks import TARGET_STEPS
+from ...runtime.loaders.base import VariantLoader
+from ...runtime.loaders.dataset import DatasetLoader
 from ...runtime.loaders.inputs import Inputs
-from ...runtime.process.seeds import seed_all
-from ...runtime.tree.nodes import Node, Search
+from ...runtime.tree.libraries import is_function
+from ...runtime.tree.nodes import Node, Tree
+from ...runtime.tree.wrapping import Wrappers
 from ...runtime.variants.keywords import KeywordStep
-from ...runtime.variants.user_dataset import UserDataset
-from ...runtime.variants.variant import Variant
-from .sites import find_sites, is_sequence
+from .sites import find_sites, is_site
 
 
-@dataclass
 class OriginalPipeline:
-    variant: Variant
-    source: Source
-    # None where a Dataset has no transform that could be opened.
-    pipeline: Any
+    """The pipeline of one variant, with the samples that it runs on."""
+
+    def __init__(self, loader: VariantLoader, source: Source, pipeline: Any) -> None:
+        self.loader = loader
+        self.variant = loader.variant
+        self.source = source
+        # None where there is no list of steps that could be opened.
+        self.pipeline = pipeline
 
     def inputs(self, position: int) -> tuple[Any, ...] | None:
         """What the pipeline is called with for this sample; None if it is not called."""
@@ -41,12 +44,15 @@ class OriginalPipeline:
 
 
 class StepsPipeline(OriginalPipeline):
-    def __init__(self, variant: Variant, source: Source) -> None:
-        steps = [step.call.transform if isinstance(step.call, KeywordStep) else step.call for step in variant.steps]
+    """A variant's own list of steps."""
+
+    def __init__(self, loader: VariantLoader, source: Source) -> None:
+        own = loader.variant.steps
+        steps = [step.target for step in own]
         # The step that turns COCO's records into a target is the dataset's, and the harness puts it first again.
-        self._wrap = steps.pop(0) if variant.steps[0].name in TARGET_STEPS.values() else None
-        keywords = any(isinstance(step.call, KeywordStep) for step in variant.steps)
-        super().__init__(variant, source, v2.Compose(steps) if steps and not keywords else None)
+        self._wrap = steps.pop(0) if own[0].name in TARGET_STEPS.values() else None
+        keywords = any(isinstance(step.call, KeywordStep) for step in own)
+        super().__init__(loader, source, v2.Compose(steps) if steps and not keywords else None)
 
     def inputs(self, position: int) -> tuple[Any, ...]:
         stored: Any = self.source[position]
@@ -54,7 +60,7 @@ class StepsPipeline(OriginalPipeline):
         return tuple(self._wrap(*inputs)) if self._wrap else inputs
 
     def output(self, pipeline: Any, position: int) -> Any:
-        seed_all(self.variant, position)
+        self.loader.generators.seed(position)
         return pipeline(*self.inputs(position))
 
     def as_variant(self, pipeline: Any) -> Any:
@@ -62,52 +68,49 @@ class StepsPipeline(OriginalPipeline):
 
 
 class DatasetPipeline(OriginalPipeline):
-    """Its pipeline is the outermost transform of the Dataset that has a list of steps."""
+    """The outermost transform of a Dataset that has a list of steps."""
 
-    def __init__(self, variant: Variant, source: Source, feed: UserDataset) -> None:
-        def outermost(nodes: list[Node], depth: int = 0) -> Iterator[Any]:
-            for node in nodes:
-                if find_sites(node.target):
-                    yield node.target
-                elif node.places and depth < 4:
-                    yield from outermost(Search().roots_of(node.target), depth + 1)
-
-        self._feed = feed
-        self.candidates = list(outermost(Search().roots_of(feed.dataset)))
-        super().__init__(variant, source, self.candidates[0] if self.candidates else None)
+    def __init__(self, loader: DatasetLoader, source: Source) -> None:
+        self._dataset = loader.dataset
+        self.candidates = list({id(one): one for one in _outermost(Tree(loader.dataset.dataset))}.values())
+        super().__init__(loader, source, self.candidates[0] if self.candidates else None)
 
     def inputs(self, position: int) -> tuple[Any, ...] | None:
-        def note(target: Any, *inputs: Any, **named: Any) -> Any:
-            if target is self.pipeline and not named:
-                seen.append(copy.deepcopy(inputs))
-            return call(target, *inputs, **named)
-
         seen: list[tuple[Any, ...]] = []
-        kind = type(self.pipeline)
-        call = kind.__call__
-        own = "__call__" in vars(kind)
-        kind.__call__ = note
-        try:
+
+        def note(_: Any, call: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            if not keywords:
+                seen.append(copy.deepcopy(inputs))
+            return call(*inputs, **keywords)
+
+        with contextlib.closing(Wrappers(note)) as wrappers:
+            wrappers.add(Node(self.pipeline))
             self.output(self.pipeline, position)
-        finally:
-            setattr(kind, "__call__", call) if own else delattr(kind, "__call__")
         return seen[0] if seen else None
 
     def output(self, pipeline: Any, position: int) -> Any:
         with _in_place_of(self.pipeline, pipeline):
-            fetch = self._feed.fetcher(position, lambda at: seed_all(self.variant, at))
-            seed_all(self.variant, position)
+            fetch = self._dataset.fetcher(position, self.loader.generators.seed)
+            self.loader.generators.seed(position)
             return fetch()
 
     def as_variant(self, pipeline: Any) -> Any:
-        feed = self._feed
-        dataset = (_SwappedStream if feed.is_stream else _SwappedItems)(feed.dataset, self.pipeline, pipeline)
-        if feed.loader is None:
+        own = self._dataset
+        dataset = (_SwappedStream if own.is_stream else _SwappedItems)(own.dataset, self.pipeline, pipeline)
+        if own.loader is None:
             return dataset
-        order: dict[str, Any] = {} if feed.is_stream else {"sampler": feed.indices}
+        order: dict[str, Any] = {} if own.is_stream else {"sampler": own.indices}
         return DataLoader(
-            dataset, (feed.batch_size or 1) if feed.batches else None, collate_fn=feed.collate_fn, **order
+            dataset, (own.batch_size or 1) if own.makes_batches else None, collate_fn=own.collate_fn, **order
         )
+
+
+def _outermost(parent: Node) -> Iterator[Any]:
+    for node in parent.children:
+        if find_sites(node.target):
+            yield node.target
+        elif is_function(node.target):
+            yield from _outermost(node)
 
 
 @contextlib.contextmanager
@@ -122,14 +125,18 @@ def _in_place_of(original: Any, other: Any) -> Iterator[None]:
 
 
 class _Swapped:
+    """A user's Dataset, with another transform in the place of its own while it makes a sample."""
+
     def __init__(self, dataset: Any, original: Any, transform: Any) -> None:
         # A wrapper is timed as the object that the Dataset calls, and a sequence by the steps that it then has.
         self.dataset = dataset
-        self.transform = transform if is_sequence(transform) else None
+        self.transform = transform if is_site(transform) else None
         self._swap = lambda: _in_place_of(original, transform)
 
 
 class _SwappedItems(_Swapped, torch.utils.data.Dataset[Any]):
+    """The same for a Dataset with indices."""
+
     def __len__(self) -> int:
         return len(self.dataset)
 
@@ -139,6 +146,8 @@ class _SwappedItems(_Swapped, torch.utils.data.Dataset[Any]):
 
 
 class _SwappedStream(_Swapped, IterableDataset[Any]):
+    """The same for a stream."""
+
     def __iter__(self) -> Iterator[Any]:
         stream = iter(self.dataset)
         end = object()

@@ -40,7 +40,8 @@ def make_decoder(name: str, least_side: int | None, as_pil: bool) -> Decoder:
 
     def with_opencv(encoded: bytes, keep_mode: bool) -> Any:
         flags = module.IMREAD_UNCHANGED if keep_mode else module.IMREAD_COLOR | module.IMREAD_IGNORE_ORIENTATION
-        if (image := decode(np.frombuffer(encoded, np.uint8), flags)) is None:
+        image = decode(np.frombuffer(encoded, np.uint8), flags)
+        if image is None:
             raise ValueError("OpenCV cannot decode this image. For floats, add --keep-mode")
         if image.ndim == 2:
             return image
