@@ -59,7 +59,7 @@ def test_bad_sample_files(refused):
     Path("cut.samples").write_bytes((FIXTURES / "samples-v1.samples").read_bytes()[:-30])
     assert "damaged" in refused("detection-ssdlite", "--samples", "cut.samples")
     with zipfile.ZipFile("new.samples", "w") as archive:
-        archive.writestr("manifest.json", '{"format": "transforms_bench samples", "version": 3}')
+        archive.writestr("manifest.json", '{"format": "transforms_bench samples", "version": 4}')
     assert "newer format" in refused("detection-ssdlite", "--samples", "new.samples")
 
 

@@ -8,7 +8,8 @@ from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
 from ..results.identity import environment_differences
 from ..results.schema import Benchmark, DataInfo, Record
-from ..sources.notes import CONVERTED, FLAT, count_in
+from ..sources.migrations import count_in
+from ..sources.notes import CONVERTED, FLAT
 from ..study.schema import Study
 from .comparisons import Lineup
 from .findings import name_list

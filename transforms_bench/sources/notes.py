@@ -1,12 +1,19 @@
 """What was repaired or skipped, counted by cause."""
 
-import re
+from collections.abc import Iterable, Iterator
+
+import msgspec
 
 from ..model.files import printable
 
 CONVERTED = "images that are not RGB, converted"
 SCALED = "images of 16 or 32 bits, scaled to 8"
 FLAT = "images of nearly one colour"
+KEPT_IN_OWN_MODE = "images that are not RGB, kept in their own mode"
+# Said of a whole collection, so it has no count.
+BOXES_ONLY = "boxes only: the samples have no segmentation, so no variant builds masks"
+
+_LONGEST_EXAMPLE = 200
 
 
 class Unusable(Exception):
@@ -21,32 +28,52 @@ class Unusable(Exception):
         return f"{where}, {self.detail}" if self.detail else where
 
 
+class Note(msgspec.Struct, frozen=True):
+    """How often one cause was met, and where it was met first."""
+
+    cause: str
+    count: int
+    first_example: str
+
+    def __str__(self) -> str:
+        return f"{self.cause}: {self.count:,} (first: {self.first_example})"
+
+
 class Notes:
+    """Collects one Note for each cause, in the order in which the causes are met."""
+
     def __init__(self) -> None:
-        self._causes: dict[str, tuple[int, str]] = {}
+        self._counts: dict[str, int] = {}
+        self._first_examples: dict[str, str] = {}
+
+    def __iter__(self) -> Iterator[Note]:
+        for cause, count in self._counts.items():
+            example = self._first_examples[cause][:_LONGEST_EXAMPLE]
+            yield Note(cause, count, printable(example))
 
     def add(self, cause: str, example: str, count: int = 1) -> None:
-        seen, first = self._causes.get(cause, (0, example))
-        self._causes[cause] = seen + count, first
+        self._counts[cause] = self._counts.get(cause, 0) + count
+        self._first_examples.setdefault(cause, example)
 
     def update(self, other: "Notes") -> None:
-        for cause, (count, example) in other._causes.items():
-            self.add(cause, example, count)
+        for cause, count in other._counts.items():
+            self.add(cause, other._first_examples[cause], count)
 
     def discard(self, cause: str) -> None:
-        self._causes.pop(cause, None)
-
-    def lines(self) -> list[str]:
-        return [f"{cause}: {n:,} (first: {printable(first[:200])})" for cause, (n, first) in self._causes.items()]
+        self._counts.pop(cause, None)
+        self._first_examples.pop(cause, None)
 
 
-def with_own_modes(lines: list[str]) -> list[str]:
-    """A sample file's notes, as they hold for a run that converts nothing."""
-    kept = "images that are not RGB, kept in their own mode"
-    return [line.replace(CONVERTED, kept, 1) for line in lines if not line.startswith(SCALED)]
+def without_conversions(notes: Iterable[Note]) -> list[Note]:
+    """A sample file's notes, as they hold for a run that keeps each image's own mode."""
+    kept = []
+    for note in notes:
+        if note.cause == CONVERTED:
+            kept.append(Note(KEPT_IN_OWN_MODE, note.count, note.first_example))
+        elif note.cause != SCALED:
+            kept.append(note)
+    return kept
 
 
-def count_in(lines: list[str], cause: str) -> int:
-    """From the notes as text, which is all that a sample file or a result has of them."""
-    found = (re.match(rf"{cause}: ([0-9,]+)", line) for line in lines)
-    return sum(int(match[1].replace(",", "")) for match in found if match)
+def count_of(notes: Iterable[Note], cause: str) -> int:
+    return sum(note.count for note in notes if note.cause == cause)

@@ -19,11 +19,11 @@ from .coco.shapes import has_pixels
 from .draw import DrawLog
 from .foreign import OWN_DATASET, describe_foreign
 from .migrations import fingerprint, upgrade
-from .notes import with_own_modes
+from .notes import BOXES_ONLY, CONVERTED, FLAT, Note, count_of, without_conversions
 from .origin import Origin
 
 FORMAT = "transforms_bench samples"
-VERSION = 2
+VERSION = 3
 
 
 class Collection(msgspec.Struct):
@@ -31,7 +31,7 @@ class Collection(msgspec.Struct):
     source: str
     annotated: bool
     has_masks: bool
-    notes: list[str]
+    notes: list[Note]
     entries: list[Entry]
 
 
@@ -52,7 +52,11 @@ class Selection(msgspec.Struct):
     images: StoredImages
     collection: Collection
     fingerprint: str
+    # As they are printed.
     notes: list[str]
+    # Both count in the whole collection, as the notes do.
+    converted_images: int
+    flat_images: int
 
 
 def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], Any]) -> None:
@@ -79,16 +83,22 @@ def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, 
 def _collection(origin: Origin, entries: list[Entry], has_masks: bool, log: DrawLog) -> Collection:
     if not entries:
         wanted = "images that decode" + (" and have a box over one pixel a side" if origin.annotated else "")
-        causes = "".join(f"\n  {line}" for line in log.notes.lines())
+        causes = "".join(f"\n  {note}" for note in log.notes)
         remedy = (
             origin.images and describe_foreign(origin.images)
         ) or f"Check --images and the data; or {OWN_DATASET}."
         raise InputError(f"no usable image in {origin}. Looked for {wanted}. {remedy}{causes}")
-    notes = []
     if origin.annotated and not has_masks:
+        # BOXES_ONLY says it once for all.
         log.notes.discard(NO_SEGMENTATION)
-        notes.append("boxes only: the samples have no segmentation, so no variant builds masks")
-    return Collection(origin.kind, str(origin), origin.annotated, has_masks, notes + log.notes.lines(), entries)
+    return Collection(
+        kind=origin.kind,
+        source=str(origin),
+        annotated=origin.annotated,
+        has_masks=has_masks,
+        notes=list(log.notes),
+        entries=entries,
+    )
 
 
 class SampleFile(Archive):
@@ -101,7 +111,8 @@ class SampleFile(Archive):
                 raise ValueError("it is of another format")
             if header.version > VERSION:
                 raise InputError(f"{path} is a sample file of a newer format ({header.version}). Upgrade this tool.")
-            self.manifest = msgspec.json.decode(text if header.version == VERSION else upgrade(text), type=Manifest)
+            current = text if header.version == VERSION else upgrade(text, header.version)
+            self.manifest = msgspec.json.decode(current, type=Manifest)
             if not self.manifest.collections or not all(one.entries for one in self.manifest.collections):
                 raise ValueError("it lists no samples")
 
@@ -114,22 +125,48 @@ class SampleFile(Archive):
                 self.read(f"{number}/{index}.image"), self.read(f"{number}/{index}.json")
 
     def select(self, kind: Kind, asked: int | None, like_for_like: bool = False, keep_mode: bool = False) -> Selection:
-        annotated = kind != Kind.CLASSIFICATION
-        collections = self.manifest.collections
-        fitting = [n for n, found in enumerate(collections) if found.annotated == annotated]
-        if not fitting and annotated:
-            raise InputError(f"{self.path} has no annotations, which {kind} needs. Build a sample file for this task.")
-        number = fitting[0] if fitting else 0
-        thinned = like_for_like and annotated
-        drawn = collections[number].entries[:asked]
-        notes = list(collections[number].notes)
-        kept = [(f"{number}/{n}", entry) for n, entry in enumerate(drawn) if entry.ordinary_annotations or not thinned]
+        number = self._collection_for(kind)
+        collection = self.manifest.collections[number]
+        drawn = collection.entries[:asked]
+        ordinary_only = like_for_like and kind != Kind.CLASSIFICATION
+        kept = [(f"{number}/{index}", entry) for index, entry in enumerate(drawn)]
+        if ordinary_only:
+            kept = [(stem, entry) for stem, entry in kept if entry.ordinary_annotations]
         if not kept:
             raise InputError("--like-for-like leaves no sample: all objects are crowds or degenerate. Run without it.")
+
+        notes = without_conversions(collection.notes) if keep_mode else collection.notes
+        lines = []
         if asked and len(drawn) < asked:
-            notes.insert(0, f"{asked:,} samples were asked for; all {len(drawn):,} eligible images are used")
-        if thinned and (removed := sum(entry.annotations - entry.ordinary_annotations for entry in drawn)):
-            images = f", and {len(drawn) - len(kept):,} images that had nothing else" if len(kept) < len(drawn) else ""
-            notes.append(f"--like-for-like removed {removed:,} crowds and degenerate boxes{images}")
-        notes = with_own_modes(notes) if keep_mode else notes
-        return Selection(StoredImages(self, kept, thinned, keep_mode), collections[number], fingerprint(drawn), notes)
+            lines.append(f"{asked:,} samples were asked for; all {len(drawn):,} eligible images are used")
+        if collection.annotated and not collection.has_masks:
+            lines.append(BOXES_ONLY)
+        lines += [str(note) for note in notes]
+        if ordinary_only:
+            lines += _like_for_like_lines(drawn, emptied=len(drawn) - len(kept))
+        return Selection(
+            images=StoredImages(self, kept, ordinary_only=ordinary_only, keep_mode=keep_mode),
+            collection=collection,
+            fingerprint=fingerprint(drawn),
+            notes=lines,
+            converted_images=count_of(notes, CONVERTED),
+            flat_images=count_of(notes, FLAT),
+        )
+
+    def _collection_for(self, kind: Kind) -> int:
+        needs_annotations = kind != Kind.CLASSIFICATION
+        for number, collection in enumerate(self.manifest.collections):
+            if collection.annotated == needs_annotations:
+                return number
+        if needs_annotations:
+            raise InputError(f"{self.path} has no annotations, which {kind} needs. Build a sample file for this task.")
+        # Classification can do with annotated images.
+        return 0
+
+
+def _like_for_like_lines(drawn: list[Entry], emptied: int) -> list[str]:
+    removed = sum(entry.annotations - entry.ordinary_annotations for entry in drawn)
+    if not removed:
+        return []
+    images = f", and {emptied:,} images that had nothing else" if emptied else ""
+    return [f"--like-for-like removed {removed:,} crowds and degenerate boxes{images}"]

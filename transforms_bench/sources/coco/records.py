@@ -71,7 +71,7 @@ def clean_records(
             seen.add(identity)
         records.append({"id": key if isinstance(key, int) else position, "image_id": entry.number, **record})
     if not any(min(record["bbox"][2:]) > 1 for record in records):
-        causes = "; ".join(line for line in notes.lines() if "skipped" in line)
+        causes = "; ".join(str(note) for note in notes if note.cause.endswith("skipped"))
         fractions = records and all(max(record["bbox"]) <= 1 for record in records)
         raise Unusable("with no box over one pixel a side", "boxes look like fractions of 1" if fractions else causes)
     check_mask_cost([record["segmentation"] for record in records], width, height)
