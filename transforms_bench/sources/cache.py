@@ -11,7 +11,7 @@ import platformdirs
 
 from ..model.enums import Kind
 from ..model.errors import InputError, reason
-from ..model.files import atomic_write, stamp
+from ..model.files import atomic_write
 from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
 from .locks import locked
@@ -20,6 +20,7 @@ from .sample_file import VERSION, SampleFile, write_samples
 
 # Raise this whenever the same source would give other samples.
 _READER_REVISION = 4
+
 _OWN_FILE = re.compile(r"(coco|folder|synthetic)-[0-9a-f]{16}\.samples(\.[0-9a-f]{8}\.tmp)?")
 _REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cache --clear`."
 
@@ -32,7 +33,12 @@ def cache_folder(chosen: str | None) -> Path:
 def cached_files(folder: Path) -> dict[Path, int]:
     """This tool's own files, with their sizes. The folder may hold others."""
     own = sorted(path for path in folder.glob("*.samples*") if _OWN_FILE.fullmatch(path.name))
-    return {path: seen[0] for path in own if (seen := stamp(path))}
+    sizes = {}
+    for path in own:
+        # Another process may have deleted it by now.
+        with contextlib.suppress(OSError):
+            sizes[path] = path.stat().st_size
+    return sizes
 
 
 def clear_cache(folder: Path) -> dict[Path, int]:
@@ -58,7 +64,8 @@ def open_samples(data: Data, kinds: list[Kind], progress: Progress) -> SampleFil
         return SampleFile(Path(data.samples))
     origins = find_origins(data, kinds, progress.say)
     count = data.num_samples or DEFAULT_NUM_SAMPLES
-    key = hashlib.sha256(ascii((VERSION, _READER_REVISION, origins, count, data.seed)).encode()).hexdigest()[:16]
+    identity = ascii((VERSION, _READER_REVISION, origins, count, data.seed))
+    key = hashlib.sha256(identity.encode()).hexdigest()[:16]
     path = cache_folder(data.cache_dir) / f"{origins[0].kind}-{key}.samples"
     if reused := _reuse(path, progress):
         return reused

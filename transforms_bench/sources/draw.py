@@ -14,7 +14,6 @@ from .notes import Notes, Unusable
 T = TypeVar("T")
 # A sample with its width and height.
 Drawn = tuple[StoredImage, tuple[int, int]]
-Naming = Callable[[T], str]
 
 _BATCH = 64
 _THREADS = 4
@@ -32,7 +31,12 @@ class DrawLog:
 
 
 def draw(
-    candidates: Sequence[T], count: int, seed: int, load: Callable[[T, Notes], Drawn], name: Naming[T], notes: Notes
+    candidates: Sequence[T],
+    count: int,
+    seed: int,
+    load: Callable[[T, Notes], Drawn],
+    name_of: Callable[[T], str],
+    notes: Notes,
 ) -> Iterator[Drawn]:
     def attempt(candidate: T) -> tuple[Drawn | None, Notes]:
         repairs = Notes()
@@ -40,12 +44,13 @@ def draw(
             return load(candidate, repairs), repairs
         except Unusable as problem:
             skipped = Notes()
-            skipped.add(f"images {problem.cause}, skipped", problem.example(name(candidate)))
+            skipped.add(f"images {problem.cause}, skipped", problem.example(name_of(candidate)))
             return None, skipped
 
     order = list(candidates)
     random.Random(seed).shuffle(order)
-    position = taken = 0
+    position = 0
+    taken = 0
     with ThreadPoolExecutor(_THREADS) as pool:
         while taken < count and position < len(order):
             batch = order[position : position + min(count - taken, _BATCH)]

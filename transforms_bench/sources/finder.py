@@ -1,6 +1,5 @@
 """Finding the file that an annotation file means by an image's name."""
 
-import itertools
 import os
 import threading
 import unicodedata
@@ -17,7 +16,9 @@ Parts = tuple[str, ...]
 
 
 def _split(name: str) -> Parts:
-    return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", ".")) or ("",)
+    parts = name.strip().replace("\\", "/").split("/")
+    named = tuple(part for part in parts if part not in ("", "."))
+    return named or ("",)
 
 
 def _loosely(name: str) -> Parts:
@@ -28,11 +29,18 @@ def _loosely(name: str) -> Parts:
 
 
 def _shared_tail(first: Parts, second: Parts) -> int:
-    pairs = zip(reversed(first), reversed(second), strict=False)
-    return len(list(itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    """How many parts two paths have in common at their end."""
+    shared = 0
+    for one, other in zip(reversed(first), reversed(second), strict=False):
+        if one != other:
+            break
+        shared += 1
+    return shared
 
 
 class ImageFinder:
+    """Finds each listed image under a folder, also where its path has changed."""
+
     def __init__(self, folder: Path, names: list[str]) -> None:
         self._folder = folder
         self._names = names
@@ -56,32 +64,43 @@ class ImageFinder:
 
     def _search(self, name: str) -> Path | None:
         parts = _split(name)
-        loose = _loosely(name)
-        rivals = self._listed[loose[-1]] - {parts}
+        stem = _loosely(name)[-1]
+        # The other listed names that could mean the same file.
+        rivals = self._listed[stem] - {parts}
         if not rivals and ".." not in parts:
             # Spares a walk over a large folder in the usual case.
             for start in range(len(parts)):
-                if os.path.isfile(path := self._folder.joinpath(*parts[start:])):
+                path = self._folder.joinpath(*parts[start:])
+                if os.path.isfile(path):
                     return path
-        fits = {path: self._fit(parts, path) for path in self._present[loose[-1]]}
-        # A file that fits another listed name better is that name's.
-        fits = {path: fit for path, fit in fits.items() if all(self._fit(rival, path) <= fit for rival in rivals)}
-        best = [path for path, fit in fits.items() if fit == max(fits.values())]
+        fits = {}
+        for path in self._present[stem]:
+            fit = self._fit(parts, path)
+            # A file that fits another listed name better is that name's.
+            if all(self._fit(rival, path) <= fit for rival in rivals):
+                fits[path] = fit
+        if not fits:
+            return None
+        best_fit = max(fits.values())
+        best = [path for path, fit in fits.items() if fit == best_fit]
         if len(best) > 1:
             raise InputError(
                 f"the image name {name!r} is ambiguous: it fits both {best[0]} and {best[1]}. "
                 "Point --images at the folder that holds the right one."
             )
-        for rival in sorted(rivals) if best else ():
-            if self._fit(rival, best[0]) == fits[best[0]]:
+        for rival in sorted(rivals):
+            if self._fit(rival, best[0]) == best_fit:
                 raise InputError(
                     f"{best[0]} is ambiguous: it fits both image names {name!r} and {'/'.join(rival)!r}. "
                     "Restore the folders that those names give, under --images."
                 )
-        return best[0] if best else None
+        return best[0]
 
     def _fit(self, parts: Parts, path: Path) -> tuple[int, int]:
-        return _shared_tail(_loosely("/".join(parts)), _loosely(str(path))), _shared_tail(parts, path.parts)
+        """Greater is better. The exact match only breaks a tie."""
+        loose = _shared_tail(_loosely("/".join(parts)), _loosely(str(path)))
+        exact = _shared_tail(parts, path.parts)
+        return loose, exact
 
     @cached_property
     def _listed(self) -> dict[str, set[Parts]]:

@@ -19,7 +19,8 @@ def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[D
         log.watch(parent)
         prefix = "" if parent == folder else f"{parent.relative_to(folder).as_posix()}/"
         for file in files:
-            if (suffix := os.path.splitext(file)[1].lower()) in IMAGE_SUFFIXES:
+            suffix = os.path.splitext(file)[1].lower()
+            if suffix in IMAGE_SUFFIXES:
                 names.append(prefix + file)
             elif suffix in HEIC.suffixes:
                 log.notes.add(f"images {IN_HEIC}, skipped", prefix + file)
@@ -31,4 +32,4 @@ def draw_folder(folder: Path, count: int, seed: int, log: DrawLog) -> Iterator[D
         image = read_image(folder / name, name, notes)
         return StoredImage(printable(name), image.encoded), image.size
 
-    yield from draw(names, count, seed, load, str, log.notes)
+    yield from draw(names, count, seed, load, name_of=str, notes=log.notes)

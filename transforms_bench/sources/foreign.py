@@ -17,6 +17,8 @@ _IMAGES_BESIDE = {"labels": "images", "Annotations": "JPEGImages"}
 
 @dataclass(frozen=True)
 class Foreign:
+    """A format that is not read here: how to recognise it, and what to do instead."""
+
     name: str
     suffixes: tuple[str, ...]
     # How its bytes start.
@@ -32,24 +34,45 @@ class Foreign:
 _LABELS = "Export it in COCO format; or run a classification pipeline on its images, with --images {images}"
 _TABLE = "Save its images as files, and name their folder with --images"
 HEIC = Foreign(
-    "a HEIC image", (".heic", ".heif", ".hif"), rb".{4}ftyp(.{4}){0,8}he[iv][cxms]", "Convert such images to JPEG"
+    name="a HEIC image",
+    suffixes=(".heic", ".heif", ".hif"),
+    start=rb".{4}ftyp(.{4}){0,8}he[iv][cxms]",
+    remedy="Convert such images to JPEG",
 )
 # What is unpacked comes before the archive that it came in.
 _FORMATS = (
-    Foreign("the settings of a YOLO dataset", (".yaml", ".yml"), rb"(.*\n|\xef\xbb\xbf)?names *:", _LABELS, True),
     Foreign(
-        "a YOLO label file", (".txt",), rb"(\xef\xbb\xbf)?\s*\d+( +(1|0|[\d.]+e-\d+|[01]?\.\d+)){4}", _LABELS, True
+        name="the settings of a YOLO dataset",
+        suffixes=(".yaml", ".yml"),
+        start=rb"(.*\n|\xef\xbb\xbf)?names *:",
+        remedy=_LABELS,
+        by_name=True,
     ),
-    Foreign("a Pascal VOC annotation", (".xml",), rb".*<annotation[\s>]", _LABELS, True),
-    Foreign("a Parquet table", (".parquet", ".pq"), rb"PAR1", _TABLE),
-    Foreign("an Arrow table", (".arrow",), rb"ARROW1|\xff{4}", _TABLE),
-    Foreign("a file of arrays", (".npy", ".npz", ".nii", ".nii.gz", ".h5", ".hdf5"), b"", _TABLE, True),
+    Foreign(
+        name="a YOLO label file",
+        suffixes=(".txt",),
+        start=rb"(\xef\xbb\xbf)?\s*\d+( +(1|0|[\d.]+e-\d+|[01]?\.\d+)){4}",
+        remedy=_LABELS,
+        by_name=True,
+    ),
+    Foreign(
+        name="a Pascal VOC annotation", suffixes=(".xml",), start=rb".*<annotation[\s>]", remedy=_LABELS, by_name=True
+    ),
+    Foreign(name="a Parquet table", suffixes=(".parquet", ".pq"), start=rb"PAR1", remedy=_TABLE),
+    Foreign(name="an Arrow table", suffixes=(".arrow",), start=rb"ARROW1|\xff{4}", remedy=_TABLE),
+    Foreign(
+        name="a file of arrays",
+        suffixes=(".npy", ".npz", ".nii", ".nii.gz", ".h5", ".hdf5"),
+        start=b"",
+        remedy=_TABLE,
+        by_name=True,
+    ),
     HEIC,
     Foreign(
-        "an archive",
-        (".tar", ".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
-        rb".{257}ustar *\x00|PK\x03\x04|\x1f\x8b|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!",
-        "Unpack it, and name the folder or the file that it holds",
+        name="an archive",
+        suffixes=(".tar", ".zip", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar"),
+        start=rb".{257}ustar *\x00|PK\x03\x04|\x1f\x8b|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!",
+        remedy="Unpack it, and name the folder or the file that it holds",
     ),
 )
 
@@ -57,16 +80,25 @@ _FORMATS = (
 def describe_foreign(path: Path) -> str | None:
     """Sentences that name the format of this file, or of one in this folder, and what to do. None if it is unknown."""
     is_folder = os.path.isdir(path)
-    folders = itertools.islice(walk(path), FIRST_FOLDERS) if is_folder else [(path.parent, [path.name])]
-    listed = [(parent, name) for parent, names in folders for name in _a_few_of_each_kind(names)]
+    files = _first_files(path) if is_folder else [path]
     for format in _FORMATS:
-        for parent, name in listed:
-            may_be = name.lower().endswith(format.suffixes) or not (is_folder or format.by_name)
-            if may_be and format.starts(glimpse(file := parent / name)):
+        # A file that the user named is judged by its content alone, where that is enough.
+        name_must_fit = is_folder or format.by_name
+        for file in files:
+            if name_must_fit and not file.name.lower().endswith(format.suffixes):
+                continue
+            if format.starts(glimpse(file)):
                 what = f"{path} holds {file.relative_to(path)}, which is" if is_folder else f"{path} is"
                 remedy = format.remedy.format(images=_images_of(file))
                 return f"{what} {format.name}. That format is not read here. {remedy}; or {OWN_DATASET}."
     return None
+
+
+def _first_files(folder: Path) -> list[Path]:
+    files = []
+    for parent, names in itertools.islice(walk(folder), FIRST_FOLDERS):
+        files += [parent / name for name in _a_few_of_each_kind(names)]
+    return files
 
 
 def _a_few_of_each_kind(names: list[str]) -> list[str]:
@@ -79,5 +111,7 @@ def _a_few_of_each_kind(names: list[str]) -> list[str]:
 def _images_of(labels: Path) -> str:
     """Where YOLO and Pascal VOC keep the images that belong to this file."""
     usual = [folder.parent / _IMAGES_BESIDE[folder.name] for folder in labels.parents if folder.name in _IMAGES_BESIDE]
-    found = filter(holds_images, [*usual, labels.parent / "images", labels.parent, labels.parent.parent / "images"])
-    return shlex.quote(str(next(found, "DIR")))
+    for folder in [*usual, labels.parent / "images", labels.parent, labels.parent.parent / "images"]:
+        if holds_images(folder):
+            return shlex.quote(str(folder))
+    return "DIR"

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from PIL import Image, TiffImagePlugin
+from PIL import Image, ImageFile, TiffImagePlugin
 
 from ..model.errors import reason
 from ..model.sample import is_deep, to_rgb, value_range
@@ -16,13 +16,21 @@ from .foreign import HEIC
 from .notes import CONVERTED, FLAT, SCALED, Notes, Unusable
 
 _ORIENTATION_TAG = 0x0112
+_ORIENTATIONS = range(1, 9)
+UPRIGHT = 1
+# From here on, an orientation swaps width and height.
+FIRST_SIDEWAYS = 5
+
 # In levels of 255. With less, any change of the image is within the audit's tolerance.
 _LEAST_CONTRAST = 4
+
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 IN_HEIC = "in HEIC format, which need converting to JPEG"
 
 
 class CheckedImage(msgspec.Struct):
+    """An image file that is known to decode, with its width and height and its EXIF orientation."""
+
     encoded: bytes
     size: tuple[int, int]
     orientation: int
@@ -37,7 +45,6 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
         encoded = path.read_bytes()
     except OSError as error:
         raise Unusable("that cannot be read", reason(error)) from None
-    too_large = Unusable(f"past the limit of {limits.PIXELS:,} pixels")
     Image.init()
     try:
         image = Image.open(io.BytesIO(encoded), formats=[kind for kind in _FORMATS if kind in Image.OPEN])
@@ -47,27 +54,37 @@ def read_image(path: Path, name: str, notes: Notes) -> CheckedImage:
             raise Image.DecompressionBombError
         # At an eighth of the size, a JPEG is still read to its end.
         image.draft(None, (1, 1))
-        is_cut = not is_deep(image) and any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile)
+        loses_bits = not is_deep(image) and _is_stored_in_16_bits(image)
         image.load()
         extrema: Any = to_rgb(image).getextrema()
-        orientation = image.getexif().get(_ORIENTATION_TAG, 1)
+        orientation = image.getexif().get(_ORIENTATION_TAG, UPRIGHT)
     except Image.DecompressionBombError:
-        raise too_large from None
+        raise Unusable(f"past the limit of {limits.PIXELS:,} pixels") from None
     except Exception:  # Pillow's decoders raise many kinds.
         raise _undecodable(encoded) from None
     if mode != "RGB":
         notes.add(CONVERTED, f"{name}, mode {mode}")
     if is_deep(image):
-        notes.add(SCALED, "{}, values from {:g} to {:g}".format(name, *value_range(np.asarray(image))))
-    if is_cut:
+        least, most = value_range(np.asarray(image))
+        notes.add(SCALED, f"{name}, values from {least:g} to {most:g}")
+    if loses_bits:
         notes.add("colour images of 16 bits, of which Pillow keeps the upper 8", name)
     if all(high - low < _LEAST_CONTRAST for low, high in extrema) and min(image.size) > 1:
         notes.add(FLAT, name)
-    return CheckedImage(encoded, size, orientation if orientation in range(1, 9) else 1)
+    if orientation not in _ORIENTATIONS:
+        orientation = UPRIGHT
+    return CheckedImage(encoded, size, orientation)
+
+
+def _is_stored_in_16_bits(image: ImageFile.ImageFile) -> bool:
+    """Only the decoder's arguments tell, and only until the image is loaded."""
+    return any(re.search(";16[BLN]", str(arguments)) for _, _, _, arguments in image.tile)
 
 
 def _undecodable(encoded: bytes) -> Unusable:
     if HEIC.starts(encoded):
         return Unusable(IN_HEIC)
-    is_tiff = encoded.startswith(tuple(TiffImagePlugin.PREFIXES))
-    return Unusable("that cannot be decoded", "a TIFF: Pillow reads floats only as one channel of 32 bits" * is_tiff)
+    detail = ""
+    if encoded.startswith(tuple(TiffImagePlugin.PREFIXES)):
+        detail = "a TIFF: Pillow reads floats only as one channel of 32 bits"
+    return Unusable("that cannot be decoded", detail)

@@ -21,6 +21,8 @@ from .walking import IMAGE_SUFFIXES
 
 @dataclass(frozen=True)
 class Origin:
+    """Where samples come from: a COCO dataset, a folder of images or the generator."""
+
     kind: DataKind
     annotated: bool
     annotations: Path | None = None
@@ -44,32 +46,38 @@ class Origin:
 def find_origins(data: Data, kinds: list[Kind], say: Callable[[str], None]) -> list[Origin]:
     """One origin, or two where synthetic data serves both classification and annotated tasks."""
     images = _existing("--images", data.images, folder=True) if data.images else None
-    if data.annotations:
-        annotations = _existing("--annotations", data.annotations, folder=False)
-    elif data.coco:
-        option = "COCO_ROOT" if data.coco == os.environ.get("COCO_ROOT") else "--coco"
-        annotations = find_annotations(_existing(option, data.coco, folder=True), data.split, say)
-    elif images:
-        if annotated := set(kinds) - {Kind.CLASSIFICATION}:
+    if annotations := _annotation_file(data, say):
+        images = images or find_images(annotations)
+        return [Origin(DataKind.COCO, annotated=True, annotations=annotations, images=images)]
+    if images:
+        if annotated_kinds := set(kinds) - {Kind.CLASSIFICATION}:
             remedy = describe_foreign(images) or "Add --annotations."
-            raise InputError(f"--images alone gives no annotations, which {min(annotated)} needs. {remedy}")
-        return [Origin(DataKind.FOLDER, False, images=images)]
-    else:
-        return [
-            Origin(DataKind.SYNTHETIC, annotated)
-            for annotated in sorted({kind != Kind.CLASSIFICATION for kind in kinds})
-        ]
-    return [Origin(DataKind.COCO, True, annotations, images or find_images(annotations))]
+            raise InputError(f"--images alone gives no annotations, which {min(annotated_kinds)} needs. {remedy}")
+        return [Origin(DataKind.FOLDER, annotated=False, images=images)]
+    needs_annotations = {kind != Kind.CLASSIFICATION for kind in kinds}
+    return [Origin(DataKind.SYNTHETIC, annotated) for annotated in sorted(needs_annotations)]
+
+
+def _annotation_file(data: Data, say: Callable[[str], None]) -> Path | None:
+    if data.annotations:
+        return _existing("--annotations", data.annotations, folder=False)
+    if data.coco:
+        option = "COCO_ROOT" if data.coco == os.environ.get("COCO_ROOT") else "--coco"
+        root = _existing(option, data.coco, folder=True)
+        return find_annotations(root, data.split, say)
+    return None
 
 
 def _existing(option: str, value: str, folder: bool) -> Path:
-    if not (os.path.isdir(value) if folder else os.path.isfile(value)):
-        if not os.path.exists(value):
-            raise InputError(f"{option} {value} does not exist. Check the path, or use --synthetic to run without it.")
-        if foreign := describe_foreign(Path(value)):
-            raise InputError(f"{option} {foreign}")
-        raise InputError(f"{option} {value} is not a {'folder' if folder else 'file'}. {_instead(Path(value))}")
-    return Path(os.path.abspath(value))
+    is_as_wanted = os.path.isdir(value) if folder else os.path.isfile(value)
+    if is_as_wanted:
+        return Path(os.path.abspath(value))
+    if not os.path.exists(value):
+        raise InputError(f"{option} {value} does not exist. Check the path, or use --synthetic to run without it.")
+    if foreign := describe_foreign(Path(value)):
+        raise InputError(f"{option} {foreign}")
+    wanted = "folder" if folder else "file"
+    raise InputError(f"{option} {value} is not a {wanted}. {_instead(Path(value))}")
 
 
 def _instead(path: Path) -> str:

@@ -13,7 +13,7 @@ from ..model.archive import Archive, Entry, StoredImages
 from ..model.enums import DataKind, Kind
 from ..model.errors import InputError
 from ..model.files import stamp
-from ..model.sample import is_ordinary
+from ..model.sample import StoredImage, is_ordinary
 from .coco.records import NO_SEGMENTATION
 from .coco.shapes import has_pixels
 from .draw import DrawLog
@@ -27,6 +27,8 @@ VERSION = 3
 
 
 class Collection(msgspec.Struct):
+    """The samples that were drawn from one origin."""
+
     kind: DataKind
     source: str
     annotated: bool
@@ -36,11 +38,15 @@ class Collection(msgspec.Struct):
 
 
 class _Header(msgspec.Struct):
+    """The part of a manifest that every version has."""
+
     format: str
     version: int
 
 
 class Manifest(_Header):
+    """What a sample file holds, and the state of the files that it was drawn from."""
+
     collections: list[Collection]
     # Each path is escaped as ASCII, since a file name need not be Unicode.
     watched: dict[str, tuple[int, ...]]
@@ -60,19 +66,14 @@ class Selection(msgspec.Struct):
 
 
 def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], Any]) -> None:
-    manifest = Manifest(FORMAT, VERSION, [], {})
+    manifest = Manifest(format=FORMAT, version=VERSION, collections=[], watched={})
     with zipfile.ZipFile(file, "w") as archive:
         for number, origin in enumerate(origins):
             log = DrawLog()
             entries = []
             has_masks = False
             for index, (image, size) in enumerate(origin.draw(count, seed, log)):
-                records = msgspec.json.encode(image.annotations)
-                archive.writestr(zipfile.ZipInfo(f"{number}/{index}.image"), image.encoded)
-                archive.writestr(zipfile.ZipInfo(f"{number}/{index}.json"), records)
-                ordinary = sum(is_ordinary(annotation, *size) for annotation in image.annotations)
-                checksum = zlib.crc32(records, zlib.crc32(image.encoded))
-                entries.append(Entry(image.id, *size, len(image.annotations), ordinary, image.exif_rotated, checksum))
+                entries.append(_write_sample(archive, f"{number}/{index}", image, size))
                 has_masks = has_masks or any(has_pixels(record["segmentation"]) for record in image.annotations)
                 advance()
             manifest.collections.append(_collection(origin, entries, has_masks, log))
@@ -80,13 +81,30 @@ def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, 
         archive.writestr(zipfile.ZipInfo("manifest.json"), msgspec.json.encode(manifest))
 
 
+def _write_sample(archive: zipfile.ZipFile, stem: str, image: StoredImage, size: tuple[int, int]) -> Entry:
+    width, height = size
+    records = msgspec.json.encode(image.annotations)
+    archive.writestr(zipfile.ZipInfo(f"{stem}.image"), image.encoded)
+    archive.writestr(zipfile.ZipInfo(f"{stem}.json"), records)
+    return Entry(
+        id=image.id,
+        width=width,
+        height=height,
+        annotations=len(image.annotations),
+        ordinary_annotations=sum(is_ordinary(annotation, width, height) for annotation in image.annotations),
+        exif_rotated=image.exif_rotated,
+        checksum=zlib.crc32(records, zlib.crc32(image.encoded)),
+    )
+
+
 def _collection(origin: Origin, entries: list[Entry], has_masks: bool, log: DrawLog) -> Collection:
     if not entries:
-        wanted = "images that decode" + (" and have a box over one pixel a side" if origin.annotated else "")
+        wanted = "images that decode"
+        if origin.annotated:
+            wanted += " and have a box over one pixel a side"
         causes = "".join(f"\n  {note}" for note in log.notes)
-        remedy = (
-            origin.images and describe_foreign(origin.images)
-        ) or f"Check --images and the data; or {OWN_DATASET}."
+        foreign = describe_foreign(origin.images) if origin.images else None
+        remedy = foreign or f"Check --images and the data; or {OWN_DATASET}."
         raise InputError(f"no usable image in {origin}. Looked for {wanted}. {remedy}{causes}")
     if origin.annotated and not has_masks:
         # BOXES_ONLY says it once for all.
@@ -102,6 +120,8 @@ def _collection(origin: Origin, entries: list[Entry], has_masks: bool, log: Draw
 
 
 class SampleFile(Archive):
+    """A sample file of any version, opened for reading."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         with self.reading():
@@ -122,7 +142,9 @@ class SampleFile(Archive):
     def verify(self) -> None:
         for number, collection in enumerate(self.manifest.collections):
             for index in range(len(collection.entries)):
-                self.read(f"{number}/{index}.image"), self.read(f"{number}/{index}.json")
+                # Reading a member checks its CRC.
+                self.read(f"{number}/{index}.image")
+                self.read(f"{number}/{index}.json")
 
     def select(self, kind: Kind, asked: int | None, like_for_like: bool = False, keep_mode: bool = False) -> Selection:
         number = self._collection_for(kind)

@@ -26,5 +26,7 @@ def walk(folder: Path) -> Iterator[tuple[Path, list[str]]]:
 
 
 def holds_images(folder: Path) -> bool:
-    names = (name for _, files in itertools.islice(walk(folder), FIRST_FOLDERS) for name in files)
-    return any(os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES for name in names)
+    for _, files in itertools.islice(walk(folder), FIRST_FOLDERS):
+        if any(os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES for name in files):
+            return True
+    return False

@@ -24,29 +24,38 @@ _MOST_LISTED = 5
 def find_annotations(root: Path, split: str | None, say: Callable[[str], None]) -> Path:
     folder = _Folder(root)
     if split:
-        return folder.named(split) or folder.refuse(f"has no single split {split!r}", folder.all_datasets())
+        if named := folder.named(split):
+            return named
+        folder.refuse(f"has no single split {split!r}", folder.all_datasets())
     # Labels that a model made are a dataset too, if there is no other.
     for takes_scores in (False, True):
         for files in folder.searches():
             for wanted in _DEFAULT_SPLITS:
-                if len(matches := folder.matches(files, wanted)) == 1:
+                matches = folder.matches(files, wanted)
+                if len(matches) == 1:
                     return matches[0]
-            datasets = folder.contents.datasets_among([path for path in files if takes_scores or not has_scores(path)])
+            candidates = [path for path in files if takes_scores or not has_scores(path)]
+            datasets = folder.contents.datasets_among(candidates)
             if len(datasets) > 1:
                 folder.refuse("holds several datasets", datasets)
             if datasets:
-                if others := [path for path in folder.files() if path != datasets[0]]:
-                    say(_passing_over(*(str(path.relative_to(root)) for path in (*datasets, *others))))
-                return datasets[0]
+                chosen = datasets[0]
+                if others := [path for path in folder.files() if path != chosen]:
+                    say(_passing_over(root, chosen, others))
+                return chosen
     folder.refuse("", [])
 
 
-def _passing_over(chosen: str, *others: str) -> str:
-    listed = ", ".join(others[:_MOST_LISTED]) + " and more" * (len(others) > _MOST_LISTED)
-    return f"Using {chosen}, and passing over {listed}. --split FILE chooses another."
+def _passing_over(root: Path, chosen: Path, others: list[Path]) -> str:
+    listed = ", ".join(str(path.relative_to(root)) for path in others[:_MOST_LISTED])
+    if len(others) > _MOST_LISTED:
+        listed += " and more"
+    return f"Using {chosen.relative_to(root)}, and passing over {listed}. --split FILE chooses another."
 
 
 class _Folder:
+    """The JSON files in a dataset's folder, searched only as far as a question needs."""
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self.contents = Contents()
@@ -71,35 +80,39 @@ class _Folder:
     def matches(self, files: list[Path], name: str) -> list[Path]:
         """The datasets of this split, or else of this file name."""
         for name_of in (split_of, lambda path: path.stem):
-            if found := self.contents.datasets_among([one for one in files if name_of(one).lower() == name.lower()]):
+            named = [path for path in files if name_of(path).lower() == name.lower()]
+            if found := self.contents.datasets_among(named):
                 return found
         return []
 
     def named(self, name: str) -> Path | None:
         if name.lower().endswith(".json") and (self._root / name).is_file():
             return self._root / name
-        found = next(filter(None, (self.matches(files, name) for files in self.searches())), [])
-        return found[0] if len(found) == 1 else None
+        for files in self.searches():
+            if found := self.matches(files, name):
+                return found[0] if len(found) == 1 else None
+        return None
 
     def refuse(self, problem: str, datasets: list[Path]) -> NoReturn:
         causes = "".join(f"\n  {cause}" for cause in list(self.contents.refusals.values())[:_MOST_LISTED])
         if datasets:
-            choices = "".join(f"\n  {path}: --split {_spelled(self._own_name(path))}" for path in datasets)
-            raise InputError(f"{self._root} {problem}. Choose one:{choices}" + f"\nPassed over:{causes}" * bool(causes))
+            choices = "".join(f"\n  {path}: --split {_quoted(self._own_name(path))}" for path in datasets)
+            passed_over = f"\nPassed over:{causes}" if causes else ""
+            raise InputError(f"{self._root} {problem}. Choose one:{choices}{passed_over}")
+        if foreign := describe_foreign(self._root):
+            raise InputError(foreign)
         remedy = f"Name it with --annotations FILE --images DIR in place of --coco; or {OWN_DATASET}."
-        raise InputError(
-            describe_foreign(self._root)
-            or f"no annotation file in {self._root}: no .json file there is a COCO dataset. {remedy}{causes}"
-        )
+        raise InputError(f"no annotation file in {self._root}: no .json file there is a COCO dataset. {remedy}{causes}")
 
     def _own_name(self, path: Path) -> str:
         """The shortest value of --split that chooses this file."""
-        short = [name for name in (split_of(path), path.stem) if name != self._root.name and name[:1].isalnum()]
-        return next(
-            (name for name in short if self.named(name) == path), f"./{path.relative_to(self._root).as_posix()}"
-        )
+        for name in (split_of(path), path.stem):
+            if name != self._root.name and name[:1].isalnum() and self.named(name) == path:
+                return name
+        return f"./{path.relative_to(self._root).as_posix()}"
 
 
-def _spelled(name: str) -> str:
+def _quoted(name: str) -> str:
     """Always in quotes, which a shell takes off."""
-    return quoted if (quoted := shlex.quote(name)) != name else f"'{name}'"
+    quoted = shlex.quote(name)
+    return f"'{name}'" if quoted == name else quoted

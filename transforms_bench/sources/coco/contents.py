@@ -5,18 +5,21 @@ import re
 from pathlib import Path
 
 from ...model.errors import InputError
-from ...model.files import glimpse, stamp
+from ...model.files import glimpse
 from ..notes import Notes
 from .index import NotADataset, parse_dataset
 from .layouts import OWN_NAMES, is_named
 
 # Every run chooses anew, also with a warm cache. So a larger file is parsed only where its start leaves a doubt.
 _QUICK_BYTES = 4 * 2**20
+
 _LIKE_COCO = re.compile(r'\{.*"(images|annotations|categories|licenses)"\s*:\s*\[\s*\{', re.DOTALL)
 _LOG = re.compile(r"\{.*\}\r?\n\{")
 
 
 class Contents:
+    """Tells which files are datasets, and parses each at most once."""
+
     def __init__(self) -> None:
         self._parsed: set[Path] = set()
         # Why each file that was parsed is no dataset.
@@ -24,11 +27,14 @@ class Contents:
 
     def datasets_among(self, paths: list[Path]) -> list[Path]:
         likely = [path for path in paths if self._is_likely(path)]
-        return [path for path in likely if self._is_dataset(path)] if likely[1:] else likely
+        if len(likely) <= 1:
+            return likely
+        return [path for path in likely if self._is_dataset(path)]
 
     def _is_likely(self, path: Path) -> bool:
-        if path not in self._parsed and stamp(path)[:1] > (_QUICK_BYTES,):
-            if _LIKE_COCO.match(start := _start_of(path)):
+        if path not in self._parsed and _is_large(path):
+            start = _start_of(path)
+            if _LIKE_COCO.match(start):
                 return True
             if start.startswith("["):
                 return False
@@ -50,6 +56,13 @@ class Contents:
 def has_scores(path: Path) -> bool:
     """As a model's predictions have, also where they are saved as a whole dataset."""
     return bool(re.search(rb'"score"\s*:', glimpse(path, middle=True)))
+
+
+def _is_large(path: Path) -> bool:
+    try:
+        return path.stat().st_size > _QUICK_BYTES
+    except OSError:
+        return False
 
 
 def _start_of(path: Path) -> str:

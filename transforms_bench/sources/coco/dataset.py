@@ -6,11 +6,11 @@ from pathlib import Path
 from ...model.sample import StoredImage
 from ..draw import DrawLog, Drawn, draw
 from ..finder import ImageFinder
-from ..images import CheckedImage, read_image
+from ..images import FIRST_SIDEWAYS, UPRIGHT, CheckedImage, read_image
 from ..notes import Notes, Unusable
 from .index import ImageEntry, read_index
+from .loose_values import as_number
 from .records import Labels, check_size, clean_records
-from .spelling import as_number
 
 
 def draw_coco(annotations: Path, images: Path, count: int, seed: int, log: DrawLog) -> Iterator[Drawn]:
@@ -30,9 +30,12 @@ def draw_coco(annotations: Path, images: Path, count: int, seed: int, log: DrawL
         rotated = _must_rotate(entry, image, notes)
         width, height = image.size[::-1] if rotated else image.size
         records = clean_records(entry, unread, width, height, labels, notes)
-        return StoredImage(entry.id, image.encoded, records, rotated), (width, height)
+        return StoredImage(entry.id, image.encoded, records, exif_rotated=rotated), (width, height)
 
-    yield from draw(range(len(index.images)), count, seed, load, lambda place: index.images[place].name, log.notes)
+    def name_of(place: int) -> str:
+        return index.images[place].name
+
+    yield from draw(range(len(index.images)), count, seed, load, name_of, log.notes)
     for folder in finder.searched:
         log.watch(folder)
 
@@ -42,11 +45,11 @@ def _must_rotate(entry: ImageEntry, image: CheckedImage, notes: Notes) -> bool:
     if not all(stated):
         notes.add("images without a stated size, measured", entry.name)
     elif stated != image.size:
-        if image.orientation < 5 or stated != image.size[::-1]:
+        if image.orientation < FIRST_SIDEWAYS or stated != image.size[::-1]:
             sizes = f"{image.size[0]}x{image.size[1]}, stated as {entry.width}x{entry.height}"
             raise Unusable("of another size than the annotations state", sizes)
         notes.add("images turned by their EXIF tag to match the size in the annotations", entry.name)
         return True
-    if image.orientation != 1:
+    if image.orientation != UPRIGHT:
         notes.add("images whose EXIF orientation is ignored, as in CocoDetection", entry.name)
     return False

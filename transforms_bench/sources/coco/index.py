@@ -10,10 +10,13 @@ import numpy as np
 from ...model.errors import InputError
 from ..notes import Notes
 from .json_text import decode_file
-from .spelling import as_id, is_empty
+from .loose_values import as_id, is_empty
 
 _EXPORT = "Name an instances file, such as instances_train2017.json, or export the dataset in COCO format."
 _ABSENT = msgspec.Raw()
+# So many annotations show which task a file is for.
+_FIRST_ANNOTATIONS = 20
+_NO_PLACE = -1
 
 
 class NotADataset(InputError):
@@ -21,6 +24,8 @@ class NotADataset(InputError):
 
 
 class _Image(msgspec.Struct, gc=False):
+    """An entry of "images", with each key that exporters use for its id and its file."""
+
     id: Any = None
     image_id: Any = None
     width: Any = None
@@ -52,12 +57,16 @@ _Entries = list[Unparsed | list[Any] | str | float | bool | None]
 
 
 class _File(msgspec.Struct):
+    """The parts of a COCO file that are read."""
+
     images: list[_Image] | None = None
     annotations: _Entries | None = None
     categories: Any = None
 
 
 class ImageEntry(msgspec.Struct, gc=False):
+    """A listed image that has an id and a file name."""
+
     id: int | str
     # The id itself where it is a number; steps put it in a tensor.
     number: int
@@ -67,6 +76,8 @@ class ImageEntry(msgspec.Struct, gc=False):
 
 
 class CocoIndex:
+    """A dataset's images, with quick access to the annotations of each."""
+
     def __init__(self, file: _File, images: list[ImageEntry], places: np.ndarray) -> None:
         self.images = images
         self.categories = file.categories
@@ -75,13 +86,16 @@ class CocoIndex:
         self._starts = np.searchsorted(places[self._order], np.arange(len(images) + 1))
 
     def annotations_of(self, place: int) -> list[Any]:
-        return [self._annotations[index] for index in self._order[self._starts[place] : self._starts[place + 1]]]
+        start = self._starts[place]
+        end = self._starts[place + 1]
+        return [self._annotations[index] for index in self._order[start:end]]
 
 
 def read_index(path: Path, notes: Notes) -> CocoIndex:
     file = parse_dataset(path, notes)
     images = _index_images(file.images or [], path, notes)
-    return CocoIndex(file, list(images.values()), _places(file.annotations or [], images, notes))
+    places = _places(file.annotations or [], images, notes)
+    return CocoIndex(file, list(images.values()), places)
 
 
 def parse_dataset(path: Path, notes: Notes) -> _File:
@@ -97,19 +111,19 @@ def parse_dataset(path: Path, notes: Notes) -> _File:
         raise NotADataset(f'{path} is not a COCO dataset: it lists no "images". {_EXPORT}')
     if not file.annotations:
         raise NotADataset(f'{path} lists no "annotations". {_EXPORT} To classify, give --images DIR alone.')
-    _refuse_other_tasks(path, file.annotations[:20])
+    _refuse_other_tasks(path, file.annotations[:_FIRST_ANNOTATIONS])
     return file
 
 
 def _refuse_other_tasks(path: Path, first: list[Any]) -> None:
-    keys = {
-        key for key in ("bbox", "segmentation", "caption", "segments_info") for one in first if getattr(one, key, None)
-    }
-    if keys & {"bbox", "segmentation"}:
+    def any_has(key: str) -> bool:
+        return any(getattr(annotation, key, None) for annotation in first)
+
+    if any_has("bbox") or any_has("segmentation"):
         return
-    if "segments_info" in keys:
+    if any_has("segments_info"):
         raise NotADataset(f"{path} holds panoptic annotations, not instances. {_EXPORT}")
-    if "caption" in keys:
+    if any_has("caption"):
         raise NotADataset(f"{path} holds captions, with no boxes. {_EXPORT}")
 
 
@@ -121,7 +135,8 @@ def _index_images(images: list[_Image], path: Path, notes: Notes) -> dict[int | 
         if key is None or name is None:
             notes.add("images without an id or a file name, skipped", f"images[{position}]")
         elif key not in entries:
-            entries[key] = ImageEntry(key, key if isinstance(key, int) else position, name, image.width, image.height)
+            number = key if isinstance(key, int) else position
+            entries[key] = ImageEntry(id=key, number=number, name=name, width=image.width, height=image.height)
         elif entries[key].name == name:
             notes.add("images listed twice, used once", name)
         else:
@@ -147,15 +162,20 @@ def _url_path(url: str) -> str:
     except ValueError:
         return url
     # Label Studio serves local files as ...?d=PATH.
-    return unquote(parts.query[2:] if parts.query.startswith("d=") else parts.path)
+    if parts.query.startswith("d="):
+        return unquote(parts.query.removeprefix("d="))
+    return unquote(parts.path)
 
 
 def _places(annotations: list[Any], images: dict[int | str, ImageEntry], notes: Notes) -> np.ndarray:
-    """For each annotation, its image's place in the list; -1 if it has none."""
+    """For each annotation, its image's place in the list, or _NO_PLACE."""
     owners = [getattr(annotation, "image_id", None) for annotation in annotations]
     place_of: dict[Any, int] = {key: place for place, key in enumerate(images)}
-    places = np.array([place_of.get(key if type(key) is int and key in place_of else as_id(key), -1) for key in owners])
-    if len(strays := np.flatnonzero(places < 0)):
+    # as_id is slow for millions of annotations, and most need none.
+    keys = (owner if type(owner) is int and owner in place_of else as_id(owner) for owner in owners)
+    places = np.array([place_of.get(key, _NO_PLACE) for key in keys])
+    strays = np.flatnonzero(places == _NO_PLACE)
+    if len(strays):
         first = f"annotations[{strays[0]}], image_id {owners[strays[0]]!r}"
         notes.add("annotations of no listed image, skipped", first, len(strays))
     return places

@@ -5,17 +5,29 @@ from pathlib import Path
 
 from ..walking import holds_images
 
-# Names that only a dataset has, and then those that other files have too.
+# Names that only a dataset has.
 OWN_NAMES = (
-    *("annotations/instances_*.json", "instances_*.json"),  # COCO, CVAT
-    *("_annotations.coco.json", "*/_annotations.coco.json"),  # Roboflow
-    *("lvis_v*.json", "annotations/lvis_v*.json"),
+    # COCO, CVAT
+    "annotations/instances_*.json",
+    "instances_*.json",
+    # Roboflow
+    "_annotations.coco.json",
+    "*/_annotations.coco.json",
+    # LVIS
+    "lvis_v*.json",
+    "annotations/lvis_v*.json",
 )
+# With the names that other files have too.
 USUAL_NAMES = (
     *OWN_NAMES,
-    "result.json",  # Label Studio
-    *("labels.json", "*/labels.json"),  # FiftyOne
-    *("annotations.json", "*/annotations.json"),  # labelme
+    # Label Studio
+    "result.json",
+    # FiftyOne
+    "labels.json",
+    "*/labels.json",
+    # labelme
+    "annotations.json",
+    "*/annotations.json",
 )
 _SPLIT_WORD = re.compile(r"(?<![a-z])(train|val|valid|validation|test)[0-9]*(?![a-z])", re.IGNORECASE)
 
@@ -25,8 +37,11 @@ def is_named(path: Path, patterns: tuple[str, ...]) -> bool:
 
 
 def split_of(path: Path) -> str:
-    if path.stem.startswith(("instances_", "lvis_v")):
-        return path.stem.split("_", 2 if path.stem.startswith("lvis") else 1)[-1]
+    if path.stem.startswith("instances_"):
+        return path.stem.removeprefix("instances_")
+    if path.stem.startswith("lvis_v"):
+        # As in lvis_v1_train.
+        return path.stem.split("_", maxsplit=2)[-1]
     return path.stem if path.parent.name == "annotations" else path.parent.name
 
 
@@ -34,11 +49,23 @@ def find_images(annotations: Path) -> Path:
     """The most specific of the usual image folders; names are also searched below it."""
     parent = annotations.parent
     split = split_of(annotations)
-    # As `train` for train_coco.json. Such a folder may as well hold the logs of training.
-    words = [] if is_named(annotations, USUAL_NAMES) else [one[0] for one in _SPLIT_WORD.finditer(annotations.stem)]
-    guesses = [folder for word in words for folder in (word, f"images/{word}", f"{word}_images")]
-    for root in (parent.parent, parent) if parent.name == "annotations" else (parent,):
-        for folder in (split, f"images/{split}", *guesses, "images", "data"):
-            if (root / folder).is_dir() and (folder not in guesses or holds_images(root / folder)):
-                return root / folder
-    return parent.parent if parent.name == "annotations" else parent
+    guesses = _guessed_folders(annotations)
+    roots = [parent.parent, parent] if parent.name == "annotations" else [parent]
+    for root in roots:
+        for name in (split, f"images/{split}", *guesses, "images", "data"):
+            folder = root / name
+            # A guessed folder may as well hold the logs of training.
+            if folder.is_dir() and (name not in guesses or holds_images(folder)):
+                return folder
+    return roots[0]
+
+
+def _guessed_folders(annotations: Path) -> list[str]:
+    """Such as `train` for train_coco.json."""
+    if is_named(annotations, USUAL_NAMES):
+        return []
+    guesses = []
+    for match in _SPLIT_WORD.finditer(annotations.stem):
+        word = match[0]
+        guesses += [word, f"images/{word}", f"{word}_images"]
+    return guesses

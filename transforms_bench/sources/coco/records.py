@@ -9,17 +9,22 @@ from ...model.sample import Annotation
 from .. import limits
 from ..notes import Notes, Unusable
 from .index import ImageEntry, Unparsed
+from .loose_values import as_flag, as_id, as_number, as_numbers, is_empty
 from .shapes import Shape, bounding_box, check_mask_cost, clean_shape, empty_mask
-from .spelling import as_flag, as_id, as_number, as_numbers, is_empty
 
 NO_SEGMENTATION = "annotations without a usable segmentation, given an empty mask"
+_UNLISTED_LABELS = 2**20
+# Detectron2's names for boxes that are given by their corners.
+_CORNER_MODES = (0, "XYXY_ABS", "BoxMode.XYXY_ABS")
 
 
 class Labels:
     """A number for each category, also where the file names categories by text."""
 
     def __init__(self, categories: Any) -> None:
-        listed = [entry for entry in categories if isinstance(entry, dict)] if isinstance(categories, list) else []
+        if not isinstance(categories, list):
+            categories = []
+        listed = [entry for entry in categories if isinstance(entry, dict)]
         ids = [as_id(entry.get("id")) for entry in listed]
         self._first_free = max((key for key in ids if isinstance(key, int)), default=0) + 1
         self._numbers: dict[int | str | None, int] = {}
@@ -30,7 +35,7 @@ class Labels:
 
     def number(self, text: str) -> int:
         # An unlisted name must get the same number whichever thread meets it first.
-        unlisted = self._first_free + len(self._numbers) + zlib.crc32(text.encode()) % 2**20
+        unlisted = self._first_free + len(self._numbers) + zlib.crc32(text.encode()) % _UNLISTED_LABELS
         return self._numbers.get(text, unlisted)
 
 
@@ -62,33 +67,44 @@ def clean_records(
         except Unusable as problem:
             notes.add(f"annotations {problem.cause}, skipped", problem.example(where))
             continue
-        if key is not None and (identity := (key, record["category_id"], *record["bbox"])) in seen:
-            notes.add("annotations listed twice, used once", where)
-            continue
         if key is None:
             notes.add("annotations without an id, numbered", where)
         else:
+            identity = (key, record["category_id"], *record["bbox"])
+            if identity in seen:
+                notes.add("annotations listed twice, used once", where)
+                continue
             seen.add(identity)
-        records.append({"id": key if isinstance(key, int) else position, "image_id": entry.number, **record})
-    if not any(min(record["bbox"][2:]) > 1 for record in records):
-        causes = "; ".join(str(note) for note in notes if note.cause.endswith("skipped"))
-        fractions = records and all(max(record["bbox"]) <= 1 for record in records)
-        raise Unusable("with no box over one pixel a side", "boxes look like fractions of 1" if fractions else causes)
+        number = key if isinstance(key, int) else position
+        records.append({"id": number, "image_id": entry.number, **record})
+    _require_a_box(records, notes)
     check_mask_cost([record["segmentation"] for record in records], width, height)
     return records
+
+
+def _require_a_box(records: list[Annotation], notes: Notes) -> None:
+    boxes = [record["bbox"] for record in records]
+    if any(width > 1 and height > 1 for _, _, width, height in boxes):
+        return
+    if boxes and all(max(box) <= 1 for box in boxes):
+        detail = "boxes look like fractions of 1"
+    else:
+        detail = "; ".join(str(note) for note in notes if note.cause.endswith("skipped"))
+    raise Unusable("with no box over one pixel a side", detail)
 
 
 def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, notes: Notes, where: str) -> Annotation:
     shape = clean_shape(fields.get("segmentation"), width, height, notes, where)
     box = _box(fields, shape, notes, where)
-    if box[0] + box[2] > width + 1 or box[1] + box[3] > height + 1:
+    x, y, w, h = box
+    if x + w > width + 1 or y + h > height + 1:
         notes.add("boxes that reach past their image, kept (they are read as x, y, width, height)", where)
     if shape is None:
         notes.add(NO_SEGMENTATION, where)
     area = as_number(fields.get("area"))
     if area is None or abs(area) > limits.COORDINATE**2:
         notes.add("annotations without an area, given their box's", where)
-        area = box[2] * box[3]
+        area = w * h
     label = _category(fields, labels, notes, where)
     crowd = _crowd(fields.get("iscrowd"), notes, where)
     shape = shape or empty_mask(width, height)
@@ -98,7 +114,8 @@ def _clean(fields: dict[str, Any], width: int, height: int, labels: Labels, note
 def _box(fields: dict[str, Any], shape: Shape | None, notes: Notes, where: str) -> list[float]:
     value = fields.get("bbox")
     if is_empty(value):
-        if shape is None or (derived := bounding_box(shape)) is None:
+        derived = None if shape is None else bounding_box(shape)
+        if derived is None:
             raise Unusable("without a box")
         notes.add("annotations without a box, given their segmentation's", where)
         return derived
@@ -113,7 +130,7 @@ def _box(fields: dict[str, Any], shape: Shape | None, notes: Notes, where: str) 
     if max(map(abs, numbers)) > limits.COORDINATE:
         raise Unusable(f"with coordinates past the limit of {limits.COORDINATE:,}")
     x, y, w, h = numbers
-    if as_id(fields.get("bbox_mode")) in (0, "XYXY_ABS", "BoxMode.XYXY_ABS"):
+    if as_id(fields.get("bbox_mode")) in _CORNER_MODES:
         notes.add("boxes given by their corners (bbox_mode), converted", where)
         w = w - x
         h = h - y
@@ -137,6 +154,7 @@ def _crowd(value: Any, notes: Notes, where: str) -> int:
     if is_empty(value):
         notes.add("annotations without iscrowd, read as no crowd", where)
         return 0
-    if (flag := as_flag(value)) is None:
+    flag = as_flag(value)
+    if flag is None:
         raise Unusable("whose iscrowd is neither true nor false", repr(value))
     return flag

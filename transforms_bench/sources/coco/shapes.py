@@ -6,9 +6,20 @@ import numpy as np
 
 from .. import limits
 from ..notes import Notes, Unusable
-from .spelling import as_numbers, is_empty
+from .loose_values import as_numbers, is_empty
 
 Shape = list[list[float]] | dict[str, list[int]]
+
+_LEAST_POLYGON_POINTS = 3
+
+# In a compressed RLE, each character is a group of six bits: five of a number, and one that says that more follow.
+_FIRST_CHARACTER = ord("0")
+_GROUP_VALUES = 64
+_BITS_IN_GROUP = 5
+_NUMBER_BITS = 0b011111
+_SIGN_BIT = 0b010000
+_MORE_BIT = 0b100000
+_LARGEST_SHIFT = 35
 
 
 def empty_mask(width: int, height: int) -> Shape:
@@ -31,7 +42,7 @@ def clean_shape(value: Any, width: int, height: int, notes: Notes, where: str) -
         except Unusable as problem:
             notes.add(f"RLE masks {problem.cause}, left out", problem.example(where))
             return None
-    if not (isinstance(value, list) and all(isinstance(part, list) and not _is_point(part) for part in value[:1])):
+    if not _is_list_of_polygons(value):
         notes.add("polygons without their outer list, wrapped", where)
         value = [value]
     polygons = []
@@ -41,6 +52,11 @@ def clean_shape(value: Any, width: int, height: int, notes: Notes, where: str) -
         except Unusable as problem:
             notes.add(f"polygons {problem.cause}, left out", where)
     return polygons or None
+
+
+def _is_list_of_polygons(value: Any) -> bool:
+    """Judged by its first item. `value` is not empty."""
+    return isinstance(value, list) and isinstance(value[0], list) and not _is_point(value[0])
 
 
 def _is_point(value: Any) -> bool:
@@ -53,7 +69,7 @@ def _clean_polygon(part: Any) -> list[float]:
     numbers = as_numbers(part)
     if numbers is None or len(numbers) % 2:
         raise Unusable("that are not pairs of numbers")
-    if len(numbers) < 6:
+    if len(numbers) < 2 * _LEAST_POLYGON_POINTS:
         raise Unusable("of fewer than three points")
     if max(map(abs, numbers)) > limits.COORDINATE:
         raise Unusable(f"with coordinates past the limit of {limits.COORDINATE:,}")
@@ -81,18 +97,25 @@ def _decompress(text: str) -> list[int] | None:
     if text.startswith("b'") and text.endswith("'"):  # str() of bytes
         text = text[2:-1].replace("\\\\", "\\")
     runs: list[int] = []
-    value = shift = 0
+    value = 0
+    shift = 0
     for character in text:
-        group = ord(character) - 48
-        if not 0 <= group < 64 or shift > 35:
+        group = ord(character) - _FIRST_CHARACTER
+        if not 0 <= group < _GROUP_VALUES or shift > _LARGEST_SHIFT:
             return None
-        value |= (group & 31) << shift
-        shift += 5
-        if not group & 32:
-            value -= (1 << shift) if group & 16 else 0
-            runs.append(value + (runs[-2] if len(runs) > 2 else 0))
-            value = shift = 0
-    return None if shift else runs
+        value |= (group & _NUMBER_BITS) << shift
+        shift += _BITS_IN_GROUP
+        if group & _MORE_BIT:
+            continue
+        if group & _SIGN_BIT:
+            value -= 1 << shift
+        if len(runs) > 2:
+            value += runs[-2]
+        runs.append(value)
+        value = 0
+        shift = 0
+    ends_within_a_number = shift > 0
+    return None if ends_within_a_number else runs
 
 
 def bounding_box(shape: Shape) -> list[float] | None:
@@ -107,12 +130,17 @@ def bounding_box(shape: Shape) -> list[float] | None:
             return None
         left = first.min() // height
         right = last.max() // height + 1
-        spans_columns = (first // height != last // height).any()
-        top, bottom = (0, height) if spans_columns else ((first % height).min(), (last % height).max() + 1)
+        # Runs go down the columns, so one that reaches the next column touches both edges.
+        if (first // height != last // height).any():
+            top = 0
+            bottom = height
+        else:
+            top = (first % height).min()
+            bottom = (last % height).max() + 1
     else:
         points = np.concatenate(shape).reshape(-1, 2)
-        (left, top) = points.min(axis=0)
-        (right, bottom) = points.max(axis=0)
+        left, top = points.min(axis=0)
+        right, bottom = points.max(axis=0)
     return [float(left), float(top), float(right - left), float(bottom - top)]
 
 
@@ -123,6 +151,11 @@ def check_mask_cost(shapes: list[Shape], width: int, height: int) -> None:
     if any(map(has_pixels, shapes)) and planes * width * height > limits.MASK_BYTES:
         raise Unusable(f"whose masks are past the limit of {limits.MASK_BYTES >> 30} GiB", f"{planes:,} masks")
     # pycocotools allocates in proportion to a polygon's outline.
-    outline = sum(np.abs(np.diff(np.reshape(polygon + polygon[:2], (-1, 2)), axis=0)).sum() for polygon in polygons)
-    if outline > limits.OUTLINE_PIXELS:
+    if sum(map(_outline_length, polygons)) > limits.OUTLINE_PIXELS:
         raise Unusable(f"whose polygons are past the limit of {limits.OUTLINE_PIXELS:,} pixels of outline")
+
+
+def _outline_length(polygon: list[float]) -> float:
+    """Along the axes, which is at least its true length."""
+    closed = np.reshape(polygon + polygon[:2], (-1, 2))
+    return float(np.abs(np.diff(closed, axis=0)).sum())

@@ -1,4 +1,4 @@
-"""The many ways in which exporters spell ids, numbers, flags and empty values."""
+"""Reading ids, numbers, flags and empty values, in the many forms that exporters give them."""
 
 import math
 import re
@@ -7,6 +7,8 @@ from typing import Any
 from ...model.files import printable
 
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(\.0*)?")
+# A longer id would not fit a tensor of int64, so it stays text.
+_ID_LIMIT = 10**18
 _EMPTY_WORDS = {"", "null", "none", "nan", "[]", "{}"}
 _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1}
 
@@ -22,12 +24,15 @@ def as_id(value: Any) -> int | str | None:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) is int:
-        return value if abs(value) < 10**18 else str(value)
+        return value if abs(value) < _ID_LIMIT else str(value)
     if isinstance(value, float):
         return str(value)
-    if isinstance(value, str) and (text := value.strip()):
-        return int(text.partition(".")[0]) if _WHOLE_NUMBER.fullmatch(text) else printable(text)
-    return None
+    if not isinstance(value, str) or not value.strip():
+        return None
+    text = value.strip()
+    if _WHOLE_NUMBER.fullmatch(text):
+        return int(text.partition(".")[0])
+    return printable(text)
 
 
 def as_number(value: Any) -> float | None:
@@ -46,9 +51,15 @@ def as_numbers(values: Any) -> list[float] | None:
         values = re.split(r"[\s,;]+", values.strip("[]() "))
     if not isinstance(values, list):
         return None
-    numbers = [number for value in values if (number := as_number(value)) is not None]
-    return numbers if len(numbers) == len(values) else None
+    numbers = []
+    for value in values:
+        number = as_number(value)
+        if number is None:
+            return None
+        numbers.append(number)
+    return numbers
 
 
 def as_flag(value: Any) -> int | None:
-    return _FLAGS.get(str(value if isinstance(value, bool) else as_id(value)).lower())
+    plain = value if isinstance(value, bool) else as_id(value)
+    return _FLAGS.get(str(plain).lower())
