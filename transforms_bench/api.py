@@ -23,7 +23,7 @@ from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_record, write_record
 from .study.file import resolve_study
-from .study.option import check_keys
+from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
 from .workflows.loader import run_loaders
@@ -93,10 +93,13 @@ class Result(Findings):
         benchmark = self._benchmark(task)
         times = {}
         for variant, (rows, attempts) in zip(benchmark.variants, used_attempts(benchmark), strict=True):
-            if not variant.id.twin:
-                steps = np.full((len(benchmark.rows), len(variant.steps)), np.nan)
-                steps[list(rows)] = steps_us(attempts, len(variant.steps))
-                times[str(variant.id)] = dict(zip(variant.step_names(), steps.T, strict=True)) | {TOTAL: steps.sum(1)}
+            if variant.id.twin:
+                continue
+            steps = np.full((len(benchmark.rows), len(variant.steps)), np.nan)
+            steps[list(rows)] = steps_us(attempts, len(variant.steps))
+            by_step = dict(zip(variant.step_names(), steps.T, strict=True))
+            by_step[TOTAL] = steps.sum(axis=1)
+            times[str(variant.id)] = by_step
         return times
 
     def sample_ids(self, task: str | None = None) -> list[int | str]:
@@ -107,8 +110,10 @@ class Result(Findings):
         benchmarks = {benchmark.task: benchmark for benchmark in self._record.benchmarks}
         if task is None and len(benchmarks) > 1:
             raise InputError(f"this result has several tasks. Name one of: {', '.join(benchmarks)}.")
-        check_keys([task] if task else [], benchmarks, "task")
-        return benchmarks[task or next(iter(benchmarks))]
+        if not task:
+            return next(iter(benchmarks.values()))
+        check_keys([task], benchmarks, "task")
+        return benchmarks[task]
 
 
 def run(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
@@ -145,13 +150,13 @@ def profile(
     """Look inside each step, as the command `profile` does."""
     study, in_memory = _study(task_or_variants, options)
     chosen = Choice(
-        variant,
-        None if sample is None else str(sample),
-        pass_number,
-        os.fspath(trace) if trace else None,
-        options.get("num_samples"),
+        variant=variant,
+        sample=None if sample is None else str(sample),
+        pass_number=pass_number,
+        trace=os.fspath(trace) if trace else None,
+        samples=options.get("num_samples"),
     )
-    found = profile_study(study, chosen, progress_on_stderr() if progress else Progress(), in_memory)
+    found = profile_study(study, chosen, _progress(progress), in_memory)
     return Findings(lambda: profile_report(found))
 
 
@@ -170,8 +175,7 @@ def tune(
     check_keys([tolerance], Tolerance, "tolerance")
     study, in_memory = _study(task_or_variants, options)
     path = os.fspath(output) if output else None
-    shown = progress_on_stderr() if progress else Progress()
-    found = tune_study(study, variant, Tolerance(tolerance), path, shown, in_memory)
+    found = tune_study(study, variant, Tolerance(tolerance), path, _progress(progress), in_memory)
     return Findings(lambda: tuning_report(found))
 
 
@@ -184,20 +188,31 @@ def compare(
     new_build: str | None = None,
 ) -> Findings:
     """Each step of one result against another's, as the command `compare` does."""
-    records = [(one if isinstance(one, Result) else load(one))._record for one in (old, new)]
+    old_record = _record_of(old)
+    new_record = _record_of(new)
     judging = Study(**parse_values({"threshold": threshold})).judging
-    summary = compare_runs(records[0], records[1], judging, old_build, new_build)
+    summary = compare_runs(old_record, new_record, judging, old_build, new_build)
     return Findings(lambda: changes_report(summary))
+
+
+def _record_of(result: Result | StrPath) -> Record:
+    if not isinstance(result, Result):
+        result = load(result)
+    return result._record
+
+
+def _progress(shown: bool) -> Progress:
+    return progress_on_stderr() if shown else Progress()
 
 
 def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
     """With it come the variants, if they are in memory."""
-    items = [] if what is None else what if isinstance(what, list | tuple) else [what]
+    items = [] if what is None else listed(what)
     in_memory = None
     if not all(isinstance(item, str | os.PathLike) for item in items):
         in_memory = what if isinstance(what, Mapping) else {type(what).__name__: what}
         items = []
-        # The first would need the code itself; the others, to know that it is the same code as before.
+        # Another interpreter would need the code itself; the others, to know that it is the same code as before.
         for option in ("python", "resume", "shard", "script"):
             if options.get(option):
                 raise InputError(f"{option}= does not work with variants in memory. Put them in a .py file.")
@@ -213,7 +228,7 @@ def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, optio
     if options.get("brief"):
         raise InputError("brief= is an option of the report. Leave it out, and call result.report(brief=True).")
     study, in_memory = _study(what, options)
-    shown = progress_on_stderr() if progress else Progress()
+    shown = _progress(progress)
     outcome = workflow(study, shown, in_memory=in_memory)
     if study.saving.output and outcome.saved_to and outcome.saved_to != Path(study.saving.output):
         shown.say(f"Result saved to {outcome.saved_to}")

@@ -4,7 +4,7 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..model.errors import InputError
-from ..render.blocks import Block, Paragraph, Table
+from ..render.blocks import Paragraph, Table
 from ..render.formats.text import blocks_as_text
 from ..render.progress import progress_on_stderr
 from ..results.merge import merge_files, save_merged
@@ -43,14 +43,16 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
     for shard in shards:
         if shard.state == State.FAILED:
             say(f"error: shard {shard.index} failed: {shard.detail}. Its log is {shard.log}")
-    paths = [path for shard in shards if (path := folder.shard_result(shard.index)).exists()]
+    results = [folder.shard_result(shard.index) for shard in shards]
+    paths = [path for path in results if path.exists()]
     if not paths:
         return Status.INCOMPLETE
     record = merge_files(paths)
     record.study.judging = study.judging
-    # The folder's own result is only ever made from its shards.
     output = Path(study.saving.output or folder.result)
-    save_merged(record, output, study.saving.overwrite or not study.saving.output)
+    # The folder's own result is only ever made from its shards.
+    overwrite = study.saving.overwrite or not study.saving.output
+    save_merged(record, output, overwrite)
     say(f"Result saved to {output}")
     return show_result(record, study.saving)
 
@@ -64,11 +66,13 @@ def status_command(arguments: Namespace) -> int:
         shards = reader.read(ask_slurm=False)
         say(f"warning: {error}")
     rows = [[str(shard.index), shard.state, shard.job, shard.detail, shard.log] for shard in shards]
-    blocks: list[Block] = [Table(["shard", "state", "job", "detail", "log"], rows, "rllll"), Paragraph(tally(shards))]
-    text = blocks_as_text(blocks)
+    table = Table(["shard", "state", "job", "detail", "log"], rows, align="rllll")
+    text = blocks_as_text([table, Paragraph(tally(shards))])
     if any(shard.needs_a_job for shard in shards):
         text += f"To run what is missing: {folder.resubmit_command()}\n"
     elif all(shard.finished for shard in shards):
         text += f"To join them: {folder.merge_command()}\n"
     show([text])
-    return Status.INCOMPLETE if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards) else Status.DONE
+    if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards):
+        return Status.INCOMPLETE
+    return Status.DONE

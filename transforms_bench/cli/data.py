@@ -22,7 +22,8 @@ def list_command(arguments: Namespace) -> int:
         lines = [name, f"  {task.about}"]
         for input_type, api_version in VARIANTS:
             steps = ", ".join(recipe["transform"] for recipe in variant_recipes(task, input_type, api_version))
-            lines.append(f"  {f'{input_type}, {api_version}':15}{steps}")
+            variant = f"{input_type}, {api_version}"
+            lines.append(f"  {variant:15}{steps}")
         paragraphs.append("\n".join(lines) + "\n")
     paragraphs.append(
         f"{KERNELS}\n  Every public v2 transform alone, on each kind of input. --only chooses among them.\n"
@@ -63,8 +64,12 @@ def _build(arguments: Namespace) -> list[str]:
     with prints_to_stderr(), open_jobs(study, progress_on_stderr()) as jobs:
         path = Path(jobs[0].data.sample_file)
         if arguments.output:
-            copy_file(path, path := Path(arguments.output))
+            copy_file(path, Path(arguments.output))
+            path = Path(arguments.output)
         lines = []
-        for data in {(job.data.fingerprint, job.data.size): job.data for job in jobs}.values():
-            lines += [f"{count(data.size, 'sample')}, {data.kind} ({data.source})", *(f"- {one}" for one in data.notes)]
+        # Tasks that share their samples are described once.
+        distinct = {(job.data.fingerprint, job.data.size): job.data for job in jobs}
+        for data in distinct.values():
+            lines.append(f"{count(data.size, 'sample')}, {data.kind} ({data.source})")
+            lines += [f"- {note}" for note in data.notes]
     return [*lines, f"Sample file: {path} ({size(path.stat().st_size)})"]

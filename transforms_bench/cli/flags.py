@@ -5,6 +5,7 @@ import os
 import shlex
 import typing
 from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,10 @@ from ..study.option import Option, flag
 from ..study.schema import FLAT_GROUPS, Scheduler, Study, options_of
 from .help import Help
 
+# In the parsed arguments, this sets a study's options apart from a command's own.
+_PREFIX = "option_"
+_LONGEST_RESULT_NAME = 60
+
 
 def switch(group: Any, flag: str, help: str) -> None:
     group.add_argument(flag, action="store_true", default=None, help=help)
@@ -26,31 +31,68 @@ def add_options(parser: ArgumentParser, command: str, own: Help) -> None:
         section = parser.add_argument_group(group.title)
         for name, default in msgspec.structs.asdict(group()).items():
             option = options_of(group)[name]
-            if option.help and command in (option.commands or group.commands).split():
-                settings = _settings(option, group.__annotations__[name].__origin__, default)
-                settings["help"] = SUPPRESS if name in own.hidden else own.options.get(name, settings["help"])
-                section.add_argument(*option.flags or [flag(name)], dest=f"option_{name}", default=None, **settings)
+            commands = (option.commands or group.commands).split()
+            if not option.help or command not in commands:
+                continue
+            annotation = group.__annotations__[name].__origin__
+            settings = _settings(option, annotation, default)
+            if name in own.hidden:
+                settings["help"] = SUPPRESS
+            elif name in own.options:
+                settings["help"] = own.options[name]
+            flags = option.flags or [flag(name)]
+            section.add_argument(*flags, dest=_PREFIX + name, default=None, **settings)
 
 
-def _settings(option: Option, kind: Any, default: Any) -> dict[str, Any]:
-    if (types := typing.get_args(kind) or (kind,)) == (bool,):
+def _settings(option: Option, annotation: Any, default: Any) -> dict[str, Any]:
+    """The keywords for add_argument."""
+    types = typing.get_args(annotation) or (annotation,)
+    if types == (bool,):
         return {"action": "store_true", "help": option.help}
-    spelled = ",".join(map(str, default)) if isinstance(default, list) else default
-    spelled = f"{spelled:g}" if isinstance(spelled, float) else spelled
-    help = option.help + (f" (default {spelled})" if spelled not in (None, "", {}) else "")
+    help = option.help
+    if default_text := _default_as_text(default):
+        help += f" (default {default_text})"
     if option.choices:
         return {"help": help, "type": str.lower, "choices": option.choices}
-    number = next((kind for kind in (int, float) if kind in types and not option.parse), None)
-    kind = percent if option.metavar == "PERCENT" else number
-    action = "append" if option.repeatable else "store"
-    return {"help": help, "metavar": option.metavar or "VALUE", "type": kind, "action": action}
+    return {
+        "help": help,
+        "metavar": option.metavar or "VALUE",
+        "type": _converter(option, types),
+        "action": "append" if option.repeatable else "store",
+    }
+
+
+def _default_as_text(default: Any) -> str:
+    if default is None or default == {}:
+        return ""
+    if isinstance(default, list):
+        return ",".join(map(str, default))
+    if isinstance(default, float):
+        return f"{default:g}"
+    return str(default)
+
+
+def _converter(option: Option, types: tuple[Any, ...]) -> Callable[[str], Any] | None:
+    """None leaves the text as it is."""
+    if option.metavar == "PERCENT":
+        return percent
+    if option.parse:
+        return None
+    for number in (int, float):
+        if number in types:
+            return number
+    return None
 
 
 def given_options(arguments: Namespace) -> dict[str, Any]:
-    flags = {key.removeprefix("option_"): value for key, value in vars(arguments).items() if key.startswith("option_")}
-    given = {name: value for name, value in flags.items() if value is not None}
+    given = {}
+    for key, value in vars(arguments).items():
+        if key.startswith(_PREFIX) and value is not None:
+            given[key.removeprefix(_PREFIX)] = value
     slurm = {name: given.pop(name) for name in options_of(Scheduler) if name in given}
-    return given | ({"slurm": slurm} if slurm else {})
+    if slurm:
+        given["slurm"] = slurm
+    return given
 
 
 def percent(text: str) -> float:
@@ -66,14 +108,19 @@ def study_from(arguments: Namespace) -> Study:
 
 
 def check_result_name(output: str | None) -> None:
-    if output and (format := FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), Format.JSON)) != Format.JSON:
+    if not output:
+        return
+    format = FORMAT_BY_SUFFIX.get(Path(output).suffix.lower(), Format.JSON)
+    if format != Format.JSON:
         raise InputError(f"--output names the result, which is JSON. For a report, use: --format {format} > {output}")
 
 
 def new_result_path(study: Study) -> str:
     name = study.what.name or Path(study.what.script or study.what.tasks[0]).stem
-    plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)[:60]
-    return os.path.join("results", f"{plain}-{datetime.datetime.now():%Y%m%d-%H%M%S}-{os.urandom(2).hex()}.json")
+    plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)
+    now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
+    unique = os.urandom(2).hex()
+    return os.path.join("results", f"{plain[:_LONGEST_RESULT_NAME]}-{now}-{unique}.json")
 
 
 def repeat_command(arguments: Namespace, study: Study) -> str:
@@ -84,9 +131,10 @@ def repeat_command(arguments: Namespace, study: Study) -> str:
         if word == "--":
             kept += [word, *words]
         elif word in ("--output", "--shard"):
-            next(words, None)
+            next(words, None)  # Its value.
         elif word.partition("=")[0] not in ("--output", "--shard", "--resume", "--overwrite"):
             kept.append(word)
-    if (coco := study.data.coco) and "coco" not in given_options(arguments) and coco == os.environ.get("COCO_ROOT"):
+    coco = study.data.coco
+    if coco and "coco" not in given_options(arguments) and coco == os.environ.get("COCO_ROOT"):
         kept += ["--coco", coco]
     return shlex.join(["transforms-bench", *kept])

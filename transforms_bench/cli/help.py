@@ -8,6 +8,8 @@ from ..study.schema import NOT_FOR_KERNELS
 
 @dataclass(frozen=True)
 class Help:
+    """The part of --help that is one command's own."""
+
     summary: str
     # Each command line, without the program's name, with what it does.
     examples: dict[str, str]
@@ -19,8 +21,8 @@ class Help:
 
 HELP = {
     "run": Help(
-        "time pipelines (the default: the word may be left out)",
-        {
+        summary="time pipelines (the default: the word may be left out)",
+        examples={
             "detection-ssdlite --coco ~/coco": "torchvision's v1 and v2 transforms side by side",
             "--script train.py -- ~/photos": "your own DataLoader; the script's arguments follow --",
             "mine.py --images ~/photos": "your own pipelines against each other",
@@ -28,71 +30,80 @@ HELP = {
         },
     ),
     KERNELS: Help(
-        "time each v2 transform alone, on each kind of input",
-        {
+        summary="time each v2 transform alone, on each kind of input",
+        examples={
             "kernels --only '*Flip'": "a table of times",
             "kernels --python old=envs/old --python new=envs/new --fail-on-regression": "what became slower",
         },
-        {
+        options={
             "num_samples": "default 24; up to 96 between builds",
             "rounds": "the most times that each --python gets fresh workers (default 24)",
             "audit_samples": "on how many samples the builds' outputs are compared (default 3)",
             "threshold": "the least change that counts (default 5)",
             "threads": "torch's threads (default 1)",
         },
-        (*NOT_FOR_KERNELS, "script", "nth_loader", "max_passes", "loop"),
+        hidden=(*NOT_FOR_KERNELS, "script", "nth_loader", "max_passes", "loop"),
     ),
     "tune": Help(
-        "find a faster pipeline that gives the same output",
-        {
+        summary="find a faster pipeline that gives the same output",
+        examples={
             "tune --script train.py --tolerance close --output faster.py -- ~/photos": "a training script's transform",
             "tune detection-ssdlite --coco ~/coco": "a built-in task, bit for bit",
         },
-        {
+        options={
             "num_samples": "half to search and half to check (default 400)",
             "target_keys": "what v2 builds for detection: default, all, or a list such as boxes,masks,labels",
             "threads": "torch's threads (default 1)",
         },
-        ("input_types", "api_versions"),
+        hidden=("input_types", "api_versions"),
     ),
     "loader": Help(
-        "measure what a real DataLoader delivers",
-        {"loader --script train.py --workers 0,2 --target-rate 2000 -- ~/photos": "how many workers that rate needs"},
-        {"num_samples": "in each epoch (default 256)"},
+        summary="measure what a real DataLoader delivers",
+        examples={
+            "loader --script train.py --workers 0,2 --target-rate 2000 -- ~/photos": "how many workers that rate needs"
+        },
+        options={"num_samples": "in each epoch (default 256)"},
     ),
     "profile": Help(
-        "show why each step is slow",
-        {"profile detection-ssdlite --variant 'Tensor, v2' --trace trace.json": "its operators, functions and memory"},
-        {
+        summary="show why each step is slow",
+        examples={
+            "profile detection-ssdlite --variant 'Tensor, v2' --trace trace.json": "its operators, functions and memory"
+        },
+        options={
             "num_samples": "default 16",
             "python": "run in this interpreter, environment or wrapper script; repeat it to see builds side by side",
         },
     ),
-    "list": Help("show the built-in tasks, with their steps", {"list": "every task"}),
+    "list": Help(summary="show the built-in tasks, with their steps", examples={"list": "every task"}),
     "cache": Help(
-        "pack a run's images into one sample file; or list or clear the cache",
-        {
+        summary="pack a run's images into one sample file; or list or clear the cache",
+        examples={
             "cache detection-ssdlite --coco ~/coco --output coco.samples": "one file to take to another machine",
             "cache --list": "what is cached, and where",
         },
-        {"seed": "of the draw (default 0)"},
+        options={"seed": "of the draw (default 0)"},
     ),
     "report": Help(
-        "render a saved result again", {"report run.json --output report.html": "one page with charts and pictures"}
+        summary="render a saved result again",
+        examples={"report run.json --output report.html": "one page with charts and pictures"},
     ),
     "compare": Help(
-        "compare two saved results",
-        {"compare old.json new.json --threshold 10": "the steps that changed by over 10%"},
-        {"threshold": "the least change that counts (default 5)"},
+        summary="compare two saved results",
+        examples={"compare old.json new.json --threshold 10": "the steps that changed by over 10%"},
+        options={"threshold": "the least change that counts (default 5)"},
     ),
     "submit": Help(
-        "split a run's samples into shards, and run those as a Slurm job array",
-        {"submit detection-ssdlite --coco ~/coco --shards 4 --folder runs/ssdlite --time 30": "in four jobs"},
-        {"output": "with --wait: where to save the merged result (default: result.json in --folder)"},
-        ("precision", "max_passes"),
+        summary="split a run's samples into shards, and run those as a Slurm job array",
+        examples={"submit detection-ssdlite --coco ~/coco --shards 4 --folder runs/ssdlite --time 30": "in four jobs"},
+        options={"output": "with --wait: where to save the merged result (default: result.json in --folder)"},
+        hidden=("precision", "max_passes"),
     ),
-    "status": Help("show each shard of a submission", {"status runs/ssdlite": "pending, running, done or failed"}),
-    "merge": Help("join shards into one result", {"merge runs/ssdlite --output merged.json": "and report it"}),
+    "status": Help(
+        summary="show each shard of a submission", examples={"status runs/ssdlite": "pending, running, done or failed"}
+    ),
+    "merge": Help(
+        summary="join shards into one result", examples={"merge runs/ssdlite --output merged.json": "and report it"}
+    ),
 }
 
 

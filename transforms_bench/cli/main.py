@@ -8,20 +8,22 @@ from ..model.errors import InputError
 from ..model.tasks import KERNELS
 from .parsers import COMMANDS, make_parser
 
+_MEASURING_COMMANDS = ("run", "loader", "profile", "submit", "tune")
+
 
 def main(argv: list[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
-    command, rest = (argv[0], argv[1:]) if argv and argv[0] in COMMANDS else ("run", argv)
+    command, rest = _split_command(argv)
     parser = make_parser(command, for_kernels=command == "run" and rest[:1] == [KERNELS])
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
+    has_script = any(word.partition("=")[0] == "--script" for word in rest)
     # What follows -- belongs to the script.
-    has_script = "--script" in (word.partition("=")[0] for word in rest)
     cut = rest.index("--") if has_script and "--" in rest else len(rest)
     arguments = parser.parse_intermixed_args(rest[:cut])
     arguments.option_script_args = rest[cut + 1 :] or None
-    if command in ("run", "loader", "profile", "submit", "tune") and not arguments.what and not has_script:
+    if command in _MEASURING_COMMANDS and not arguments.what and not has_script:
         parser.error("name what to measure: a task, a .py or .toml file, or --script FILE")
     arguments.argv = argv
     # Only now, so that --help starts at once.
@@ -29,8 +31,9 @@ def main(argv: list[str] | None = None) -> int:
 
     prepare_streams()
     try:
-        module = importlib.import_module(f".{COMMANDS[command][0]}", __package__)
-        return int(getattr(module, f"{command}_command")(arguments))
+        module = importlib.import_module(f".{COMMANDS[command].module}", __package__)
+        run_command = getattr(module, f"{command}_command")
+        return int(run_command(arguments))
     except InputError as error:
         say(f"error: {error}")
         return Status.BAD_INPUT
@@ -41,3 +44,10 @@ def main(argv: list[str] | None = None) -> int:
         # Python's own status would be 1, which a gate reads as a regression.
         say(f"{traceback.format_exc()}error: this is a fault in transforms_bench. Please report it.")
         return Status.INCOMPLETE
+
+
+def _split_command(argv: list[str]) -> tuple[str, list[str]]:
+    """The command and its arguments. The word `run` may be left out."""
+    if argv and argv[0] in COMMANDS:
+        return argv[0], argv[1:]
+    return "run", argv

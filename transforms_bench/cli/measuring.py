@@ -28,7 +28,10 @@ def run_and_report(workflow: Callable[..., Outcome], arguments: Namespace) -> in
         try:
             status = show_result(outcome.record, study.saving)
         finally:
-            say(f"Result saved to {outcome.saved_to}" if outcome.saved_to else "error: the result could not be saved.")
+            if outcome.saved_to:
+                say(f"Result saved to {outcome.saved_to}")
+            else:
+                say("error: the result could not be saved.")
     if outcome.interrupted:
         if outcome.saved_to:
             say(f"Interrupted. To go on, repeat the command with: --resume --output {outcome.saved_to}")
@@ -44,7 +47,11 @@ def profile_command(arguments: Namespace) -> int:
     format = report_format(arguments)
     study = study_from(arguments)
     choice = Choice(
-        arguments.variant, arguments.sample, arguments.pass_number, arguments.trace, arguments.option_num_samples
+        variant=arguments.variant,
+        sample=arguments.sample,
+        pass_number=arguments.pass_number,
+        trace=arguments.trace,
+        samples=arguments.option_num_samples,
     )
     with prints_to_stderr():
         profile = profile_study(study, choice, progress_on_stderr())
@@ -62,5 +69,5 @@ def tune_command(arguments: Namespace) -> int:
         found = tune_study(
             study, arguments.variant, Tolerance(arguments.tolerance), arguments.output, progress_on_stderr()
         )
-    deliver(tuning_report(found), study.saving.format, None)
+    deliver(tuning_report(found), study.saving.format, file=None)
     return Status.DONE

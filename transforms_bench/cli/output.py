@@ -13,8 +13,13 @@ from ..model.errors import InputError, reason
 from ..model.files import harmless
 from ..render.progress import LogProgress
 
+_STDOUT_DESCRIPTOR = 1
+_STDERR_DESCRIPTOR = 2
+
 
 class Status(enum.IntEnum):
+    """The program's exit status."""
+
     DONE = 0
     REGRESSION = 1
     BAD_INPUT = 2
@@ -24,25 +29,28 @@ class Status(enum.IntEnum):
 
 say = LogProgress().say
 
+# The name of our handler for characters that a stream's encoding lacks.
+_ESCAPE = "transforms_bench.escape"
 
-def _spell_out(error: UnicodeError) -> tuple[str, int]:
+
+def _escape_as_ascii(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     text = error.object[error.start : error.end].replace("µ", "u")
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
 def prepare_streams() -> None:
-    codecs.register_error("spell_out", _spell_out)
+    codecs.register_error(_ESCAPE, _escape_as_ascii)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="spell_out")
+            stream.reconfigure(errors=_ESCAPE)
 
 
 def show(report: Iterable[str], format: Format = Format.TEXT) -> None:
     """Text follows the locale; the formats that programs read are always UTF-8."""
     try:
         if format != Format.TEXT and isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8", errors="spell_out")
+            sys.stdout.reconfigure(encoding="utf-8", errors=_ESCAPE)
         sys.stdout.writelines(map(harmless, report))
         sys.stdout.flush()
     except OSError as error:
@@ -56,11 +64,11 @@ def show(report: Iterable[str], format: Format = Format.TEXT) -> None:
 def prints_to_stderr() -> Iterator[None]:
     """What a user's steps print, also from native code or child processes, stays out of the report."""
     sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
+    saved = os.dup(_STDOUT_DESCRIPTOR)
+    os.dup2(_STDERR_DESCRIPTOR, _STDOUT_DESCRIPTOR)
     try:
         with contextlib.redirect_stdout(sys.stderr):
             yield
     finally:
-        os.dup2(saved, 1)
+        os.dup2(saved, _STDOUT_DESCRIPTOR)
         os.close(saved)

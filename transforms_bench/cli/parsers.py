@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from typing import NamedTuple
 
 from .. import __version__
 from ..model.enums import Tolerance
@@ -12,10 +13,9 @@ from .help import HELP, examples_of
 _EXIT_STATUS = """exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input,
   3 incomplete (or unclear, with --strict), 130 interrupted"""
 
-Parser = argparse.ArgumentParser
-
-
 _WHAT = "a built-in task (see list), your own pipelines (.py), or a study: a .toml file of options"
+
+Parser = argparse.ArgumentParser
 
 
 def _what(parser: Parser) -> None:
@@ -100,19 +100,25 @@ def _tune(parser: Parser) -> None:
     parser.add_argument("--output", metavar="FILE.py", help="write the faster pipeline here, as a module")
 
 
-# Each with its module and its own arguments. A study's options say which commands have them.
-COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
-    "run": ("measuring", _run),
-    "list": ("data", lambda parser: None),
-    "cache": ("data", _cache),
-    "report": ("saved", _report),
-    "compare": ("saved", _compare),
-    "submit": ("cluster", _submit),
-    "status": ("cluster", _status),
-    "merge": ("saved", _merge),
-    "loader": ("measuring", _loader),
-    "tune": ("measuring", _tune),
-    "profile": ("measuring", _profile),
+class Command(NamedTuple):
+    """Where a command's code lies, and what adds its arguments that are no options of a study."""
+
+    module: str
+    add_arguments: Callable[[Parser], None]
+
+
+COMMANDS = {
+    "run": Command("measuring", _run),
+    "list": Command("data", lambda parser: None),
+    "cache": Command("data", _cache),
+    "report": Command("saved", _report),
+    "compare": Command("saved", _compare),
+    "submit": Command("cluster", _submit),
+    "status": Command("cluster", _status),
+    "merge": Command("saved", _merge),
+    "loader": Command("measuring", _loader),
+    "tune": Command("measuring", _tune),
+    "profile": Command("measuring", _profile),
 }
 
 
@@ -137,6 +143,6 @@ def make_parser(command: str, for_kernels: bool = False) -> Parser:
     if for_kernels:
         parser.add_argument("what", nargs="*", help=argparse.SUPPRESS)
     else:
-        COMMANDS[command][1](parser)
+        COMMANDS[command].add_arguments(parser)
     add_options(parser, command, HELP[topic])
     return parser

@@ -27,20 +27,26 @@ def show_result(record: Record, form: Saving, file: str | None = None, replay: b
 def show_summary(summary: Summary, report: Report, form: Saving, file: str | None) -> Status:
     """Of `form`, only the format and --brief count."""
     deliver(replace(report, brief=form.brief), form.format, file)
-    # CSV has no place for these.
-    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
-    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
-    if form.format == Format.CSV and (blocks := problem_blocks(failures, warnings + summary.warnings)):
-        say(blocks_as_text(blocks).rstrip())
+    if form.format == Format.CSV:
+        # CSV has no place for these.
+        _say_problems(summary)
     if summary.is_incomplete() or summary.gate_is_blind() or summary.strict_gate_is_unsure():
         return Status.INCOMPLETE
     regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
     return Status.REGRESSION if regressed else Status.DONE
 
 
+def _say_problems(summary: Summary) -> None:
+    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
+    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
+    if blocks := problem_blocks(failures, warnings + summary.warnings):
+        say(blocks_as_text(blocks).rstrip())
+
+
 def report_format(arguments: Namespace) -> Format:
     """Also refuses, before any work, a report file that would replace a result."""
-    if (file := arguments.output) and is_result_file(Path(file)):
+    file = arguments.output
+    if file and is_result_file(Path(file)):
         raise InputError(f"--output {file} holds a result, which the report would replace. Name another file.")
     suffix = Path(file or "").suffix.lower()
     if suffix and suffix not in FORMAT_BY_SUFFIX and not arguments.option_format:
@@ -52,7 +58,8 @@ def deliver(report: Report, format: Format, file: str | None) -> None:
     with prints_to_stderr():
         pieces = export(report, format)
     if not file or file == "-":
-        return show(pieces, format)
+        show(pieces, format)
+        return
     with atomic_write(Path(file)) as stream:
         stream.writelines(piece.encode("utf-8", "backslashreplace") for piece in pieces)
     say(f"Report written to {file}")

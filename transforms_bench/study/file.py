@@ -10,6 +10,7 @@ import msgspec
 
 from ..model.errors import InputError, reason
 from ..model.spec import is_user_file
+from .option import Option, listed
 from .schema import FLAT_GROUPS, SOURCE_FIELDS, Scheduler, Study, options_of
 from .validate import check_what, make_study, parse_values
 
@@ -28,13 +29,19 @@ def resolve_study(what: list[str], options: dict[str, Any]) -> Study:
         raise InputError("a study file runs alone. List several tasks in it, as in tasks = [...].")
     values = read_study(Path(what[0]))
     given = options.keys() & SOURCE_FIELDS
-    # --split or --images alone adjusts the file's dataset; any other source replaces it.
-    adjusts = given <= {"split", "images"} and ("coco" in values or ("annotations" in values and "split" not in given))
-    if given and not adjusts:
+    if given and not _adjusts_dataset(given, values):
         values = {key: value for key, value in values.items() if key not in SOURCE_FIELDS}
     if options.get("resume") or options.get("overwrite"):
         values |= {"resume": False, "overwrite": False}
-    return make_study(values | options | {"slurm": values["slurm"] | options["slurm"]})
+    slurm = values["slurm"] | options["slurm"]
+    return make_study(values | options | {"slurm": slurm})
+
+
+def _adjusts_dataset(given: set[str], values: dict[str, Any]) -> bool:
+    """--split or --images alone adjusts the file's dataset; any other source replaces it."""
+    if not given <= {"split", "images"}:
+        return False
+    return "coco" in values or ("annotations" in values and "split" not in given)
 
 
 def read_study(path: Path) -> dict[str, Any]:
@@ -56,7 +63,8 @@ def read_study(path: Path) -> dict[str, Any]:
             values["tasks"] = values.pop("task")
         _anchor_paths(values, path.parent)
         values = parse_values({"name": path.stem, **values})
-        check_what(what := Study(**values).what)
+        what = Study(**values).what
+        check_what(what)
         if not what.tasks and not what.variants and not what.script:
             raise InputError('nothing to run. Add task = "detection-ssdlite", or [[variants]].')
     except InputError as error:
@@ -70,11 +78,17 @@ def dump_study(study: Study) -> bytes:
 
 def _present(values: dict[str, Any]) -> dict[str, Any]:
     """TOML has no null."""
-    return {k: _present(v) if isinstance(v, dict) else v for k, v in values.items() if v is not None}
+    present = {}
+    for name, value in values.items():
+        if isinstance(value, dict):
+            present[name] = _present(value)
+        elif value is not None:
+            present[name] = value
+    return present
 
 
 def _plain_keys(table: dict[str, Any]) -> dict[str, Any]:
-    """Options may be spelled as their flags are, with hyphens."""
+    """Options may be written as their flags are, with hyphens."""
     plain = {key.replace("-", "_"): value for key, value in table.items()}
     if len(plain) < len(table):
         raise InputError("an option is given twice, with hyphens and with underscores. Keep one.")
@@ -84,14 +98,22 @@ def _plain_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
-    def anchor(value: Any) -> Any:
-        return os.path.join(folder, os.path.expanduser(value)) if isinstance(value, str) and value else value
+    """Make the paths in `values` relative to the study's folder."""
 
-    for table, options in ((values, options_of(*FLAT_GROUPS)), (values.get("slurm"), options_of(Scheduler))):
-        if isinstance(table, dict):
-            table |= {name: anchor(table[name]) for name in table if name in options and options[name].path}
-    tasks = values.get("tasks", [])
-    tasks = tasks if isinstance(tasks, list) else [tasks]
+    def anchor(value: Any) -> Any:
+        if isinstance(value, str) and value:
+            return os.path.join(folder, os.path.expanduser(value))
+        return value
+
+    def anchor_options(table: dict[str, Any], options: dict[str, Option]) -> None:
+        for name in table:
+            if name in options and options[name].path:
+                table[name] = anchor(table[name])
+
+    anchor_options(values, options_of(*FLAT_GROUPS))
+    if isinstance(values.get("slurm"), dict):
+        anchor_options(values["slurm"], options_of(Scheduler))
+    tasks = listed(values.get("tasks", []))
     values["tasks"] = [anchor(task) if is_user_file(str(task)) else task for task in tasks]
     if isinstance(values.get("python"), dict):
         for name, path in values["python"].items():

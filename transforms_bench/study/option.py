@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -14,9 +14,16 @@ MOST_SWEEP_POINTS = 256
 MOST_SHARDS = 10_000
 # An image is kept in each size of a sweep at once.
 _MOST_SWEEP_PIXELS = 200_000_000
+# Of threads or workers.
+_LARGEST_COUNT = 1024
+# int() refuses a text of thousands of digits.
+_MOST_DIGITS = 9
+_INT64_LIMIT = 2**63
 
 
 class Option(msgspec.Struct, frozen=True):
+    """One option's help, limits and parser."""
+
     # An option without help has no flag.
     help: str = ""
     metavar: str | None = None
@@ -25,7 +32,7 @@ class Option(msgspec.Struct, frozen=True):
     # Its flags, where they are not its name with hyphens.
     flags: tuple[str, ...] = ()
     repeatable: bool = False
-    # From the ways in which users spell it to its type. It raises InputError.
+    # From the ways in which users write it to its type. It raises InputError.
     parse: Callable[[Any], Any] | None = None
     choices: tuple[str, ...] = ()
     least: float | None = None
@@ -49,7 +56,7 @@ def check_keys(keys: Iterable[str], valid: Iterable[str], what: str) -> None:
 
 
 def check_number(option: str, value: float, least: float) -> None:
-    if not least <= value < 2**63:
+    if not least <= value < _INT64_LIMIT:
         raise InputError(f"{option} {value}: give a finite number of at least {least:g}.")
 
 
@@ -58,7 +65,10 @@ def listed(value: Any) -> list[Any]:
 
 
 def words(value: Any) -> list[str]:
-    return [word for item in listed(value) for word in re.split(r"[,\s]+", str(item)) if word]
+    found = []
+    for item in listed(value):
+        found += re.split(r"[,\s]+", str(item))
+    return [word for word in found if word]
 
 
 def some_of(option: str, valid: tuple[str, ...], ordered: bool = True, **aliases: str) -> Callable[[Any], list[str]]:
@@ -76,11 +86,16 @@ def some_of(option: str, valid: tuple[str, ...], ordered: bool = True, **aliases
 
 
 def counts(option: str, least: int) -> Callable[[Any], list[int]]:
+    def is_count(word: str) -> bool:
+        return word.isdecimal() and least <= int(word[:_MOST_DIGITS]) <= _LARGEST_COUNT
+
     def parse(value: Any) -> list[int]:
         found = words(value)
-        if not found or not all(word.isdecimal() and least <= int(word[:9]) <= 1024 for word in found):
+        if not found or not all(map(is_count, found)):
             example = f"{least},{least + 1},4"
-            raise InputError(f"{option} {','.join(found)}: give a count from {least} to 1024, or several: {example}.")
+            raise InputError(
+                f"{option} {','.join(found)}: give a count from {least} to {_LARGEST_COUNT}, or several: {example}."
+            )
         return list(dict.fromkeys(map(int, found)))
 
     return parse
@@ -103,6 +118,15 @@ def target_key_settings(value: Any) -> list[str]:
     return list(chosen.values())
 
 
+def texts(value: Any) -> list[str]:
+    return [str(item) for item in listed(value)]
+
+
+def worker_counts(value: Any) -> list[int]:
+    parse = counts("--workers", least=0)
+    return sorted(parse(value))
+
+
 def setup_steps(value: Any) -> list[Any]:
     if not all(isinstance(step, str | dict) for step in listed(value)):
         raise InputError('setup takes names, as in ["ToImage"]. For your own objects, use transforms_bench.untimed().')
@@ -114,26 +138,45 @@ def sweep_axes(table: Any) -> Any:
         return table
     axes: dict[str, Any] = {}
     for key, value in table.items():
-        # TOML reads an unquoted Resize.size as a table.
-        axes |= {f"{key}.{name}": inner for name, inner in value.items()} if isinstance(value, dict) else {key: value}
+        if isinstance(value, dict):
+            # TOML reads an unquoted Resize.size as a table.
+            axes |= {f"{key}.{name}": inner for name, inner in value.items()}
+        else:
+            axes[key] = value
     for axis, values in axes.items():
-        if "." not in axis:
-            check_keys([axis], ("image_size", "dtype", "memory_layout", "threads", "TRANSFORM.ARGUMENT"), "sweep")
-        if not isinstance(values, list | tuple) or not values or len(set(map(repr, values))) < len(values):
-            raise InputError(f"sweep {axis}: give a list of values, each once.")
-        if axis == "memory_layout":
-            check_keys(map(str, values), MEMORY_LAYOUTS, "memory_layout")
-        if axis == "dtype":
-            check_keys(map(str, values), DTYPES, "dtype")
-        if axis == "image_size" and not all(map(_is_size, values)):
-            raise InputError(f"sweep image_size: give each as a side or as [height, width], 1 to {LARGEST_SIDE}.")
-    if (points := math.prod(map(len, axes.values()))) > MOST_SWEEP_POINTS:
+        _check_axis(axis, values)
+    points = math.prod(map(len, axes.values()))
+    if points > MOST_SWEEP_POINTS:
         raise InputError(f"the sweep has {points:,} points, past the limit of {MOST_SWEEP_POINTS}. Give fewer values.")
-    if sum(listed(size)[0] * listed(size)[-1] for size in axes.get("image_size", [])) > _MOST_SWEEP_PIXELS:
+    if sum(map(_pixels, axes.get("image_size", []))) > _MOST_SWEEP_PIXELS:
         raise InputError(
             f"sweep image_size: together past the limit of {_MOST_SWEEP_PIXELS:,} pixels. Give fewer sizes."
         )
     return axes
+
+
+def _check_axis(axis: str, values: Any) -> None:
+    if "." not in axis:
+        check_keys([axis], ("image_size", "dtype", "memory_layout", "threads", "TRANSFORM.ARGUMENT"), "sweep")
+    if not isinstance(values, list | tuple) or not values or _has_repeats(values):
+        raise InputError(f"sweep {axis}: give a list of values, each once.")
+    if axis == "memory_layout":
+        check_keys(map(str, values), MEMORY_LAYOUTS, "memory_layout")
+    if axis == "dtype":
+        check_keys(map(str, values), DTYPES, "dtype")
+    if axis == "image_size" and not all(map(_is_size, values)):
+        raise InputError(f"sweep image_size: give each as a side or as [height, width], 1 to {LARGEST_SIDE}.")
+
+
+def _has_repeats(values: Sequence[Any]) -> bool:
+    # By repr, since a value may be a list.
+    return len(set(map(repr, values))) < len(values)
+
+
+def _pixels(size: Any) -> int:
+    """Of a square's side, or of [height, width]."""
+    sides = listed(size)
+    return int(sides[0] * sides[-1])
 
 
 def _is_size(value: Any) -> bool:
@@ -158,14 +201,17 @@ def interpreters(value: Any) -> dict[str, str]:
 def sbatch_options(value: Any) -> Any:
     if not isinstance(value, list):
         return value
-    pairs = [str(option).lstrip("-").partition("=") for option in value]
-    return {name: setting if equals else True for name, equals, setting in pairs}
+    options: dict[str, str | bool] = {}
+    for option in value:
+        name, equals, setting = str(option).lstrip("-").partition("=")
+        options[name] = setting if equals else True
+    return options
 
 
 def shard(value: Any) -> Any:
-    match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", str(value))
-    if not match or int(match[1]) >= int(match[2]):
+    match = re.fullmatch(r"(?P<index>[0-9]{1,9})/(?P<count>[0-9]{1,9})", str(value))
+    if not match or int(match["index"]) >= int(match["count"]):
         raise InputError(f"--shard {value}: give I/N with I from 0 to N-1, such as 0/4.")
-    if int(match[2]) > MOST_SHARDS:
+    if int(match["count"]) > MOST_SHARDS:
         raise InputError(f"--shard {value} is past the limit of {MOST_SHARDS:,} shards. Use fewer.")
     return value

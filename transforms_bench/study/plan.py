@@ -16,26 +16,32 @@ from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
 def plan(what: What, process: Process, data: Data) -> list[Spec]:
     options = msgspec.structs.asdict(what) | msgspec.structs.asdict(process)
     options["target_keys"] = what.target_keys or ["default"]
-    options |= {"seed": data.seed, "num_samples": data.num_samples or DEFAULT_NUM_SAMPLES}
+    options["seed"] = data.seed
+    options["num_samples"] = data.num_samples or DEFAULT_NUM_SAMPLES
     if what.script:
         own = {"task": os.path.abspath(what.script), "name": os.path.basename(what.script), "kind": Kind.CLASSIFICATION}
         return [msgspec.convert(options | own, Spec)]
     specs = []
     for task in what.tasks or [IN_MEMORY]:
         path = os.path.abspath(task) if is_user_file(task) else task
-        name = os.path.basename(task) or what.name
-        own = {"task": path, "name": name or "variants", "kind": _kind(task, what.kind)}
+        name = os.path.basename(task) or what.name or "variants"
+        own = {"task": path, "name": name, "kind": _kind(task, what.kind)}
         specs.append(msgspec.convert(options | own, Spec))
+    _check_choice_of_variants(what, specs)
+    return specs
+
+
+def _check_choice_of_variants(what: What, specs: list[Spec]) -> None:
     if what.target_keys and all(spec.kind != Kind.DETECTION for spec in specs):
         raise InputError("--target-keys applies to detection only. Leave it out.")
+    has_built_in_variants = not what.variants and any(spec.task in TASKS for spec in specs)
     for field in ("input_types", "api_versions"):
-        if getattr(what, field) and (what.variants or not any(spec.task in TASKS for spec in specs)):
+        if getattr(what, field) and not has_built_in_variants:
             raise InputError(f"{flag(field)} chooses among a built-in task's own variants. Leave it out here.")
     if what.input_types == ["Datapoint"] and what.api_versions == ["v1"]:
         raise InputError("no variant is left: Datapoint exists only in v2. Widen --input-types or --api-versions.")
     if what.target_keys and what.api_versions == ["v1"] and not what.like_for_like:
         raise InputError("--target-keys changes only v2 variants. Add v2 to --api-versions, or add --like-for-like.")
-    return specs
 
 
 def _kind(task: str, chosen: Kind | None) -> Kind:

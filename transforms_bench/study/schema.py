@@ -19,88 +19,177 @@ _MEASURING = "run submit loader profile tune"
 
 
 class Group(msgspec.Struct):
+    """Options that belong together, each as a field that is annotated with its Option."""
+
     # Its heading in --help, and the commands that have its flags.
     title: ClassVar[str]
     commands: ClassVar[str]
 
 
-# fmt: off
 class What(Group):
+    """The options that say which variants are timed."""
+
     title = "what is timed"
     commands = _MEASURING
 
     # Names of built-in tasks and paths of .py files.
-    tasks: A[list[str], Option(parse=lambda tasks: list(map(str, parse.listed(tasks))))] = []
-    script: A[str | None, Option(
-        "a training script, whose first DataLoader is measured; its own arguments go last, after --", "FILE",
-        "run loader profile tune", path=True)] = None
-    script_args: A[list[str], Option(measured=True, parse=lambda words: list(map(str, parse.listed(words))))] = []
-    nth_loader: A[int, Option(
-        "with --script: its N-th DataLoader", "N", "run loader profile tune", least=1, measured=True)] = 1
+    tasks: A[list[str], Option(parse=parse.texts)] = []
+    script: A[
+        str | None,
+        Option(
+            "a training script, whose first DataLoader is measured; its own arguments go last, after --",
+            metavar="FILE",
+            commands="run loader profile tune",
+            path=True,
+        ),
+    ] = None
+    script_args: A[list[str], Option(measured=True, parse=parse.texts)] = []
+    nth_loader: A[
+        int,
+        Option(
+            "with --script: its N-th DataLoader",
+            metavar="N",
+            commands="run loader profile tune",
+            least=1,
+            measured=True,
+        ),
+    ] = 1
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
-    input_types: A[list[str], Option(
-        "of a built-in task's variants, only those on these types of image: Tensor,PIL,Datapoint", "LIST",
-        repeatable=True, measured=True,
-        parse=parse.some_of("--input-types", INPUT_TYPES, tvtensor="Datapoint"))] = []
-    api_versions: A[list[str], Option(
-        "only those from torchvision.transforms (v1) or torchvision.transforms.v2: v1,v2", "LIST",
-        repeatable=True, measured=True, parse=parse.some_of("--api-versions", API_VERSIONS))] = []
-    target_keys: A[list[str], Option(
-        "what v2 builds for detection: default, all, or a list such as boxes,masks,labels; repeat it to compare",
-        "KEYS", repeatable=True, measured=True, parse=parse.target_key_settings)] = []
-    like_for_like: A[bool, Option(
-        "v1 builds only v2's targets, and COCO's crowd annotations and empty boxes are removed", measured=True)] = False
-    decoders: A[list[str], Option(
-        f"time each variant with each of these decoders: {','.join(DECODERS)}", "LIST", "run submit loader profile",
-        repeatable=True, measured=True, parse=parse.some_of("--decoders", DECODERS, ordered=False,
-        pillow="pil", cv2="opencv"))] = []
-    only: A[list[str], Option(
-        "with kernels: the transforms whose names match, such as 'Resize,*Crop'", "PATTERN,...", "run profile",
-        repeatable=True, measured=True, parse=parse.words)] = []
+    input_types: A[
+        list[str],
+        Option(
+            "of a built-in task's variants, only those on these types of image: Tensor,PIL,Datapoint",
+            metavar="LIST",
+            repeatable=True,
+            measured=True,
+            parse=parse.some_of("--input-types", INPUT_TYPES, tvtensor="Datapoint"),
+        ),
+    ] = []
+    api_versions: A[
+        list[str],
+        Option(
+            "only those from torchvision.transforms (v1) or torchvision.transforms.v2: v1,v2",
+            metavar="LIST",
+            repeatable=True,
+            measured=True,
+            parse=parse.some_of("--api-versions", API_VERSIONS),
+        ),
+    ] = []
+    target_keys: A[
+        list[str],
+        Option(
+            "what v2 builds for detection: default, all, or a list such as boxes,masks,labels; repeat it to compare",
+            metavar="KEYS",
+            repeatable=True,
+            measured=True,
+            parse=parse.target_key_settings,
+        ),
+    ] = []
+    like_for_like: A[
+        bool,
+        Option("v1 builds only v2's targets, and COCO's crowd annotations and empty boxes are removed", measured=True),
+    ] = False
+    decoders: A[
+        list[str],
+        Option(
+            f"time each variant with each of these decoders: {','.join(DECODERS)}",
+            metavar="LIST",
+            commands="run submit loader profile",
+            repeatable=True,
+            measured=True,
+            parse=parse.some_of("--decoders", DECODERS, ordered=False, pillow="pil", cv2="opencv"),
+        ),
+    ] = []
+    only: A[
+        list[str],
+        Option(
+            "with kernels: the transforms whose names match, such as 'Resize,*Crop'",
+            metavar="PATTERN,...",
+            commands="run profile",
+            repeatable=True,
+            measured=True,
+            parse=parse.words,
+        ),
+    ] = []
     variants: A[list[dict[str, Any]], Option(measured=True)] = []
     setup: A[list[Any], Option(measured=True, parse=parse.setup_steps)] = []
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
 
 
 class Data(Group):
+    """The options that say which samples are used."""
+
     title = "data (default: COCO_ROOT if it is set, else synthetic)"
     commands = f"{_MEASURING} cache"
 
-    coco: A[str | None, Option("a dataset's folder, in any of the usual COCO layouts", "ROOT", path=True)] = None
-    split: A[str | None, Option("which of its datasets (default train2017 or train)", "NAME")] = None
-    annotations: A[str | None, Option("a COCO .json file", "FILE", path=True)] = None
-    images: A[str | None, Option("its images; or alone, a folder of images to classify", "DIR", path=True)] = None
-    samples: A[str | None, Option("a sample file from the cache command", "FILE", path=True)] = None
+    coco: A[
+        str | None,
+        Option("a dataset's folder, in any of the usual COCO layouts", metavar="ROOT", path=True),
+    ] = None
+    split: A[str | None, Option("which of its datasets (default train2017 or train)", metavar="NAME")] = None
+    annotations: A[str | None, Option("a COCO .json file", metavar="FILE", path=True)] = None
+    images: A[
+        str | None,
+        Option("its images; or alone, a folder of images to classify", metavar="DIR", path=True),
+    ] = None
+    samples: A[str | None, Option("a sample file from the cache command", metavar="FILE", path=True)] = None
     synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False
-    keep_mode: A[bool, Option(
-        "give the steps each image in its file's own mode, such as grey, and not as RGB", None, _MEASURING,
-        measured=True)] = False
-    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}", "N", least=1, most=2_000_000)] = None
-    seed: A[int, Option("of the draw and the augmentations", "N", least=0, measured=True)] = 0
-    cache_dir: A[str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", "DIR", path=True)] = None
+    keep_mode: A[
+        bool,
+        Option(
+            "give the steps each image in its file's own mode, such as grey, and not as RGB",
+            commands=_MEASURING,
+            measured=True,
+        ),
+    ] = False
+    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}", metavar="N", least=1, most=2_000_000)] = None
+    seed: A[int, Option("of the draw and the augmentations", metavar="N", least=0, measured=True)] = 0
+    cache_dir: A[
+        str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", metavar="DIR", path=True)
+    ] = None
 
     def samples_asked(self) -> int | None:
         """None for all that a sample file holds."""
-        return self.num_samples or (None if self.samples else DEFAULT_NUM_SAMPLES)
+        if self.num_samples:
+            return self.num_samples
+        return None if self.samples else DEFAULT_NUM_SAMPLES
 
 
 class Measuring(Group):
+    """The options that say how long and how precisely a run measures."""
+
     title = "measuring"
     commands = "run submit"
 
-    control: A[bool, Option(
-        "show the noise, by timing the baseline against a copy of itself (doubles the run)", measured=True)] = False
-    precision: A[float | None, Option(
-        "measure until each ratio is known to within this", "PERCENT", positive=True, measured=True)] = None
-    max_passes: A[int, Option(
-        "the most passes over the samples that --precision makes", "N", least=1, most=1000, measured=True)] = 10
-    budget: A[float | None, Option("stop measuring after this time", "SECONDS", positive=True)] = None
-    rounds: A[int | None, Option(
-        f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs)", "N",
-        least=2, most=1000, measured=True)] = None
-    audit_samples: A[int, Option("on how many samples the variants' outputs are compared", "N", least=0)] = 24
-    shard: A[str | None, Option("measure only shard I of N, from 0", "I/N", "run", parse=parse.shard)] = None
+    control: A[
+        bool, Option("show the noise, by timing the baseline against a copy of itself (doubles the run)", measured=True)
+    ] = False
+    precision: A[
+        float | None,
+        Option("measure until each ratio is known to within this", metavar="PERCENT", positive=True, measured=True),
+    ] = None
+    max_passes: A[
+        int,
+        Option(
+            "the most passes over the samples that --precision makes", metavar="N", least=1, most=1000, measured=True
+        ),
+    ] = 10
+    budget: A[float | None, Option("stop measuring after this time", metavar="SECONDS", positive=True)] = None
+    rounds: A[
+        int | None,
+        Option(
+            f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs)",
+            metavar="N",
+            least=2,
+            most=1000,
+            measured=True,
+        ),
+    ] = None
+    audit_samples: A[int, Option("on how many samples the variants' outputs are compared", metavar="N", least=0)] = 24
+    shard: A[
+        str | None, Option("measure only shard I of N, from 0", metavar="I/N", commands="run", parse=parse.shard)
+    ] = None
 
     def shard_numbers(self) -> tuple[int, int]:
         index, _, count = (self.shard or "0/1").partition("/")
@@ -112,93 +201,163 @@ class Measuring(Group):
 
 
 class Process(Group):
+    """The options of the process that runs the steps."""
+
     title = "the process that runs the steps"
     commands = "run submit"
 
-    threads: A[list[int], Option(
-        "torch's threads; a list such as 1,2,4 times each", "N", _MEASURING, measured=True,
-        parse=parse.counts("--threads", 1))] = msgspec.field(default_factory=lambda: [1])
-    time_limit: A[float, Option(
-        "give up a variant that takes longer on one sample", "SECONDS", _MEASURING, positive=True)] = 60.0
-    device: A[str, Option(
-        "cuda moves each sample to the GPU once it is a tensor", None, "run submit profile", measured=True,
-        choices=("cpu", "cuda"))] = "cpu"
-    cold_heap: A[bool, Option(
-        "do not keep freed memory mapped: page faults then count, at the cost of noise", measured=True)] = False
-    loop: A[bool, Option(
-        "for steps of a few µs: call them many times on each sample, and keep the median", measured=True)] = False
-    python: A[dict[str, str], Option(
-        "run in this interpreter, environment or wrapper script; repeat it to compare builds with the first",
-        "NAME=PATH", "run submit profile", repeatable=True, measured=True, parse=parse.interpreters)] = {}
+    threads: A[
+        list[int],
+        Option(
+            "torch's threads; a list such as 1,2,4 times each",
+            metavar="N",
+            commands=_MEASURING,
+            measured=True,
+            parse=parse.counts("--threads", least=1),
+        ),
+    ] = msgspec.field(default_factory=lambda: [1])
+    time_limit: A[
+        float,
+        Option(
+            "give up a variant that takes longer on one sample", metavar="SECONDS", commands=_MEASURING, positive=True
+        ),
+    ] = 60.0
+    device: A[
+        str,
+        Option(
+            "cuda moves each sample to the GPU once it is a tensor",
+            commands="run submit profile",
+            measured=True,
+            choices=("cpu", "cuda"),
+        ),
+    ] = "cpu"
+    cold_heap: A[
+        bool, Option("do not keep freed memory mapped: page faults then count, at the cost of noise", measured=True)
+    ] = False
+    loop: A[
+        bool, Option("for steps of a few µs: call them many times on each sample, and keep the median", measured=True)
+    ] = False
+    python: A[
+        dict[str, str],
+        Option(
+            "run in this interpreter, environment or wrapper script; repeat it to compare builds with the first",
+            metavar="NAME=PATH",
+            commands="run submit profile",
+            repeatable=True,
+            measured=True,
+            parse=parse.interpreters,
+        ),
+    ] = {}
 
 
 class Loading(Group):
+    """The options of the DataLoaders that `loader` measures."""
+
     title = "DataLoader"
     commands = "loader"
 
-    workers: A[list[int], Option(
-        "worker counts", "LIST", measured=True, parse=lambda value: sorted(parse.counts("--workers", 0)(value)),
-    )] = msgspec.field(default_factory=lambda: [0, 1, 2])
-    batch_size: A[int | None, Option("default: the DataLoader's own, else 16", "N", least=1, most=65_536)] = None
-    loader_rounds: A[int, Option(
-        "timed epochs of each loader, each with fresh workers", "N", flags=("--epochs",), least=1, most=1000)] = 3
-    start_method: A[str | None, Option(
-        "default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)] = None
-    target_rate: A[float | None, Option("say how many workers give RATE samples/s", "RATE", least=1)] = None
+    workers: A[
+        list[int],
+        Option(
+            "worker counts",
+            metavar="LIST",
+            measured=True,
+            parse=parse.worker_counts,
+        ),
+    ] = msgspec.field(default_factory=lambda: [0, 1, 2])
+    batch_size: A[
+        int | None,
+        Option("default: the DataLoader's own, else 16", metavar="N", least=1, most=65_536),
+    ] = None
+    loader_rounds: A[
+        int,
+        Option(
+            "timed epochs of each loader, each with fresh workers", metavar="N", flags=("--epochs",), least=1, most=1000
+        ),
+    ] = 3
+    start_method: A[
+        str | None, Option("default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)
+    ] = None
+    target_rate: A[float | None, Option("say how many workers give RATE samples/s", metavar="RATE", least=1)] = None
 
 
 class Judging(Group):
+    """The options that turn ratios into verdicts and an exit status."""
+
     title = "verdicts"
     commands = "run submit report compare"
 
-    baseline: A[str | None, Option(
-        "a variant's name or letter (default: the first)", "NAME", "run submit report")] = None
-    threshold: A[float | None, Option(
-        "the least change that counts (default 2; 5 between builds or runs, and for the gate)", "PERCENT",
-        least=0)] = None
+    baseline: A[
+        str | None,
+        Option("a variant's name or letter (default: the first)", metavar="NAME", commands="run submit report"),
+    ] = None
+    threshold: A[
+        float | None,
+        Option(
+            "the least change that counts (default 2; 5 between builds or runs, and for the gate)",
+            metavar="PERCENT",
+            least=0,
+        ),
+    ] = None
     fail_on_regression: A[bool, Option("a gate: exit 1 on a sure regression past the threshold")] = False
     strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but something is unclear")] = False
 
 
 class Saving(Group):
+    """The options that say where the result goes and how it is reported."""
+
     title = "output"
     commands = "run submit loader"
 
-    output: A[str | None, Option(
-        "where to save the result, as JSON (default: a new file under results/)", "FILE", path=True)] = None
+    output: A[
+        str | None,
+        Option("where to save the result, as JSON (default: a new file under results/)", metavar="FILE", path=True),
+    ] = None
     resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
     overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune")] = False
-    format: A[Format, Option(
-        "of the report", None, f"{_MEASURING} report compare merge", choices=tuple(Format))] = Format.TEXT
-    brief: A[bool, Option("print only the answer", None, "run submit loader report compare merge")] = False
-    full_env: A[bool, Option(
-        "show torch's whole collect_env, recorded by the run", None, "run submit loader report")] = False
+    format: A[
+        Format,
+        Option("of the report", commands=f"{_MEASURING} report compare merge", choices=tuple(Format)),
+    ] = Format.TEXT
+    brief: A[bool, Option("print only the answer", commands="run submit loader report compare merge")] = False
+    full_env: A[
+        bool, Option("show torch's whole collect_env, recorded by the run", commands="run submit loader report")
+    ] = False
 
 
 class Scheduler(Group):
-    """In a study, these stand in the [slurm] table."""
+    """The options of `submit`, which a study holds in its [slurm] table."""
 
     title = "scheduler"
     commands = "submit"
 
-    shards: A[int | None, Option("how many jobs share the samples", "N", least=1, most=parse.MOST_SHARDS)] = None
-    folder: A[str | None, Option(
-        "for the frozen study, shards and logs; every node must see it", "DIR", path=True)] = None
+    shards: A[
+        int | None,
+        Option("how many jobs share the samples", metavar="N", least=1, most=parse.MOST_SHARDS),
+    ] = None
+    folder: A[
+        str | None, Option("for the frozen study, shards and logs; every node must see it", metavar="DIR", path=True)
+    ] = None
     executor: A[str, Option("local runs the shards here, one after the other", choices=("slurm", "local"))] = "slurm"
     partition: A[str | None, Option("as for sbatch")] = None
     account: A[str | None, Option("as for sbatch")] = None
     constraint: A[str | None, Option("as for sbatch")] = None
-    time: A[str, Option("for each shard, in minutes or as for sbatch", "TIME", parse=str)] = "60"
-    mem: A[str | None, Option("for each shard, such as 8G", "SIZE", flags=("--mem", "--memory"), parse=str)] = None
-    cpus: A[int | None, Option("for each shard (default: --threads)", "N", least=1)] = None
-    gpus: A[int | None, Option("for each shard (default 1 with --device cuda)", "N", least=0)] = None
+    time: A[str, Option("for each shard, in minutes or as for sbatch", metavar="TIME", parse=str)] = "60"
+    mem: A[
+        str | None,
+        Option("for each shard, such as 8G", metavar="SIZE", flags=("--mem", "--memory"), parse=str),
+    ] = None
+    cpus: A[int | None, Option("for each shard (default: --threads)", metavar="N", least=1)] = None
+    gpus: A[int | None, Option("for each shard (default 1 with --device cuda)", metavar="N", least=0)] = None
     exclusive: A[bool, Option("ask for whole nodes, which are the quietest")] = False
-    array_parallelism: A[int | None, Option("run at most N shards at once", "N", least=1)] = None
-    setup: A[list[str], Option(
-        "a shell line to run first; repeatable", "LINE", repeatable=True, parse=parse.listed)] = []
-    sbatch: A[dict[str, str | int | bool], Option(
-        "any sbatch option; repeatable", "NAME[=VALUE]", repeatable=True, parse=parse.sbatch_options)] = {}
-# fmt: on
+    array_parallelism: A[int | None, Option("run at most N shards at once", metavar="N", least=1)] = None
+    setup: A[
+        list[str], Option("a shell line to run first; repeatable", metavar="LINE", repeatable=True, parse=parse.listed)
+    ] = []
+    sbatch: A[
+        dict[str, str | int | bool],
+        Option("any sbatch option; repeatable", metavar="NAME[=VALUE]", repeatable=True, parse=parse.sbatch_options),
+    ] = {}
 
 
 FLAT_GROUPS = (What, Data, Measuring, Process, Loading, Judging, Saving)
@@ -210,7 +369,10 @@ def options_of(*groups: type[Group]) -> dict[str, Option]:
 
 
 class Study:
-    """Files hold the options flat, as users write them, so that they can be grouped anew without a migration."""
+    """The values of all options, by group.
+
+    Files hold the options flat, as users write them, so that they can be grouped anew without a migration.
+    """
 
     def __init__(self, **values: Any) -> None:
         self.what = msgspec.convert(values, What)
@@ -223,14 +385,18 @@ class Study:
         self.slurm = msgspec.convert(values.get("slurm", {}), Scheduler)
 
     def values(self) -> dict[str, Any]:
-        *flat, slurm = (msgspec.structs.asdict(group) for group in vars(self).values())
-        return {name: value for group in flat for name, value in group.items()} | {"slurm": slurm}
+        values: dict[str, Any] = {}
+        for group in (self.what, self.data, self.measuring, self.process, self.loading, self.judging, self.saving):
+            values |= msgspec.structs.asdict(group)
+        values["slurm"] = msgspec.structs.asdict(self.slurm)
+        return values
 
     def replace(self, **changes: Any) -> "Study":
         return Study(**self.values() | changes)
 
     def measured(self, loader: bool = False) -> dict[str, Any]:
-        options = options_of(*(group for group in FLAT_GROUPS if loader or group is not Loading))
+        groups = [group for group in FLAT_GROUPS if loader or group is not Loading]
+        options = options_of(*groups)
         # A result of version 1 holds the default as a number.
         values = self.values() | {"rounds": self.measuring.rounds or DEFAULT_ROUNDS}
         return {name: value for name, value in values.items() if name in options and options[name].measured}

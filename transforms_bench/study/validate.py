@@ -16,6 +16,9 @@ from .schema import FLAT_GROUPS, NOT_FOR_KERNELS, SOURCE_FIELDS, Data, Judging, 
 
 _VARIANT_KEYS = ("name", "setup", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
 _LEAST_KERNEL_ROUNDS = LEAST_JUDGED_SAMPLES // ROUND_SAMPLES
+_KERNEL_AUDIT_SAMPLES = 3
+_KERNEL_SAMPLES = 24
+_KERNEL_SAMPLES_BETWEEN_BUILDS = 96
 
 
 def parse_values(values: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +29,8 @@ def parse_values(values: dict[str, Any]) -> dict[str, Any]:
         raise InputError("option slurm has the wrong type. Expected a table.")
     values = _parse(values, options_of(*FLAT_GROUPS), "option")
     values["slurm"] = _parse(slurm, options_of(Scheduler), "[slurm] option")
-    if isinstance(sweep := values.get("sweep"), dict) and "threads" in sweep:
+    sweep = values.get("sweep")
+    if isinstance(sweep, dict) and "threads" in sweep:
         if "threads" in values:
             raise InputError("threads are given twice. Keep either the option or the sweep.")
         values |= _parse({"threads": sweep.pop("threads")}, options_of(*FLAT_GROUPS), "option")
@@ -45,19 +49,19 @@ def _parse(values: dict[str, Any], options: dict[str, Option], what: str) -> dic
 
 
 def _parse_one(name: str, value: Any, option: Option) -> Any:
-    spelled = (option.flags or [flag(name)])[0]
+    its_flag = option.flags[0] if option.flags else flag(name)
     if option.path and isinstance(value, str | os.PathLike):
         if not os.fspath(value):
-            raise InputError(f"{spelled} is empty. Give a path, or leave the option out.")
+            raise InputError(f"{its_flag} is empty. Give a path, or leave the option out.")
         return os.path.expanduser(value)
     if option.choices and isinstance(value, str):
         check_keys([value], option.choices, name)
     if option.most and isinstance(value, int) and value > option.most:
-        raise InputError(f"{spelled} {value} is past the limit of {option.most:,}. Give a smaller number.")
+        raise InputError(f"{its_flag} {value} is past the limit of {option.most:,}. Give a smaller number.")
     if option.least is not None and isinstance(value, int | float):
-        check_number(spelled, value, option.least)
+        check_number(its_flag, value, option.least)
     if option.positive and isinstance(value, int | float) and not 0 < value < math.inf:
-        raise InputError(f"{spelled} {value:g}: give a finite number above 0.")
+        raise InputError(f"{its_flag} {value:g}: give a finite number above 0.")
     return option.parse(value) if option.parse else value
 
 
@@ -95,14 +99,20 @@ def _kernels_study(study: Study, given: dict[str, Any]) -> Study:
     refuse_options(study, KERNELS, *NOT_FOR_KERNELS)
     if len(study.process.threads) > 1:
         raise InputError("kernels has one time for each transform and input. Give one value for --threads.")
-    builds = len(study.process.python) > 1
-    if study.judging.fail_on_regression and not builds:
+    compares_builds = len(study.process.python) > 1
+    if study.judging.fail_on_regression and not compares_builds:
         raise InputError("--fail-on-regression: kernels compares builds. Give --python NAME=PATH twice.")
-    if builds and (rounds := study.measuring.rounds) and rounds < _LEAST_KERNEL_ROUNDS:
+    rounds = study.measuring.rounds
+    if compares_builds and rounds and rounds < _LEAST_KERNEL_ROUNDS:
         raise InputError(
             f"--rounds {rounds}: kernels screens in 3, and judges in more. Give {_LEAST_KERNEL_ROUNDS} or more."
         )
-    return Study(**{"loop": True, "audit_samples": 3, "num_samples": 96 if builds else 24} | given)
+    defaults = {
+        "loop": True,
+        "audit_samples": _KERNEL_AUDIT_SAMPLES,
+        "num_samples": _KERNEL_SAMPLES_BETWEEN_BUILDS if compares_builds else _KERNEL_SAMPLES,
+    }
+    return Study(**(defaults | given))
 
 
 def check_judging(judging: Judging) -> None:
@@ -127,6 +137,12 @@ def refuse_kernels(study: Study, command: str) -> None:
 
 
 def check_what(what: What) -> None:
+    _check_script(what)
+    _check_tasks(what.tasks)
+    _check_variants(what)
+
+
+def _check_script(what: What) -> None:
     if what.script and (what.tasks or what.variants):
         raise InputError(
             f"--script is measured alone. Its own arguments go after --, as in: --script {what.script} -- --epochs 1"
@@ -135,15 +151,21 @@ def check_what(what: What) -> None:
         raise InputError(f"--script {what.script} does not exist. Check the path.")
     if not what.script and (what.script_args or what.nth_loader > 1):
         raise InputError("--nth-loader and a script's arguments go with --script FILE. Add that, or leave them out.")
-    for task in what.tasks:
+
+
+def _check_tasks(tasks: list[str]) -> None:
+    for task in tasks:
         if is_user_file(task):
             if not os.path.isfile(task):
                 raise InputError(f"the pipeline file {task} does not exist. Check the path.")
         elif task not in built_in_tasks():
             raise InputError(f"unknown task {task!r}. {suggest(task, built_in_tasks())} A .py or .toml file works too.")
-    files = [Path(task).name for task in what.tasks]
+    files = [Path(task).name for task in tasks]
     if repeated := [name for name in files if files.count(name) > 1]:
         raise InputError(f"{repeated[0]} is named twice. Name each task once, and give files different names.")
+
+
+def _check_variants(what: What) -> None:
     names = set()
     for number, variant in enumerate(what.variants, 1):
         check_keys(variant, _VARIANT_KEYS, f"key in variant {number}:")
@@ -151,24 +173,32 @@ def check_what(what: What) -> None:
         if not isinstance(name, str) or not name or name in names:
             raise InputError(f"variant {number} needs a name of its own, as text.")
         names.add(name)
-        edits = variant.keys() - {"name", "base", "setup", "steps"}
-        if ("steps" in variant) == ("base" in variant) or ("steps" in variant and edits):
-            raise InputError(f"variant {name!r} needs either steps, or a base to edit.")
-        if "steps" in variant and not (isinstance(variant["steps"], list) and variant["steps"]):
-            raise InputError(f"variant {name!r}: steps must be a list of one or more transforms.")
-        if not isinstance(variant.get("setup", []), list):
-            raise InputError(f'variant {name!r}: setup must be a list of transforms, as in ["ToImage"].')
-        if ("replace" in edits) != ("with" in edits):
-            raise InputError(f"variant {name!r}: replace (a step's name) and with (a transform) go together.")
-        if ("insert" in edits) != len(edits & {"before", "after"}):
-            raise InputError(f"variant {name!r}: insert (a transform) goes with one of before and after (a step).")
+        _check_variant(name, variant)
         if "base" in variant and not what.tasks:
             raise InputError(f'variant {name!r} has a base, so the study needs a task, as in task = "detection-ssd".')
 
 
+def _check_variant(name: str, variant: dict[str, Any]) -> None:
+    edits = variant.keys() - {"name", "base", "setup", "steps"}
+    has_steps = "steps" in variant
+    has_base = "base" in variant
+    if has_steps == has_base or (has_steps and edits):
+        raise InputError(f"variant {name!r} needs either steps, or a base to edit.")
+    if has_steps and not (isinstance(variant["steps"], list) and variant["steps"]):
+        raise InputError(f"variant {name!r}: steps must be a list of one or more transforms.")
+    if not isinstance(variant.get("setup", []), list):
+        raise InputError(f'variant {name!r}: setup must be a list of transforms, as in ["ToImage"].')
+    if ("replace" in edits) != ("with" in edits):
+        raise InputError(f"variant {name!r}: replace (a step's name) and with (a transform) go together.")
+    places_needed = 1 if "insert" in edits else 0
+    if len(edits & {"before", "after"}) != places_needed:
+        raise InputError(f"variant {name!r}: insert (a transform) goes with one of before and after (a step).")
+
+
 def refuse_data_options(data: Data, task: str) -> None:
     for field in (*SOURCE_FIELDS, "keep_mode"):
-        if getattr(data, field) and (field != "coco" or data.coco != os.environ.get("COCO_ROOT")):
+        is_from_environment = field == "coco" and data.coco == os.environ.get("COCO_ROOT")
+        if getattr(data, field) and not is_from_environment:
             raise InputError(f"{task} reads its own data, so {flag(field)} would do nothing. Leave it out.")
 
 
