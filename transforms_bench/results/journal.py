@@ -25,23 +25,28 @@ class Saver:
         self._clock = clock
         self._saved_at = clock()
         self._warned = False
-        # The file as it was left, the lengths of the lists in it, and what leads the journal's next entry.
+        # The file as it was left.
         self._stamp: tuple[int, ...] | None = None
+        # For each benchmark, how much of each list the file holds.
         self._lengths: list[dict[str, int]] = []
+        # What leads the journal's next entry.
         self._separator = b""
 
     def save(self) -> None:
         """The whole record, which empties the journal."""
         if self._path:
             write_record(self._record, self._path)
-            self._note_saved(self._path, b"")
+            self._note_saved(self._path, separator=b"")
 
     def save_if_due(self) -> None:
         if not self._path or self._clock() - self._saved_at < SAVE_INTERVAL_S:
             return
         try:
-            # After a failed write, or someone else's, there is nothing sound to append to.
-            self._append(self._path) if stamp(self._path) == self._stamp else self.save()
+            if stamp(self._path) == self._stamp:
+                self._append(self._path)
+            else:
+                # After a failed write, or someone else's, there is nothing sound to append to.
+                self.save()
         except InputError as error:
             if not self._warned:
                 self._progress.say(f"warning: {error} The run goes on, and saving is tried again.")
@@ -62,7 +67,7 @@ class Saver:
                 os.fsync(file.fileno())
         except OSError as error:
             raise InputError(f"cannot write {path}: {reason(error)}. Free some space.") from None
-        self._note_saved(path, b",")
+        self._note_saved(path, separator=b",")
 
     def _note_saved(self, path: Path, separator: bytes) -> None:
         self._stamp = stamp(path)

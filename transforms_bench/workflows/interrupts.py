@@ -26,7 +26,11 @@ def handled() -> Iterator[None]:
         restore.callback(_seen.clear)
         for name in ("SIGINT", "SIGTERM", "SIGHUP"):
             number = getattr(signal, name, None)
+            if number is None:
+                continue
             # nohup's choice stands.
-            if number and not (name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN):
-                restore.callback(signal.signal, number, signal.signal(number, _handle))
+            if name == "SIGHUP" and signal.getsignal(number) is signal.SIG_IGN:
+                continue
+            previous = signal.signal(number, _handle)
+            restore.callback(signal.signal, number, previous)
         yield

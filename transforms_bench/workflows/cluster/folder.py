@@ -13,10 +13,14 @@ from ...model.errors import InputError, reason
 from ...model.files import atomic_write
 
 REMEDY = "Choose another --folder, or free some space."
+# Of a shard that saved its result and stopped.
+INTERRUPTED_STATUS = 130
+# A process's start is reckoned from the boot time, which moves a little when the clock is set.
+_START_TOLERANCE_S = 2
 
 
 class LocalProcess(msgspec.Struct):
-    """An id alone is given out again, and means nothing on another host."""
+    """A process by its host, id and start, since an id is given out again and means nothing on another host."""
 
     host: str
     id: int
@@ -32,14 +36,15 @@ class LocalProcess(msgspec.Struct):
     def is_alive(self) -> bool:
         try:
             found = psutil.Process(self.id)
-            # The time is reckoned from the boot time, which moves a little when the clock is set.
-            same = self.is_here() and abs(found.create_time() - self.started) < 2
+            same = self.is_here() and abs(found.create_time() - self.started) < _START_TOLERANCE_S
             return same and found.status() != psutil.STATUS_ZOMBIE
         except psutil.Error:
             return False
 
 
 class ShardJob(msgspec.Struct):
+    """The job that was last given a shard."""
+
     executor: str
     # Slurm's job id; or for a local run, the submitting process's id.
     id: str
@@ -54,6 +59,8 @@ class ShardJob(msgspec.Struct):
 
 
 class Submission(msgspec.Struct):
+    """What submission.json holds: the study's identity, and each shard's job."""
+
     shards: int
     # What must stay the same for the shards to fit together, by name.
     identity: dict[str, str]
@@ -62,6 +69,8 @@ class Submission(msgspec.Struct):
 
 
 class Folder:
+    """The paths in a submission's folder, and the commands that work on it."""
+
     def __init__(self, path: Path) -> None:
         self.given = path
         self.path = path.absolute()
@@ -76,8 +85,9 @@ class Folder:
         return self.path / "shards" / f"shard-{index:04}.json"
 
     def shard_command(self, index: int, count: int) -> list[str]:
-        output = ["--output", str(self.shard_result(index)), "--resume"]
-        return [sys.executable, "-m", "transforms_bench", str(self.study), "--shard", f"{index}/{count}", *output]
+        program = [sys.executable, "-m", "transforms_bench"]
+        options = ["--shard", f"{index}/{count}", "--output", str(self.shard_result(index)), "--resume"]
+        return [*program, str(self.study), *options]
 
     def status_command(self) -> str:
         return shlex.join(["transforms-bench", "status", str(self.given)])

@@ -3,13 +3,14 @@
 import os
 import shutil
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ...model.errors import InputError
 from ...model.files import atomic_write, copy_file
 from ...model.interfaces import Progress
-from ...model.spec import is_user_file
+from ...model.spec import IN_MEMORY, is_user_file
 from ...model.tasks import task_digest
 from ...results.merge import partial_merge, refuse_shard
 from ...results.schema import DataInfo
@@ -23,27 +24,29 @@ from ..run import checked_variants
 from .folder import REMEDY, Folder, Submission
 
 
+class _Task(NamedTuple):
+    """A task, with what must stay the same between its shards."""
+
+    name: str
+    data: DataInfo
+    code_digest: str
+
+
 def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submission:
     """Freeze the study; or if the folder has one, check that this is the same."""
     shards = study.slurm.shards or 1
     python = {name: find_interpreter(name, path) for name, path in study.process.python.items()}
     study = study.replace(python=python)
     with open_jobs(study, progress) as jobs:
-        if (fewest := min(len(job.source) for job in jobs)) < shards:
+        fewest = min(len(job.source) for job in jobs)
+        if fewest < shards:
             raise InputError(f"--shards {shards} is more than the {fewest:,} samples. Use fewer shards.")
-        digests = [
-            digest_of(job.spec.task)
-            if is_user_file(job.spec.task)
-            else task_digest(job.spec.task)
-            if job.spec.task
-            else ""
-            for job in jobs
-        ]
-        tasks = [(job.spec.name, job.data, digest) for job, digest in zip(jobs, digests, strict=True)]
+        tasks = [_Task(job.spec.name, job.data, _code_digest(job.spec.task)) for job in jobs]
         identity = _identity(study, shards, tasks)
         if output := study.saving.output:
             refuse_shard(Path(output))
-            check_output(Path(output), study.saving.overwrite or _partial_merge_identity(Path(output)) == identity)
+            overwrite = study.saving.overwrite or _partial_merge_identity(Path(output)) == identity
+            check_output(Path(output), overwrite)
         if folder.record.exists():
             submission = folder.read()
             # An option that came after the folder was made had its default there.
@@ -61,8 +64,15 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
         copy_file(Path(jobs[0].data.sample_file), folder.samples, REMEDY)
     _write_study(study, folder)
     _try_building(folder)
-    folder.write(submission := Submission(shards, identity))
+    submission = Submission(shards, identity)
+    folder.write(submission)
     return submission
+
+
+def _code_digest(task: str) -> str:
+    if task == IN_MEMORY:
+        return ""
+    return digest_of(task) if is_user_file(task) else task_digest(task)
 
 
 def _is_frozen_in(study: Study, folder: Folder) -> bool:
@@ -74,20 +84,21 @@ def _measured(study: Study) -> dict[str, str]:
     return {name: msgspec.json.encode(value).decode() for name, value in study.measured().items()}
 
 
-def _identity(study: Study, shards: int, tasks: list[tuple[str, DataInfo, str]]) -> dict[str, str]:
-    """Each task with its name, its samples and the digest of its code."""
+def _identity(study: Study, shards: int, tasks: list[_Task]) -> dict[str, str]:
     return _measured(study) | {
         "shards": str(shards),
-        "tasks": ascii([name for name, _, _ in tasks]),
-        "samples": " ".join(data.fingerprint for _, data, _ in tasks),
-        "code": " ".join(digest for _, _, digest in tasks if digest),
+        "tasks": ascii([task.name for task in tasks]),
+        "samples": " ".join(task.data.fingerprint for task in tasks),
+        "code": " ".join(task.code_digest for task in tasks if task.code_digest),
     }
 
 
 def _partial_merge_identity(path: Path) -> dict[str, str] | None:
-    if (record := partial_merge(path)) is None:
+    record = partial_merge(path)
+    if record is None:
         return None
-    return _identity(record.study, record.shard_count, [(b.task, b.dataset, b.digest) for b in record.benchmarks])
+    tasks = [_Task(benchmark.task, benchmark.dataset, benchmark.digest) for benchmark in record.benchmarks]
+    return _identity(record.study, record.shard_count, tasks)
 
 
 def _write_study(study: Study, folder: Folder) -> None:
@@ -101,9 +112,19 @@ def _write_study(study: Study, folder: Folder) -> None:
             for source in neighbours:
                 copy_file(source, place / source.relative_to(main.parent), REMEDY)
             tasks[number] = os.path.relpath(place / Path(task).name, folder.path)
-    changes = dict.fromkeys((*SOURCE_FIELDS, "cache_dir", "output")) | {"synthetic": False, "overwrite": False}
-    changes |= {"samples": folder.samples.name, "tasks": tasks, "format": "text", "brief": False}
-    frozen = study.replace(**changes, slurm=study.values()["slurm"] | {"folder": "."})
+    changes: dict[str, Any] = dict.fromkeys(SOURCE_FIELDS)
+    changes |= {
+        "tasks": tasks,
+        "samples": folder.samples.name,
+        "synthetic": False,
+        "cache_dir": None,
+        "output": None,
+        "overwrite": False,
+        "format": "text",
+        "brief": False,
+        "slurm": study.values()["slurm"] | {"folder": "."},
+    }
+    frozen = study.replace(**changes)
     with atomic_write(folder.study, REMEDY) as file:
         file.write(dump_study(frozen))
 
@@ -113,13 +134,16 @@ def _try_building(folder: Folder) -> None:
     study = resolve_study([str(folder.study)], {"device": "cpu"})
     try:
         with open_jobs(study, Progress()) as jobs, open_runners(study.process) as runners:
+            first_runner = next(iter(runners.values()))
             for job in jobs:
-                if next(iter(runners.values())).select(job.spec)["samples"]:
+                if first_runner.select(job.spec)["samples"]:
                     raise InputError(
                         f"submit cannot freeze the data of {job.spec.name}'s Datasets. "
                         "Use --shard I/N in a batch script of your own."
                     )
                 checked_variants(job, runners, study)
     except InputError as error:
-        hint = "\nThis is the folder's copy, with only the .py files that it imports. Give others an absolute path."
-        raise InputError(f"{error}{hint if str(folder.code) in str(error) else ''}") from None
+        hint = ""
+        if str(folder.code) in str(error):
+            hint = "\nThis is the folder's copy, with only the .py files that it imports. Give others an absolute path."
+        raise InputError(f"{error}{hint}") from None

@@ -10,6 +10,7 @@ from ...study.schema import Study
 Options = dict[str, str | int | bool]
 
 _TIME = re.compile(r"(?:([0-9]+)-)?([0-9]+)(?::([0-9]+))?(?::([0-9]+))?")
+_MINUTES_IN_DAY = 24 * 60
 # These would break the array, its logs, its id or its requeueing, or run a shard twice at once.
 _RESERVED = ["array", "output", "error", "signal", "nodes", "ntasks", "ntasks-per-node", "wrap", "wait", "no-requeue"]
 _RESERVED += ["ntasks-per-gpu", "quiet", "test-only"]
@@ -31,8 +32,12 @@ def minutes(time: str) -> int:
     if match := _TIME.fullmatch(time.strip()):
         days, *rest = match.groups()
         numbers = [int(part) for part in rest if part]
-        units = (60, 1, 1 / 60) if days or len(numbers) == 3 else (1, 1 / 60)
-        if total := int(days or 0) * 1440 + sum(number * unit for number, unit in zip(numbers, units, strict=False)):
+        starts_with_hours = days or len(numbers) == 3
+        minutes_in_unit = (60, 1, 1 / 60) if starts_with_hours else (1, 1 / 60)
+        total = sum(number * unit for number, unit in zip(numbers, minutes_in_unit, strict=False))
+        total += int(days or 0) * _MINUTES_IN_DAY
+        if total:
+            # Rounded first, or a float's error could add a minute.
             return math.ceil(round(total, 6))
     raise InputError(f"--time {time}: give minutes, HOURS:MINUTES:SECONDS or DAYS-HOURS, above 0.")
 
@@ -42,13 +47,15 @@ def sbatch_options(study: Study) -> Options:
     slurm = study.slurm
     given = {name.lstrip("-").replace("_", "-"): value for name, value in slurm.sbatch.items()}
     for name, value in given.items():
-        if (name in _RESERVED and value is not False) or not re.fullmatch("[a-z][a-z0-9-]+", name):
+        is_reserved = name in _RESERVED and value is not False
+        if is_reserved or not re.fullmatch("[a-z][a-z0-9-]+", name):
             raise InputError(f"--sbatch {name}: give a long option of sbatch, other than {', '.join(_RESERVED)}.")
     ours = {name: getattr(slurm, name) for name in ("partition", "account", "constraint", "mem", "exclusive")}
+    default_gpus = 1 if study.process.device == "cuda" else 0
     ours |= {
         "job-name": "transforms_bench",
         "cpus-per-task": slurm.cpus or max(study.process.threads),
-        "gpus-per-node": slurm.gpus or int(study.process.device == "cuda"),
+        "gpus-per-node": slurm.gpus or default_gpus,
         "requeue": True,
     }
     known = {*ours, *_RESERVED, "time", "open-mode"}.union(*_RIVALS)
@@ -62,7 +69,9 @@ def sbatch_options(study: Study) -> Options:
     for name, value in options.items():
         if not str(value).isprintable():
             raise InputError(f"the scheduler option {name} has a line break or control character. Remove it.")
-    return options | {"time": minutes(str(options.get("time", slurm.time))), "ntasks": 1}
+    options["time"] = minutes(str(options.get("time", slurm.time)))
+    options["ntasks"] = 1
+    return options
 
 
 def _decided_by(options: Options) -> set[str]:
@@ -71,10 +80,15 @@ def _decided_by(options: Options) -> set[str]:
 
 def _rivals(name: str, value: object) -> set[str]:
     """The option itself, and those that cannot stand beside it."""
-    # A gres may also be a disk or a licence, which leaves the GPU still to be asked for.
-    if value is False or (name in ("gres", "tres-per-task") and not re.search(r"\b(gpu|mps|shard)\b", str(value))):
+    if value is False:
         return {name}
-    return next((group for group in _RIVALS if name in group), {name})
+    # A gres may also be a disk or a licence, which leaves the GPU still to be asked for.
+    if name in ("gres", "tres-per-task") and not re.search(r"\b(gpu|mps|shard)\b", str(value)):
+        return {name}
+    for group in _RIVALS:
+        if name in group:
+            return group
+    return {name}
 
 
 def plain_environment() -> dict[str, str]:

@@ -13,12 +13,23 @@ from submitit.core.utils import JobPaths, temporary_save_path
 
 from ...model.errors import InputError
 from ...study.schema import Study
-from .folder import Folder, ShardJob
+from .folder import INTERRUPTED_STATUS, Folder, ShardJob
 from .sbatch import plain_environment, sbatch_environment, sbatch_options
 
 _MOST_TIMEOUTS = 100
-# sbatch's answer, plain and with --parsable, and then as a site's wrapper may word it.
-_ANSWERS = (r"Submitted batch job ([0-9]+)(?: on cluster (\S+))?", r"(?m)^([0-9]+)(?:;(\S+))?\s*$", r"job ([0-9]+)()")
+# How long before its time limit a job is warned.
+_WARNING_S = 30
+_SQUEUE_TIMEOUT_S = 120
+# As in a shell, a process that a signal ended has this status plus the signal's number.
+_SIGNAL_STATUS = 128
+# Each has two groups: the job's id, and its cluster.
+_ANSWERS = (
+    r"Submitted batch job ([0-9]+)(?: on cluster (\S+))?",
+    # With --parsable.
+    r"(?m)^([0-9]+)(?:;(\S+))?\s*$",
+    # As a site's wrapper may word it.
+    r"job ([0-9]+)()",
+)
 
 
 class RunShard:
@@ -30,13 +41,15 @@ class RunShard:
     def __call__(self, command: list[str]) -> None:
         # Slurm sends its warning of the time limit to every process, but it is meant for submitit.
         self._child = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
-        if status := self._child.wait():
-            if status in (130, -signal.SIGTERM) and _is_in_grace_time():
-                # Slurm counts a job that ends in its grace time as failed. On this signal, submitit requeues it.
-                signal.raise_signal(signal.SIGUSR2)
-            if status < 0:
-                print(f"error: the shard was killed ({signal.strsignal(-status)})", file=sys.stderr)
-            sys.exit(status if status > 0 else 128 - status)
+        status = self._child.wait()
+        if status in (INTERRUPTED_STATUS, -signal.SIGTERM) and _is_in_grace_time():
+            # Slurm counts a job that ends in its grace time as failed. On this signal, submitit requeues it.
+            signal.raise_signal(signal.SIGUSR2)
+        if status < 0:
+            print(f"error: the shard was killed ({signal.strsignal(-status)})", file=sys.stderr)
+            sys.exit(_SIGNAL_STATUS - status)
+        if status > 0:
+            sys.exit(status)
 
     def checkpoint(self, command: list[str]) -> submitit.helpers.DelayedSubmission:
         """Without this method submitit would not requeue a job that runs out of time."""
@@ -52,7 +65,7 @@ def _is_in_grace_time() -> bool:
 
 
 class _ScriptWriter(submitit.SlurmExecutor):
-    """Also works on a machine without Slurm."""
+    """Gives submitit's batch script without submitting it, also on a machine without Slurm."""
 
     @classmethod
     def affinity(cls) -> int:
@@ -70,7 +83,8 @@ def batch_script(study: Study, folder: Folder, count: int) -> str:
     # Without a count, srun starts a task on every CPU of a whole node. Some sites export nothing to a step.
     step = ["--ntasks=1", "--export=ALL"]
     # Since Slurm 22.05, srun does not inherit this from the job.
-    step += [f"--cpus-per-task={options['cpus-per-task']}"] if "cpus-per-task" in options else []
+    if "cpus-per-task" in options:
+        step.append(f"--cpus-per-task={options['cpus-per-task']}")
     writer = _ScriptWriter(folder.logs)
     writer.update_parameters(
         # submitit's defaults would stand beside ours, and some clusters reject its wckey.
@@ -79,7 +93,7 @@ def batch_script(study: Study, folder: Folder, count: int) -> str:
         additional_parameters=options,
         array_parallelism=study.slurm.array_parallelism or count,
         setup=study.slurm.setup or None,
-        signal_delay_s=30,
+        signal_delay_s=_WARNING_S,
         stderr_to_stdout=True,
         srun_args=step,
     )
@@ -105,15 +119,28 @@ def submit_array(study: Study, folder: Folder, count: int) -> list[ShardJob]:
     script.write_bytes(os.fsencode(batch_script(study, folder, count)))
     environment, _ = sbatch_environment(options)
     answer = subprocess.run(["sbatch", script], env=environment, capture_output=True, text=True, errors="replace")
-    submitted = next(filter(None, (re.findall(form, answer.stdout) for form in _ANSWERS)), None)
+    submitted = _submitted_job(answer.stdout)
     if answer.returncode or not submitted:
-        said = "\n".join(dict.fromkeys((answer.stderr + answer.stdout).strip().splitlines()))
+        lines = (answer.stderr + answer.stdout).strip().splitlines()
+        said = "\n".join(dict.fromkeys(lines))
         raise InputError(f"Slurm refused the job: {said}\nCheck the scheduler options, and submit again.")
-    array, cluster = submitted[-1]
+    array, cluster = submitted
     script.replace(folder.logs / f"{array}_submission.sh")
     ids = [f"{array}_{number}" for number in range(count)] if count > 1 else [array]
     where = cluster or str(options.get("clusters", ""))
-    return [ShardJob("slurm", one, JobPaths(folder.logs, one).stdout.name, cluster=where) for one in ids]
+    return [
+        ShardJob(executor="slurm", id=job_id, log=JobPaths(folder.logs, job_id).stdout.name, cluster=where)
+        for job_id in ids
+    ]
+
+
+def _submitted_job(answer: str) -> tuple[str, str] | None:
+    """The id and the cluster that sbatch names last."""
+    for form in _ANSWERS:
+        if found := re.findall(form, answer):
+            job_id, cluster = found[-1]
+            return job_id, cluster
+    return None
 
 
 def release(study: Study, folder: Folder, jobs: list[ShardJob], commands: Iterable[list[str]]) -> None:
@@ -144,7 +171,12 @@ def _squeue(*options: str) -> str:
     command = ["squeue", "--noheader", "--array", "--states=all", *options]
     try:
         answer = subprocess.run(
-            command, env=plain_environment(), capture_output=True, text=True, errors="replace", timeout=120
+            command,
+            env=plain_environment(),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_SQUEUE_TIMEOUT_S,
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise InputError(f"cannot ask Slurm about the jobs: {error}. Try again on the cluster's login node.") from None

@@ -9,15 +9,35 @@ import msgspec
 from ...model.enums import Word
 from ...model.errors import InputError
 from ...model.files import stamp
+from ...results.schema import Record
 from ...results.store import read_record
 from . import slurm
-from .folder import Folder, ShardJob
+from .folder import INTERRUPTED_STATUS, Folder, ShardJob
 
-_ENDED: tuple[str, ...] = ("BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL")
-_ENDED += ("OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT")
+# Slurm's own states. Any other counts as pending.
+_RUNNING = ("RUNNING", "COMPLETING", "SUSPENDED", "STAGE_OUT", "SIGNALING")
+_ENDED = (
+    "BOOT_FAIL",
+    "CANCELLED",
+    "COMPLETED",
+    "DEADLINE",
+    "FAILED",
+    "NODE_FAIL",
+    "OUT_OF_MEMORY",
+    "PREEMPTED",
+    "TIMEOUT",
+)
+
+_LOG_TAIL_BYTES = 2**16
+_LONGEST_ERROR = 200
+
+# Each job's state and reason, by its cluster and id.
+_Queue = dict[tuple[str, str], tuple[str, str]]
 
 
 class State(Word):
+    """How far a shard is."""
+
     DONE = "done"
     RUNNING = "running"
     PENDING = "pending"
@@ -27,6 +47,8 @@ class State(Word):
 
 
 class Shard(msgspec.Struct):
+    """One shard, as a row of `status`."""
+
     index: int
     state: State
     detail: str
@@ -41,6 +63,8 @@ class Shard(msgspec.Struct):
 
 
 class _Saved(msgspec.Struct):
+    """What a shard's result file says of its progress."""
+
     finished: bool = False
     samples: str = ""
     problem: str = ""
@@ -52,6 +76,8 @@ def tally(shards: list[Shard]) -> str:
 
 
 class StateReader:
+    """Reads the state of every shard in a folder, as often as it is asked."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
         # Results are read again only when they change, since the disk may be slow.
@@ -62,29 +88,52 @@ class StateReader:
         unfinished = [job for index, job in submission.jobs.items() if not self._result(index).finished]
         queued = [job for job in unfinished if job.executor == "slurm"]
         # Results are looked at again after the queue, or a job that ends in between would seem to have failed.
-        queue = slurm.queue(queued) if ask_slurm else {(job.cluster, job.id): ("UNKNOWN", "") for job in queued}
+        queue = slurm.queue(queued) if ask_slurm else _all_unknown(queued)
         return [self._shard(index, submission.jobs.get(index), queue) for index in range(submission.shards)]
 
-    def _shard(self, index: int, job: ShardJob | None, queue: dict[tuple[str, str], tuple[str, str]]) -> Shard:
+    def _shard(self, index: int, job: ShardJob | None, queue: _Queue) -> Shard:
         saved = self._result(index)
-        log = self._folder.given / self._folder.logs.name / job.log if job else None
-        if saved.finished:
-            state, detail = (State.FAILED, saved.problem) if saved.problem else (State.DONE, saved.samples)
-        elif job is None or log is None:
+        if saved.finished and saved.problem:
+            state = State.FAILED
+            detail = saved.problem
+        elif saved.finished:
+            state = State.DONE
+            detail = saved.samples
+        elif job is None:
             state = State.FAILED
             detail = "it was never submitted"
         else:
-            queued = queue.get((job.cluster, job.id), ("", ""))
-            state, cause = _local_state(job, log) if job.executor == "local" else _slurm_state(*queued, log)
+            state, cause = self._job_state(job, queue)
             detail = "; ".join(filter(None, [cause, saved.problem, saved.samples]))
-        return Shard(index, state, detail, saved.finished, job.id if job else "", str(log or ""))
+        return Shard(
+            index=index,
+            state=state,
+            detail=detail,
+            finished=saved.finished,
+            job=job.id if job else "",
+            log=str(self._log_of(job)) if job else "",
+        )
+
+    def _job_state(self, job: ShardJob, queue: _Queue) -> tuple[State, str]:
+        if job.executor == "local":
+            return _local_state(job, self._log_of(job))
+        state, reason = queue.get((job.cluster, job.id), ("", ""))
+        return _slurm_state(state, reason, self._log_of(job))
+
+    def _log_of(self, job: ShardJob) -> Path:
+        return self._folder.given / self._folder.logs.name / job.log
 
     def _result(self, index: int) -> _Saved:
         path = self._folder.shard_result(index)
         seen = stamp(path)
         if index not in self._saved or self._saved[index][0] != seen:
-            self._saved[index] = seen, _read_result(path) if seen else _Saved()
+            saved = _read_result(path) if seen else _Saved()
+            self._saved[index] = (seen, saved)
         return self._saved[index][1]
+
+
+def _all_unknown(jobs: list[ShardJob]) -> _Queue:
+    return {(job.cluster, job.id): ("UNKNOWN", "") for job in jobs}
 
 
 def _read_result(path: Path) -> _Saved:
@@ -94,20 +143,27 @@ def _read_result(path: Path) -> _Saved:
         return _Saved(problem=f"{path} is damaged: delete it")
     done = sum(len(one.rows) for one in record.benchmarks)
     planned = sum(one.planned for one in record.benchmarks)
-    problems = [
-        f"'{benchmark.variants[failure.variant].id}' failed: {failure.message.partition(chr(10))[0]}"
-        for benchmark in record.benchmarks
-        for failure in benchmark.reported_failures()
-    ]
-    return _Saved(record.is_finished(), f"{done:,} of {planned:,} samples", "; ".join(problems[:1]))
+    return _Saved(
+        finished=record.is_finished(), samples=f"{done:,} of {planned:,} samples", problem=_first_failure(record)
+    )
+
+
+def _first_failure(record: Record) -> str:
+    for benchmark in record.benchmarks:
+        for failure in benchmark.reported_failures():
+            first_line = failure.message.partition("\n")[0]
+            return f"'{benchmark.variants[failure.variant].id}' failed: {first_line}"
+    return ""
 
 
 def _slurm_state(state: str, reason: str, log: Path) -> tuple[State, str]:
     if state == "UNKNOWN":
         return State.UNKNOWN, ""
+    if state in _RUNNING:
+        return State.RUNNING, ""
     if state and state not in _ENDED:
-        running = state in ("RUNNING", "COMPLETING", "SUSPENDED", "STAGE_OUT", "SIGNALING")
-        return (State.RUNNING, "") if running else (State.PENDING, "" if reason == "None" else reason)
+        detail = "" if reason == "None" else reason
+        return State.PENDING, detail
     if state in ("", "FAILED", "COMPLETED"):
         return State.FAILED, _last_error(log) or "it left the queue unfinished"
     return State.FAILED, state.lower().replace("_", " ")
@@ -116,23 +172,27 @@ def _slurm_state(state: str, reason: str, log: Path) -> tuple[State, str]:
 def _local_state(job: ShardJob, log: Path) -> tuple[State, str]:
     if job.exit_status is None and job.process:
         if job.process.is_alive():
-            return (State.RUNNING if log.exists() else State.PENDING), ""
+            state = State.RUNNING if log.exists() else State.PENDING
+            return state, ""
         if not job.process.is_here():
             return State.FAILED, f"it was interrupted, unless it still runs on {job.process.host}"
-    ending = "it was interrupted" if job.exit_status in (None, 130) else f"it ended with status {job.exit_status}"
+    if job.exit_status in (None, INTERRUPTED_STATUS):
+        ending = "it was interrupted"
+    else:
+        ending = f"it ended with status {job.exit_status}"
     return State.FAILED, _last_error(log) or ending
 
 
 def _last_error(log: Path) -> str:
     try:
         with open(log, "rb") as file:
-            file.seek(max(0, os.fstat(file.fileno()).st_size - 65536))
+            file.seek(max(0, os.fstat(file.fileno()).st_size - _LOG_TAIL_BYTES))
             lines = file.read().decode(errors="replace").splitlines()
     except OSError:
         return ""
     # Our own errors, Slurm's notices, then anything else; srun's last word only says that the task failed.
     for sign in ("error: ", "slurmstepd: error: "):
         if found := [line for line in lines if line.startswith(sign)]:
-            return found[-1].partition("error: ")[2].strip("* ")[:200]
+            return found[-1].partition("error: ")[2].strip("* ")[:_LONGEST_ERROR]
     errors = [line for line in lines if "error" in line.lower() and not line.startswith("srun")]
-    return errors[-1].strip()[:200] if errors else ""
+    return errors[-1].strip()[:_LONGEST_ERROR] if errors else ""

@@ -21,6 +21,10 @@ from .freeze import prepare_folder
 from .sbatch import sbatch_environment, sbatch_options
 from .states import State, StateReader, tally
 
+_LOCAL_POLL_S = 0.2
+# The pause between two questions to Slurm grows from the first to the longest.
+_FIRST_POLL_S = 1.0
+_POLL_GROWTH = 1.1
 _LONGEST_POLL_S = 30.0
 # A controller that is restarting is waited for, this many times in a row.
 _MOST_POLL_ERRORS = 10
@@ -32,11 +36,13 @@ def check_scheduler(study: Study, progress: Progress) -> Folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
     refuse_kernels(study, "submit")
     refuse_options(study, "submit", "shard", "precision", "resume", "script")
+    # The plan and the script are made for their checks alone, so that bad options are refused before any work.
     plan(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
     if options.executor == "slurm":
         slurm.batch_script(study, folder, options.shards)
-        for note in sbatch_environment(sbatch_options(study))[1]:
+        _, notes = sbatch_environment(sbatch_options(study))
+        for note in notes:
             progress.say(f"note: {note}")
     return folder
 
@@ -56,7 +62,8 @@ def submit(study: Study, folder: Folder, progress: Progress) -> None:
     try:
         folder.logs.mkdir(parents=True, exist_ok=True)
         with locked(folder.path / "submission.lock"):
-            _submit_missing(study, folder, prepare_folder(study, folder, progress), progress)
+            submission = prepare_folder(study, folder, progress)
+            _submit_missing(study, folder, submission, progress)
     except filelock.Timeout:
         raise InputError(f"another submit is at work in {folder.given}. See: {folder.status_command()}") from None
     except OSError as error:
@@ -64,7 +71,7 @@ def submit(study: Study, folder: Folder, progress: Progress) -> None:
 
 
 def _submit_missing(study: Study, folder: Folder, submission: Submission, progress: Progress) -> None:
-    _outwait_local_shards(submission, progress)
+    _wait_for_local_shards(submission, progress)
     shards = StateReader(folder).read()
     commands = {one.index: folder.shard_command(one.index, len(shards)) for one in shards if one.needs_a_job}
     if not commands:
@@ -75,13 +82,14 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
         # Whenever this process is killed, no job runs that the folder does not know of.
         folder.write(submission)
         slurm.release(study, folder, jobs, commands.values())
-        progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {jobs[0].id.partition('_')[0]}.")
+        array = jobs[0].id.partition("_")[0]
+        progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {array}.")
     else:
         with progress.stage(f"Running {len(commands)} of {len(shards)} shards", len(commands)) as advance:
             _run_here(commands, folder, submission, advance)
 
 
-def _outwait_local_shards(submission: Submission, progress: Progress) -> None:
+def _wait_for_local_shards(submission: Submission, progress: Progress) -> None:
     """A killed submit leaves its shard running, and another beside it would disturb its times."""
     for index, job in submission.jobs.items():
         if job.process and job.process.is_alive():
@@ -89,14 +97,17 @@ def _outwait_local_shards(submission: Submission, progress: Progress) -> None:
                 f"Waiting for shard {index}, which an earlier submit left running as process {job.process.id}."
             )
             while job.process.is_alive():
-                time.sleep(0.2)
+                time.sleep(_LOCAL_POLL_S)
 
 
 def _run_here(
     commands: dict[int, list[str]], folder: Folder, submission: Submission, advance: Callable[[], object]
 ) -> None:
     me = LocalProcess.of(os.getpid())
-    jobs = {index: ShardJob("local", str(me.id), f"local-{me.id}_{index}.log", process=me) for index in commands}
+    jobs = {
+        index: ShardJob(executor="local", id=str(me.id), log=f"local-{me.id}_{index}.log", process=me)
+        for index in commands
+    }
     submission.jobs.update(jobs)
     try:
         for index, job in jobs.items():
@@ -121,7 +132,7 @@ def _run_here(
 def wait(folder: Folder, progress: Progress) -> None:
     reader = StateReader(folder)
     said = ""
-    pause = 1.0
+    pause = _FIRST_POLL_S
     errors = 0
     try:
         while True:
@@ -129,15 +140,17 @@ def wait(folder: Folder, progress: Progress) -> None:
                 shards = reader.read()
                 errors = 0
             except InputError:
-                if (errors := errors + 1) >= _MOST_POLL_ERRORS:
+                errors += 1
+                if errors >= _MOST_POLL_ERRORS:
                     raise
             else:
                 if tally(shards) != said:
-                    progress.say(f"Shards: {(said := tally(shards))}")
+                    said = tally(shards)
+                    progress.say(f"Shards: {said}")
                 if all(shard.state in (State.DONE, State.FAILED) for shard in shards):
                     return
             time.sleep(pause)
-            pause = min(pause * 1.1, _LONGEST_POLL_S)
+            pause = min(pause * _POLL_GROWTH, _LONGEST_POLL_S)
     except KeyboardInterrupt:
         progress.say(f"The jobs go on. To follow them: {folder.status_command()}")
         raise
