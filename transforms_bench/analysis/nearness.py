@@ -8,11 +8,15 @@ import numpy as np
 
 @dataclass(frozen=True)
 class AuditLimits:
-    # In levels of 255: on average, and for any one value.
+    """How far two outputs may differ and still agree."""
+
+    # In levels of 255, on average.
     mean: float
+    # In levels of 255, for any one value.
     far: float
-    # In pixels: for a coordinate, and for the edge of a mask.
+    # In pixels, for a coordinate.
     coordinate: float
+    # In pixels, for the edge of a mask.
     edge: int
     # For the grid of a sketch, whose points are no neighbours.
     coarse: bool = False
@@ -28,9 +32,33 @@ BETWEEN_BUILDS = AuditLimits(mean=0.5, far=8, coordinate=0.01, edge=1)
 
 # Images from 0 to 1, and normalised ones, stay within this.
 _UNIT_RANGE = 4
-# One level of an 8-bit image that was scaled, and perhaps normalised.
-_LEVEL_STEPS = (0.99 / 255, 0.025)
+# One level of an 8-bit image that was scaled, and perhaps normalised, lies between these.
+_SMALLEST_LEVEL = 0.99 / 255
+_LARGEST_LEVEL = 0.025
+# How far, in steps, a value may lie off the grid of those levels.
+_GRID_TOLERANCE = 0.05
+_LEAST_GRID_GAPS = 3
+# Whole numbers that stay within this are more likely classes than an image's levels.
+_SMALL_WHOLE_NUMBERS = 16
+# A longer first axis is not one of channels.
+_MOST_CHANNELS = 16
+# A channel is judged by another's scale up to so many times its own.
+_MOST_BORROWED_SCALE = 16
 _SCALE_SAMPLES = 4096
+_FLOAT32_RESOLUTION = 1e-3
+
+# Coordinates up to this run from 0 to 1, and are taken to span so many pixels.
+_LARGEST_RELATIVE_COORDINATE = 2
+_RELATIVE_SPAN_PIXELS = 1000
+
+# For masks, each is "one pixel in so many": of the whole area, or of what the masks cover.
+_TOO_MANY_FOR_EDGES = 4
+_STRAY_OF_AREA = 5000
+_DIFFERING_OF_AREA = 200
+_DIFFERING_OF_COVERED = 10
+_SKETCH_DIFFERING_OF_COVERED = 5
+# So many points of a sketch may always differ.
+_SKETCH_DIFFERING_POINTS = 8
 
 
 def without_specials(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
@@ -46,18 +74,26 @@ def without_specials(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | None:
-    channels = a.shape[0] if a.ndim == 3 and a.shape[0] <= 16 else 1
+    channels = a.shape[0] if a.ndim == 3 and a.shape[0] <= _MOST_CHANNELS else 1
     exact: Any = np.float64 if a.dtype == np.float64 else np.float32
-    first, second = (one.astype(exact, copy=False).reshape(channels, -1) for one in (a, b))
-    level = min(1.0, max(a.max(), b.max(), 1) / 16) if a.dtype == np.uint8 else _levels(first, second)
+    first = a.astype(exact, copy=False).reshape(channels, -1)
+    second = b.astype(exact, copy=False).reshape(channels, -1)
+    level: Any
+    if a.dtype == np.uint8:
+        largest = max(a.max(), b.max(), 1)
+        level = min(1.0, largest / _SMALL_WHOLE_NUMBERS)
+    else:
+        level = _levels(first, second)
     with np.errstate(all="ignore"):
         signed = np.nan_to_num((first - second) / level, copy=False)
         levels = np.abs(signed)
         # Zeros on both sides, as around a peak or in padding, do not water the mean down.
-        mean = float(levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1))
+        nonzero = np.count_nonzero((first != 0) | (second != 0))
+        mean = float(levels.sum(dtype=float) / max(nonzero, 1))
         most = levels.max()
         # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
-        mean = max(mean, float(np.abs(signed.mean(axis=1, dtype=float)).max()))
+        largest_shift = float(np.abs(signed.mean(axis=1, dtype=float)).max())
+        mean = max(mean, largest_shift)
     if mean > limits.mean or most > limits.far:
         return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(most, 255):.0f} at most"
     return None
@@ -65,44 +101,61 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | Non
 
 def _levels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each channel, a 255th of the range of most of its values."""
+    # An odd stride does not fall on the same few columns of each row.
     stride = max(first.shape[1] // _SCALE_SAMPLES, 1) | 1
-    thinned = np.concatenate([first[:, ::stride], second[:, ::stride]], axis=1)
-    own = np.array(
-        [_scale(one if one.any() else np.concatenate(both)) for one, *both in zip(thinned, first, second, strict=True)]
-    )
+    scales = []
+    for one, other in zip(first, second, strict=True):
+        values = np.concatenate([one[::stride], other[::stride]])
+        if not values.any():
+            values = np.concatenate([one, other])
+        scales.append(_scale(values))
+    own = np.array(scales)
     # A flat channel borrows from the others, but a channel of far larger values hides none.
-    levels = np.maximum(own, np.minimum(own.max(), 16 * own)) / 255
+    borrowed = np.minimum(own.max(), _MOST_BORROWED_SCALE * own)
+    levels = np.maximum(own, borrowed) / 255
     step = max(_grid_step(channel[::stride]) for side in (first, second) for channel in side)
     return np.maximum(levels, step)[:, None]
 
 
 def _scale(values: np.ndarray) -> float:
-    if not len(nonzero := values[values != 0].astype(float)):
+    nonzero = values[values != 0].astype(float)
+    if not len(nonzero):
         return 0.0
     low, high = np.quantile(nonzero, [0.05, 0.95], method="nearest")
     size = max(-low, high)
-    # Far from zero only the range counts, down to what float32 can tell apart.
-    return float(max(high - low, size if size <= _UNIT_RANGE or len(nonzero) < len(values) else size * 1e-3))
+    has_zeros = len(nonzero) < len(values)
+    if size > _UNIT_RANGE and not has_zeros:
+        # Far from zero only the range counts, down to what float32 can tell apart.
+        size = size * _FLOAT32_RESOLUTION
+    return float(max(high - low, size))
 
 
 def _grid_step(values: np.ndarray) -> float:
     """The step of values that came from an 8-bit image, which is a level however flat that image is; else 0."""
     gaps = np.diff(np.unique(values))
-    if len(gaps) < 3:
+    if len(gaps) < _LEAST_GRID_GAPS:
         return 0.0
     step = float(gaps.min())
-    plausible = _LEVEL_STEPS[0] <= step <= _LEVEL_STEPS[1] or (step == 1 and values.max() > 16)
-    return step if plausible and np.abs(gaps / step - np.round(gaps / step)).max() < 0.05 else 0.0
+    is_scaled_level = _SMALLEST_LEVEL <= step <= _LARGEST_LEVEL
+    is_whole_level = step == 1 and values.max() > _SMALL_WHOLE_NUMBERS
+    if not is_scaled_level and not is_whole_level:
+        return 0.0
+    off_grid = np.abs(gaps / step - np.round(gaps / step)).max()
+    return step if off_grid < _GRID_TOLERANCE else 0.0
 
 
 def coordinates_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | None:
     first = a.astype(float)
     second = b.astype(float)
-    size = float(np.median(np.abs(np.concatenate([first, second])).reshape(2 * len(a), -1).max(axis=1)))
-    # Coordinates from 0 to 1 are taken to span a thousand pixels.
-    pixel = 1.0 if size > 2 else size / 1000
+    objects = np.abs(np.concatenate([first, second])).reshape(2 * len(a), -1)
+    size = float(np.median(objects.max(axis=1)))
+    in_pixels = size > _LARGEST_RELATIVE_COORDINATE
+    pixel = 1.0 if in_pixels else size / _RELATIVE_SPAN_PIXELS
     gap = float(np.abs(first - second).max())
-    return f"{gap:.3g}{' pixels' if size > 2 else ''} apart" if gap > limits.coordinate * pixel else None
+    if gap > limits.coordinate * pixel:
+        unit = " pixels" if in_pixels else ""
+        return f"{gap:.3g}{unit} apart"
+    return None
 
 
 def first_number_apart(a: np.ndarray, b: np.ndarray, rounding: float) -> tuple[int, ...] | None:
@@ -116,26 +169,37 @@ def first_number_apart(a: np.ndarray, b: np.ndarray, rounding: float) -> tuple[i
             apart = np.abs(first - second) > rounding * np.maximum(size, typical / 10)
     else:
         apart = a != b
-    return tuple(map(int, np.unravel_index(apart.argmax(), apart.shape))) if apart.any() else None
+    if not apart.any():
+        return None
+    first_place = np.unravel_index(apart.argmax(), apart.shape)
+    return tuple(map(int, first_place))
 
 
 def masks_apart(planes: list[tuple[np.ndarray, np.ndarray]], limits: AuditLimits) -> str | None:
     """Resampling moves an edge a little. So a pixel may differ where each side has the other's value near it."""
-    differing = covered = stray = area = 0
+    differing = 0
+    covered = 0
+    # The differing pixels that no moved edge explains.
+    stray = 0
+    area = 0
     for a, b in planes:
         rows, columns = np.nonzero(a != b)
-        differing = differing + len(rows)
-        covered = covered + int(np.count_nonzero((a != 0) | (b != 0)))
+        differing += len(rows)
+        covered += int(np.count_nonzero((a != 0) | (b != 0)))
         area = a.size
-        if len(rows) > area / 4:
+        if len(rows) > area / _TOO_MANY_FOR_EDGES:
             stray += len(rows)
         else:
             near = _is_near(a, b, rows, columns, limits.edge) & _is_near(b, a, rows, columns, limits.edge)
             stray += int((~near).sum())
-    fine = stray <= area / 5000 and differing <= max(covered / 10, area / 200)
-    if not (differing <= max(covered / 5, 8) if limits.coarse else fine):
-        return f"{differing / max(covered, 1):.0%} of their area"
-    return None
+    if limits.coarse:
+        agree = differing <= max(covered / _SKETCH_DIFFERING_OF_COVERED, _SKETCH_DIFFERING_POINTS)
+    else:
+        most_differing = max(covered / _DIFFERING_OF_COVERED, area / _DIFFERING_OF_AREA)
+        agree = stray <= area / _STRAY_OF_AREA and differing <= most_differing
+    if agree:
+        return None
+    return f"{differing / max(covered, 1):.0%} of their area"
 
 
 def _is_near(a: np.ndarray, b: np.ndarray, rows: np.ndarray, columns: np.ndarray, reach: int) -> np.ndarray:

@@ -10,10 +10,15 @@ from ..results.schema import Environment
 from .summary import FailureSummary
 from .wording import Notice
 
-_TOP = 5
+_LISTED_COSTS = 5
+# A step is said to make many tiny operations from so many calls on, if each takes less than this.
+_MANY_CALLS = 100
+_TINY_CALL_US = 10
 
 
 class Cost(msgspec.Struct):
+    """The time that a step spent in one operator or function itself."""
+
     name: str
     self_us: float
     calls: float
@@ -29,6 +34,8 @@ class DeviceProfile(msgspec.Struct):
 
 
 class StepProfile(msgspec.Struct):
+    """Where one step's time and memory went."""
+
     name: str
     # Without a profiler.
     time_us: float
@@ -54,6 +61,8 @@ class StepProfile(msgspec.Struct):
 
 
 class VariantProfile(msgspec.Struct):
+    """The profiles of one variant's steps."""
+
     task: str
     name: str
     sample_ids: list[SampleId]
@@ -61,6 +70,8 @@ class VariantProfile(msgspec.Struct):
 
 
 class Profile(msgspec.Struct):
+    """All that one run of `profile` found."""
+
     source: str
     variants: list[VariantProfile]
     failures: list[FailureSummary]
@@ -75,27 +86,40 @@ def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:
     def mean(key: str) -> float:
         return float(sum(probe[key] for probe in probes) / len(probes))
 
-    def hottest(key: str) -> list[Cost]:
+    def costliest(key: str) -> list[Cost]:
         costs: dict[str, Cost] = {}
-        for called, self_us, calls in (entry for probe in probes for entry in probe[key]):
-            cost = costs.setdefault(called, Cost(called, 0, 0))
-            cost.self_us = cost.self_us + self_us / len(probes)
-            cost.calls = cost.calls + calls / len(probes)
-        return sorted(costs.values(), key=lambda cost: -cost.self_us)[:_TOP]
+        for probe in probes:
+            for called, self_us, calls in probe[key]:
+                cost = costs.setdefault(called, Cost(called, self_us=0, calls=0))
+                cost.self_us += self_us / len(probes)
+                cost.calls += calls / len(probes)
+        return sorted(costs.values(), key=lambda cost: -cost.self_us)[:_LISTED_COSTS]
 
-    python_share = max(0.0, 1 - mean("in_operators_us") / max(mean("profiled_us"), 1e-9))
-    figures = mean("time_us"), python_share, mean("operator_calls"), mean("allocated_bytes")
-    changes = dict(Counter(probe["layout_change"] for probe in probes if probe["layout_change"]))
-    costs = (hottest("operators"), hottest("functions"))
-    forms = (probes[0]["input"], probes[0]["output"])
-    step = StepProfile(name, *figures, *costs, *forms, changes)
+    operator_share = mean("in_operators_us") / max(mean("profiled_us"), 1e-9)
+    layout_changes = Counter(probe["layout_change"] for probe in probes if probe["layout_change"])
+    step = StepProfile(
+        name=name,
+        time_us=mean("time_us"),
+        python_share=max(0.0, 1 - operator_share),
+        operator_calls=mean("operator_calls"),
+        allocated_bytes=mean("allocated_bytes"),
+        operators=costliest("operators"),
+        functions=costliest("functions"),
+        input=probes[0]["input"],
+        output=probes[0]["output"],
+        layout_changes=dict(layout_changes),
+    )
     if "device_us" in probes[0]:
-        step.device = DeviceProfile(mean("device_us"), mean("device_bytes"), hottest("device_operators"))
+        step.device = DeviceProfile(
+            time_us=mean("device_us"), allocated_bytes=mean("device_bytes"), operators=costliest("device_operators")
+        )
     for how, count in step.layout_changes.items():
         step.remarks.append(f"changes the memory layout {how}, on {count} of {len(probes)} samples")
-    if step.operator_calls >= 100 and (each := step.time_us / step.operator_calls) < 10:
-        step.remarks.append(
-            f"spends its time on many tiny operations: {step.operator_calls:,.0f} operator calls a sample, "
-            f"{each:.1f} µs each with the Python around them"
-        )
+    if step.operator_calls >= _MANY_CALLS:
+        call_us = step.time_us / step.operator_calls
+        if call_us < _TINY_CALL_US:
+            step.remarks.append(
+                f"spends its time on many tiny operations: {step.operator_calls:,.0f} operator calls a sample, "
+                f"{call_us:.1f} µs each with the Python around them"
+            )
     return step

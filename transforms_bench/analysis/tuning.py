@@ -8,6 +8,8 @@ from .summary import JudgedRatio
 
 
 class Kept(msgspec.Struct):
+    """A rewrite that is part of the tuned pipeline."""
+
     name: str
     description: str
     # To the pipeline with the rewrites before it, as the search measured it.
@@ -15,6 +17,8 @@ class Kept(msgspec.Struct):
 
 
 class Rejected(msgspec.Struct):
+    """A rewrite that was left out, with the reason."""
+
     name: str
     reason: str
 
@@ -34,7 +38,7 @@ def tuned_title(task: str, variant: str) -> str:
 
 
 class Tuned(msgspec.Struct):
-    """With no rewrite the pipeline is the original, so its ratios are 1."""
+    """What tuning one variant gave. With no rewrite the pipeline is the original, so its ratios are 1."""
 
     task: str
     variant: str
@@ -42,20 +46,26 @@ class Tuned(msgspec.Struct):
     ratio: float = 1.0
     low: float | None = 1.0
     high: float | None = 1.0
-    end_to_end: JudgedRatio | None = msgspec.field(default_factory=lambda: JudgedRatio(1.0, 1.0, 1.0, Verdict.SAME))
+    end_to_end: JudgedRatio | None = msgspec.field(
+        default_factory=lambda: JudgedRatio(ratio=1.0, low=1.0, high=1.0, verdict=Verdict.SAME)
+    )
     rewrites: list[Kept] = []
     rejected: list[Rejected] = []
     ideas: list[Idea] = []
     notes: list[str] = []
-    # The whole module; only its pipeline; and where it was written.
+    # The whole module.
     code: str | None = None
+    # Only its pipeline.
     edit: str | None = None
+    # Where the module was written.
     file: str | None = None
     # The names in the code that stand for steps of the user's which cannot be imported.
     not_importable: list[str] = []
 
 
 class Tuning(msgspec.Struct):
+    """All that one run of `tune` found."""
+
     tuned: list[Tuned]
     tolerance: Tolerance
     source: str

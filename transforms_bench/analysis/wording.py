@@ -8,83 +8,147 @@ from ..model.enums import Word
 
 
 class NoticeKind(Word):
+    """A kind of warning: its name in JSON, and its message with places for the facts."""
+
     wording: str
 
-    def __new__(cls, value: str, *sentences: str) -> "NoticeKind":
+    def __new__(cls, value: str, wording: str = "") -> "NoticeKind":
         member = str.__new__(cls, value)
         member._value_ = value
-        member.wording = " ".join(sentences)
+        member.wording = wording
         return member
 
     def notice(self, *facts: Any, **named: Any) -> "Notice":
         return Notice(self, self.wording.format(*facts, **named))
 
-    # fmt: off
-    FEW_SAMPLES = ("few-samples", "Only {} samples: rare slow ones may be missing, which makes the intervals too",
-        "narrow. Use {} or more (--num-samples).")
-    BUSY_MACHINE = ("busy-machine", "The machine was busy: {:,} of {:,} samples were disturbed, and {:,} stayed so.",
-        "Close other programs; on Slurm, submit with --exclusive.")
-    BUSY_KERNELS = ("disturbed-cases", "The machine was busy: {:,} of {:,} measurements stayed disturbed, however",
-        "often they were repeated. Close other programs.")
-    CUT_SHORT = ("cut-short", "The run ended before it could judge the cases that may have changed ({:,}). Raise",
-        "--budget, or choose fewer transforms with --only.")
-    NOISY_CONTROL = ("noisy-control", "The baseline differs from its own twin, so differences of that size mean",
-        "nothing here. Run again on a quieter machine, and check that no step keeps state between calls.")
-    PRECISION_MISSED = ("precision-missed", "--precision {:g} was not reached in {} passes; the widest interval is",
-        "+/-{:.2g}%. {}")
-    SATURATED = ("saturated-machine", "The machine was so busy that samples stayed disturbed however often they were",
-        "measured, so the repeats were left out while that lasted. Those times include the wait for a processor.")
-    ONE_SIDED = ("one-sided-repeats", "One variant was often slow on a sample and fast when that was measured again,",
-        "so the cost is its own: it keeps state, such as a cache or a buffer. Every sample's first times count, and",
-        "such repeats were stopped.")
-    DRIFT = ("drift", "The ratio of '{}' moved from {:.3f} to {:.3f} between parts of the run, which is more than its",
-        "interval allows for. The machine's speed changes, and not alike for both, so another run may differ as much.")
-    MOSTLY_UNCLEAR = ("mostly-unclear",
-        "Most changes are unclear, so a regression could hide among them. Raise {}.")
-    BASELINE_FAILED = "baseline-failed", "The baseline '{}' failed, so '{}' stands in for it."
-    KIND = "kind", 'The steps were given an image alone. If they need targets, set kind = "detection".'
-    ONE_INPUT = ("kind-unwanted",
-        "The steps were given an image and a target. If they take an image alone, leave kind out.")
-    CONVERTED = ("converted-to-rgb", "The images were converted to RGB. If the steps expect their files' own mode,",
-        "such as grey, add --keep-mode.")
-    FLAT_IMAGES = ("flat-images", "Most images are of nearly one colour, so outputs can agree although the variants do",
-        "other work. Check them on images with more contrast.")
-    NOT_AUDITED = ("not-audited", "The audit cannot compare the output of {}: {}. Return tensors, arrays, PIL images,",
-        "numbers or text, in tuples, lists, dicts or dataclasses.")
-    LAYOUTS = ("different-layouts", "The variants return different memory layouts: {}, on {} of {} audited samples.",
-        "Collation and the model then do other work, which the steps' times leave out. End them all alike, for",
-        "example with .contiguous().")
-    IGNORED_INPUT = ("ignored-input", "In {variants}, {step} did nothing: it was given a {detail}, a type that it",
-        "passes on untouched. Convert first, for example with ToImage.")
-    UNSEEDED = ("unseeded", "In {variants}, {step} gave another output from the same seed: it draws from a generator",
-        "that is not seeded, or keeps state. The variants then do other work on a sample, and their outputs cannot be",
-        "compared. Draw from torch, np.random or random, or give the step a method set_random_seed(seed).")
-    SETTING = ("changed-setting", "A step of {variants} changes {detail}. That held for its own variant alone here,",
-        "but in a program it holds for all code that follows.")
-    SHADOW = ("shadowed-module", "With --python {build}, the pipeline imports {detail}. Every build then times that",
-        "same code. Move the pipeline file away from it.")
-    UNSCREENED = ("unscreened", "The outputs of {variants} may differ on more samples than the audit could compare",
-        "in full, so they count as unchecked. Raise --audit-samples to compare more.")
-    UNJUDGED = ("nothing-judged", "The gate could judge nothing in {}. It needs two variants or builds at the same",
-        "point of any sweep, and enough samples, rounds and --budget for an interval.")
-    INCIDENT = "incident", "{}"
-    MISSING_SHARDS = "missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again."
-    PARTIAL = "partial", "Partial result: the run stopped after {} samples. {}."
-    SHARD = "shard", "This is shard {} alone. Join the shards with `merge`."
-    DIFFERENT_NODES = ("different-nodes", "The samples ran on {} nodes that differ in {}. Each ratio is paired on one",
-        "node, but the times in the tables mix them. --constraint keeps to one kind of node.")
-    OVERSUBSCRIBED = ("oversubscribed", "{}{} thread(s) exceed the {:g} processors that this job may use, so they take",
-        "turns. Use fewer, or ask for more processors.")
-    SEPARATE_RUNS = ("separate-runs", "These are separate runs. The ratios include the machine's drift between them,",
-        "which their samples cannot show, so the intervals are too narrow. To be sure, measure both builds in one run",
-        "with --python.")
-    SHARED_SAMPLES = "shared-samples", "Only the {:,} samples that both have compare."
-    OTHER_DATA = "different-data", "The data differs: {}. That alone can change the times: keep it the same."
-    OTHER_MACHINE = "different-machine", "The machine differs: {}. That alone can change the times: keep it the same."
-    OTHER_STUDY = "different-study", "The study differs: {}. That alone can change the times: keep it the same."
-    # fmt: on
+    FEW_SAMPLES = (
+        "few-samples",
+        "Only {} samples: rare slow ones may be missing, which makes the intervals too narrow. Use {} or more "
+        "(--num-samples).",
+    )
+    BUSY_MACHINE = (
+        "busy-machine",
+        "The machine was busy: {:,} of {:,} samples were disturbed, and {:,} stayed so. Close other programs; on "
+        "Slurm, submit with --exclusive.",
+    )
+    BUSY_KERNELS = (
+        "disturbed-cases",
+        "The machine was busy: {:,} of {:,} measurements stayed disturbed, however often they were repeated. Close "
+        "other programs.",
+    )
+    CUT_SHORT = (
+        "cut-short",
+        "The run ended before it could judge the cases that may have changed ({:,}). Raise --budget, or choose fewer "
+        "transforms with --only.",
+    )
+    NOISY_CONTROL = (
+        "noisy-control",
+        "The baseline differs from its own twin, so differences of that size mean nothing here. Run again on a "
+        "quieter machine, and check that no step keeps state between calls.",
+    )
+    PRECISION_MISSED = (
+        "precision-missed",
+        "--precision {:g} was not reached in {} passes; the widest interval is +/-{:.2g}%. {}",
+    )
+    SATURATED = (
+        "saturated-machine",
+        "The machine was so busy that samples stayed disturbed however often they were measured, so the repeats were "
+        "left out while that lasted. Those times include the wait for a processor.",
+    )
+    ONE_SIDED = (
+        "one-sided-repeats",
+        "One variant was often slow on a sample and fast when that was measured again, so the cost is its own: it "
+        "keeps state, such as a cache or a buffer. Every sample's first times count, and such repeats were stopped.",
+    )
+    DRIFT = (
+        "drift",
+        "The ratio of '{}' moved from {:.3f} to {:.3f} between parts of the run, which is more than its interval "
+        "allows for. The machine's speed changes, and not alike for both, so another run may differ as much.",
+    )
+    MOSTLY_UNCLEAR = ("mostly-unclear", "Most changes are unclear, so a regression could hide among them. Raise {}.")
+    BASELINE_FAILED = ("baseline-failed", "The baseline '{}' failed, so '{}' stands in for it.")
+    KIND = ("kind", 'The steps were given an image alone. If they need targets, set kind = "detection".')
+    ONE_INPUT = (
+        "kind-unwanted",
+        "The steps were given an image and a target. If they take an image alone, leave kind out.",
+    )
+    CONVERTED = (
+        "converted-to-rgb",
+        "The images were converted to RGB. If the steps expect their files' own mode, such as grey, add --keep-mode.",
+    )
+    FLAT_IMAGES = (
+        "flat-images",
+        "Most images are of nearly one colour, so outputs can agree although the variants do other work. Check them "
+        "on images with more contrast.",
+    )
+    NOT_AUDITED = (
+        "not-audited",
+        "The audit cannot compare the output of {}: {}. Return tensors, arrays, PIL images, numbers or text, in "
+        "tuples, lists, dicts or dataclasses.",
+    )
+    LAYOUTS = (
+        "different-layouts",
+        "The variants return different memory layouts: {}, on {} of {} audited samples. Collation and the model then "
+        "do other work, which the steps' times leave out. End them all alike, for example with .contiguous().",
+    )
+    IGNORED_INPUT = (
+        "ignored-input",
+        "In {variants}, {step} did nothing: it was given a {detail}, a type that it passes on untouched. Convert "
+        "first, for example with ToImage.",
+    )
+    UNSEEDED = (
+        "unseeded",
+        "In {variants}, {step} gave another output from the same seed: it draws from a generator that is not seeded, "
+        "or keeps state. The variants then do other work on a sample, and their outputs cannot be compared. Draw from "
+        "torch, np.random or random, or give the step a method set_random_seed(seed).",
+    )
+    SETTING = (
+        "changed-setting",
+        "A step of {variants} changes {detail}. That held for its own variant alone here, but in a program it holds "
+        "for all code that follows.",
+    )
+    SHADOW = (
+        "shadowed-module",
+        "With --python {build}, the pipeline imports {detail}. Every build then times that same code. Move the "
+        "pipeline file away from it.",
+    )
+    UNSCREENED = (
+        "unscreened",
+        "The outputs of {variants} may differ on more samples than the audit could compare in full, so they count as "
+        "unchecked. Raise --audit-samples to compare more.",
+    )
+    UNJUDGED = (
+        "nothing-judged",
+        "The gate could judge nothing in {}. It needs two variants or builds at the same point of any sweep, and "
+        "enough samples, rounds and --budget for an interval.",
+    )
+    INCIDENT = ("incident", "{}")
+    MISSING_SHARDS = ("missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again.")
+    PARTIAL = ("partial", "Partial result: the run stopped after {} samples. {}.")
+    SHARD = ("shard", "This is shard {} alone. Join the shards with `merge`.")
+    DIFFERENT_NODES = (
+        "different-nodes",
+        "The samples ran on {} nodes that differ in {}. Each ratio is paired on one node, but the times in the tables "
+        "mix them. --constraint keeps to one kind of node.",
+    )
+    OVERSUBSCRIBED = (
+        "oversubscribed",
+        "{}{} thread(s) exceed the {:g} processors that this job may use, so they take turns. Use fewer, or ask for "
+        "more processors.",
+    )
+    SEPARATE_RUNS = (
+        "separate-runs",
+        "These are separate runs. The ratios include the machine's drift between them, which their samples cannot "
+        "show, so the intervals are too narrow. To be sure, measure both builds in one run with --python.",
+    )
+    SHARED_SAMPLES = ("shared-samples", "Only the {:,} samples that both have compare.")
+    OTHER_DATA = ("different-data", "The data differs: {}. That alone can change the times: keep it the same.")
+    OTHER_MACHINE = ("different-machine", "The machine differs: {}. That alone can change the times: keep it the same.")
+    OTHER_STUDY = ("different-study", "The study differs: {}. That alone can change the times: keep it the same.")
 
 
 class Notice(msgspec.Struct):
+    """One warning, as a report shows it."""
+
     kind: NoticeKind
     message: str

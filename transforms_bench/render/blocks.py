@@ -4,22 +4,32 @@ from msgspec import Struct
 
 
 class Heading(Struct):
+    """The title of the blocks that follow."""
+
     text: str
 
 
 class Paragraph(Struct):
+    """Running text, which a format may wrap."""
+
     text: str
 
 
 class Bullets(Struct):
+    """A list of short texts."""
+
     items: list[str]
 
 
 class Code(Struct):
+    """Source code, shown as it is."""
+
     text: str
 
 
 class Table(Struct):
+    """Rows of text under a header."""
+
     headers: list[str]
     rows: list[list[str]]
     # One letter for each column: l or r.
@@ -35,7 +45,7 @@ class Table(Struct):
 
 
 class Details(Struct):
-    """Folded, where the format can fold."""
+    """Blocks under a title, folded where the format can fold."""
 
     title: str
     blocks: "list[Block]"

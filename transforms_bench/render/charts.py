@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -26,8 +27,18 @@ _VERDICTS = {
     Verdict.SAME: ("#333333", "s"),
     Verdict.UNCLEAR: ("#888888", "o"),
 }
-_STYLE = {"svg.fonttype": "none", "svg.hashsalt": "transforms_bench", "text.parse_math": False, "font.size": 9}
-_STYLE |= {"axes.spines.top": False, "axes.spines.right": False, "legend.frameon": False}
+_STYLE = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "transforms_bench",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+}
+_WIDTH_INCHES = 8.5
+_LABEL_WIDTH = 44
+_LABEL_LINES = 2
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:g}")
 
 
@@ -42,7 +53,7 @@ def _style() -> Iterator[None]:
 
 
 def _axes(height: float) -> Axes:
-    return Figure(figsize=(8.5, height), layout="constrained").subplots()
+    return Figure(figsize=(_WIDTH_INCHES, height), layout="constrained").subplots()
 
 
 def _picture(axes: Axes, caption: str) -> Picture:
@@ -53,9 +64,26 @@ def _picture(axes: Axes, caption: str) -> Picture:
 
 
 def _label(text: str) -> str:
-    lines = textwrap.wrap("".join(letter if letter.isprintable() else " " for letter in text), 44)
+    printable = "".join(letter if letter.isprintable() else " " for letter in text)
+    lines = textwrap.wrap(printable, _LABEL_WIDTH)
+    label = "\n".join(lines[:_LABEL_LINES])
+    if len(lines) > _LABEL_LINES:
+        label += "..."
     # Matplotlib leaves a label that starts with an underscore out of legends.
-    return " " + "\n".join(lines[:2]) + ("..." if len(lines) > 2 else "")
+    return " " + label
+
+
+def _colour(index: int) -> str:
+    return _COLOURS[index % len(_COLOURS)]
+
+
+def _marker(index: int) -> str:
+    return _MARKERS[index % len(_MARKERS)]
+
+
+def _hatch(index: int) -> str:
+    """It changes each time that the colours start again."""
+    return _HATCHES[index // len(_COLOURS) % len(_HATCHES)]
 
 
 def _rows(axes: Axes, names: list[str]) -> None:
@@ -70,7 +98,14 @@ def _legend(axes: Axes, columns: int) -> None:
 def _log_x(axes: Axes) -> None:
     axes.set_xscale("log")
     low, high = axes.get_xlim()
-    steps = (1,) if high > 1000 * low else (1, 2, 5) if high > 6 * low else (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
+    # The narrower the range, the more ticks in each power of ten.
+    steps: tuple[float, ...]
+    if high > 1000 * low:
+        steps = (1,)
+    elif high > 6 * low:
+        steps = (1, 2, 5)
+    else:
+        steps = (1, 1.2, 1.5, 2, 3, 4, 5, 6, 8)
     axes.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=_PLAIN, minor_formatter=NullFormatter())
 
 
@@ -78,27 +113,37 @@ def _log_x(axes: Axes) -> None:
 def step_chart(benchmark: BenchmarkSummary) -> Picture:
     variants = benchmark.variants
     steps = list(dict.fromkeys(step.name for variant in variants for step in variant.steps))
-    axes = _axes(0.8 + 0.36 * len(variants) + 0.2 * -(-len(steps) // 3))
+    legend_columns = 3
+    legend_rows = math.ceil(len(steps) / legend_columns)
+    axes = _axes(height=0.8 + 0.36 * len(variants) + 0.2 * legend_rows)
     labelled = set()
     for row, variant in enumerate(variants):
         left = 0.0
         for step in variant.steps:
-            lap, colour = divmod(steps.index(step.name), len(_COLOURS))
-            label = None if step.name in labelled else _label(step.name)
-            hatch = _HATCHES[lap % len(_HATCHES)]
-            axes.barh(row, step.mean, 0.7, left, color=_COLOURS[colour], hatch=hatch, ec="white", lw=0.4, label=label)
+            index = steps.index(step.name)
+            axes.barh(
+                y=row,
+                width=step.mean,
+                height=0.7,
+                left=left,
+                color=_colour(index),
+                hatch=_hatch(index),
+                edgecolor="white",
+                linewidth=0.4,
+                label=None if step.name in labelled else _label(step.name),
+            )
             labelled.add(step.name)
             left += step.mean
     _rows(axes, [variant.name for variant in variants])
     axes.set_xlabel("mean µs for one sample")
     axes.xaxis.set_major_formatter(_PLAIN)
-    _legend(axes, 3)
+    _legend(axes, legend_columns)
     return _picture(axes, "Time by step")
 
 
 @_style()
 def distribution_chart(found: Distributions) -> Picture:
-    axes = _axes(0.7 + 0.48 * len(found.shares))
+    axes = _axes(height=0.7 + 0.48 * len(found.shares))
     for row, shares in enumerate(found.shares.values()):
         floor = row + 0.4
         axes.stairs(floor - 0.88 * shares / shares.max(), found.edges_us, baseline=floor, fill=True, color=_COLOURS[0])
@@ -111,7 +156,7 @@ def distribution_chart(found: Distributions) -> Picture:
 
 @_style()
 def ratio_chart(caption: str, ratios: list[tuple[str, Comparison | Change]], threshold: float) -> Picture:
-    axes = _axes(1.1 + 0.3 * len(ratios))
+    axes = _axes(height=1.1 + 0.3 * len(ratios))
     axes.axvspan(1 - threshold / 100, 1 + threshold / 100, color="#e6e6e6", label=f"within {threshold:g}%")
     axes.axvline(1, color="#555555", linewidth=0.8)
     labelled = set()
@@ -124,24 +169,24 @@ def ratio_chart(caption: str, ratios: list[tuple[str, Comparison | Change]], thr
     _rows(axes, [name for name, _ in ratios])
     # One wide interval must not squeeze all the others.
     points = [1.0, *(found.ratio for _, found in ratios)]
-    (low, high) = axes.get_xlim()
+    low, high = axes.get_xlim()
     axes.set_xlim(max(low, min(points) / 2), min(high, max(points) * 2))
     axes.set_xlabel("ratio of mean times, with its interval")
-    _legend(axes, 5)
+    _legend(axes, columns=5)
     return _picture(axes, caption)
 
 
 @_style()
 def sweep_chart(sweeps: list[Sweep]) -> Picture:
     """`sweeps` share one axis."""
-    axes = _axes(3 + 0.1 * len(sweeps))
-    values = list({str(point.value): point.value for sweep in sweeps for point in sweep.points}.values())
-    numeric = all(type(value) in (int, float) and value > 0 for value in values)
-    places = {str(value): value if numeric else index for index, value in enumerate(values)}
+    axes = _axes(height=3 + 0.1 * len(sweeps))
+    values = {str(point.value): point.value for sweep in sweeps for point in sweep.points}
+    numeric = all(type(value) in (int, float) and value > 0 for value in values.values())
+    places = values if numeric else {text: index for index, text in enumerate(values)}
     for index, sweep in enumerate(sweeps):
         x = [places[str(point.value)] for point in sweep.points]
         y = [point.mean_us for point in sweep.points]
-        axes.plot(x, y, color=_COLOURS[index % 8], marker=_MARKERS[index % 5], label=_label(sweep.series))
+        axes.plot(x, y, color=_colour(index), marker=_marker(index), label=_label(sweep.series))
     if numeric:
         axes.loglog()
         axes.set_xticks([], minor=True)
@@ -151,23 +196,23 @@ def sweep_chart(sweeps: list[Sweep]) -> Picture:
     axes.yaxis.set_major_formatter(_PLAIN)
     axes.set_xticks(list(places.values()), map(_label, places))
     axes.set(xlabel=_label(sweeps[0].axis), ylabel="mean Total in µs" + (", on a log scale" if numeric else ""))
-    _legend(axes, 2)
+    _legend(axes, columns=2)
     return _picture(axes, f"Cost along {sweeps[0].axis}")
 
 
 @_style()
 def loader_chart(loader: LoaderSummary) -> Picture:
     names = list(dict.fromkeys(rate.variant for rate in loader.rates))
-    axes = _axes(3 + 0.1 * len(names))
+    axes = _axes(height=3 + 0.1 * len(names))
     for index, name in enumerate(names):
         rates = [rate for rate in loader.rates if rate.variant == name]
-        colour = _COLOURS[index % 8]
+        colour = _colour(index)
         workers = [rate.workers for rate in rates]
         measured = [rate.samples_per_second for rate in rates]
-        axes.plot(workers, measured, color=colour, marker=_MARKERS[index % 5], label=_label(name))
+        axes.plot(workers, measured, color=colour, marker=_marker(index), label=_label(name))
         axes.vlines(workers, [rate.slowest_round for rate in rates], [rate.fastest_round for rate in rates], colour)
         axes.plot(workers, [rate.predicted for rate in rates], ":", color=colour)
     counts = sorted({rate.workers for rate in loader.rates})
     axes.set(xlabel="workers", ylabel="samples/s", xticks=counts, ylim=(0, None))
-    _legend(axes, 3)
+    _legend(axes, columns=3)
     return _picture(axes, "DataLoader rate by workers (dotted: predicted)")

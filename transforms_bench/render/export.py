@@ -18,6 +18,8 @@ Illustrations = tuple[dict[str, Distributions | None], dict[str, Any]]
 
 @dataclass
 class Report:
+    """What a command has to say, in the forms that the formats need."""
+
     # Each format lays a Summary out in its own way. Anything else comes with a title and blocks.
     content: msgspec.Struct
     # The header first.
@@ -31,6 +33,8 @@ class Report:
 
 
 class Exporter(Protocol):
+    """A module in `formats`, which writes a report in one format."""
+
     def export(self, report: Report) -> Iterable[str]:
         """In pieces, to be written one after the other."""
 

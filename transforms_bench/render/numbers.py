@@ -1,4 +1,4 @@
-"""How figures are spelled."""
+"""How figures are written."""
 
 from ..analysis.summary import Ratio
 
@@ -9,7 +9,11 @@ def count(number: int, noun: str) -> str:
 
 def amount(value: float) -> str:
     """Three digits or more, and never an exponent."""
-    return f"{value:,.{0 if abs(value) >= 100 else 1 if abs(value) >= 10 else 2}f}"
+    if abs(value) >= 100:
+        return f"{value:,.0f}"
+    if abs(value) >= 10:
+        return f"{value:.1f}"
+    return f"{value:.2f}"
 
 
 def signed(value: float) -> str:

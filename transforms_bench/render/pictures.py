@@ -11,18 +11,27 @@ from ..model.snapshot import Snapshot
 
 # For a whole result, and so for its page, which must stay small.
 MOST_PICTURES = 60
+
 _SIDE = 240
+_MOST_BOXES = 200
+_LINE_WIDTH = 2
+_CLASS_MASK_PADDING = 255
+_MASK_OPACITY = 150
 _MASK_COLOUR = (230, 159, 0)
 _BOX_COLOUR = (86, 180, 233)
 _BACKDROP = (225, 225, 225)
 
 
 class Picture(msgspec.Struct):
+    """An image that a page can embed, with its caption."""
+
     caption: str
     uri: str
 
 
 class Gallery(msgspec.Struct):
+    """What each variant makes of a few samples."""
+
     # For each sample's id, a picture from each variant.
     samples: dict[str, list[Picture]]
     note: str = ""
@@ -39,20 +48,35 @@ def draw_output(snapshot: Snapshot) -> bytes | None:
         return None
     picture = _as_picture(image)
     if masks is not None and masks.ndim == 2:
-        canvas = Image.new("RGB", (max(picture.width, masks.shape[1]), max(picture.height, masks.shape[0])), _BACKDROP)
-        canvas.paste(picture)
-        # 255 is a class mask's padding.
-        canvas.paste(_MASK_COLOUR, (0, 0), Image.fromarray(((masks != 0) & (masks != 255)) * np.uint8(150)))
-        picture = canvas
+        picture = _with_masks(picture, masks)
     scale = _SIDE / max(picture.size)
-    picture = picture.resize((max(round(picture.width * scale), 1), max(round(picture.height * scale), 1)))
-    pen = ImageDraw.Draw(picture)
-    for box in boxes[:200] if boxes is not None and boxes.shape[1:] == (4,) else ():
-        left, top, right, bottom = np.clip(np.nan_to_num(box.astype(float) * scale), -2, _SIDE + 2).tolist()
-        pen.line([(left, top), (right, top), (right, bottom), (left, bottom), (left, top)], _BOX_COLOUR, 2)
+    width = max(round(picture.width * scale), 1)
+    height = max(round(picture.height * scale), 1)
+    picture = picture.resize((width, height))
+    if boxes is not None and boxes.shape[1:] == (4,):
+        _draw_boxes(picture, boxes[:_MOST_BOXES].astype(float) * scale)
     encoded = io.BytesIO()
     picture.save(encoded, "JPEG", quality=75)
     return encoded.getvalue()
+
+
+def _with_masks(picture: Image.Image, masks: np.ndarray) -> Image.Image:
+    height, width = masks.shape
+    canvas = Image.new("RGB", (max(picture.width, width), max(picture.height, height)), _BACKDROP)
+    canvas.paste(picture)
+    covered = (masks != 0) & (masks != _CLASS_MASK_PADDING)
+    opacity = np.where(covered, _MASK_OPACITY, 0).astype(np.uint8)
+    canvas.paste(_MASK_COLOUR, (0, 0), Image.fromarray(opacity))
+    return canvas
+
+
+def _draw_boxes(picture: Image.Image, boxes: np.ndarray) -> None:
+    pen = ImageDraw.Draw(picture)
+    # An edge far outside is drawn just out of sight.
+    corners = np.nan_to_num(boxes).clip(-_LINE_WIDTH, _SIDE + _LINE_WIDTH)
+    for left, top, right, bottom in corners.tolist():
+        outline = [(left, top), (right, top), (right, bottom), (left, bottom), (left, top)]
+        pen.line(outline, fill=_BOX_COLOUR, width=_LINE_WIDTH)
 
 
 def _as_picture(image: np.ndarray) -> Image.Image:

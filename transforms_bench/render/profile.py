@@ -1,6 +1,6 @@
 """What `profile` found, as blocks."""
 
-from ..analysis.profile import Cost, Profile, StepProfile, VariantProfile
+from ..analysis.profile import Profile, StepProfile, VariantProfile
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .context import builds_blocks, problem_blocks
 from .numbers import amount, count, size
@@ -21,28 +21,39 @@ def profile_blocks(profile: Profile) -> list[Block]:
 
 
 def _variant(variant: VariantProfile) -> list[Block]:
-    samples = f"sample {ids[0]}" if len(ids := variant.sample_ids) == 1 else count(len(ids), "sample")
-    rows = [
-        [s.name, amount(s.time_us), f"{s.python_share:.0%}", f"{s.operator_calls:,.0f}", size(s.allocated_bytes)]
-        for s in variant.steps
-    ]
-    headers = ["step", "µs", "Python", "operator calls", "allocated"]
-    if devices := [step.device for step in variant.steps if step.device]:
-        headers[-1:] = ["allocated on the host", "GPU µs", "allocated on the GPU"]
-        rows = [[*row, amount(one.time_us), size(one.allocated_bytes)] for row, one in zip(rows, devices, strict=True)]
-    remarks = [f"{step.name} {remark}." for step in variant.steps for remark in step.remarks]
-    return [
-        Heading(f"{variant.task}: {variant.name}, on {samples}"),
-        Table(headers, rows, "l" + "r" * (len(headers) - 1)),
-        *([Bullets(remarks)] if remarks else []),
-        *(Details(f"{step.name} in {variant.name}", _step(step)) for step in variant.steps),
-    ]
+    ids = variant.sample_ids
+    samples = f"sample {ids[0]}" if len(ids) == 1 else count(len(ids), "sample")
+    blocks: list[Block] = [Heading(f"{variant.task}: {variant.name}, on {samples}"), _steps_table(variant.steps)]
+    if remarks := [f"{step.name} {remark}." for step in variant.steps for remark in step.remarks]:
+        blocks.append(Bullets(remarks))
+    blocks += [Details(f"{step.name} in {variant.name}", _step(step)) for step in variant.steps]
+    return blocks
+
+
+def _steps_table(steps: list[StepProfile]) -> Table:
+    headers = ["step", "µs", "Python", "operator calls"]
+    if any(step.device for step in steps):
+        headers += ["allocated on the host", "GPU µs", "allocated on the GPU"]
+    else:
+        headers.append("allocated")
+    rows = []
+    for step in steps:
+        row = [
+            step.name,
+            amount(step.time_us),
+            f"{step.python_share:.0%}",
+            f"{step.operator_calls:,.0f}",
+            size(step.allocated_bytes),
+        ]
+        if step.device:
+            row += [amount(step.device.time_us), size(step.device.allocated_bytes)]
+        rows.append(row)
+    return Table(headers, rows, align="l" + "r" * (len(headers) - 1))
 
 
 def _step(step: StepProfile) -> list[Block]:
-    def rows(kind: str, costs: list[Cost]) -> list[list[str]]:
-        return [[kind, cost.name, amount(cost.self_us), amount(cost.calls)] for cost in costs]
-
-    costs = [row for kind, some in step.costs().items() for row in rows(kind, some)]
-    table = Table(["", "hottest", "self µs", "calls"], costs, "llrr")
+    rows = []
+    for kind, costs in step.costs().items():
+        rows += [[kind, cost.name, amount(cost.self_us), amount(cost.calls)] for cost in costs]
+    table = Table(["", "hottest", "self µs", "calls"], rows, align="llrr")
     return [Bullets([f"in:  {step.input}", f"out: {step.output}"]), table]

@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterator
 from ..model.files import harmless
 from ..model.interfaces import Progress
 
+# A stage that is shorter gets no line but its title.
+_QUIET_S = 5
+
 
 class LogProgress(Progress):
     """A few plain lines on standard error: one at each quarter, once a stage has taken a while."""
@@ -24,24 +27,33 @@ class LogProgress(Progress):
 
         def advance() -> None:
             nonlocal start, done
-            # The first item may carry the set-up, which says nothing of the rest.
-            start = start if done else time.monotonic()
-            done = done + 1
+            if done == 0:
+                # The first item may carry the set-up, which says nothing of the rest.
+                start = time.monotonic()
+            done += 1
             elapsed = time.monotonic() - start
-            if done < total and done * 4 // total > (done - 1) * 4 // total and elapsed > 5:
-                self.say(f"{title}: {done}/{total}, about {elapsed / (done - 1) * (total - done):.0f} s left")
+            if done < total and _ends_a_quarter(done, total) and elapsed > _QUIET_S:
+                seconds_left = elapsed / (done - 1) * (total - done)
+                self.say(f"{title}: {done}/{total}, about {seconds_left:.0f} s left")
 
         self.say(f"{title} ...")
         yield advance
 
 
+def _ends_a_quarter(done: int, total: int) -> bool:
+    return done * 4 // total > (done - 1) * 4 // total
+
+
 class BarProgress(LogProgress):
+    """A bar for each stage, for a terminal."""
+
     @contextlib.contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[], object]]:
         from tqdm import tqdm
 
         class Bar(tqdm):
-            # tqdm's monitor is a background thread, which would run while a step is on the clock.
+            """tqdm without its monitor, a background thread that would run while a step is on the clock."""
+
             monitor_interval = 0
 
         with Bar(

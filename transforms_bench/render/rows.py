@@ -17,7 +17,8 @@ def time_rows(record: Record) -> Rows:
         names = benchmark.names()
         for row in benchmark.rows:
             for attempt in sorted(row.attempts, key=lambda attempt: attempt.variant):
-                if attempt.used and not (variant := benchmark.variants[attempt.variant]).id.twin:
+                variant = benchmark.variants[attempt.variant]
+                if attempt.used and not variant.id.twin:
                     for index, (step, time) in enumerate(zip(variant.steps, attempt.steps_ns, strict=True)):
                         yield benchmark.task, names[attempt.variant], row.sample_id, index, step.name, time / 1000
 
@@ -29,15 +30,16 @@ def epoch_rows(record: Record) -> Rows:
             name = str(benchmark.variants[variant].id)
             peak = max(epoch.peak_bytes for epoch in epochs)
             for number, epoch in enumerate(epochs):
-                samples = benchmark.loader and benchmark.loader.samples
+                samples = benchmark.loader.samples if benchmark.loader else None
                 yield benchmark.task, name, workers, number, samples, epoch.seconds, peak
 
 
 def change_rows(summary: Summary) -> Rows:
     yield "task", "variant", "step", "old_us", "new_us", "ratio", "low", "high", "verdict"
     for benchmark in summary.benchmarks:
-        for one in (entry for changes in benchmark.changes for entry in changes.entries):
-            yield benchmark.task, one.variant, one.step, one.old_us, one.new_us, *one.fields()
+        for changes in benchmark.changes:
+            for one in changes.entries:
+                yield benchmark.task, one.variant, one.step, one.old_us, one.new_us, *one.fields()
 
 
 def profile_rows(profile: Profile) -> Rows:
@@ -45,14 +47,18 @@ def profile_rows(profile: Profile) -> Rows:
     for variant in profile.variants:
         for step in variant.steps:
             for kind, costs in step.costs().items():
-                yield from ((variant.task, variant.name, step.name, kind, c.name, c.self_us, c.calls) for c in costs)
+                for cost in costs:
+                    yield variant.task, variant.name, step.name, kind, cost.name, cost.self_us, cost.calls
 
 
 def tuning_rows(tuning: Tuning) -> Rows:
     yield "task", "variant", "kind", "name", "ratio", "text"
     for tuned in tuning.tuned:
-        found: list[tuple[Any, ...]] = [("whole", "", tuned.ratio, tuned.outputs)]
-        found += [("rewrite", one.name, one.ratio, one.description) for one in tuned.rewrites]
-        found += [("rejected", one.name, None, one.reason) for one in tuned.rejected]
-        found += [("idea", one.name, one.end_to_end and one.end_to_end.ratio, one.description) for one in tuned.ideas]
-        yield from ((tuned.task, tuned.variant, *row) for row in found)
+        yield tuned.task, tuned.variant, "whole", "", tuned.ratio, tuned.outputs
+        for rewrite in tuned.rewrites:
+            yield tuned.task, tuned.variant, "rewrite", rewrite.name, rewrite.ratio, rewrite.description
+        for rejected in tuned.rejected:
+            yield tuned.task, tuned.variant, "rejected", rejected.name, None, rejected.reason
+        for idea in tuned.ideas:
+            ratio = idea.end_to_end.ratio if idea.end_to_end else None
+            yield tuned.task, tuned.variant, "idea", idea.name, ratio, idea.description

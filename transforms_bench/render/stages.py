@@ -23,14 +23,24 @@ def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     ratios = {one.variant: one.end_to_end for one in benchmark.comparisons if one.end_to_end}
     rows = []
     for variant, stages in staged:
-        found = ratios.get(variant.name)
-        judged = [f"{found.ratio:.3f}", interval(found), found.verdict] if found else ["", "", "baseline"]
-        times = map(amount, (*msgspec.structs.astuple(stages), stages.whole))
-        rows.append([f"[{variant.letter}] {variant.name}", *times, *(judged if ratios else [])])
-    headers = ["variant", *stages.__struct_fields__, "whole"]
-    headers += ["ratio", f"{level(benchmark.confidence)} interval", "verdict"] if ratios else []
-    table = Table(headers, rows, "lrrrrrrll"[: len(headers)])
-    return [Heading("End to end, from file to batch (mean µs for one sample)"), table, Paragraph(advice(*staged[0]))]
+        times = [*msgspec.structs.astuple(stages), stages.whole]
+        row = [f"[{variant.letter}] {variant.name}", *map(amount, times)]
+        if found := ratios.get(variant.name):
+            row += [f"{found.ratio:.3f}", interval(found), found.verdict]
+        elif ratios:
+            row += ["", "", "baseline"]
+        rows.append(row)
+    headers = ["variant", *Stages.__struct_fields__, "whole"]
+    align = "l" + "r" * (len(headers) - 1)
+    if ratios:
+        headers += ["ratio", f"{level(benchmark.confidence)} interval", "verdict"]
+        align += "rll"
+    first_variant, first_stages = staged[0]
+    return [
+        Heading("End to end, from file to batch (mean µs for one sample)"),
+        Table(headers, rows, align),
+        Paragraph(advice(first_variant, first_stages)),
+    ]
 
 
 def advice(variant: VariantSummary, stages: Stages) -> str:
@@ -51,7 +61,11 @@ def span_blocks(benchmark: BenchmarkSummary) -> list[Block]:
 
     blocks: list[Block] = []
     for variant in benchmark.variants:
-        if found := [row for step in variant.steps if step.children for row in rows(step, 0)]:
-            table = Table(["span", "taken", "median µs", "mean µs"], found, "lrrr")
+        found: list[list[str]] = []
+        for step in variant.steps:
+            if step.children:
+                found += rows(step, depth=0)
+        if found:
+            table = Table(["span", "taken", "median µs", "mean µs"], found, align="lrrr")
             blocks.append(Details(f"Inside the steps of {variant.name}, over the samples that took each span", [table]))
     return blocks

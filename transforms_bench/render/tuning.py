@@ -13,13 +13,10 @@ def tuning_blocks(tuning: Tuning) -> list[Block]:
         blocks += [Heading(tuned_title(tuned.task, tuned.variant)), *_outcome(tuned)]
         if tuned.rejected:
             blocks += [Paragraph("Rejected:"), Bullets([f"{one.name}: {one.reason}." for one in tuned.rejected])]
-        if ideas := [
-            f"{one.description} End to end: {_speed(one.end_to_end)}." for one in tuned.ideas if one.end_to_end
-        ]:
-            blocks += [
-                Paragraph("Not applied, since they change the output (each against the original):"),
-                Bullets(ideas),
-            ]
+        ideas = [f"{one.description} End to end: {_speed(one.end_to_end)}." for one in tuned.ideas if one.end_to_end]
+        if ideas:
+            blocks.append(Paragraph("Not applied, since they change the output (each against the original):"))
+            blocks.append(Bullets(ideas))
     return [*blocks, Heading("Environment"), environment_lines(tuning.environment)]
 
 
@@ -33,7 +30,8 @@ def _outcome(tuned: Tuned) -> list[Block]:
         return [Paragraph(" ".join(["Nothing worth changing.", *tuned.notes]))]
     same = "the same, bit for bit" if tuned.outputs == Agreement.IDENTICAL else "within 2 levels of 255"
     whole = f", and a sample end to end {_speed(tuned.end_to_end)}" if tuned.end_to_end else ""
-    gain = f"Together, measured afresh: the steps are {_speed(Ratio(tuned.ratio, tuned.low, tuned.high))}{whole}."
+    steps = _speed(Ratio(tuned.ratio, tuned.low, tuned.high))
+    gain = f"Together, measured afresh: the steps are {steps}{whole}."
     return [
         Bullets([f"{one.description}: {1 / one.ratio:.2f} times as fast." for one in tuned.rewrites]),
         Paragraph(" ".join([gain, f"The output is {same}, from the same random draws.", *tuned.notes])),
@@ -46,12 +44,12 @@ def _delivery(tuned: Tuned) -> list[Block]:
         return [Paragraph(f"Written to {tuned.file}. Use its `pipeline` in place of the original.")]
     if tuned.not_importable:
         names = ", ".join(tuned.not_importable)
-        why = f"No file can be written, since these steps cannot be imported from where they are defined: {names}."
-        why += (
-            " A script needs a `__main__` guard and a name that `import` takes, and a step must not read what it sets."
-        )
         return [
-            Paragraph(f"{why} Make this edit in your own code, with your steps in their places:"),
+            Paragraph(
+                f"No file can be written, since these steps cannot be imported from where they are defined: {names}. "
+                "A script needs a `__main__` guard and a name that `import` takes, and a step must not read what it "
+                "sets. Make this edit in your own code, with your steps in their places:"
+            ),
             Code(tuned.code or ""),
         ]
     return [
