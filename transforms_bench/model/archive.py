@@ -21,6 +21,8 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, KeyError, ValueErr
 
 @dataclass
 class Entry:
+    """What the manifest says of one sample."""
+
     id: SampleId
     width: int
     height: int
@@ -32,6 +34,8 @@ class Entry:
 
 
 class Archive:
+    """A sample file's ZIP, which each process opens for itself."""
+
     def __init__(self, path: Path) -> None:
         # A step may change the working directory.
         self.path = path.absolute()
@@ -49,7 +53,8 @@ class Archive:
 
     def close(self) -> None:
         while self._opened:
-            self._opened.popitem()[1].close()
+            _, file = self._opened.popitem()
+            file.close()
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[None]:
@@ -64,7 +69,7 @@ class Archive:
 
 @dataclass
 class StoredImages:
-    """A Source."""
+    """A Source that reads chosen samples out of a sample file."""
 
     archive: Archive
     # Each with the stem of its members' names.
@@ -83,18 +88,28 @@ class StoredImages:
         records = json.loads(self.archive.read(f"{stem}.json"))
         if self.ordinary_only:
             records = [record for record in records if is_ordinary(record, entry.width, entry.height)]
-        return StoredImage(entry.id, encoded, records, entry.exif_rotated, read_ns, keep_mode=self.keep_mode)
+        return StoredImage(
+            id=entry.id,
+            encoded=encoded,
+            annotations=records,
+            exif_rotated=entry.exif_rotated,
+            read_ns=read_ns,
+            keep_mode=self.keep_mode,
+        )
 
     def verify(self, position: int) -> None:
         stem, entry = self.entries[position]
-        checksum = zlib.crc32(self.archive.read(f"{stem}.json"), zlib.crc32(self.archive.read(f"{stem}.image")))
+        encoded = self.archive.read(f"{stem}.image")
+        records = self.archive.read(f"{stem}.json")
+        checksum = zlib.crc32(records, zlib.crc32(encoded))
         with self.archive.reading():
             if checksum != entry.checksum:
                 raise ValueError(f"sample {entry.id} has been changed")
 
     def id_at(self, position: int) -> SampleId:
-        return self.entries[position][1].id
+        _, entry = self.entries[position]
+        return entry.id
 
     def count_annotations(self, position: int) -> int:
-        entry = self.entries[position][1]
+        _, entry = self.entries[position]
         return entry.ordinary_annotations if self.ordinary_only else entry.annotations

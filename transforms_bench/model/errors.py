@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED_CHOICES = 16
+
 
 class InputError(Exception):
     """Bad input. The message names the file or option, and the remedy."""
@@ -13,7 +15,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     by_lower = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1, cutoff=0.5)
     parts = [f"Did you mean {by_lower[nearest[0]]!r}?"] if nearest else []
-    if len(by_lower) <= 16 or not nearest:
+    if len(by_lower) <= _MOST_LISTED_CHOICES or not nearest:
         parts.append(f"Choose from: {', '.join(map(repr, by_lower.values()))}.")
     return " ".join(parts)
 

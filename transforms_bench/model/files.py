@@ -15,6 +15,8 @@ from .errors import InputError, reason
 
 _REMEDY = "Choose another --output, or free some space."
 _GLIMPSE_BYTES = 2**16
+# A scratch file's name must stay within the file system's limit.
+_LONGEST_SCRATCH_STEM = 100
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -22,7 +24,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 def atomic_write(path: Path, remedy: str = _REMEDY) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` when the block ends without an error."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f"{target.name[:100]}.{os.urandom(4).hex()}.tmp")
+    scratch = target.with_name(f"{target.name[:_LONGEST_SCRATCH_STEM]}.{os.urandom(4).hex()}.tmp")
     try:
         if target.exists() and not target.is_file():
             raise OSError("it is not an ordinary file")
@@ -52,7 +54,7 @@ def refuse_existing(path: Path, overwrite: bool, option: str = "--output") -> No
 
 
 def printable(text: str) -> str:
-    """`text` with the undecodable bytes of a file name spelled out, so that it can be stored as UTF-8."""
+    """`text` with the undecodable bytes of a file name escaped, so that it can be stored as UTF-8."""
     return text.encode("utf-8", "backslashreplace").decode()
 
 
@@ -66,7 +68,7 @@ def stamp(path: str | Path) -> tuple[int, ...]:
 
 
 def harmless(text: str) -> str:
-    """`text` with control characters spelled out as JSON spells them, so that no name can steer a terminal."""
+    """`text` with control characters escaped as in JSON, so that no name can steer a terminal."""
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
@@ -84,6 +86,7 @@ def glimpse(path: Path, middle: bool = False) -> bytes:
     with contextlib.suppress(OSError):
         if path.is_file():
             with open(path, "rb") as file:
-                file.seek(max(path.stat().st_size - _GLIMPSE_BYTES, 0) // 2 if middle else 0)
+                if middle:
+                    file.seek(max(path.stat().st_size - _GLIMPSE_BYTES, 0) // 2)
                 return file.read(_GLIMPSE_BYTES)
     return b""

@@ -13,18 +13,23 @@ Annotation = dict[str, Any]
 
 # The values that stand for white in floats, in 8 bits and in 16.
 _USUAL_WHITES = (1, 255, 65535)
+# A usual range is taken only where the middle half of the values spans this share of it.
+_LEAST_SPREAD = 1 / 8
 _SURVEYED_PIXELS = 4096
 
 
 @dataclass
 class StoredImage:
+    """One sample as a sample file holds it: the image's bytes, and its annotations."""
+
     id: int | str
     encoded: bytes
     annotations: list[Annotation] = field(default_factory=list)
     # The annotations describe the image as its EXIF tag turns it.
     exif_rotated: bool = False
-    # How long reading it took, and how many samples the run has measured before it.
+    # How long reading it took.
     read_ns: int = field(default=0, compare=False)
+    # How many samples the run has measured before it.
     visit: int = field(default=0, compare=False)
     keep_mode: bool = False
 
@@ -50,20 +55,26 @@ def is_deep(image: Image.Image) -> bool:
 
 def value_range(values: Any) -> tuple[float, float]:
     finite = values[np.isfinite(values)] if values.dtype.kind == "f" else values
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    if not finite.size:
+        return 0.0, 0.0
+    return float(finite.min()), float(finite.max())
 
 
 def _as_eight_bits(values: Any) -> Image.Image:
     """Pillow would clip to 0 and 255. In a black or a white image, the audit could see no difference."""
-    some = values.ravel()[:: values.size // _SURVEYED_PIXELS | 1]
+    # An odd stride does not fall on the same few columns of each row.
+    stride = (values.size // _SURVEYED_PIXELS) | 1
+    some = values.ravel()[::stride]
     # Among the distinct values, a mark for missing data or a hot pixel counts once, however often it stands.
     distinct = np.unique([*value_range(values), *some[np.isfinite(some)].tolist()])
     low, lower, upper, high = np.quantile(distinct, (0.02, 0.25, 0.75, 0.98))
-    usual = [white for white in _USUAL_WHITES if low >= 0 and high <= white]
-    if usual and (upper - lower >= usual[0] / 8 or len(distinct) == 1):
-        levels = values.clip(0, usual[0]) * np.float32(255 / usual[0])
+    white = next((white for white in _USUAL_WHITES if low >= 0 and high <= white), None)
+    if white and (upper - lower >= white * _LEAST_SPREAD or len(distinct) == 1):
+        levels = values.clip(0, white) * np.float32(255 / white)
     else:
-        knots = distinct[np.linspace(0, len(distinct) - 1, min(len(distinct), 256)).round().astype(int)]
+        # By rank, so that the levels are spread evenly whatever the range.
+        ranks = np.linspace(0, len(distinct) - 1, min(len(distinct), 256))
+        knots = distinct[ranks.round().astype(int)]
         levels = np.interp(values, knots, np.linspace(0, 255, len(knots)))
     return Image.fromarray(np.nan_to_num(levels).round().astype(np.uint8))
 
@@ -71,7 +82,9 @@ def _as_eight_bits(values: Any) -> Image.Image:
 def is_ordinary(annotation: Annotation, width: int, height: int) -> bool:
     """Whether v1 and v2 both keep this object: no crowd, and over one pixel a side inside the image."""
     x, y, w, h = annotation["bbox"]
-    return not annotation["iscrowd"] and min(x + w, width) - max(x, 0) > 1 and min(y + h, height) - max(y, 0) > 1
+    width_inside = min(x + w, width) - max(x, 0)
+    height_inside = min(y + h, height) - max(y, 0)
+    return not annotation["iscrowd"] and width_inside > 1 and height_inside > 1
 
 
 def copy_annotations(annotations: list[Annotation]) -> list[Annotation]:
@@ -90,6 +103,10 @@ def copy_annotations(annotations: list[Annotation]) -> list[Annotation]:
 def run_lengths(mask: Any) -> dict[str, Any]:
     """A 2-D NumPy mask in COCO's uncompressed RLE."""
     flat = mask.ravel(order="F") != 0
-    edges = [0, *((flat[1:] != flat[:-1]).nonzero()[0] + 1).tolist(), flat.size]
+    changes = np.flatnonzero(flat[1:] != flat[:-1]) + 1
+    edges = [0, *changes.tolist(), flat.size]
     counts = [end - start for start, end in zip(edges, edges[1:])]
-    return {"size": list(mask.shape), "counts": [0, *counts] if flat[0] else counts}
+    if flat[0]:
+        # The first run is always of zeros.
+        counts.insert(0, 0)
+    return {"size": list(mask.shape), "counts": counts}

@@ -16,7 +16,7 @@ Recipe = dict[str, Any]
 
 @dataclass
 class Spec:
-    """Past the first four, each field is the study's option of that name."""
+    """What to build for one task. Past the first four, each field is the study's option of that name."""
 
     task: str
     name: str
@@ -45,6 +45,8 @@ class Spec:
 
 
 class Untimed:
+    """The set-up steps that `untimed()` has marked."""
+
     def __init__(self, steps: tuple[Any, ...]) -> None:
         self.steps = steps
 
@@ -63,7 +65,11 @@ def is_user_file(task: str) -> bool:
 
 
 def expand_target_keys(setting: str) -> tuple[str, ...]:
-    return {"default": DEFAULT_TARGET_KEYS, "all": TARGET_KEYS}.get(setting) or tuple(setting.split(","))
+    if setting == "default":
+        return DEFAULT_TARGET_KEYS
+    if setting == "all":
+        return TARGET_KEYS
+    return tuple(setting.split(","))
 
 
 def step(transform: str, **arguments: Any) -> Recipe:

@@ -11,6 +11,8 @@ from .spec import Recipe, step
 
 @dataclass
 class Task:
+    """A built-in task: its kind of sample, and its augmentations."""
+
     kind: Kind
     augmentations: list[Recipe]
     # Steps that need a tensor, so that PIL variants run them after their conversion.
@@ -87,11 +89,13 @@ TASKS = {
     ),
 }
 
-# Its variants follow from the installed torchvision, so they are in runtime/pipelines/kernels.
+# Its variants follow from the installed torchvision, so they are in runtime/tasks/kernel_cases.py.
 KERNELS = "kernels"
-# Between builds, it screens on so many samples. With fewer than the second in all, its intervals are too wide to judge.
+# Between builds, `kernels` screens on so many samples.
 SCREENED_SAMPLES = 12
+# With fewer in all, its intervals are too wide to judge.
 LEAST_JUDGED_SAMPLES = 32
+# How many it measures in each round.
 ROUND_SAMPLES = 4
 
 VARIANTS = (("Tensor", "v1"), ("Tensor", "v2"), ("PIL", "v1"), ("PIL", "v2"), ("Datapoint", "v2"))

@@ -16,6 +16,7 @@ from PIL import features
 from torch.utils.collect_env import get_pretty_env_info
 
 _ALLOCATOR_PREFIXES = ("MALLOC_", "TCMALLOC_", "MIMALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "PYTHONMALLOC", "THP_MEM")
+_COMMIT_DIGITS = 10
 
 
 def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
@@ -25,11 +26,11 @@ def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
         "python": platform.python_version(),
         "torch": str(torch.__version__),
         "torchvision": str(torchvision.__version__),
-        "torchvision_commit": str(getattr(getattr(torchvision, "version", None), "git_version", "unknown"))[:10],
+        "torchvision_commit": _torchvision_commit(),
         "pillow": PIL.__version__,
         "jpeg": f"libjpeg-turbo {turbo}" if turbo else f"libjpeg {features.version('jpg')}",
         "numpy": numpy.__version__,
-        "pycocotools": next((one.version for one in importlib.metadata.distributions(name="pycocotools")), "unknown"),
+        "pycocotools": _installed_version("pycocotools"),
         "threads": ",".join(map(str, threads)),
         "allocator": " ".join(allocator) or "default",
         "cpu": _cpu_model(),
@@ -43,6 +44,17 @@ def describe_environment(threads: list[int], device: str) -> dict[str, Any]:
     return environment
 
 
+def _torchvision_commit() -> str:
+    version = getattr(torchvision, "version", None)
+    return str(getattr(version, "git_version", "unknown"))[:_COMMIT_DIGITS]
+
+
+def _installed_version(package: str) -> str:
+    for distribution in importlib.metadata.distributions(name=package):
+        return distribution.version
+    return "unknown"
+
+
 def collect_env() -> str:
     try:
         return str(get_pretty_env_info())
@@ -53,19 +65,31 @@ def collect_env() -> str:
 def usable_cpus(cgroups: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> float:
     """The processors that this job may use, by its affinity and the quota of each cgroup that it is in."""
     count: float = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _cpu_groups(membership):
+        # Each gives a quota and its period.
+        version_2 = [cgroups / group / "cpu.max"]
+        version_1 = [cgroups / "cpu" / group / name for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")]
+        for files in (version_2, version_1):
+            # Without a limit, the quota is "max" or -1.
+            with contextlib.suppress(OSError, ValueError):
+                text = " ".join(file.read_text() for file in files)
+                quota, period = map(int, text.split())
+                if quota > 0:
+                    count = min(count, round(quota / period, 2))
+    return count
+
+
+def _cpu_groups(membership: Path) -> set[Path]:
+    """This process's cgroups for the processor, and all above them."""
     groups = {Path()}
     with contextlib.suppress(OSError):
         for line in membership.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
             if not controllers or "cpu" in controllers.split(","):
-                groups.update([Path(path.lstrip("/")), *Path(path.lstrip("/")).parents])
-    for group in groups:
-        for files in ([group / "cpu.max"], ["cpu" / group / "cpu.cfs_quota_us", "cpu" / group / "cpu.cfs_period_us"]):
-            with contextlib.suppress(OSError, ValueError):
-                quota, period = (int(word) for file in files for word in (cgroups / file).read_text().split())
-                if quota > 0:
-                    count = min(count, round(quota / period, 2))
-    return count
+                group = Path(path.lstrip("/"))
+                groups.add(group)
+                groups.update(group.parents)
+    return groups
 
 
 def _cpu_model() -> str:

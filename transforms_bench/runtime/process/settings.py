@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,15 +14,26 @@ Settings = dict[str, Any]
 
 THREADS = "torch's thread count"
 FOLDER = "the working directory"
-_SMALLEST = [5e-324]
-# It has no getter. Where a release keeps it elsewhere, a change goes unnoticed.
-_RETURN_TYPE = tv_tensors.set_return_type.__globals__
+OPENCV_THREADS = "OpenCV's thread count"
+
+_SMALLEST_DENORMAL = 5e-324
+# Enough for torch to give every thread a share.
+_VALUES_FOR_A_THREAD = 2**16
+# The return type has no getter. Where a release keeps it elsewhere, a change goes unnoticed.
+_RETURN_TYPE_GLOBALS = tv_tensors.set_return_type.__globals__
+
+
+class _Setting(NamedTuple):
+    """How one setting is read and set."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], Any]
 
 
 def _set_threads(count: int) -> None:
     torch.set_num_threads(count)
     # OpenMP starts its threads in the next parallel operation, which must not be a timed one.
-    torch.ones(count * 2**16, device="cpu")
+    torch.ones(count * _VALUES_FOR_A_THREAD, device="cpu")
 
 
 def _folder() -> str:
@@ -32,43 +43,47 @@ def _folder() -> str:
         return os.sep
 
 
-def _attribute(owner: Any, name: str) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
-    return lambda: getattr(owner, name), lambda value: setattr(owner, name, value)
+def _flushes_denormals() -> bool:
+    return _SMALLEST_DENORMAL * 2 == 0
 
 
-# How each is read and set.
-_SETTINGS: dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]] = {
-    THREADS: (torch.get_num_threads, _set_threads),
-    FOLDER: (_folder, os.chdir),
-    "torch's default dtype": (torch.get_default_dtype, torch.set_default_dtype),
-    "torch's grad mode": (torch.is_grad_enabled, torch.set_grad_enabled),
-    "torch's deterministic algorithms": (
-        torch.are_deterministic_algorithms_enabled,
-        torch.use_deterministic_algorithms,
+def _return_type() -> str:
+    return "TVTensor" if _RETURN_TYPE_GLOBALS.get("_TORCHFUNCTION_SUBCLASS") else "Tensor"
+
+
+def _attribute(owner: Any, name: str) -> _Setting:
+    return _Setting(read=lambda: getattr(owner, name), write=lambda value: setattr(owner, name, value))
+
+
+_SETTINGS = {
+    THREADS: _Setting(torch.get_num_threads, _set_threads),
+    FOLDER: _Setting(_folder, os.chdir),
+    "torch's default dtype": _Setting(torch.get_default_dtype, torch.set_default_dtype),
+    "torch's grad mode": _Setting(torch.is_grad_enabled, torch.set_grad_enabled),
+    "torch's deterministic algorithms": _Setting(
+        torch.are_deterministic_algorithms_enabled, torch.use_deterministic_algorithms
     ),
-    "torch's flushing of denormals": (lambda: _SMALLEST[0] * 2 == 0, torch.set_flush_denormal),
+    "torch's flushing of denormals": _Setting(_flushes_denormals, torch.set_flush_denormal),
     "torch.backends.mkldnn.enabled": _attribute(torch.backends.mkldnn, "enabled"),
     "torch.backends.cudnn.enabled": _attribute(torch.backends.cudnn, "enabled"),
     "torch.backends.cudnn.benchmark": _attribute(torch.backends.cudnn, "benchmark"),
-    "the return type of tv_tensors": (
-        lambda: "TVTensor" if _RETURN_TYPE.get("_TORCHFUNCTION_SUBCLASS") else "Tensor",
-        tv_tensors.set_return_type,
-    ),
+    "the return type of tv_tensors": _Setting(_return_type, tv_tensors.set_return_type),
     "Pillow's LOAD_TRUNCATED_IMAGES": _attribute(ImageFile, "LOAD_TRUNCATED_IMAGES"),
-    "NumPy's error handling": (np.geterr, lambda modes: np.seterr(**modes)),
+    "NumPy's error handling": _Setting(np.geterr, lambda modes: np.seterr(**modes)),
 }
-OPENCV_THREADS = "OpenCV's thread count"
 
 
-def _known() -> dict[str, tuple[Callable[[], Any], Callable[[Any], Any]]]:
-    if OPENCV_THREADS not in _SETTINGS and (cv2 := sys.modules.get("cv2")):
-        _SETTINGS[OPENCV_THREADS] = cv2.getNumThreads, cv2.setNumThreads
-        _SETTINGS["OpenCV's optimised code"] = cv2.useOptimized, cv2.setUseOptimized
+def _known() -> dict[str, _Setting]:
+    """OpenCV's are among them once something else has imported it."""
+    cv2 = sys.modules.get("cv2")
+    if cv2 and OPENCV_THREADS not in _SETTINGS:
+        _SETTINGS[OPENCV_THREADS] = _Setting(cv2.getNumThreads, cv2.setNumThreads)
+        _SETTINGS["OpenCV's optimised code"] = _Setting(cv2.useOptimized, cv2.setUseOptimized)
     return _SETTINGS
 
 
 def read_settings() -> Settings:
-    return {name: read() for name, (read, _) in _known().items()}
+    return {name: setting.read() for name, setting in _known().items()}
 
 
 def with_threads(settings: Settings, count: int) -> Settings:
@@ -80,5 +95,5 @@ def apply_settings(wanted: Settings, current: Settings) -> Settings:
     """Gives the settings as they then are."""
     changes = {name: wanted[name] for name in current if name in wanted and wanted[name] != current[name]}
     for name, value in changes.items():
-        _SETTINGS[name][1](value)
+        _SETTINGS[name].write(value)
     return {**current, **changes}

@@ -19,9 +19,16 @@ def fixed_window(image_size: Sequence[int], size: Sequence[int]) -> tuple[Window
         offset = float(torch.rand(1))
         top = int(max(spare_y, 0) * offset)
         left = int(max(spare_x, 0) * offset)
-        window = top, left, min(image_size[0], size[0]), min(image_size[1], size[1])
-    return window, (max(-spare_x, 0), max(-spare_y, 0))
+        height = min(image_size[0], size[0])
+        width = min(image_size[1], size[1])
+        window = (top, left, height, width)
+    right = max(-spare_x, 0)
+    bottom = max(-spare_y, 0)
+    return window, (right, bottom)
 
 
 def padding_to(image_size: Sequence[int], size: int) -> list[int]:
-    return [0, 0, max(size - image_size[1], 0), max(size - image_size[0], 0)]
+    """Left, top, right and bottom."""
+    right = max(size - image_size[1], 0)
+    bottom = max(size - image_size[0], 0)
+    return [0, 0, right, bottom]

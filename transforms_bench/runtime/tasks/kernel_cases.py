@@ -15,15 +15,19 @@ TENSORS = ("uint8", "float32", "video")
 IMAGES = ("PIL", "uint8", "float32")
 PIXELS = (*IMAGES, "video")
 EVERYTHING = (*PIXELS, "masks", "boxes", "keypoints")
+ALL_BUT_PIL = tuple(kind for kind in EVERYTHING if kind != "PIL")
 
 
 @dataclass(frozen=True)
 class Kernel:
+    """How one transform is timed: on which inputs, and with which arguments."""
+
     # A video is uint8, unless the transform takes only floats.
     accepts: tuple[str, ...]
     arguments: Callable[[Input], dict[str, Any]] = lambda _: {}
-    # Set-up steps: for the PIL image, and for the input that has been made of it.
+    # A set-up step for the PIL image.
     first: Callable[..., Any] | None = None
+    # A set-up step for the input that has been made of that image.
     last: Callable[..., Any] | None = None
     # What only later releases accept. Each build is tried.
     may_accept: tuple[str, ...] = ()
@@ -117,7 +121,7 @@ KERNELS = {
     "ToDtype": Kernel(TENSORS, lambda one: {**_other_dtype(one), "scale": True}),
     "ToImage": Kernel(IMAGES),
     "ToPILImage": Kernel(("uint8", "float32")),
-    "ToPureTensor": Kernel(EVERYTHING[1:]),
+    "ToPureTensor": Kernel(ALL_BUT_PIL),
     "ToTensor": Kernel(("PIL",)),
     "TrivialAugmentWide": Kernel(PIXELS),
     "UniformTemporalSubsample": Kernel(("video",), given(num_samples=4)),

@@ -26,7 +26,7 @@ CLASSES = 10
 
 @dataclass(frozen=True)
 class Input:
-    """A column of the report."""
+    """One kind of input in one size and layout, which is a column of the report."""
 
     kind: str
     side: int = LARGE
@@ -35,7 +35,8 @@ class Input:
     def __str__(self) -> str:
         if self.kind not in ("PIL", "uint8", "float32"):
             return self.kind
-        return f"{self.kind}{' CL' * (self.layout == 'channels_last')} {self.side}"
+        layout = " CL" if self.layout == "channels_last" else ""
+        return f"{self.kind}{layout} {self.side}"
 
 
 def _images(side: int) -> list[Input]:
@@ -43,8 +44,14 @@ def _images(side: int) -> list[Input]:
     return [Input("PIL", side), *tensors]
 
 
-INPUTS = [*_images(SMALL), *_images(LARGE), Input("video", _FRAME_SIDE, "contiguous")]
-INPUTS += map(Input, ("masks", "boxes", "keypoints"))
+INPUTS = [
+    *_images(SMALL),
+    *_images(LARGE),
+    Input("video", _FRAME_SIDE, "contiguous"),
+    Input("masks"),
+    Input("boxes"),
+    Input("keypoints"),
+]
 
 
 def is_known(given: Input) -> bool:
@@ -63,11 +70,20 @@ def to_mask(image: Image.Image) -> Any:
     return tv_tensors.Mask(F.pil_to_tensor(image.convert("L"))[0] // 32)
 
 
+def _random_span() -> tuple[float, float]:
+    """As fractions of a side. Python's generator gives the same numbers in every build, which torch's need not."""
+    start = random.uniform(0, 0.4)
+    return start, start + random.uniform(0.2, 0.6)
+
+
 def to_boxes(image: Any) -> Any:
-    # Python's generator gives the same numbers in every build, which torch's need not.
     height, width = F.get_size(image)
-    spans = [(start := random.uniform(0, 0.4), start + random.uniform(0.2, 0.6)) for _ in range(2 * _OBJECTS)]
-    corners = torch.tensor(spans).reshape(-1, 2, 2).mT.flatten(1) * torch.tensor([width, height] * 2)
+    boxes = []
+    for _ in range(_OBJECTS):
+        left, right = _random_span()
+        top, bottom = _random_span()
+        boxes.append([left, top, right, bottom])
+    corners = torch.tensor(boxes) * torch.tensor([width, height, width, height])
     return tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(height, width))
 
 
@@ -76,8 +92,18 @@ def to_keypoints(image: Image.Image) -> Any:
     return tv_tensors.KeyPoints(points * (torch.tensor(image.size) - 1), canvas_size=image.size[::-1])
 
 
-MAKERS = {"video": to_video, "masks": to_mask, "boxes": to_boxes, "keypoints": to_keypoints}
-MAKERS |= dict.fromkeys(("uint8", "float32"), F.to_image)
+MAKERS = {
+    "video": to_video,
+    "masks": to_mask,
+    "boxes": to_boxes,
+    "keypoints": to_keypoints,
+    "uint8": F.to_image,
+    "float32": F.to_image,
+}
+
+
+def _is_channels_last(pixels: torch.Tensor) -> bool:
+    return pixels.stride(-3) == 1
 
 
 def to_grey(image: Image.Image) -> Image.Image:
@@ -87,16 +113,20 @@ def to_grey(image: Image.Image) -> Image.Image:
 def to_patches(image: Any) -> Any:
     """A batch of small squares, as for whitening. It keeps the image's memory layout."""
     pixels = image.as_subclass(torch.Tensor)
-    layout = torch.channels_last if pixels.stride(-3) == 1 else torch.contiguous_format
-    patches = pixels.unfold(-2, _PATCH, _PATCH).unfold(-2, _PATCH, _PATCH).movedim(-5, -3).flatten(end_dim=-4)
+    layout = torch.channels_last if _is_channels_last(pixels) else torch.contiguous_format
+    # Channels, rows, columns, and a patch's height and width.
+    grid = pixels.unfold(-2, _PATCH, _PATCH).unfold(-2, _PATCH, _PATCH)
+    patches = grid.movedim(-5, -3).flatten(end_dim=-4)
     return tv_tensors.wrap(patches.contiguous(memory_format=layout), like=image)
 
 
 def to_batch(image: Any) -> dict[str, Any]:
     """Two samples with their labels. It keeps the image's memory layout."""
     pixels = image.as_subclass(torch.Tensor)
-    axis = -1 if pixels.stride(-3) == 1 else -3
-    batch = torch.stack([one.movedim(-3, axis).contiguous() for one in (pixels, pixels.flip(-1))]).movedim(axis, -3)
+    # They are stacked with the channels where those lie in memory.
+    axis = -1 if _is_channels_last(pixels) else -3
+    samples = [one.movedim(-3, axis).contiguous() for one in (pixels, pixels.flip(-1))]
+    batch = torch.stack(samples).movedim(axis, -3)
     return {"images": tv_tensors.wrap(batch, like=image), "labels": torch.tensor([0, 1])}
 
 

@@ -20,6 +20,8 @@ Pair = tuple[Any, Target]
 
 @dataclass
 class ConvertCocoPolysToMask:
+    """Turns COCO's records into a target of tensors, without crowds and empty boxes."""
+
     target_keys: Sequence[str] = ("boxes", "labels", "masks", "image_id", "area", "iscrowd")
 
     def __call__(self, image: Any, annotations: list[dict[str, Any]]) -> Pair:
@@ -46,12 +48,16 @@ class ConvertCocoPolysToMask:
 
 
 class PILToTensor:
+    """Makes the image a uint8 tensor."""
+
     def __call__(self, image: Any, target: Target) -> Pair:
         return F.pil_to_tensor(image), target
 
 
 @dataclass
 class ConvertImageDtype:
+    """Scales the image to another dtype."""
+
     dtype: torch.dtype
 
     def __call__(self, image: Any, target: Target) -> Pair:
@@ -60,6 +66,8 @@ class ConvertImageDtype:
 
 @dataclass
 class RandomHorizontalFlip:
+    """Mirrors the image with its boxes and masks."""
+
     p: float = 0.5
 
     def __call__(self, image: Any, target: Target) -> Pair:
@@ -74,7 +82,7 @@ class RandomHorizontalFlip:
 
 @dataclass
 class RandomIoUCrop:
-    """Leaves masks untouched, as the reference does."""
+    """Crops to a window that overlaps a box enough. It leaves masks untouched, as the reference does."""
 
     min_scale: float = 0.3
     max_scale: float = 1.0
@@ -90,7 +98,8 @@ class RandomIoUCrop:
             if least_iou >= 1:
                 return image, target
             for _ in range(self.trials):
-                if (window := self._window(width, height)) is None:
+                window = self._window(width, height)
+                if window is None:
                     continue
                 left, top, right, bottom = window
                 boxes = target["boxes"]
@@ -121,6 +130,8 @@ class RandomIoUCrop:
 
 
 class RandomPhotometricDistort:
+    """Changes brightness, contrast, saturation, hue and the order of the channels, each by chance."""
+
     def __init__(self, p: float = 0.5) -> None:
         self.p = p
         self.brightness = ColorJitter(brightness=(0.875, 1.125))
@@ -130,6 +141,7 @@ class RandomPhotometricDistort:
 
     def __call__(self, image: Any, target: Target) -> Pair:
         draws = torch.rand(7)
+        # Each effect with the index of its draw. Draw 1 puts contrast early or late, and draw 6 is for the channels.
         effects = [(0, self.brightness), (3, self.saturation), (4, self.hue)]
         if draws[1] < 0.5:
             effects.insert(1, (2, self.contrast))
@@ -149,7 +161,7 @@ class RandomPhotometricDistort:
 
 @dataclass
 class RandomZoomOut:
-    """Leaves masks untouched, as the reference does."""
+    """Places the image on a larger canvas. It leaves masks untouched, as the reference does."""
 
     fill: Any = (0, 0, 0)
     side_range: Sequence[float] = (1.0, 4.0)
@@ -166,33 +178,43 @@ class RandomZoomOut:
         left = int(spare_x * offsets[0])
         top = int(spare_y * offsets[1])
         _shift(target["boxes"], left, top)
-        return _pad(image, left, top, spare_x - left, spare_y - top, self.fill), target
+        right = spare_x - left
+        bottom = spare_y - top
+        return _pad(image, left, top, right, bottom, self.fill), target
 
 
 @dataclass
 class RandomShortestSize:
+    """Resizes so that the shorter side has one of several lengths."""
+
     min_size: Sequence[int]
     max_size: int
 
     def __call__(self, image: Any, target: Target) -> Pair:
         _, height, width = F.get_dimensions(image)
         shorter = self.min_size[int(torch.randint(len(self.min_size), (1,)))]
-        return _rescale(image, target, min(shorter / min(height, width), self.max_size / max(height, width)))
+        factor = min(shorter / min(height, width), self.max_size / max(height, width))
+        return _rescale(image, target, factor)
 
 
 @dataclass
 class ScaleJitter:
+    """Resizes to a random multiple of the scale that fits `target_size`."""
+
     target_size: Sequence[int]
     scale_range: Sequence[float] = (0.1, 2.0)
 
     def __call__(self, image: Any, target: Target) -> Pair:
         _, height, width = F.get_dimensions(image)
         scale = self.scale_range[0] + torch.rand(1) * (self.scale_range[1] - self.scale_range[0])
-        return _rescale(image, target, min(self.target_size[1] / height, self.target_size[0] / width) * scale)
+        fitting = min(self.target_size[1] / height, self.target_size[0] / width)
+        return _rescale(image, target, fitting * scale)
 
 
 @dataclass
 class FixedSizeCrop:
+    """Crops or pads to one size, and drops the objects that are cut off."""
+
     size: Sequence[int]
     fill: Any = (0, 0, 0)
 
@@ -216,7 +238,8 @@ class FixedSizeCrop:
 
 
 def _decode(shape: Any, width: int, height: int) -> torch.Tensor:
-    planes = coco_mask.decode(coco_mask.frPyObjects([shape] if isinstance(shape, dict) else shape, height, width))
+    parts = [shape] if isinstance(shape, dict) else shape
+    planes = coco_mask.decode(coco_mask.frPyObjects(parts, height, width))
     return torch.as_tensor(planes).any(dim=2)
 
 
@@ -239,7 +262,8 @@ def _rescale(image: Any, target: Target, factor: Any) -> Pair:
     size = [int(height * factor), int(width * factor)]
     target["boxes"][:, 0::2] *= size[1] / width
     target["boxes"][:, 1::2] *= size[0] / height
-    if (masks := target.get("masks")) is not None:
+    masks = target.get("masks")
+    if masks is not None:
         # interpolate refuses an empty stack.
         target["masks"] = F.resize(masks, size, InterpolationMode.NEAREST) if len(masks) else masks.reshape(0, *size)
     return F.resize(image, size, InterpolationMode.BILINEAR, antialias=True), target
@@ -253,5 +277,8 @@ def _pad(image: Any, left: int, top: int, right: int, bottom: int, fill: Any) ->
     _, height, width = image.shape
     padded = F.pad(image, [left, top, right, bottom])
     paint = padded.new_tensor(colour).view(-1, 1, 1)
-    padded[:, :top] = padded[:, top + height :] = padded[:, :, :left] = padded[:, :, left + width :] = paint
+    padded[:, :top] = paint
+    padded[:, top + height :] = paint
+    padded[:, :, :left] = paint
+    padded[:, :, left + width :] = paint
     return padded

@@ -12,14 +12,24 @@ from .geometry import padding_to
 
 Pair = tuple[Any, Any]
 
+# The class that a loss ignores.
+_PADDING_CLASS = 255
+
 
 class PILToTensor:
+    """Makes the image and the mask uint8 tensors."""
+
     def __call__(self, image: Any, mask: Any) -> Pair:
-        return F.pil_to_tensor(image), mask if torch.is_tensor(mask) else F.pil_to_tensor(mask)[0]
+        image = F.pil_to_tensor(image)
+        if not torch.is_tensor(mask):
+            mask = F.pil_to_tensor(mask)[0]
+        return image, mask
 
 
 @dataclass
 class RandomResize:
+    """Resizes both so that the shorter side has a random length."""
+
     min_size: int
     max_size: int
 
@@ -32,14 +42,20 @@ class RandomResize:
 
 @dataclass
 class RandomHorizontalFlip:
+    """Mirrors both."""
+
     p: float = 0.5
 
     def __call__(self, image: Any, mask: Any) -> Pair:
-        return (F.hflip(image), F.hflip(mask)) if torch.rand(1) < self.p else (image, mask)
+        if torch.rand(1) < self.p:
+            return F.hflip(image), F.hflip(mask)
+        return image, mask
 
 
 @dataclass
 class PadIfSmaller:
+    """Pads both to the right and below, until each side has at least `size`."""
+
     size: int
     pad = staticmethod(F.pad)
 
@@ -47,11 +63,13 @@ class PadIfSmaller:
         padding = padding_to(F.get_dimensions(mask)[1:], self.size)
         if not any(padding):
             return image, mask
-        return self.pad(image, padding, fill=0), self.pad(mask, padding, fill=255)
+        return self.pad(image, padding, fill=0), self.pad(mask, padding, fill=_PADDING_CLASS)
 
 
 @dataclass
 class RandomCrop:
+    """Cuts the same random square out of both."""
+
     size: int
 
     def __call__(self, image: Any, mask: Any) -> Pair:
@@ -61,6 +79,8 @@ class RandomCrop:
 
 @dataclass
 class ToDtype:
+    """Scales the image to another dtype, and makes the mask int64."""
+
     dtype: torch.dtype
 
     def __call__(self, image: Any, mask: Any) -> Pair:
@@ -69,6 +89,8 @@ class ToDtype:
 
 @dataclass
 class Normalize:
+    """Normalises the image, and passes the mask on."""
+
     mean: Sequence[float]
     std: Sequence[float]
 

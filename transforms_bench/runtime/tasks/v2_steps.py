@@ -15,10 +15,14 @@ from .geometry import fixed_window
 
 
 class _OneSample(datasets.CocoDetection):
+    """A CocoDetection without files, which gives the sample that was last put in `waiting`."""
+
     def __init__(self) -> None:
         self.ids = [0]
         self.waiting: list[Any] = []
-        self.transform = self.target_transform = self.transforms = None
+        self.transform = None
+        self.target_transform = None
+        self.transforms = None
 
     def __getitem__(self, index: int) -> Any:
         # Popped, so that the next call does not free this sample on the clock.
@@ -44,7 +48,8 @@ class RandomResizedCropWithoutResize(v2.RandomResizedCrop):
     """Only crops, so that the Resize after it is timed alone."""
 
     def __init__(self, scale: Any = (0.08, 1.0), ratio: Any = (3 / 4, 4 / 3)) -> None:
-        super().__init__(1, scale, ratio)
+        # The size is never used.
+        super().__init__(size=1, scale=scale, ratio=ratio)
 
     def transform(self, image: Any, params: dict[str, Any]) -> Any:
         return v2.functional.crop(image, **params)
@@ -54,11 +59,15 @@ class RandomResizedCropWithoutResize(v2.RandomResizedCrop):
 
 
 class PadIfSmaller(v1_segmentation.PadIfSmaller):
+    """The v1 step with v2's pad, which keeps the types of tv_tensors."""
+
     pad = staticmethod(F.pad)
 
 
 @dataclass
 class FixedSizeCrop:
+    """Crops or pads to one size, and drops the objects that are cut off."""
+
     size: Sequence[int]
     fill: Any = 0
 

@@ -13,8 +13,8 @@ from .neighbours import imported_names, with_neighbours
 
 _OURS = str(Path(__file__).parents[2])
 _STANDARD = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), "<frozen")
-# The environment's record has their versions.
-_RECORDED = ("torch", "torchvision", "numpy", "PIL", "pycocotools")
+# A result already records their versions.
+_RECORDED = ("torch", "torchvision", "numpy", "PIL", "pycocotools", "transforms_bench")
 
 
 def is_installed(file: str) -> bool:
@@ -32,59 +32,54 @@ def file_of(module: Any) -> str:
 
 
 class ImportWatch:
-    """Made before the user's file is loaded."""
+    """Follows what a user's file imports. It must be made before that file is loaded."""
 
     def __init__(self, path: str) -> None:
         self._file = Path(path).resolve()
         self._search_path = list(sys.path)
         self._earlier = set(sys.modules)
-        self._count = 0
-        # The top-level names that the user's code imports, and the modules that have been told of.
+        self._module_count = 0
+        # The top-level names that the user's code imports.
         self._named = imported_names(self._file)
-        self._told = set[str]()
+        self._reported = set[str]()
 
     def news(self) -> list[Import]:
         """The user's own modules one by one, and as a whole each installed package that they import."""
-        if len(sys.modules) == self._count:
+        if len(sys.modules) == self._module_count:
             return []
-        self._count = len(sys.modules)
+        self._module_count = len(sys.modules)
         found = []
-        while untold := [item for item in self._wanted() if item[0] not in self._told]:
-            for name, place in untold:
-                self._told.add(name)
+        # Each of the user's modules may name further packages.
+        while unreported := self._unreported():
+            for name, place in unreported:
+                self._reported.add(name)
                 found.append(Import(name, place, digest_of_code(place)))
                 if is_users(place):
                     self._named |= imported_names(Path(place))
         return found
 
-    def _wanted(self) -> list[tuple[str, str]]:
-        wanted = []
+    def _unreported(self) -> list[tuple[str, str]]:
+        """Each module's name, with its file or its package's folder."""
+        found = []
         for name, module in list(sys.modules.items()):
+            if name in self._reported:
+                continue
             if name in self._earlier and name.partition(".")[0] not in self._named:
                 continue
-            if not (file := file_of(module)) or file == str(self._file) or not Path(file).is_absolute():
+            file = file_of(module)
+            if not file or file == str(self._file) or not Path(file).is_absolute():
                 continue
             if is_users(file):
-                wanted.append((name, file))
-            elif name in self._named and name not in _RECORDED and is_installed(file) and name != "transforms_bench":
-                wanted.append((name, str(Path(file).parent) if hasattr(module, "__path__") else file))
-        return wanted
+                found.append((name, file))
+            elif name in self._named and name not in _RECORDED and is_installed(file):
+                is_package = hasattr(module, "__path__")
+                found.append((name, str(Path(file).parent) if is_package else file))
+        return found
 
     def shadows(self) -> list[tuple[str, str, str]]:
         """Each name, with the file that the pipeline gets and the one that the interpreter would give without it."""
         folder = self._file.parent
-        # Also those that a step will import later.
-        parts = [file.relative_to(folder).parts[0] for file in with_neighbours(self._file)[1:]]
-        own = {
-            Path(part).stem: str(folder / part)
-            for part in parts
-            if not (folder / part).is_dir() or (folder / part / "__init__.py").exists()
-        }
-        own |= {
-            name: file
-            for name in set(sys.modules) - self._earlier
-            if "." not in name and is_users(file := file_of(sys.modules[name])) and file
-        }
+        own = self._own_modules()
         with_folder = list(sys.path)
         sys.path[:] = [entry for entry in self._search_path if Path(entry).resolve() != folder]
         try:
@@ -94,6 +89,23 @@ class ImportWatch:
         return [
             (name, own[name], found) for name, found in origins.items() if found and not found.startswith(own[name])
         ]
+
+    def _own_modules(self) -> dict[str, str]:
+        """Where each of the user's top-level modules and packages lies."""
+        folder = self._file.parent
+        own = {}
+        # These include the ones that a step will import later.
+        _, *neighbours = with_neighbours(self._file)
+        for neighbour in neighbours:
+            top = folder / neighbour.relative_to(folder).parts[0]
+            if not top.is_dir() or (top / "__init__.py").exists():
+                own[top.stem] = str(top)
+        for name in set(sys.modules) - self._earlier:
+            if "." not in name:
+                file = file_of(sys.modules[name])
+                if file and is_users(file):
+                    own[name] = file
+        return own
 
 
 def _origin(name: str) -> str | None:

@@ -15,6 +15,7 @@ def with_neighbours(path: Path) -> list[Path]:
     """The file, and the modules and packages beside it that it or they import, also inside functions."""
     found = [path.resolve()]
     parent = found[0].parent
+    # The list grows as it is walked.
     for file in found:
         for name in sorted(imported_names(file) - set(_NEVER_NEIGHBOURS)):
             candidates = [parent / f"{name}.py", *sorted((parent / name).rglob("*.py"))]
@@ -35,9 +36,10 @@ def imported_names(file: Path) -> set[str]:
 def digest_of(path: str) -> str:
     """Of the file and its neighbours, without running them."""
     try:
-        return hashlib.sha256(b"\0".join(file.read_bytes() for file in with_neighbours(Path(path)))).hexdigest()[:16]
+        contents = [file.read_bytes() for file in with_neighbours(Path(path))]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {reason(error)}. Check the path.") from None
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
 
 
 def forget_neighbours(folder: Path, keep: set[str]) -> None:

@@ -26,11 +26,18 @@ _TICK_S = 0.5
 _START_LIMIT_S = 600.0
 # The worker's own alarm names the step; this much later the main process gives up on native code.
 _GRACE_S = 3.0
+# A socket refuses a far longer timeout.
+_LONGEST_WAIT_S = 1e8
+_EXIT_WAIT_S = 2
+_LOG_TAIL_BYTES = 500
+# A socket's path has room for about 100 bytes.
+_LONGEST_TEMPORARY_FOLDER = 60
 
 
 def find_interpreter(name: str, path: str) -> str:
     """Links are not followed: a virtual environment's python is one."""
-    if os.path.isdir(path := os.path.expanduser(path)):
+    path = os.path.expanduser(path)
+    if os.path.isdir(path):
         candidates = [os.path.join(path, inner) for inner in ("bin/python", "bin/python3", "python")]
     else:
         candidates = [path, shutil.which(path) or path]
@@ -42,6 +49,8 @@ def find_interpreter(name: str, path: str) -> str:
 
 
 class RemoteRunner:
+    """Starts a worker in another interpreter, and passes each call on to the LocalRunner there."""
+
     def __init__(self, name: str, path: str, limit_s: float) -> None:
         self.name = name
         self._executable = find_interpreter(name, path)
@@ -53,8 +62,7 @@ class RemoteRunner:
         """Returns at once, so that several workers import torch side by side. See `start`."""
         self.stop()
         self._launched = time.monotonic()
-        # A socket's path has room for about 100 bytes.
-        parent = None if len(tempfile.gettempdir()) < 60 else "/tmp"
+        parent = None if len(tempfile.gettempdir()) < _LONGEST_TEMPORARY_FOLDER else "/tmp"
         self._folder = self._resources.enter_context(tempfile.TemporaryDirectory(dir=parent))
         address = os.path.join(self._folder, "socket")
         self._server = self._resources.enter_context(socket.socket(socket.AF_UNIX))
@@ -84,7 +92,9 @@ class RemoteRunner:
 
     def wait_ready(self) -> None:
         with self._starting():
-            for _ in range(2 if self._spec else 1):
+            # One reply says that it has started; the next answers the task that `connect` left.
+            self._reply(_START_LIMIT_S)
+            if self._spec:
                 self._reply(_START_LIMIT_S)
         self.start_up_s = time.monotonic() - self._launched
 
@@ -112,7 +122,8 @@ class RemoteRunner:
         for _ in _ticks(_START_LIMIT_S):
             ended = self._process.poll() is not None
             with contextlib.suppress(TimeoutError):
-                return self._resources.enter_context(self._server.accept()[0])
+                connection, _ = self._server.accept()
+                return self._resources.enter_context(connection)
             if ended:
                 raise self._died()
         raise self._lost(f"it did not connect within {_START_LIMIT_S:g} s")
@@ -121,10 +132,14 @@ class RemoteRunner:
         if self._process.returncode is not None:
             raise WorkerLost(self.name, "the worker was given up")
         self._send(method, *arguments)
-        return self._reply(self._limit_s + (_GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S))
+        extra_s = _GRACE_S if method in ("time", "snapshot") else _START_LIMIT_S
+        return self._reply(self._limit_s + extra_s)
 
     def _send(self, method: str, *arguments: Any) -> None:
-        core = core_for(arguments[1]) if method == "time" else None
+        core = None
+        if method == "time":
+            sample_seed = arguments[1]
+            core = core_for(sample_seed)
         # If the worker has gone, the missing reply says so.
         with contextlib.suppress(OSError):
             wire.send(self._connection, [method, arguments, core])
@@ -133,7 +148,7 @@ class RemoteRunner:
         try:
             if not any(_is_readable(self._connection) for _ in _ticks(limit_s)):
                 raise TimeoutError
-            self._connection.settimeout(min(limit_s, 1e8))
+            self._connection.settimeout(min(limit_s, _LONGEST_WAIT_S))
             reply = wire.receive(self._connection)
         except TimeoutError:
             message = f"the worker did not answer within {self._limit_s:g} s (--time-limit)"
@@ -143,17 +158,26 @@ class RemoteRunner:
         if "refused" in reply:
             raise InputError(f"--python {self.name}: {reply['refused']}")
         if "failed" in reply:
-            raise StepFailed(*reply["failed"])
+            step, message = reply["failed"]
+            raise StepFailed(step, message)
         return reply["value"]
 
     def _died(self) -> WorkerLost:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(2)
+            self._process.wait(_EXIT_WAIT_S)
         code = self._process.returncode
-        how = f"was killed ({signal.strsignal(-code)})" if code and code < 0 else f"ended with status {code}"
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 500))
-        last = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return self._lost(f"the worker {how}" + "".join(f"; its last output: {line}" for line in last))
+        if code and code < 0:
+            message = f"the worker was killed ({signal.strsignal(-code)})"
+        else:
+            message = f"the worker ended with status {code}"
+        if lines := self._last_output():
+            message += f"; its last output: {lines[-1]}"
+        return self._lost(message)
+
+    def _last_output(self) -> list[str]:
+        size = self._log.seek(0, os.SEEK_END)
+        self._log.seek(max(0, size - _LOG_TAIL_BYTES))
+        return self._log.read().decode(errors="replace").strip().splitlines()
 
     def _lost(self, message: str) -> WorkerLost:
         self.stop()
@@ -167,7 +191,7 @@ class RemoteRunner:
 
 def _ticks(limit_s: float) -> range:
     """Waits are counted, not timed, so that hours for which a scheduler suspends the job count as one tick."""
-    return range(math.ceil(min(limit_s, 1e8) / _TICK_S))
+    return range(math.ceil(min(limit_s, _LONGEST_WAIT_S) / _TICK_S))
 
 
 def _is_readable(connection: socket.socket) -> bool:

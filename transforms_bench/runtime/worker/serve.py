@@ -21,6 +21,8 @@ from typing import Any
 
 OLDEST_PYTHON = (3, 9)
 OLDEST_TORCHVISION = (0, 18)
+# Each module, with the package that installs it.
+_REQUIRED = {"torch": "torch", "torchvision": "torchvision", "PIL": "pillow", "pycocotools": "pycocotools"}
 
 
 def _die_with(lifeline: socket.socket) -> None:
@@ -28,7 +30,8 @@ def _die_with(lifeline: socket.socket) -> None:
     on_close = signal.SIG_DFL if sys.platform == "linux" else lambda *_: os._exit(1)
     signal.signal(signal.SIGIO, on_close)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
+    flags = fcntl.fcntl(lifeline, fcntl.F_GETFL)
+    fcntl.fcntl(lifeline, fcntl.F_SETFL, flags | os.O_ASYNC)
 
 
 def _import_own_package() -> None:
@@ -36,17 +39,23 @@ def _import_own_package() -> None:
     folder = os.path.abspath(os.path.join(__file__, os.pardir, os.pardir, os.pardir))
     spec = importlib.util.spec_from_file_location("transforms_bench", os.path.join(folder, "__init__.py"))
     assert spec and spec.loader
-    sys.modules[spec.name] = package = importlib.util.module_from_spec(spec)
+    package = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = package
     spec.loader.exec_module(package)
 
 
-def _unfitness() -> str | None:
-    for module, package in (("torch",) * 2, ("torchvision",) * 2, ("PIL", "pillow"), ("pycocotools",) * 2):
+def _major_and_minor(version: str) -> tuple[int, ...]:
+    numbers = re.findall(r"\d+", version)
+    return tuple(map(int, numbers[:2]))
+
+
+def _missing_requirement() -> str | None:
+    for module, package in _REQUIRED.items():
         try:
             version = getattr(importlib.import_module(module), "__version__", "")
         except Exception as error:
             return f"it cannot import {module} ({type(error).__name__}: {error}). Install {package} there."
-        if module == "torchvision" and tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_TORCHVISION:
+        if module == "torchvision" and _major_and_minor(version) < OLDEST_TORCHVISION:
             return f"it has torchvision {version}; the oldest that is supported is 0.18. Use a newer one."
     return None
 
@@ -54,7 +63,7 @@ def _unfitness() -> str | None:
 def _serve(connection: socket.socket, limit_s: float) -> None:
     # Every round pays for these imports. Collections would take a fifth of their time, and find nothing.
     gc.disable()
-    if problem := _unfitness():
+    if problem := _missing_requirement():
         sys.exit(problem)
 
     from transforms_bench.model.errors import InputError
@@ -65,14 +74,14 @@ def _serve(connection: socket.socket, limit_s: float) -> None:
 
     gc.freeze()
     gc.enable()
-    bench = LocalRunner(limit_s, interruptible=False)
+    runner = LocalRunner(limit_s, interruptible=False)
     reply: dict[str, Any] = {"value": None}
     while True:
         wire.send(connection, reply)
         method, arguments, core = wire.receive(connection)
         move_to(core)
         try:
-            reply = {"value": getattr(bench, method)(*arguments)}
+            reply = {"value": getattr(runner, method)(*arguments)}
         except StepFailed as failure:
             reply = {"failed": [failure.step, failure.message]}
         except InputError as error:
