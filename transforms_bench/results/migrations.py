@@ -11,7 +11,8 @@ from typing import Any
 from ..model.enums import FindingKind, RemarkKind
 from ..model.ids import Group, format_point
 from ..model.snapshot import Snapshot
-from ..sources.notes import CONVERTED, FLAT, count_in
+from ..sources.migrations import count_in
+from ..sources.notes import CONVERTED, FLAT
 from .plan import make_plan
 from .schema import VERSION, Attempt, Benchmark, Record
 

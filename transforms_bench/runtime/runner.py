@@ -114,7 +114,7 @@ class LocalRunner:
             self._heap = warm_heap()
 
     def _new_imports(self) -> list[Import]:
-        return self._imports.news() if self._imports else []
+        return self._imports.new_imports() if self._imports else []
 
     def restore_objects(self) -> None:
         """Leaves the user's objects as they were. The next sample has their calls wrapped again."""

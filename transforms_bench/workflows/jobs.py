@@ -20,7 +20,6 @@ from ..results.plan import in_groups, make_plan
 from ..results.schema import Benchmark, DataInfo, Failure, LeftOut, VariantInfo
 from ..runtime.worker.remote import RemoteRunner, start
 from ..sources.cache import open_samples
-from ..sources.notes import CONVERTED, FLAT, count_in
 from ..sources.sample_file import SampleFile
 from ..study.plan import fit_to_data, plan
 from ..study.schema import Process, Study
@@ -92,8 +91,8 @@ def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
         fingerprint=chosen.fingerprint,
         size=len(images),
         notes=chosen.notes,
-        converted_images=count_in(chosen.notes, CONVERTED),
-        flat_images=count_in(chosen.notes, FLAT),
+        converted_images=chosen.converted_images,
+        flat_images=chosen.flat_images,
     )
     return Job(spec, images, data)
 
