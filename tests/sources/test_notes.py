@@ -54,7 +54,8 @@ def test_a_new_file_holds_its_notes_as_data(cli):
     assert {"cause": FLAT, "count": 1, "first_example": "flat.png"} in manifest["collections"][0]["notes"]
     selection = SampleFile(Path("new.samples")).select("classification", None)
     assert "images of nearly one colour: 1 (first: flat.png)" in selection.notes
-    assert (selection.converted_images, selection.flat_images) == (2, 1)
+    assert (selection.converted_share, selection.flat_share) == (1, 0.5)
+    assert SampleFile(Path("new.samples")).select("classification", 1).flat_share == 0.5
 
 
 def test_an_old_file_prints_the_lines_that_it_holds(old_file):
@@ -62,15 +63,15 @@ def test_an_old_file_prints_the_lines_that_it_holds(old_file):
     assert selection.notes == OLD_LINES
     assert selection.collection.notes[0] == Note(CONVERTED, 1204, "7.png, mode I;16")
     assert [note.count for note in selection.collection.notes] == [1204, 2, 3, 1, 5]
-    assert selection.converted_images == count_in(OLD_LINES, CONVERTED) == 1204
-    assert selection.flat_images == count_in(OLD_LINES, FLAT) == 3
+    assert selection.converted_share * len(selection.images) == count_in(OLD_LINES, CONVERTED) == 1204
+    assert selection.flat_share * len(selection.images) == count_in(OLD_LINES, FLAT) == 3
 
 
 def test_keep_mode_converts_and_scales_nothing(old_file):
     selection = open_with(old_file, notes=OLD_LINES, has_masks=False).select("detection", None, keep_mode=True)
     kept = "images that are not RGB, kept in their own mode: 1,204 (first: 7.png, mode I;16)"
     assert selection.notes == [OLD_LINES[0], kept, *OLD_LINES[3:]]
-    assert (selection.converted_images, selection.flat_images) == (0, 3)
+    assert (selection.converted_share, selection.flat_share) == (0, 3 / len(selection.images))
 
 
 @pytest.mark.parametrize("notes", [None, "text", [7], ["no count"]])

@@ -83,7 +83,7 @@ def _hints(benchmark: Benchmark) -> Iterator[Notice]:
 
 def hints_on_data(data: DataInfo) -> list[Notice]:
     """What may have made a user's steps fail. COCO too has a few grey images, which explain nothing."""
-    return [NoticeKind.CONVERTED.notice()] if 2 * data.converted_images > data.size else []
+    return [NoticeKind.CONVERTED.notice()] if data.converted_share > 0.5 else []
 
 
 def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
@@ -96,7 +96,7 @@ def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
     if len(names) > 1 and opaque:
         places = ", ".join(dict.fromkeys(place for listed in opaque.values() for place in listed))
         yield NoticeKind.NOT_AUDITED.notice(name_list([names[index] for index in opaque]), places)
-    if len(names) > 1 and benchmark.audit and 2 * benchmark.dataset.flat_images > benchmark.dataset.size:
+    if len(names) > 1 and benchmark.audit and benchmark.dataset.flat_share > 0.5:
         yield NoticeKind.FLAT_IMAGES.notice()
     of_each_sample = [_mixed_layouts(benchmark, audited) for audited in benchmark.audit]
     if mixed := [layouts for layouts in of_each_sample if layouts]:

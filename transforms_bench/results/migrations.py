@@ -48,8 +48,8 @@ def upgrade_version_2(record: Record) -> None:
                 if seen.kind == FindingKind.VALUES and seen.paths:
                     seen.place = re.sub(r"(\[\d+\])+$", "", seen.paths[0])
         data = benchmark.dataset
-        data.converted_images = count_in(data.notes, CONVERTED)
-        data.flat_images = count_in(data.notes, FLAT)
+        data.converted_share = count_in(data.notes, CONVERTED) / max(data.size, 1)
+        data.flat_share = count_in(data.notes, FLAT) / max(data.size, 1)
         benchmark.plan = make_plan(benchmark.variants, data.kind)
         undo_one_sided_rechecks(benchmark)
 

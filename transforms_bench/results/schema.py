@@ -167,9 +167,9 @@ class DataInfo(msgspec.Struct):
     # Of all shards together.
     size: Count
     notes: list[str] = []
-    # How many of the images were converted to RGB, and how many are of nearly one colour.
-    converted_images: Count = 0
-    flat_images: Count = 0
+    # The shares of the images that were converted to RGB, and that are of nearly one colour.
+    converted_share: float = 0
+    flat_share: float = 0
 
 
 class Epoch(msgspec.Struct):

@@ -60,9 +60,9 @@ class Selection(msgspec.Struct):
     fingerprint: str
     # As they are printed.
     notes: list[str]
-    # Both count in the whole collection, as the notes do.
-    converted_images: int
-    flat_images: int
+    # Of the whole collection's images: those that were converted to RGB, and those of nearly one colour.
+    converted_share: float
+    flat_share: float
 
 
 def write_samples(file: BinaryIO, origins: list[Origin], count: int, seed: int, advance: Callable[[], Any]) -> None:
@@ -171,8 +171,8 @@ class SampleFile(Archive):
             collection=collection,
             fingerprint=fingerprint(drawn),
             notes=lines,
-            converted_images=count_of(notes, CONVERTED),
-            flat_images=count_of(notes, FLAT),
+            converted_share=count_of(notes, CONVERTED) / len(collection.entries),
+            flat_share=count_of(notes, FLAT) / len(collection.entries),
         )
 
     def _collection_for(self, kind: Kind) -> int:

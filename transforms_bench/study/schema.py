@@ -18,7 +18,7 @@ NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device",
 _MEASURING = "run submit loader profile tune"
 
 
-class Group(msgspec.Struct):
+class OptionGroup(msgspec.Struct):
     """Options that belong together, each as a field that is annotated with its Option."""
 
     # Its heading in --help, and the commands that have its flags.
@@ -26,7 +26,7 @@ class Group(msgspec.Struct):
     commands: ClassVar[str]
 
 
-class What(Group):
+class What(OptionGroup):
     """The options that say which variants are timed."""
 
     title = "what is timed"
@@ -117,7 +117,7 @@ class What(Group):
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
 
 
-class Data(Group):
+class Data(OptionGroup):
     """The options that say which samples are used."""
 
     title = "data (default: COCO_ROOT if it is set, else synthetic)"
@@ -156,7 +156,7 @@ class Data(Group):
         return None if self.samples else DEFAULT_NUM_SAMPLES
 
 
-class Measuring(Group):
+class Measuring(OptionGroup):
     """The options that say how long and how precisely a run measures."""
 
     title = "measuring"
@@ -200,7 +200,7 @@ class Measuring(Group):
         return range(index, samples, count)
 
 
-class Process(Group):
+class Process(OptionGroup):
     """The options of the process that runs the steps."""
 
     title = "the process that runs the steps"
@@ -250,7 +250,7 @@ class Process(Group):
     ] = {}
 
 
-class Loading(Group):
+class Loading(OptionGroup):
     """The options of the DataLoaders that `loader` measures."""
 
     title = "DataLoader"
@@ -281,7 +281,7 @@ class Loading(Group):
     target_rate: A[float | None, Option("say how many workers give RATE samples/s", metavar="RATE", least=1)] = None
 
 
-class Judging(Group):
+class Judging(OptionGroup):
     """The options that turn ratios into verdicts and an exit status."""
 
     title = "verdicts"
@@ -303,7 +303,7 @@ class Judging(Group):
     strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but something is unclear")] = False
 
 
-class Saving(Group):
+class Saving(OptionGroup):
     """The options that say where the result goes and how it is reported."""
 
     title = "output"
@@ -325,7 +325,7 @@ class Saving(Group):
     ] = False
 
 
-class Scheduler(Group):
+class Scheduler(OptionGroup):
     """The options of `submit`, which a study holds in its [slurm] table."""
 
     title = "scheduler"
@@ -364,7 +364,7 @@ FLAT_GROUPS = (What, Data, Measuring, Process, Loading, Judging, Saving)
 
 
 @cache
-def options_of(*groups: type[Group]) -> dict[str, Option]:
+def options_of(*groups: type[OptionGroup]) -> dict[str, Option]:
     return {name: hint.__metadata__[0] for group in groups for name, hint in group.__annotations__.items()}
 
 

@@ -21,8 +21,8 @@ from ..results.schema import Benchmark, DataInfo, Failure, LeftOut, VariantInfo
 from ..runtime.worker.remote import RemoteRunner, start
 from ..sources.cache import open_samples
 from ..sources.sample_file import SampleFile
-from ..study.plan import fit_to_data, plan
 from ..study.schema import Process, Study
+from ..study.specs import fit_to_data, make_specs
 from ..study.validate import refuse_data_options
 
 MOST_VARIANTS = 512
@@ -44,7 +44,7 @@ class Job:
 @contextlib.contextmanager
 def open_jobs(study: Study, progress: Progress, runners: Runners | None = None) -> Iterator[list[Job]]:
     """Only a runner can tell whether a user's variants have their own samples. Without one, they are taken not to."""
-    specs = plan(study.what, study.process, study.data)
+    specs = make_specs(study.what, study.process, study.data)
     jobs: dict[str, Job] = {}
     for spec in specs:
         if runners and spec.task not in built_in_tasks():
@@ -91,8 +91,8 @@ def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
         fingerprint=chosen.fingerprint,
         size=len(images),
         notes=chosen.notes,
-        converted_images=chosen.converted_images,
-        flat_images=chosen.flat_images,
+        converted_share=chosen.converted_share,
+        flat_share=chosen.flat_share,
     )
     return Job(spec, images, data)
 

@@ -57,7 +57,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
     with open_study(study, progress, in_memory) as (jobs, runners):
-        tasks = [_Task(job, runners, choice, study.data.seed) for job in jobs]
+        tasks = [_ProfiledTask(job, runners, choice, study.data.seed) for job in jobs]
         process = study.process
         environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
         profile = Profile(
@@ -79,7 +79,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     return profile
 
 
-class _Task:
+class _ProfiledTask:
     """One task, with the samples and the variants that were chosen of it."""
 
     def __init__(self, job: Job, runners: Runners, choice: Choice, seed: int) -> None:

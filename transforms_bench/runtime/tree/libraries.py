@@ -50,11 +50,13 @@ def _seed_monai(transforms: list[Any], seed: int) -> None:
 
 
 TORCHVISION = Library(
-    ("torchvision.transforms", "torchvision.datasets.vision"),
+    ("torchvision.transforms",),
     sequences=("Compose",),
     choices=("RandomChoice",),
-    holders=("StandardTransform",),
     named_by={"Lambda": "lambd"},
+)
+TORCHVISION_DATASETS = Library(
+    ("torchvision.datasets.vision",), parts=("transform", "target_transform"), holders=("StandardTransform",)
 )
 ALBUMENTATIONS = Library(
     ("albumentations",),
@@ -71,7 +73,7 @@ TORCH = Library(
     sequences=("Sequential",),
     holders=("ModuleList", "ModuleDict"),
 )
-LIBRARIES = (TORCHVISION, ALBUMENTATIONS, TIMM, KORNIA, MONAI, TORCH)
+LIBRARIES = (TORCHVISION, TORCHVISION_DATASETS, ALBUMENTATIONS, TIMM, KORNIA, MONAI, TORCH)
 
 
 def library_of(value: Any) -> Library | None:
@@ -121,8 +123,10 @@ def is_sequence(value: Any) -> bool:
 def parts_of(container: Any) -> list[Any]:
     """What a library's container holds, in order."""
     library = library_of(container)
-    for name in library.parts if library else ():
-        if parts := vars(container).get(name):
+    if library is None:
+        return []
+    for name in library.parts:
+        if parts := getattr(container, name, None):
             return list(parts.values() if isinstance(parts, dict) else parts)
     return []
 

@@ -139,10 +139,15 @@ def _attributes(holder: Any) -> list[tuple[Path, Any]]:
         return []
     names = list(itertools.islice(own, _LONGEST))
     library = library_of(holder)
-    if library and not _is_users_class(type(holder)) and not only_holds(holder):
+    found: list[tuple[Path, Any]] = []
+    if library and not _is_users_class(type(holder)):
         # A library's transform may keep others as its helpers. Only the parts of a container are steps.
         names = [name for name in library.parts if name in own]
-    found: list[tuple[Path, Any]] = [((Key(paths.ATTRIBUTE, name),), own[name]) for name in names]
+        # A Module keeps the attributes that are Modules in a table of their own.
+        modules = own.get("_modules", {})
+        table = Key(paths.ATTRIBUTE, "_modules")
+        found += [((table, Key(paths.ITEM, name)), modules[name]) for name in library.parts if name in modules]
+    found += [((Key(paths.ATTRIBUTE, name),), own[name]) for name in names]
     for place, kind in enumerate(type(holder).__mro__):
         if _is_users_class(kind):
             # What __init__ names has been built already, and may belong to another object.

@@ -12,8 +12,8 @@ import filelock
 from ...model.errors import InputError, reason
 from ...model.interfaces import Progress
 from ...sources.locks import locked
-from ...study.plan import plan
 from ...study.schema import Study
+from ...study.specs import make_specs
 from ...study.validate import refuse_kernels, refuse_options
 from . import slurm
 from .folder import REMEDY, Folder, LocalProcess, ShardJob, Submission
@@ -37,7 +37,7 @@ def check_scheduler(study: Study, progress: Progress) -> Folder:
     refuse_kernels(study, "submit")
     refuse_options(study, "submit", "shard", "precision", "resume", "script")
     # The plan and the script are made for their checks alone, so that bad options are refused before any work.
-    plan(study.what, study.process, study.data)
+    make_specs(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
     if options.executor == "slurm":
         slurm.batch_script(study, folder, options.shards)

@@ -27,6 +27,8 @@ class Form(Word):
 
 @dataclass(frozen=True)
 class Part:
+    """One step of a list, with what is known of its input and of its error."""
+
     step: Any
     # What it was seen to be given, and whether that was the image with nothing beside it.
     form: Form = Form.OTHER
@@ -52,6 +54,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Rewrite:
+    """One way to make a list of steps faster."""
+
     name: str
     description: str
     # From a list of parts to each list that it could become.
@@ -119,8 +123,10 @@ def keeps_differences_small(part: Part) -> bool:
 def why_too_far(parts: list[Part], most: float) -> str | None:
     """Why the parts' errors could add up to more than `most` levels at the end of the list, if they could."""
     first = next((index for index, part in enumerate(parts) if part.error), len(parts))
-    if (total := sum(part.error for part in parts)) > most:
-        return f"it could move a pixel by {total:g} levels of 255" + " together with the changes before it" * (most > 0)
+    total = sum(part.error for part in parts)
+    if total > most:
+        together = " together with the changes before it" if most else ""
+        return f"it could move a pixel by {total:g} levels of 255{together}"
     for part in parts[first + 1 :]:
         if not keeps_differences_small(part):
             return f"{step_name(part.step)} comes after it, and could magnify a small difference"

@@ -26,6 +26,8 @@ Sites = dict[int, Site]
 
 @dataclass
 class RewriteSearch:
+    """Tries the rewrites in turn, and keeps those that pass the check and are faster."""
+
     original: OriginalPipeline
     trials: Trials
     user_module: UserModule
@@ -48,7 +50,8 @@ class RewriteSearch:
                 self.progress.say(f"Trying {rewrite.name} ...")
                 written = Writer(candidate, self.user_module).module(whole, self.title)
                 tuned = written.load(self.user_module)
-                if (ratio := self._judge(rewrite, pipeline, tuned)) is not None:
+                ratio = self._ratio_if_kept(rewrite, pipeline, tuned)
+                if ratio is not None:
                     self.kept.append(Kept(rewrite.name, rewrite.description, ratio))
                     sites = self._observe(candidate)
                     module = written
@@ -70,7 +73,8 @@ class RewriteSearch:
             for number, parts in enumerate(rewrite.apply(site.parts)):
                 if (key, number) not in tried:
                     tried.add((key, number))
-                    if (reason := self._why_unsound(site, parts)) is None:
+                    reason = self._why_unsound(site, parts)
+                    if reason is None:
                         changes[key] = replace(site, parts=parts, changed=True)
                         break
                     self._reject(rewrite, reason)
@@ -85,7 +89,7 @@ class RewriteSearch:
             return "it changes pixels slightly, which --tolerance close would allow"
         return why_too_far(parts, rules.MOST_LEVELS)
 
-    def _judge(self, rewrite: Rewrite, before: Any, after: Any) -> float | None:
+    def _ratio_if_kept(self, rewrite: Rewrite, before: Any, after: Any) -> float | None:
         """Its ratio to the best so far, if it is to be kept."""
         try:
             check(
@@ -104,7 +108,8 @@ class RewriteSearch:
         return found.comparisons[0].ratio
 
     def _reject(self, rewrite: Rewrite, reason: str) -> Any:
-        if (rejected := Rejected(rewrite.name, reason)) not in self.rejected:
+        rejected = Rejected(rewrite.name, reason)
+        if rejected not in self.rejected:
             self.rejected.append(rejected)
 
 
@@ -114,6 +119,7 @@ def why_not_faster(found: BenchmarkSummary) -> str | None:
     steps = found.comparisons[0]
     if steps.high is None or steps.high >= 1 or steps.ratio > 1 - _LEAST_GAIN:
         return f"it is not surely faster here: the steps take {steps.ratio:.2f} of the time"
-    if (whole := steps.end_to_end) and whole.low is not None and whole.low > 1:
+    whole = steps.end_to_end
+    if whole and whole.low is not None and whole.low > 1:
         return f"the steps are faster, but a sample takes {whole.ratio:.2f} of the time end to end"
     return None

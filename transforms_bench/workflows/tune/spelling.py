@@ -35,7 +35,7 @@ _KEPT_AS = {"sampler_options": "options"}
 
 
 class Unspellable(Exception):
-    pass
+    """No expression makes this object again."""
 
 
 def arguments_of(value: Any) -> dict[str, Any]:

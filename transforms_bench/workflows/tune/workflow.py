@@ -140,7 +140,8 @@ def _tune(
     )
     try:
         positions = range(FRESH, len(original.source), 2)[:_CHECKED_SAMPLES]
-        if not (samples := [inputs for position in positions if (inputs := original.inputs(position))]):
+        samples = [inputs for inputs in map(original.inputs, positions) if inputs]
+        if not samples:
             tuned.notes.append("The Dataset did not call its transform with plain arguments.")
             return tuned, None
         try:
@@ -160,7 +161,8 @@ def _tune(
             raise
         raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {describe_error(error)}") from None
     tuned.rejected = search.rejected
-    if module and (reason := _confirm(tuned, search, module)):
+    reason = _confirm(tuned, search, module) if module else None
+    if reason:
         tuned.rejected += [Rejected(one.name, f"in the last run, on other samples, {reason}") for one in search.kept]
         module = None
     progress.say("Measuring changes that would alter the output ...")
@@ -180,7 +182,8 @@ def _confirm(tuned: Tuned, search: RewriteSearch, module: Module) -> str | None:
     except Mismatch as mismatch:
         return str(mismatch)
     variants = {"original": original.as_variant(original.pipeline), "tuned": original.as_variant(pipeline)}
-    if reason := why_not_faster(found := search.trials.decide(variants, FRESH, _FINAL_S)):
+    found = search.trials.decide(variants, FRESH, _FINAL_S)
+    if reason := why_not_faster(found):
         return reason
     gain = found.comparisons[0]
     tuned.outputs = outputs

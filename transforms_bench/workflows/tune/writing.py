@@ -28,6 +28,8 @@ from .spelling import IMPORTS, Unspellable
 
 @dataclass
 class Module:
+    """The source of the file that `tune` writes."""
+
     text: str
     # Only the pipeline, as an edit to make by hand.
     edit: str
@@ -98,6 +100,8 @@ def _held(value: Any) -> list[tuple[str, Any]]:
 
 
 class Writer:
+    """Writes a pipeline with its changed sites as source."""
+
     def __init__(self, sites: dict[int, Site], user_module: UserModule) -> None:
         self._sites = sites
         self._user_module = user_module

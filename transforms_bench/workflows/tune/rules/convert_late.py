@@ -36,7 +36,7 @@ def _apply(parts: list[Part]) -> Iterator[list[Part]]:
                 side = min(later.step.size)
             elif is_flip(later) or later.is_a("RandomIoUCrop") or type(later.step) is BatchedIoUCrop:
                 passed.append(later)
-                side *= is_flip(later)
+                side = side if is_flip(later) else 0
             else:
                 break
             first = moved[0].becomes(moved[0].step, "Converted last, when there are fewer pixels.")

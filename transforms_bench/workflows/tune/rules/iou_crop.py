@@ -44,8 +44,9 @@ class BatchedIoUCrop(v2.RandomIoUCrop):
             starts = []
             used = 0
             for _ in range(self.trials):
-                starts += [used] * allowed[used]
-                used += 1 + allowed[used]
+                if allowed[used]:
+                    starts.append(used)
+                used += 2 if allowed[used] else 1
             tried = np.array(starts, int)
             w, h = sides[tried].T[..., None]
             left, top = np.trunc((size - sides[tried]) * pairs[tried + 1]).T[..., None]

@@ -50,6 +50,8 @@ class ToFloat(torch.nn.Module):
 
 
 class ChannelsLast(torch.nn.Module):
+    """The same image, with the channels of each pixel side by side in memory."""
+
     keeps_differences_small = True
 
     def forward(self, image: Any) -> Any:
@@ -96,7 +98,11 @@ def _from_pil(before: list[Part], resize: Part, after: list[Part]) -> Iterator[l
     if convert.is_a("ToTensor") and rest and rest[0].is_a("Normalize"):
         normalize = type(rest[0].step)(rest[0].step.mean, rest[0].step.std, inplace=True)
         rest[0] = rest[0].becomes(normalize, "In place, since the tensor is new.")
-    converted = [convert.becomes(ToFloat(), "")] if convert.is_a("ToTensor") else [convert] * convert.is_a("ToImage")
+    if convert.is_a("ToTensor"):
+        converted = [convert.becomes(ToFloat(), "")]
+    else:
+        # The resize gives a tensor already, so PILToTensor is not needed.
+        converted = [convert] if convert.is_a("ToImage") else []
     resized = resize.becomes(
         ResizeAsUint8(resize.step), "Resized as a uint8 tensor, which is faster than in Pillow.", 2
     )

@@ -13,7 +13,7 @@ from .option import flag
 from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
 
 
-def plan(what: What, process: Process, data: Data) -> list[Spec]:
+def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
     options = msgspec.structs.asdict(what) | msgspec.structs.asdict(process)
     options["target_keys"] = what.target_keys or ["default"]
     options["seed"] = data.seed
