@@ -1,14 +1,26 @@
+import gc
 import json
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 
 import pytest
+from forked_python import serve
 from msgspec.structs import replace
 from support import COCO_SAMPLE, DIALECTS, need
 
 from transforms_bench.cli.main import main
+from transforms_bench.runtime.worker.remote import find_interpreter
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
+
+WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
+PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
+
+
+def pytest_collection_finish():
+    # Or each full collection would walk through all of torch's objects.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -73,11 +85,32 @@ def dataset(tmp_path):
     return shutil.copytree(DIALECTS / "clean", tmp_path / "dataset")
 
 
+@pytest.fixture(scope="session")
+def forked_python():
+    """A stand-in for this interpreter, at `forked_python.path`, that has imported torch already."""
+    with serve(sys.executable, PROGRAM_IMPORTS) as stand_in:
+        yield stand_in
+
+
 @pytest.fixture
+def forked(forked_python, monkeypatch):
+    """Whatever the test or the program starts with sys.executable is forked."""
+    monkeypatch.setattr(sys, "executable", forked_python.path)
+    return forked_python
+
+
+@pytest.fixture(scope="session")
 def other_python():
     path = os.environ.get("TRANSFORMS_BENCH_OTHER_PYTHON")
     need(path, "TRANSFORMS_BENCH_OTHER_PYTHON names no environment with another torchvision")
     return path
+
+
+@pytest.fixture(scope="session")
+def forked_other_python(other_python):
+    """The path of a stand-in for the interpreter that has another torchvision."""
+    with serve(find_interpreter("other", other_python), WORKER_IMPORTS) as stand_in:
+        yield stand_in.path
 
 
 @pytest.fixture

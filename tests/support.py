@@ -73,7 +73,8 @@ def read_samples(task="detection-ssdlite", **options):
 
 
 def start(*arguments, **options):
-    command = [*PROGRAM, *map(str, arguments)]
+    """The program in a process of its own: a fresh interpreter, unless the test uses the fixture `forked`."""
+    command = [sys.executable, *PROGRAM[1:], *map(str, arguments)]
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
 
 
