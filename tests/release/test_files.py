@@ -145,6 +145,7 @@ def test_a_finished_loader_result_resumes_with_its_figures(cli, release):
     [["submission/frozen-study.toml"], [*STUDY, "--shards", 2, "--folder", "submission", "--executor", "local"]],
     ids=["frozen", "first command"],
 )
+@pytest.mark.usefixtures("forked")
 def test_a_submission_goes_on_with_its_missing_shard(cli, release, study):
     as_if_run_here(shard := "submission/shards/shard-0000.json")
     before = transforms_bench.load(shard).times()["flip"]["Total"].tolist()

@@ -128,14 +128,14 @@ def test_every_decoder_keeps_the_mode(cli, digits):
     assert [one["outputs"] for one in report["benchmarks"][0]["comparisons"]] == ["identical"] * 4
 
 
-def test_keep_mode_holds_for_a_sample_file_in_another_interpreter(cli, refused, digits, other_python):
+def test_keep_mode_holds_for_a_sample_file_in_another_interpreter(cli, refused, digits, forked_other_python):
     cli("cache", *digits, "--output", "digits.samples")
     run = [
         "mine.py",
         "--samples",
         "digits.samples",
         "--python",
-        f"a={other_python}",
+        f"a={forked_other_python}",
         "--rounds",
         2,
         "--output",

@@ -53,6 +53,7 @@ def test_builds_are_compared_step_by_step_with_their_outputs(cli, monkeypatch):
     assert [(one["variant"], one["outputs"]) for one in picked.benchmark["comparisons"]] == [("a @ new", "different")]
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_worker_that_dies_once_loses_nothing(cli):
     write(
         "mine.py",
@@ -76,6 +77,7 @@ def test_a_worker_that_dies_once_loses_nothing(cli):
     ("fault", "said"),
     [("os.abort()", "Aborted"), ("signal.pthread_sigmask(0, [signal.SIGALRM]), time.sleep(600)", "--time-limit")],
 )
+@pytest.mark.usefixtures("forked")
 def test_a_variant_that_kills_or_hangs_its_worker_is_given_up(cli, fault, said):
     write(
         "mine.py",
@@ -86,12 +88,14 @@ def test_a_variant_that_kills_or_hangs_its_worker_is_given_up(cli, fault, said):
     assert said in found["failures"][0]["message"] and len(saved_ids("run.json")) == 4
 
 
-def test_a_suspended_job_gives_no_variant_up():
+def test_a_suspended_job_gives_no_variant_up(forked):
     gated_pipeline(), write("hold", "")
     options = ["--num-samples", 8, "--audit-samples", 0, "--rounds", 2, "--time-limit", 1, "--output", "run.json"]
     process = start("gated.py", *options, "--python", f"only={sys.executable}")
     wait_until(Path("waiting").exists)
-    job = [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+    program = forked.process_of(process.pid)
+    (client,) = program.children(recursive=True)
+    job = [program, forked.process_of(client.pid)]
     for one in job:
         one.suspend()
     time.sleep(4.2)
@@ -101,12 +105,14 @@ def test_a_suspended_job_gives_no_variant_up():
     assert process.communicate() and process.returncode == 0 and len(saved_ids("run.json")) == 8
 
 
-def test_no_worker_outlives_a_killed_run():
+def test_no_worker_outlives_a_killed_run(forked):
     write("mine.py", "import pathlib\nvariants = {'a': [lambda _: (pathlib.Path('busy').touch(), sum(range(10**13)))]}")
     process = start("mine.py", *QUICK, *sides())
     wait_until(Path("busy").exists)
-    workers = psutil.Process(process.pid).children(recursive=True)
-    process.kill()
+    program = forked.process_of(process.pid)
+    clients = program.children(recursive=True)
+    workers = [forked.process_of(client.pid) for client in clients]
+    program.kill()
     process.communicate()
 
     def alive(worker):
@@ -131,9 +137,10 @@ def test_unfit_interpreters_are_refused(refused):
     assert "cannot import torch" in message(wrapper("bare.sh", "export PYTHONPATH=bare"))
 
 
-def test_another_torchvision_runs_every_kind_of_task(cli, other_python):
+def test_another_torchvision_runs_every_kind_of_task(cli, forked_other_python, forked):
     tasks = ["detection-ssdlite", "detection-lsj", "classification-complex", "segmentation"]
-    summary = json.loads(cli(*tasks, *QUICK, "--python", f"old={other_python}", "--python", f"new={sys.prefix}").out)
+    builds = "--python", f"old={forked_other_python}", "--python", f"new={forked.folder}"
+    summary = json.loads(cli(*tasks, *QUICK, *builds).out)
     assert summary["interpreters"]["old"]["torchvision"] != summary["interpreters"]["new"]["torchvision"]
     assert all(len(benchmark["comparisons"]) == 5 for benchmark in summary["benchmarks"])
 
@@ -143,6 +150,7 @@ def test_no_package_leaks_into_another_environment(refused, other_python):
     assert "No module named 'msgspec'" in refused("mine.py", *TINY, "--python", f"old={other_python}")
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_neighbour_that_hides_the_builds_own_module_is_named(cli):
     write("installed/mylib.py", ""), write("code/mylib.py", ""), write("code/helper.py", "")
     write("code/mine.py", "import helper, mylib\nvariants = {'a': [lambda image: image]}")

@@ -14,7 +14,10 @@ RUN = ["gated.py", "--num-samples", 20, "--audit-samples", 0, "--output", "run.j
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stopped_run_resumes_with_every_sample_once(cli, refused, stop):
+def test_a_stopped_run_resumes_with_every_sample_once(cli, refused, request, stop):
+    # Ctrl-C goes to a fresh interpreter.
+    if stop != signal.SIGINT:
+        request.getfixturevalue("forked")
     gated_pipeline()
     # A hard kill keeps only what was saved along the way.
     write("hold", str(SAVE_INTERVAL_S if stop == signal.SIGKILL else 0))
@@ -90,20 +93,22 @@ def test_an_output_that_goes_away_does_not_lose_the_run(cli, monkeypatch, tmp_pa
     assert len(saved_ids(rescued)) == 4
 
 
-def test_a_suspension_costs_neither_the_variant_nor_its_times():
+def test_a_suspension_costs_neither_the_variant_nor_its_times(forked):
     gated_pipeline(), write("hold", "")
     process = start(*RUN, "--time-limit", 3)
     wait_until(Path("waiting").exists)
-    process.send_signal(signal.SIGSTOP)
+    program = forked.process_of(process.pid)
+    program.send_signal(signal.SIGSTOP)
     time.sleep(3.5)
     Path("hold").unlink()
-    process.send_signal(signal.SIGCONT)
+    program.send_signal(signal.SIGCONT)
     out, err = process.communicate()
     assert process.returncode == 0, err
     found = json.loads(out)["benchmarks"][0]
     assert (found["failures"], found["dataset"]["num_samples"]) == ([], 20)
 
 
+@pytest.mark.usefixtures("forked")
 def test_two_runs_cannot_write_one_output(refused):
     gated_pipeline(), write("hold", "")
     process = start(*RUN)

@@ -31,7 +31,8 @@ def test_one_build_gives_a_row_for_each_transform_and_a_column_for_each_input(cl
     assert "kernels\n" in cli("list").out
 
 
-def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cli, other_python):
+@pytest.mark.usefixtures("forked")
+def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cli, forked_other_python):
     write(
         "patch/sitecustomize.py",
         """
@@ -43,7 +44,7 @@ def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cl
     new = write("new.sh", f'#!/bin/sh\nPYTHONPATH={Path("patch").absolute()} exec {sys.executable} "$@"')
     new.chmod(0o755)
     only = "--only", "RandomInvert,Clamp*,ToTensor,GaussianNoise"
-    sides = "--python", f"old={other_python}", "--python", f"new={new.absolute()}"
+    sides = "--python", f"old={forked_other_python}", "--python", f"new={new.absolute()}"
     options = "--budget", 0.1, "--format", "json", "--output", "run.json"
     found = cli("kernels", *TINY, *only, *sides, *options, status=3).benchmark
     outputs = {(one["variant"].partition(",")[0], one["outputs"]) for one in found["comparisons"]}
@@ -59,10 +60,10 @@ def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cl
     assert "ClampBoundingBoxes failed ClampKeyPoints only new" in words and "The output changed" in words
 
 
-def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, other_python):
+def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, other_python, forked_python):
     Path("tall").mkdir()
     Image.frombytes("RGB", (427, 640), random.Random(0).randbytes(427 * 640 * 3)).save("tall/noise.png")
-    sides = "--python", f"old={other_python}", "--python", f"new={sys.executable}"
+    sides = "--python", f"old={other_python}", "--python", f"new={forked_python.path}"
     found = cli("kernels", "--images", "tall", "--only", "Identity", *sides, "--budget", 0.1, "--format", "json")
     assert found.benchmark["outputs"] == "identical"
 

@@ -72,6 +72,7 @@ def test_a_failing_variant_leaves_the_others(cli):
     assert "FAILED: 'bad'" in words and "mine.py: good" in words
 
 
+@pytest.mark.usefixtures("forked")
 def test_each_build_is_profiled_in_its_own_interpreter(cli):
     write(
         "mine.py",

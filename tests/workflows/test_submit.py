@@ -144,12 +144,12 @@ def test_a_submit_that_got_no_job_has_no_claim_on_the_folder(cli, refused, fake_
 GATED = ["submit", "gated.py", "--num-samples", 20, "--audit-samples", 0, "--shards", 2, "--folder", "run"]
 
 
-def test_a_killed_submit_does_not_block_the_next(cli, refused):
+def test_a_killed_submit_does_not_block_the_next(cli, refused, forked):
     gated_pipeline(), write("hold", "")
     with start(*GATED, "--executor", "local") as first:
         wait_until(Path("waiting").exists)
         assert "another submit is at work" in refused(*GATED, "--executor", "local")
-        first.send_signal(signal.SIGKILL)
+        forked.process_of(first.pid).send_signal(signal.SIGKILL)
     assert "1 running, 1 failed" in cli("status", "run", status=3).out
     # The killed process's id now belongs to another.
     record = read_json("run/submission.json")
@@ -208,6 +208,7 @@ def test_without_slurm_nothing_runs(refused, monkeypatch):
     assert "--executor local" in refused(*SUBMIT) and not list(Path().iterdir())
 
 
+@pytest.mark.usefixtures("forked")
 def test_the_local_executor_runs_a_frozen_copy_and_then_only_what_is_missing(cli, refused, dataset):
     write("code/parts/steps.py", "def same(image): return image")
     write(
@@ -235,6 +236,7 @@ def test_an_output_that_holds_another_studys_partial_merge_is_refused_before_any
     assert not Path("my run/shards").exists()
 
 
+@pytest.mark.usefixtures("forked")
 def test_a_failed_variant_shows_in_the_status(cli):
     write("mine.py", "variants = {'bad': [lambda _: 1 / 0], 'good': [lambda image: image]}")
     cli("submit", "mine.py", *TINY, "--shards", 1, "--folder", "run", "--executor", "local", status=3)

@@ -1,6 +1,5 @@
 import json
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -127,13 +126,13 @@ def test_the_check_rejects_a_planted_unsound_rule(monkeypatch, steps, reason):
     assert not tuned["rewrites"] and reason in tuned["rejected"][0]["reason"]
 
 
-def test_the_file_imports_the_users_steps_and_runs_in_spawned_workers_without_us():
+def test_the_file_imports_the_users_steps_and_runs_in_spawned_workers_without_us(forked_python):
     Path("own").mkdir()
     Path("own/mine.py").write_text(OWN)
     tuned = tune("own/mine.py", tolerance="close", output="faster.py")
     assert "kept-window" in names(tuned["rewrites"]) and "rotate" not in tuned["code"]
     Path("train.py").write_text(TRAIN)
-    done = subprocess.run([sys.executable, "train.py"], capture_output=True, text=True)
+    done = subprocess.run([forked_python.path, "train.py"], capture_output=True, text=True)
     assert done.stdout.strip() == "[(2, 3, 32, 32), (2, 3, 32, 32)]", done.stderr
 
 
