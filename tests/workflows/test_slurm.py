@@ -1,6 +1,7 @@
 """Against the real Slurm that scripts/with-slurm starts."""
 
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -46,6 +47,7 @@ def rows(shard):
     return saved(f"run/shards/shard-{shard:04}.json").rows
 
 
+@pytest.mark.usefixtures("forked")
 def test_an_array_merges_to_the_samples_of_an_unsharded_run(cli):
     study = ["detection-ssdlite", "--num-samples", 12]
     options = ["--partition", "main", "--constraint", "private", "--mem", "3G", "--setup", "touch set-up"]
@@ -73,6 +75,7 @@ def pre_empt():
 
 
 def test_a_shard_that_pre_emption_cancels_is_reported_and_completed(cli):
+    """In fresh interpreters, which Slurm signals itself."""
     hold(cli, "--partition", "cancel")
     pre_empt()
     wait_until(lambda: len(rows(0)) == 6)
@@ -87,6 +90,7 @@ def test_a_shard_that_pre_emption_cancels_is_reported_and_completed(cli):
 
 
 @pytest.mark.parametrize("cause", ["time limit", "REQUEUE", "REQUEUE with a GraceTime"])
+@pytest.mark.usefixtures("forked")
 def test_a_requeued_shard_resumes(cli, cause):
     hold(cli, "--partition", "grace" if "GraceTime" in cause else "main")
     job = job_of(0)
@@ -102,6 +106,7 @@ def test_a_requeued_shard_resumes(cli, cause):
     assert rows(0)[:6] == before and saved_ids("run/result.json") == list(range(1, 21))
 
 
+@pytest.mark.usefixtures("forked")
 def test_slurms_variables_change_neither_the_job_nor_its_status(cli, monkeypatch):
     """As inside another job, at a site that exports nothing, and with a whole node, which has several CPUs."""
     variables = {"SBATCH_PARTITION": "absent", "SBATCH_EXPORT": "NONE", "SQUEUE_PARTITION": "urgent"}
@@ -128,9 +133,16 @@ def test_a_refused_job_is_a_clear_error(refused):
     assert "Slurm refused the job" in message and "partition" in message
 
 
-def test_the_plain_sbatch_script(cli, monkeypatch):
-    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+def test_the_plain_sbatch_script(cli, monkeypatch, forked_python):
+    installed = shlex.join([forked_python.path, str(Path(sys.executable).with_name("transforms-bench"))])
+    write("bin/transforms-bench", f'#!/bin/sh\nexec {installed} "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}:{os.environ['PATH']}")
     cli("cache", "detection-ssdlite", *TINY, "--output", "coco.samples")
-    slurm("sbatch", "--wait", ROOT / "scripts/array.sbatch", "shards", "detection-ssdlite", "--samples", "coco.samples")
+    script = [ROOT / "scripts/array.sbatch", "shards", "detection-ssdlite", "--samples", "coco.samples"]
+    array = slurm("sbatch", "--parsable", *script)
+    # sbatch --wait looks only after 2, 10 and 42 seconds.
+    states = ["squeue", "--noheader", "--array", f"--jobs={array}", "--format=%T"]
+    wait_until(lambda: not slurm(*states))
+    assert slurm(*states, "--states=all").split() == ["COMPLETED"] * 4
     cli("merge", "shards", "--output", "result.json")
     assert sorted(saved_ids("result.json")) == [1, 2, 3, 4]
