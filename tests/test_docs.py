@@ -19,6 +19,14 @@ FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SET_UP = {"scripts/test", "source .venv/bin/activate"}
 # Each needs what the one before it made.
 CLUSTER = ["submit", "status", "merge"]
+# The exit status that each verdict of a gate calls for.
+GATE_STATUSES = {
+    r"Regressed past": 1,
+    r"No sure regression": 0,
+    r"Inconclusive: \d+ of \d+ unclear": 0,
+    r"Inconclusive: the run ended before it could judge": 3,
+    r"The gate could judge nothing": 3,
+}
 
 
 def text_of(page):
@@ -30,7 +38,7 @@ def file_named_in(code):
 
 
 @pytest.fixture
-def home(tmp_path, photos, monkeypatch):
+def home(tmp_path, photos, monkeypatch, forked):
     """What the pages take a reader to have."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("COCO_ROOT", str(shutil.copytree(DIALECTS / "clean", tmp_path / "coco")))
@@ -61,6 +69,20 @@ def smaller(program, words):
     return ["--rounds", 2] * ("--python" in words)
 
 
+def check_gate(outcome, words):
+    """Noise may change the verdict between identical builds, but the status must follow it."""
+    statuses = [status for verdict, status in GATE_STATUSES.items() if re.search(f"Verdict: {verdict}", outcome.words)]
+    assert statuses == [outcome.status], outcome
+    assert "The output changed" not in outcome.words, outcome
+    if "compare" in words:
+        # Both files hold the same times.
+        assert outcome.status == 0, outcome
+    if outcome.status == 3:
+        # Only the budget that `smaller` adds may keep a gate from judging, and the report must say so.
+        assert "kernels" in words, outcome
+        assert re.search("Raise --budget|enough samples, rounds and --budget", outcome.words), outcome
+
+
 def run_command(cli, monkeypatch, line):
     """Asserts that it succeeds."""
     program, *words = (str(Path(word).expanduser()) if word[:1] == "~" else word for word in shlex.split(line, True))
@@ -76,9 +98,11 @@ def run_command(cli, monkeypatch, line):
     assert program in ("transforms-bench", "scripts/bench"), f"nothing runs: {line}"
     cut = words.index("--") if "--" in words else len(words)
     outcome = cli(*words[:cut], *smaller(program, words), *words[cut:], status=None)
-    # So few samples may leave a gate unable to judge.
-    allowed = (0, 1, 3) if "--fail-on-regression" in words else (0,)
-    assert outcome.status in allowed and "error:" not in outcome.err and " failed" not in outcome.out, (line, outcome)
+    assert "error:" not in outcome.err and " failed" not in outcome.out, (line, outcome)
+    if "--fail-on-regression" in words:
+        check_gate(outcome, words)
+    else:
+        assert outcome.status == 0, (line, outcome)
 
 
 def commands_in(code):
