@@ -104,14 +104,9 @@ def test_every_path_leads_to_its_node_and_a_replacement_there_is_what_runs():
 def test_each_call_is_wrapped_once_until_the_wrappers_are_closed():
     for pipeline, leaf in random_pipelines(400):
         calls = []
-
-        def around(target, call, arguments, keywords, calls=calls):
-            calls.append(target)
-            return call(*arguments, **keywords)
-
         nodes = list(Tree(pipeline).descendants())
-        with contextlib.closing(Wrappers(around)) as wrappers:
-            for node in nodes * 2:
+        with wrapped(pipeline, calls) as wrappers:
+            for node in nodes:
                 wrappers.add(node)
             assert pipeline(0) == 1 and Add(5)(0) == 5
         assert calls.count(leaf) == 1 and calls[-1] is leaf and len(calls) == len(set(map(id, calls)))
@@ -124,6 +119,61 @@ def test_a_replaced_copy_leaves_the_original_alone():
     original = in_attribute(torch.nn.Sequential(Add(1), Add(2)))
     *_, last = Tree(original).descendants()
     assert (paths.replaced(original, last.path, Add(20))(0), original(0)) == (21, 3)
+
+
+def test_a_copy_is_its_own_even_where_the_class_would_share_its_attributes():
+    original = in_attribute(Add(1))
+    type(original).__copy__ = lambda self: self
+    (node,) = Tree(original).children
+    assert (paths.replaced(original, node.path, Add(20))(0), original(0)) == (20, 1)
+
+
+def wrapped(pipeline, calls):
+    def around(target, call, arguments, keywords):
+        calls.append(target)
+        return call(*arguments, **keywords)
+
+    wrappers = Wrappers(around)
+    for node in Tree(pipeline).descendants():
+        wrappers.add(node)
+    return contextlib.closing(wrappers)
+
+
+def test_what_the_users_code_changes_meanwhile_stays_changed():
+    step = Add(1)
+    pipeline = in_attribute(T.Compose([abs, step]))
+    pipeline.transform = functools.partial(round, ndigits=2)
+    with wrapped(pipeline, []):
+        assert pipeline.transform.keywords == {"ndigits": 2}
+        pipeline.inner.transforms.reverse()
+        pipeline.transform = max
+    assert pipeline.inner.transforms == [step, abs] and pipeline.transform is max
+
+
+@pytest.mark.parametrize("method", [staticmethod(lambda value: -value), classmethod(lambda _, value: -value), abs])
+def test_any_kind_of_call_method_is_wrapped(method):
+    step = type("Step", (), {"__call__": method})()
+    pipeline = T.Compose([step])
+    calls = []
+    with wrapped(pipeline, calls):
+        assert pipeline(-3) == 3
+    assert calls == [step] and vars(type(step))["__call__"] is method
+
+
+def test_a_step_with_a_generator_of_its_own_gets_it_back():
+    class Noise:
+        generator = None
+
+        def set_random_seed(self, seed):
+            self.generator = random.Random(seed)
+
+        def __call__(self, image):
+            return self.generator.random()
+
+    step = Noise()
+    step.generator = own = random.Random(5)
+    found = transforms_bench.run({"a": [step], "b": [Noise()]}, num_samples=3, progress=False).summary()
+    assert found["benchmarks"][0]["outputs"] == "identical" and step.generator is own
 
 
 def test_objects_that_all_know_each_other_are_walked_once():

@@ -67,14 +67,15 @@ class Generators:
 
     @contextlib.contextmanager
     def restored(self) -> Iterator[None]:
-        """Seeding replaces the generators of a library's transforms. They get their own back."""
-        saved = [dict(vars(transform)) for transform in self._transforms]
+        """Seeding replaces an object's generator. It gets its own back."""
+        seeded = [one for one in self._transforms + self._users if hasattr(one, "__dict__")]
+        saved = [dict(vars(one)) for one in seeded]
         try:
             yield
         finally:
-            for transform, attributes in zip(self._transforms, saved):
-                vars(transform).clear()
-                vars(transform).update(attributes)
+            for one, attributes in zip(seeded, saved):
+                vars(one).clear()
+                vars(one).update(attributes)
 
 
 def _has_method(one: Any, name: str) -> bool:

@@ -62,7 +62,16 @@ def replaced(holder: Any, path: Path, new: Any) -> Any:
         return new
     assert path[0].kind in (ITEM, ATTRIBUTE)
     changed = replaced(read(holder, path[0]), path[1:], new)
-    return _write(copy.copy(holder), path[0], changed)
+    return _write(_shallow_copy(holder), path[0], changed)
+
+
+def _shallow_copy(holder: Any) -> Any:
+    if isinstance(holder, (list, tuple, dict)):
+        return copy.copy(holder)
+    # Not copy.copy, which lets a class give back itself, or share its own __dict__.
+    twin = object.__new__(type(holder))
+    vars(twin).update(vars(holder))
+    return twin
 
 
 def _write(holder: Any, key: Key, value: Any) -> Any:

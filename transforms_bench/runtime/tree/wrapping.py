@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -46,14 +45,10 @@ class Wrappers:
         function = holder.at(path)
         if id(function) in self._stand_ins:
             return
-
-        @functools.wraps(function)
-        def stand_in(*arguments: Any, **keywords: Any) -> Any:
-            return self._around(function, function, arguments, keywords)
-
+        stand_in = _stand_in(function, self._around)
         self._stand_ins[id(stand_in)] = stand_in
         holder.replace(path, stand_in)
-        self._undo.callback(holder.replace, path, function)
+        self._undo.callback(_put_back, holder, path, holder.at(path[:-1]), stand_in, function)
 
     def _add_object(self, target: Any) -> None:
         kind = type(target)
@@ -64,13 +59,16 @@ class Wrappers:
         self._objects[kind][id(target)] = target
 
     def _wrap_class(self, kind: Any, wrapped: dict[int, Any]) -> None:
-        original = kind.__call__
+        # As the class holds it, since it may be a static method or a class method.
+        original = next(vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base))
+        bind = getattr(original, "__get__", lambda *_: original)
         around = self._around
 
         def __call__(target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+            call = bind(target, type(target))
             if id(target) not in wrapped:
-                return original(target, *arguments, **keywords)
-            return around(target, types.MethodType(original, target), arguments, keywords)
+                return call(*arguments, **keywords)
+            return around(target, call, arguments, keywords)
 
         own = vars(kind).get("__call__")
         kind.__call__ = __call__
@@ -78,3 +76,23 @@ class Wrappers:
             self._undo.callback(delattr, kind, "__call__")
         else:
             self._undo.callback(setattr, kind, "__call__", own)
+
+
+def _stand_in(function: Any, around: Around) -> Any:
+    @functools.wraps(function)
+    def stand_in(*arguments: Any, **keywords: Any) -> Any:
+        return around(function, function, arguments, keywords)
+
+    if isinstance(function, functools.partial):
+        vars(stand_in).update(func=function.func, args=function.args, keywords=function.keywords)
+    return stand_in
+
+
+def _put_back(holder: Node, path: Path, container: Any, stand_in: Any, function: Any) -> None:
+    """Only where the stand-in still is. The user's code may have shuffled its steps, or replaced this one."""
+    if isinstance(container, list):
+        container[:] = [function if item is stand_in else item for item in container]
+        return
+    with contextlib.suppress(LookupError, AttributeError):
+        if holder.at(path) is stand_in:
+            holder.replace(path, function)
