@@ -38,7 +38,7 @@ def file_named_in(code):
 
 
 @pytest.fixture
-def home(tmp_path, photos, monkeypatch, forked):
+def home(tmp_path, photos, trial_ratios, monkeypatch, forked):
     """What the pages take a reader to have."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("COCO_ROOT", str(shutil.copytree(DIALECTS / "clean", tmp_path / "coco")))

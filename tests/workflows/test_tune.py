@@ -149,6 +149,11 @@ def test_a_datasets_transform_is_as_before(photos):
     assert dataset.transform is transform and transform.transforms == steps
 
 
+def test_a_datasets_pipeline_that_reaches_the_end_untouched_may_move_pixels(photos):
+    dataset = ImageFolder(photos, T.Compose([T.Resize(40), T.CenterCrop(32), *FINISH]))
+    assert "kept-window" in names(tune(dataset, tolerance="close")["rewrites"])
+
+
 def test_a_pipeline_that_cannot_be_repeated_is_left_alone():
     counter = iter(range(10**6))
     tuned = tune([*FINISH, lambda image: image + next(counter)])

@@ -89,7 +89,12 @@ class DatasetPipeline(OriginalPipeline):
         return seen[0] if seen else None
 
     def output(self, pipeline: Any, position: int) -> Any:
-        with _in_place_of(self.pipeline, pipeline):
+        def call_instead(_: Any, __: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+            return pipeline(*inputs, **keywords)
+
+        with contextlib.closing(Wrappers(call_instead)) as wrappers:
+            if pipeline is not self.pipeline:
+                wrappers.add(Node(self.pipeline))
             fetch = self._dataset.fetcher(position, self.loader.generators.seed)
             self.loader.generators.seed(position)
             return fetch()
