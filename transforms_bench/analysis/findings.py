@@ -7,8 +7,10 @@ import msgspec
 from ..model.enums import Agreement, FindingKind, RemarkKind
 from ..model.ids import SampleId
 from ..results.schema import AuditedSample, Benchmark, Observation
+from .equality import format_shape
 from .summary import Finding
 
+_MOST_NAMES = 4
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
 _SAME_TARGETS = "The ratio includes that work: use --like-for-like or --target-keys to build the same targets."
 _CARRY_TARGETS = "A step changes the image or the boxes without the other targets: mend it, or use --like-for-like."
@@ -60,27 +62,33 @@ def _topic(seen: Observation) -> tuple[object, ...]:
 
 
 def agreement_of(benchmark: Benchmark, a: int, b: int) -> Agreement:
-    """Over all audited samples. The first release did not look at every leaf, so it can only show a difference."""
+    """Of two variants, over all audited samples."""
     pair = (min(a, b), max(a, b))
-    found = []
-    for audited in benchmark.audit:
-        listed = [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]
-        sides = ({*seen.variants} & {a, b} and {*seen.against} & {a, b} for seen in audited.observations)
-        found += listed or [Agreement.DIFFERENT if any(sides) else Agreement.UNCHECKED]
+    found = [_agreement_on(audited, pair) for audited in benchmark.audit]
     doubts = (RemarkKind.UNSEEDED, RemarkKind.UNSCREENED)
     if not found or any(remark.kind in doubts and remark.variant in pair for remark in benchmark.remarks):
         found.append(Agreement.UNCHECKED)
     return Agreement.worst(found)
 
 
+def _agreement_on(audited: AuditedSample, pair: tuple[int, int]) -> Agreement:
+    if listed := [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]:
+        return Agreement.worst(listed)
+    # The first release listed no pairs and did not look at every leaf, so it can only show a difference.
+    for seen in audited.observations:
+        if set(seen.variants) & set(pair) and set(seen.against) & set(pair):
+            return Agreement.DIFFERENT
+    return Agreement.UNCHECKED
+
+
 def overall_agreement(benchmark: Benchmark) -> Agreement | None:
+    """None for a result of the first release."""
     if any(output.digest is None for audited in benchmark.audit for output in audited.outputs.values()):
         return None
-    alive = set(benchmark.surviving())
-    pairs = {
-        pair for audited in benchmark.audit for listed in audited.pairs.values() for pair in listed if {*pair} <= alive
-    }
-    return Agreement.worst([agreement_of(benchmark, *pair) for pair in pairs] or [Agreement.UNCHECKED])
+    pairs = {pair for audited in benchmark.audit for listed in audited.pairs.values() for pair in listed}
+    surviving = set(benchmark.surviving())
+    found = [agreement_of(benchmark, *pair) for pair in pairs if surviving.issuperset(pair)]
+    return Agreement.worst(found or [Agreement.UNCHECKED])
 
 
 def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
@@ -125,16 +133,18 @@ def _without_effects_of_draws(groups: list[_Cause], audited: int) -> list[_Cause
 
 def _finding(line: list[_Cause], names: list[str], audited: int, like_for_like: bool) -> Finding:
     first = line[0].first
-    variants = [names[index] for index in sorted(line[0].variants)]
-    against = [names[index] for index in sorted(set().union(*(group.against for group in line)) - line[0].variants)]
-    samples = len(set().union(*(group.samples for group in line)))
+    odd_ones = line[0].variants
+    others = {index for group in line for index in group.against} - odd_ones
+    variants = [names[index] for index in sorted(odd_ones)]
+    against = [names[index] for index in sorted(others)]
+    samples = len({sample for group in line for sample in group.samples})
     distinct = {_topic(group.first): group.first for group in line}
     facts = " and ".join(map(_fact, distinct.values()))
     advice = _BUILD_ADVICE if first.across_builds else _WORDING.get(first.cause, ("", _SAME_STEPS))[1]
     if like_for_like and advice in (_SAME_TARGETS, _CARRY_TARGETS, _REMOVE_CROWDS):
         advice = _SAME_STEPS
-    others = f", unlike in {name_list(against)}" if against else ""
-    message = f"In {name_list(variants)}, {facts}{others}, on {samples} of {audited} audited samples. {advice}"
+    unlike = f", unlike in {name_list(against)}" if against else ""
+    message = f"In {name_list(variants)}, {facts}{unlike}, on {samples} of {audited} audited samples. {advice}"
     paths = list(dict.fromkeys(path for group in line for path in group.first.paths))
     return Finding(first.kind, variants, against, samples, message, first.across_builds, paths)
 
@@ -157,28 +167,33 @@ def has_peers(audited: AuditedSample) -> bool:
 
 
 def name_list(names: list[str]) -> str:
-    quoted = [f"'{name}'" for name in names[:4]] + ([f"{len(names) - 4} more"] if len(names) > 4 else [])
-    return " and ".join([", ".join(quoted[:-1]), quoted[-1]]) if len(quoted) > 1 else quoted[0]
+    quoted = [f"'{name}'" for name in names[:_MOST_NAMES]]
+    if len(names) > _MOST_NAMES:
+        quoted.append(f"{len(names) - _MOST_NAMES} more")
+    *others, last = quoted
+    return f"{', '.join(others)} and {last}" if others else last
 
 
 def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
     """Two variants that each always return one shape, but not the same, differ whatever they drew."""
-    shapes: dict[tuple[str, int], set[str]] = {}
     if len(benchmark.audit) <= 2:
         return []
+    shapes: dict[tuple[str, int], set[str]] = {}
     for audited in benchmark.audit:
-        for name, output in audited.outputs.items():
+        for variant, output in audited.outputs.items():
             if output.shape:
-                shapes.setdefault((output.group, name), set()).add("x".join(map(str, output.shape)))
+                shapes.setdefault((output.group, variant), set()).add(format_shape(output.shape))
     said = [seen for audited in benchmark.audit for seen in audited.observations if seen.cause == "shape"]
-    known = {name for seen in said for name in seen.variants + seen.against}
-    first: dict[str, tuple[int, str]] = {}
+    named_already = {variant for seen in said for variant in seen.variants + seen.against}
+    # In each group, the first variant that has one shape, with that shape.
+    references: dict[str, tuple[int, str]] = {}
     found = []
-    for (group, name), (shape, *more) in shapes.items():
-        if more or name in known:
+    for (group, variant), own_shapes in shapes.items():
+        if len(own_shapes) > 1 or variant in named_already:
             continue
-        reference, expected = first.setdefault(group, (name, shape))
+        (shape,) = own_shapes
+        reference, expected = references.setdefault(group, (variant, shape))
         if shape != expected:
-            seen = Observation(FindingKind.PIXELS, "shape", [name], [reference], f"{shape} against {expected}")
+            seen = Observation(FindingKind.PIXELS, "shape", [variant], [reference], f"{shape} against {expected}")
             found += [(audited.sample_id, seen) for audited in benchmark.audit]
     return found

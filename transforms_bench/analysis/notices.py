@@ -120,15 +120,15 @@ def _mixed_layouts(benchmark: Benchmark, audited: AuditedSample) -> dict[str, li
 
 
 def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
-    alike: dict[tuple[str, str, str | None, str | None], dict[str, None]] = {}
+    """Variants of which the same was noticed share a warning."""
+    names_by_remark: dict[tuple[str, str, str | None, str | None], list[str]] = {}
     for remark in benchmark.remarks:
         variant = replace(benchmark.variants[remark.variant].id, twin=False)
         build = variant.build if remark.kind == RemarkKind.SHADOW else None
-        alike.setdefault((remark.kind, remark.detail, remark.step, build), {})[str(variant)] = None
-    for (kind, detail, step, build), names in alike.items():
-        yield NoticeKind(kind).notice(
-            variants=name_list(list(names)), step=step or "a step", detail=detail, build=build
-        )
+        names_by_remark.setdefault((remark.kind, remark.detail, remark.step, build), []).append(str(variant))
+    for (kind, detail, step, build), names in names_by_remark.items():
+        variants = name_list(list(dict.fromkeys(names)))
+        yield NoticeKind(kind).notice(variants=variants, step=step or "a step", detail=detail, build=build)
 
 
 def record_notices(record: Record) -> Iterator[Notice]:

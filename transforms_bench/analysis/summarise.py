@@ -16,6 +16,8 @@ from .sweeps import list_sweeps
 from .throughput import summarise_loader
 from .times import Series, divide, read_series, shown
 
+_SLOWEST_SAMPLES = 3
+
 
 def summarise(record: Record) -> Summary:
     study = record.study
@@ -93,9 +95,11 @@ def _slowdown(pair: Pair) -> float:
 
 
 def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[NodeSummary]:
+    if not record.other_nodes:
+        return []
     nodes = np.array([row.node for row in benchmark.rows])
     summaries = []
-    for index, node in enumerate(record.nodes() if record.other_nodes else []):
+    for index, node in enumerate(record.nodes()):
         if count := int((nodes == index).sum()):
             there = [one.select(nodes[one.rows] == index) for one in series if index in nodes[one.rows]]
             comparisons = MeasuredPairs(benchmark, there, record.study.judging, len(record.benchmarks)).comparisons()
@@ -104,11 +108,15 @@ def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[N
 
 
 def _slowest(benchmark: Benchmark, series: list[Series]) -> list[SlowSample]:
-    found: dict[int, SlowSample] = {}
-    longest = [(one, at) for one in series for at in np.argsort(-one.total_us, kind="stable")[:3]]
-    for one, at in sorted(longest, key=lambda entry: -entry[0].total_us[entry[1]]):
-        row = benchmark.rows[one.rows[at]]
-        step = one.info.steps[one.steps_us[at].argmax()].name
-        slow = SlowSample(row.sample_id, row.pass_index, str(one.info.id), step, float(one.total_us[at]))
-        found.setdefault(one.rows[at], slow)
-    return list(found.values())[:3]
+    """Each row is named once, with the variant that took longest on it."""
+    candidates = []
+    for one in series:
+        for place in np.argsort(-one.total_us, kind="stable")[:_SLOWEST_SAMPLES]:
+            row = benchmark.rows[one.rows[place]]
+            step = one.info.steps[one.steps_us[place].argmax()].name
+            slow = SlowSample(row.sample_id, row.pass_index, str(one.info.id), step, float(one.total_us[place]))
+            candidates.append((int(one.rows[place]), slow))
+    by_row: dict[int, SlowSample] = {}
+    for number, slow in sorted(candidates, key=lambda candidate: -candidate[1].total_us):
+        by_row.setdefault(number, slow)
+    return list(by_row.values())[:_SLOWEST_SAMPLES]

@@ -172,5 +172,7 @@ def distributions(benchmark: Benchmark) -> Distributions | None:
     if not totals:
         return None
     bins = int(np.clip(2 * np.sqrt(len(benchmark.rows)), 20, 80))
-    edges = np.geomspace(min(map(np.min, totals.values())) / 1.1, max(map(np.max, totals.values())) * 1.1, bins + 1)
+    least = min(times.min() for times in totals.values())
+    most = max(times.max() for times in totals.values())
+    edges = np.geomspace(least / 1.1, most * 1.1, bins + 1)
     return Distributions(edges, {name: np.histogram(one, edges)[0] / len(one) for name, one in totals.items()})

@@ -80,11 +80,11 @@ def _audit_verdict(benchmark: BenchmarkSummary) -> str:
 def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     if not benchmark.slowest:
         return []
-    slowest = [
-        f"{sample.sample_id}{f' (--pass {sample.pass_index + 1})' if sample.pass_index else ''}: "
-        f"{amount(sample.total_us)} µs in {sample.variant}, most of it {sample.step}"
-        for sample in benchmark.slowest
-    ]
+    slowest = []
+    for sample in benchmark.slowest:
+        which_pass = f" (--pass {sample.pass_index + 1})" if sample.pass_index else ""
+        cost = f"{amount(sample.total_us)} µs in {sample.variant}, most of it {sample.step}"
+        slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
     measured = count(benchmark.measurements, "sample")
     still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
     blocks = [Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}.")]

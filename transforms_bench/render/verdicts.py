@@ -2,7 +2,7 @@
 
 import math
 
-from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary
+from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary, Unmatched
 from ..analysis.times import divide
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
@@ -102,11 +102,17 @@ def _step_name(found: Contribution) -> str:
 
 def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
     percent = f"{threshold:g}%"
-    names = f"Regressed (>{percent})", f"Improved (>{percent})", "Unclear", f"Within {percent}"
+    titles = {
+        Verdict.SLOWER: f"Regressed (>{percent})",
+        Verdict.FASTER: f"Improved (>{percent})",
+        Verdict.UNCLEAR: "Unclear",
+        Verdict.SAME: f"Within {percent}",
+    }
     blocks: list[Block] = [Heading(f"Steps and Totals of {changes.new} against {changes.old}")]
-    for verdict, title in zip((Verdict.SLOWER, Verdict.FASTER, Verdict.UNCLEAR, Verdict.SAME), names, strict=True):
+    for verdict, name in titles.items():
         entries = [entry for entry in changes.entries if entry.verdict == verdict]
-        title += f": {len(entries)} of {len(changes.entries)} ({len(entries) / max(len(changes.entries), 1):.0%})"
+        share = len(entries) / max(len(changes.entries), 1)
+        title = f"{name}: {len(entries)} of {len(changes.entries)} ({share:.0%})"
         headers = ["variant", "step", f"{changes.old} µs", f"{changes.new} µs", "change µs", "change", "interval"]
         table = Table(headers, [_change_row(entry) for entry in entries], "llrrrrl", ranked=True)
         if not entries:
@@ -115,10 +121,14 @@ def _change_blocks(changes: Changes, threshold: float) -> list[Block]:
             blocks += [Paragraph(title), table]
         else:
             blocks.append(Details(title, [table]))
-    unmatched = [
-        f"{f'{one.step} in ' if one.step else ''}{one.variant}: only in {one.only_in}" for one in changes.unmatched
-    ]
-    return [*blocks, Paragraph("On one side only:"), Bullets(unmatched)] if unmatched else blocks
+    if changes.unmatched:
+        blocks += [Paragraph("On one side only:"), Bullets([_unmatched_line(one) for one in changes.unmatched])]
+    return blocks
+
+
+def _unmatched_line(unmatched: Unmatched) -> str:
+    what = f"{unmatched.step} in {unmatched.variant}" if unmatched.step else unmatched.variant
+    return f"{what}: only in {unmatched.only_in}"
 
 
 def _change_row(entry: Change) -> list[str]:

@@ -24,9 +24,10 @@ class _Title(Heading):
 
 def export(report: Report) -> list[str]:
     summary = report.content
-    blocks = (
-        [_Title(headline(summary)), *_summary(summary, report.brief)] if isinstance(summary, Summary) else report.blocks
-    )
+    if isinstance(summary, Summary):
+        blocks = [_Title(headline(summary)), *_summary(summary, report.brief)]
+    else:
+        blocks = report.blocks
     return [blocks_as_markdown(cut_to_size(fold_overflow(blocks, _spaced), _spaced))]
 
 
@@ -86,5 +87,6 @@ def _block(block: Block) -> str:
         case Table(headers, rows, align, total):
             cells = [[escape(cell) for cell in row] for row in [headers, *rows]]
             cells.insert(1, [":--" if letter == "l" else "--:" for letter in align])
-            cells += [[f"**{escape(cell)}**" for cell in total]] if total else []
+            if total:
+                cells.append([f"**{escape(cell)}**" for cell in total])
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)

@@ -85,9 +85,13 @@ def _block(block: Heading | Paragraph | Bullets | Code | Table) -> str:
 
 
 def _wrap(text: str, marker: str) -> str:
+    """The marker leads the first line, and the others are indented to match."""
     fill = partial(textwrap.fill, width=_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    lines = enumerate(map(_line, text.splitlines()))
-    return "\n".join(fill(line, initial_indent=" " * len(marker) if number else marker) for number, line in lines)
+    wrapped = []
+    for number, line in enumerate(text.splitlines()):
+        indent = marker if number == 0 else " " * len(marker)
+        wrapped.append(fill(_line(line), initial_indent=indent))
+    return "\n".join(wrapped)
 
 
 def _line(text: str) -> str:

@@ -8,6 +8,7 @@ import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,8 +50,11 @@ def _blank(nanoseconds: int) -> Seen:
 
 
 def _instrument(steps: list[Seen], run: Call, device: str = "cpu") -> None:
-    for instrument in (_observe, _profile_functions):
-        run(lambda index, *call, instrument=instrument, **named: instrument(steps[index], *call, **named))
+    def with_instrument(instrument: Call, index: int, /, *call: Any, **named: Any) -> Any:
+        return instrument(steps[index], *call, **named)
+
+    run(partial(with_instrument, _observe))
+    run(partial(with_instrument, _profile_functions))
     labels = [f"transforms_bench step {index}" for index in range(len(steps))]
     step_by_label = dict(zip(labels, steps))
     with warnings.catch_warnings():
@@ -90,7 +94,8 @@ class Trace:
 
 def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
     # The profiler writes names into its JSON without escaping them.
-    with torch.profiler.record_function("".join(c if c.isprintable() and c not in '"\\' else "_" for c in label)):
+    safe = "".join(letter if letter.isprintable() and letter not in '"\\' else "_" for letter in label)
+    with torch.profiler.record_function(safe):
         return call(*inputs, **named)
 
 

@@ -22,12 +22,14 @@ def read_kind(path: str) -> Kind:
     """The file's kind, without running it where that can be told from its text."""
     tree = _parse(path)
     nodes = list(ast.walk(tree))
-    uses = [node for node in nodes if isinstance(node, ast.Name) and node.id == "kind" and type(node.ctx) is ast.Store]
-    if not any(isinstance(node, ast.alias) and (node.asname or node.name) in ("*", "kind") for node in nodes):
-        if not uses:
+    names = [node for node in nodes if isinstance(node, ast.Name) and node.id == "kind"]
+    assigned = [name for name in names if isinstance(name.ctx, ast.Store)]
+    imported = [node.asname or node.name for node in nodes if isinstance(node, ast.alias)]
+    if "kind" not in imported and "*" not in imported:
+        if not assigned:
             return Kind.CLASSIFICATION
         for node in tree.body:
-            if isinstance(node, ast.Assign) and node.targets == uses and isinstance(node.value, ast.Constant):
+            if isinstance(node, ast.Assign) and node.targets == assigned and isinstance(node.value, ast.Constant):
                 return _checked_kind(node.value.value, path)
     search_path = list(sys.path)
     folder = os.getcwd()
