@@ -28,11 +28,12 @@ class Planted:
         self.added_us: dict[float, float] = {}
 
     def __call__(self, *sample: Any) -> Any:
-        start = time.perf_counter_ns()
         # The harness seeds this generator for each sample, and the other steps draw from torch's.
         key = random.random()
         self.added_us[key] = 1000 * self._change(random.Random(key))
-        while time.perf_counter_ns() < start + 1000 * self.added_us[key]:
+        # Only now, so that both variants pay for the draw above.
+        end = time.perf_counter_ns() + 1000 * self.added_us[key]
+        while time.perf_counter_ns() < end:
             pass
         return sample
 
