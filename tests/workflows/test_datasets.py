@@ -1,8 +1,10 @@
 """Datasets and DataLoaders as variants, with a fake clock, so that every stage is known."""
 
+import operator
 import pickle
 import random
 import sys
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
@@ -285,3 +287,25 @@ def test_the_audit_sees_what_differing_collate_fns_do(clock):
     }
     found = run({name: DataLoader(Numbers(Cost(1)), 4, collate_fn=function) for name, function in functions.items()})
     assert [one["outputs"] for one in found["comparisons"]] == ["identical", "different"]
+
+
+@pytest.mark.parametrize(
+    ("collating", "expected_us"),
+    [
+        pytest.param(Usage(wall_ns=400_000, cpu_ns=100_000), 100, id="lost during the call"),
+        pytest.param(Usage(wall_ns=5_400_000, cpu_ns=400_000), 400, id="lost just before the clock started"),
+        pytest.param(Usage(wall_ns=400_000, cpu_ns=100_000, waits=1, queued_ns=80_000), 320, id="its own sleep"),
+        pytest.param(Usage(wall_ns=5_400_000, cpu_ns=400_000, waits=1, queued_ns=5_000_000), 400, id="queued before"),
+    ],
+)
+def test_collating_is_charged_its_work_wherever_the_processor_was_lost(monkeypatch, collating, expected_us):
+    used = [Usage()]
+
+    def collate(batch):
+        used[0] = Usage(*map(operator.add, astuple(used[0]), astuple(collating)))
+        return spend(400, batch)
+
+    runner = partial(LocalRunner, clock=lambda: NOW[0], usage=lambda: used[0])
+    monkeypatch.setattr("transforms_bench.runtime.runner.LocalRunner", runner)
+    found = run(DataLoader(list(range(40)), 8, collate_fn=collate))
+    assert found["variants"][0]["stages"]["collate"] == expected_us / 8

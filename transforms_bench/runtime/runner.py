@@ -218,12 +218,14 @@ class LocalRunner:
     def _time_handover(self, loader: VariantLoader, seed: int, batch: Batch) -> int:
         def timed_call() -> int:
             loader.stage = "collate_fn"
+            before = self._usage()
             start = self._clock()
             hand_over(batch.samples, batch.collate_fn)
-            return self._clock() - start
+            elapsed_ns = self._clock() - start
+            # A batch is collated only once, so lost time is taken off, where a sample would run again.
+            return self._usage().without_loss(elapsed_ns, before)
 
-        nanoseconds, lost_ns = self._guard(loader, seed, lambda: timed_call)
-        return max(nanoseconds - lost_ns, 0)
+        return self._guard(loader, seed, lambda: timed_call)[0]
 
     def _guard(self, loader: VariantLoader, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, int]:
         """What the prepared call gives, and the time that it lost. Any error of the user's code becomes StepFailed.

@@ -108,6 +108,14 @@ class Usage:
         # This also sees a hypervisor take the processor away.
         return max(0, (self.wall_ns - before.wall_ns) - (self.cpu_ns - before.cpu_ns))
 
+    def without_loss(self, elapsed_ns: int, before: Usage) -> int:
+        """The time of a call that ran between the two readings, less what it lost.
+
+        A loss can fall in a reading, off the call's clock, so the thread's processor time is the floor.
+        """
+        worked_ns = min(self.cpu_ns - before.cpu_ns, elapsed_ns)
+        return max(elapsed_ns - self.lost_since(before), worked_ns)
+
 
 class _ThreadUsage:
     """Reads the Usage of the thread that makes it."""
