@@ -96,8 +96,8 @@ def test_a_sample_may_have_any_number_of_parts():
 
 
 def test_lost_time_is_not_sleep():
-    assert Usage(wall_ns=900, cpu_ns=300).lost_since(Usage()) == 600
-    assert Usage(wall_ns=900, cpu_ns=300, waits=1, queued_ns=20).lost_since(Usage()) == 20
+    assert Usage(wall_ns=900, cpu_ns=300).since(Usage()).lost_ns == 600
+    assert Usage(wall_ns=900, cpu_ns=300, waits=1, queued_ns=20).since(Usage()).lost_ns == 20
 
 
 @pytest.mark.parametrize(

@@ -155,8 +155,8 @@ class LocalRunner:
         """The times and the output. `around` stands around each step, for a caller that looks into them."""
         loader = self.loaders[index]
         prepare = partial(loader.prepare, self._loaded, seed, around, calls)
-        (timing, output), lost_ns = self._guard(loader, seed, prepare)
-        timing.lost_ns = lost_ns
+        (timing, output), used = self._guard(loader, seed, prepare)
+        timing.lost_ns = used.lost_ns
         return timing, output
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
@@ -218,17 +218,16 @@ class LocalRunner:
     def _time_handover(self, loader: VariantLoader, seed: int, batch: Batch) -> int:
         def timed_call() -> int:
             loader.stage = "collate_fn"
-            before = self._usage()
             start = self._clock()
             hand_over(batch.samples, batch.collate_fn)
-            elapsed_ns = self._clock() - start
-            # A batch is collated only once, so lost time is taken off, where a sample would run again.
-            return self._usage().without_loss(elapsed_ns, before)
+            return self._clock() - start
 
-        return self._guard(loader, seed, lambda: timed_call)[0]
+        elapsed_ns, used = self._guard(loader, seed, lambda: timed_call)
+        # A batch is collated only once, so lost time is taken off, where a sample would run again.
+        return used.without_loss(elapsed_ns)
 
-    def _guard(self, loader: VariantLoader, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, int]:
-        """What the prepared call gives, and the time that it lost. Any error of the user's code becomes StepFailed.
+    def _guard(self, loader: VariantLoader, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, timer.Usage]:
+        """What the prepared call gives, and what it used. Any error of the user's code becomes StepFailed.
 
         A call during which the process was suspended is made again.
         """
@@ -241,9 +240,9 @@ class LocalRunner:
                         loader.generators.seed(seed)
                         before = self._usage()
                         result = call()
-                        lost_ns = self._usage().lost_since(before)
+                        used = self._usage().since(before)
                     if not suspensions:
-                        return result, lost_ns
+                        return result, used
                 except BaseException as error:
                     if isinstance(error, KeyboardInterrupt) and self._interruptible:
                         raise

@@ -93,7 +93,7 @@ def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
 
 @dataclass
 class Usage:
-    """What a thread has used and waited for so far."""
+    """What a thread has used and waited for: so far, or between two readings."""
 
     wall_ns: int = 0
     cpu_ns: int = 0
@@ -101,20 +101,29 @@ class Usage:
     waits: int = 0
     queued_ns: int = 0
 
-    def lost_since(self, before: Usage) -> int:
-        if self.waits > before.waits:
+    def since(self, before: Usage) -> Usage:
+        return Usage(
+            self.wall_ns - before.wall_ns,
+            self.cpu_ns - before.cpu_ns,
+            self.waits - before.waits,
+            self.queued_ns - before.queued_ns,
+        )
+
+    @property
+    def lost_ns(self) -> int:
+        if self.waits:
             # A step's own waiting is part of its cost; only the queue for a processor is not.
-            return self.queued_ns - before.queued_ns
+            return self.queued_ns
         # This also sees a hypervisor take the processor away.
-        return max(0, (self.wall_ns - before.wall_ns) - (self.cpu_ns - before.cpu_ns))
+        return max(0, self.wall_ns - self.cpu_ns)
 
-    def without_loss(self, elapsed_ns: int, before: Usage) -> int:
-        """The time of a call that ran between the two readings, less what it lost.
+    def without_loss(self, elapsed_ns: int) -> int:
+        """The time of the call that had this usage, less what it lost.
 
-        A loss can fall in a reading, off the call's clock, so the thread's processor time is the floor.
+        A loss can fall in a reading of the usage, off the call's clock, so the thread's processor time is the floor.
         """
-        worked_ns = min(self.cpu_ns - before.cpu_ns, elapsed_ns)
-        return max(elapsed_ns - self.lost_since(before), worked_ns)
+        worked_ns = min(self.cpu_ns, elapsed_ns)
+        return max(elapsed_ns - self.lost_ns, worked_ns)
 
 
 class _ThreadUsage:
