@@ -195,3 +195,25 @@ assert [main(command) for command in {commands}] == [2] * {len(commands)} and "t
 def test_a_steps_size_has_a_limit_too(refused):
     write("study.toml", "[[variants]]\nname = 'a'\nsteps = [{ transform = 'Resize', size = [100000, 9] }]")
     assert "past the limit of 8,192" in refused("study.toml", *TINY)
+
+
+@pytest.mark.parametrize("name", ["train.py", "study.toml", "launch", "link.json"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["segmentation", *TINY, "--overwrite", "--output"],
+        ["loader", "segmentation", *TINY, "--overwrite", "--output"],
+        ["cache", "segmentation", *TINY, "--overwrite", "--output"],
+        ["report", RESULT, "--format", "text", "--output"],
+        ["profile", "segmentation", *TINY, "--format", "json", "--output"],
+        ["profile", "segmentation", *TINY, "--trace"],
+    ],
+    ids=lambda command: f"{command[0]} {command[-1]}",
+)
+def test_no_output_replaces_a_source_file(refused, command, name):
+    sources = {"train.py": "x = 1\n", "study.toml": "seed = 1\n", "launch": "#!/bin/sh\n"}
+    for source, text in sources.items():
+        write(source, text)
+    os.symlink("train.py", "link.json")
+    assert "source file" in refused(*command, name)
+    assert {source: Path(source).read_text() for source in sources} == sources

@@ -163,9 +163,13 @@ def test_a_pipeline_that_cannot_be_repeated_is_left_alone():
 def test_no_file_of_the_users_is_overwritten():
     Path("mine.py").write_text(OWN)
     Path("other.py").write_text("")
-    for output, words in (("mine.py", "being tuned"), ("other.py", "overwrite"), ("out.json", ".py file")):
+    for output, words in (("mine.py", "being tuned"), ("other.py", "source file"), ("out.json", ".py file")):
         with pytest.raises(transforms_bench.InputError, match=words):
-            tune("mine.py", output=output)
+            tune("mine.py", output=output, overwrite=True)
+    tune("mine.py", output="faster.py")
+    with pytest.raises(transforms_bench.InputError, match="add --overwrite"):
+        tune("mine.py", output="faster.py")
+    assert tune("mine.py", output="faster.py", overwrite=True)["file"] == "faster.py"
     with pytest.raises(transforms_bench.InputError, match="fails in"):
         tune([v2.Normalize([0], [1])])
 

@@ -8,7 +8,7 @@ from ..analysis.summarise import summarise
 from ..analysis.summary import Summary
 from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
-from ..model.files import atomic_write
+from ..model.files import atomic_write, refuse_source
 from ..render.context import problem_blocks
 from ..render.export import Report, export
 from ..render.formats.text import blocks_as_text
@@ -44,10 +44,12 @@ def _say_problems(summary: Summary) -> None:
 
 
 def report_format(arguments: Namespace) -> Format:
-    """Also refuses, before any work, a report file that would replace a result."""
+    """Also refuses, before any work, a report file that would replace a result or a source file."""
     file = arguments.output
     if file and is_result_file(Path(file)):
         raise InputError(f"--output {file} holds a result, which the report would replace. Name another file.")
+    if file:
+        refuse_source(Path(file))
     suffix = Path(file or "").suffix.lower()
     if suffix and suffix not in FORMAT_BY_SUFFIX and not arguments.option_format:
         raise InputError(f"--output {file}: no format has this ending. Use {', '.join(FORMAT_BY_SUFFIX)}, or --format.")

@@ -17,6 +17,7 @@ _REMEDY = "Choose another --output, or free some space."
 _GLIMPSE_BYTES = 2**16
 # A scratch file's name must stay within the file system's limit.
 _LONGEST_SCRATCH_STEM = 100
+_SOURCE_SUFFIX = re.compile(r"\.(py[iwx]?|ipynb|sh|sbatch|toml|ya?ml|cfg|ini|c|cc|cpp|cu|h)$", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -46,7 +47,15 @@ def copy_file(source: Path, path: Path, remedy: str = _REMEDY) -> None:
         shutil.copyfileobj(original, file)
 
 
+def refuse_source(path: Path, option: str = "--output") -> None:
+    """No option makes it right to put a result or a report where someone's code is."""
+    has_source_suffix = _SOURCE_SUFFIX.search(os.path.realpath(path))
+    if os.path.isfile(path) and (has_source_suffix or glimpse(path).startswith(b"#!")):
+        raise InputError(f"{option} {path} is a source file, which is never replaced. Name another file.")
+
+
 def refuse_existing(path: Path, overwrite: bool, option: str = "--output") -> None:
+    refuse_source(path, option)
     if os.path.isdir(path):
         raise InputError(f"{option} {path} is a folder. Name a file.")
     if os.path.exists(path) and not overwrite:

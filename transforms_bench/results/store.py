@@ -179,6 +179,10 @@ def check_output(path: Path, overwrite: bool, option: str = "--output") -> None:
         if unfinished:
             raise InputError(f"{path} holds an unfinished run. Add --resume to continue it, or --overwrite.")
     refuse_existing(path, overwrite, option)
+    check_writable(path, option)
+
+
+def check_writable(path: Path, option: str = "--output") -> None:
     try:
         if os.path.exists(path) and not (os.path.isfile(path) and os.access(path, os.W_OK)):
             raise OSError("it is read-only or no ordinary file")

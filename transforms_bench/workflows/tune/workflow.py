@@ -7,11 +7,11 @@ from ...analysis.notices import hints_on_data
 from ...analysis.tuning import Rejected, Tuned, Tuning, tuned_title
 from ...model.enums import Agreement, Tolerance
 from ...model.errors import InputError
-from ...model.files import atomic_write
+from ...model.files import atomic_write, glimpse, refuse_source
 from ...model.ids import find_variant
 from ...model.interfaces import Progress, StepFailed
 from ...model.tasks import TASKS
-from ...results.store import check_output
+from ...results.store import check_writable
 from ...runtime.process.seeds import preserved_state
 from ...runtime.process.settings import apply_settings, read_settings
 from ...runtime.user_files.loading import describe_error, last_loaded, users_line
@@ -31,6 +31,8 @@ _LEAST_SAMPLES = 4
 _DEFAULT_VARIANT = "Tensor, v2"
 _CHECKED_SAMPLES = 40
 _FINAL_S = 6.0
+# In the comment that opens each file which it writes.
+_SIGNATURE = "written by `transforms-bench tune`"
 
 
 def tune_study(
@@ -94,7 +96,16 @@ def _check_output(path: Path, study: Study) -> None:
     own = [Path(task) for task in (*study.what.tasks, study.what.script) if task and task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
-    check_output(path, study.saving.overwrite)
+    if not _was_written_by_tune(path):
+        refuse_source(path)
+    elif not study.saving.overwrite:
+        raise InputError(f"{path} exists. Choose another --output, or add --overwrite to replace it.")
+    check_writable(path)
+
+
+def _was_written_by_tune(path: Path) -> bool:
+    opening_comment, _, _ = glimpse(path).partition(b"\n\n")
+    return opening_comment.startswith(b"# ") and _SIGNATURE.encode() in opening_comment.replace(b"\n# ", b" ")
 
 
 def _variants(job: Job, variants: TaskVariants, wanted: str | None) -> list[int]:
@@ -135,7 +146,7 @@ def _tune(
     promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
     what = "the pipeline" if name == task else repr(name)
     title = (
-        f"A faster form of {what} in {task}, written by `transforms-bench tune`. "
+        f"A faster form of {what} in {task}, {_SIGNATURE}. "
         f"On inputs of the same type, it gives the original's output {promise}, from the same random draws."
     )
     try:
