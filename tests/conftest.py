@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from support import COCO_SAMPLE, DIALECTS, need
 
 from transforms_bench.cli.main import main
-from transforms_bench.runtime.worker.remote import find_interpreter
+from transforms_bench.runtime.worker.interpreter import find_interpreter
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
 
 WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]

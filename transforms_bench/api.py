@@ -26,7 +26,7 @@ from .study.file import resolve_study
 from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
-from .workflows.loader import run_loaders
+from .workflows.loader.workflow import run_loaders
 from .workflows.profile import Choice, profile_study
 from .workflows.reports import changes_report, profile_report, result_report, tuning_report
 from .workflows.run import Outcome, run_study
@@ -117,7 +117,7 @@ class Result(Findings):
 
 
 def run(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
-    """Time a task, a list of tasks, a .py or .toml file, a `script=`, a dict of variants, or one variant alone.
+    """Time a task, a list of tasks, a .py or .toml file, a `script=` or `command=`, a dict of variants, or one alone.
 
     A variant is a Compose, a list of callables, a Dataset or a DataLoader.
 
@@ -213,10 +213,10 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
         in_memory = what if isinstance(what, Mapping) else {type(what).__name__: what}
         items = []
         # Another interpreter would need the code itself; the others, to know that it is the same code as before.
-        for option in ("python", "resume", "shard", "script"):
+        for option in ("python", "resume", "shard", "script", "command"):
             if options.get(option):
                 raise InputError(f"{option}= does not work with variants in memory. Put them in a .py file.")
-    elif not items and not options.get("script"):
+    elif not items and not options.get("script") and not options.get("command"):
         raise InputError(
             'name what to measure: a task, a file, script=, or a dict of variants such as {"mine": Compose([...])}.'
         )

@@ -104,7 +104,7 @@ def test_help_has_an_example_of_its_command(cli, command):
         ("run", "--precision --rounds", "--epochs --shards"),
         ("kernels", "--only --python --rounds", "--script --control --precision --shard --device --target-keys WHAT"),
         ("submit", "--budget --sbatch", "--precision --max-passes --resume --script"),
-        ("loader", "--epochs", "round --python submit"),
+        ("loader", "--epochs", "round submit"),
         ("tune", "--tolerance", "--input-types sweep repeat loader's"),
     ],
 )

@@ -144,6 +144,8 @@ def main(folder, modules):
             os.close(descriptor)
         supervise(child, connection)
 
+    # As the client leads its own, a signal to the program's group must not reach the server.
+    os.setsid()
     take_settings(request)
     take_streams(descriptors)
     reseed()

@@ -97,7 +97,7 @@ def test_a_variant_that_fails_is_given_up_and_the_others_go_on():
 
 
 def test_a_lost_worker_is_replaced_and_the_sample_begins_again():
-    pool = pool_of(sound := FakeRunner(), lost := FakeRunner(WorkerLost("new", "it died")))
+    pool = pool_of(sound := FakeRunner(), lost := FakeRunner(WorkerLost("--python new", "it died")))
     assert lap(pool) == [0, 1] and (sound.calls, sound.starts, lost.starts) == (2, 0, 1)
     assert pool.incidents == ["--python new, sample 7: it died"] and not pool.failures
 

@@ -112,7 +112,7 @@ def fields(content, path=""):
 
 
 @pytest.mark.parametrize("name", ["profile", "tune"])
-def test_a_command_that_saves_no_result_keeps_its_fields(cli, name, trial_ratios):
+def test_a_command_that_saves_no_result_keeps_its_fields(cli, forked, name, trial_ratios):
     use_files_of(LATEST_RELEASE)
     command = read_json("expected/commands.json")[name].split()
     found = json.loads(cli(*command, "--format", "json").out)

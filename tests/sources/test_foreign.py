@@ -69,7 +69,7 @@ def test_the_advised_images_run(cli, refused, data):
         "Shard('tar/shard-000.tar')",
     ],
 )
-def test_the_advised_script_runs(cli, dataset):
+def test_the_advised_script_runs(forked, cli, dataset):
     shutil.copytree("voc/VOC2012", "voc/VOCdevkit/VOC2012")
     write(
         "train.py",

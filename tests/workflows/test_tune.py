@@ -136,7 +136,7 @@ def test_the_file_imports_the_users_steps_and_runs_in_spawned_workers_without_us
     assert done.stdout.strip() == "[(2, 3, 32, 32), (2, 3, 32, 32)]", done.stderr
 
 
-def test_a_script_whose_step_cannot_be_imported_gets_an_edit(photos):
+def test_a_script_whose_step_cannot_be_imported_gets_an_edit(forked, photos):
     Path("train.py").write_text(SCRIPT.format(root=str(photos)))
     report = str(transforms_bench.tune(script="train.py", output="faster.py", progress=False))
     assert "cannot be imported" in report and "ToNormalizedTensor(" in report and not Path("faster.py").exists()
@@ -196,7 +196,7 @@ def test_a_rare_branch_in_a_wrapper_stops_a_close_rewrite(wrapper):
     assert not tuned["rewrites"] and "your own code" in tuned["rejected"][0]["reason"]
 
 
-def test_a_scripts_step_is_written_as_the_script_left_it(photos):
+def test_a_scripts_step_is_written_as_the_script_left_it(forked, photos):
     Path("train.py").write_text(CHANGED.format(root=str(photos)))
     assert "train.Turn(degrees=7)" in transforms_bench.tune(script="train.py").summary()["tuned"][0]["code"]
 
@@ -209,7 +209,7 @@ def test_a_transform_that_a_function_calls_is_found(photos):
 @pytest.mark.parametrize(
     ("before", "change"), [("TURN = {1: 1}", "TURN[1] = 7"), ("class TURN(dict): ...", "TURN.__class_getitem__ = abs")]
 )
-def test_a_step_that_reads_what_the_script_sets_is_not_imported(photos, before, change):
+def test_a_step_that_reads_what_the_script_sets_is_not_imported(forked, photos, before, change):
     script = CHANGED.format(root=str(photos)).replace("(self.degrees)", "(TURN[1])")
     Path("train.py").write_text(before + script.replace("steps.transforms[0].degrees = 7", change))
     assert transforms_bench.tune(script="train.py").summary()["tuned"][0]["not_importable"] == ["your_turn"]

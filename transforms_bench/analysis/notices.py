@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.enums import DataKind, Ending, Kind, RemarkKind, Verdict
+from ..model.enums import ChoiceReason, DataKind, Ending, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
 from ..results.identity import differing_fields
 from ..results.plan import in_groups
@@ -13,6 +13,7 @@ from ..study.schema import Study
 from .comparisons import MeasuredPairs
 from .findings import name_list
 from .summary import BenchmarkSummary
+from .times import shown
 from .wording import Notice, NoticeKind
 
 FEW_SAMPLES = 100
@@ -21,6 +22,14 @@ _LACKS_TARGET = re.compile(r"missing 1 required positional argument|BoundingBoxe
 _HAS_TARGET = re.compile(r"takes (\d) positional arguments? but (?!\1)\d were given")
 BUSY_REMEASURED = 0.2
 BUSY_DISTURBED = 0.02
+# A first sample is costly where it takes both this share of all the time, and this many times its due.
+_COSTLY_SHARE = 0.1
+_COSTLY_FACTOR = 10
+_DOUBTS = {
+    ChoiceReason.MANY_BATCHES: "it is iterated with gradients off, and for more batches than a check before training",
+    ChoiceReason.SCRIPT_ENDED: "it was iterated with gradients off, and then the script ended",
+    ChoiceReason.BACKWARD_PASS: "a backward pass began before any was iterated with gradients on",
+}
 
 
 def benchmark_notices(
@@ -48,6 +57,8 @@ def benchmark_notices(
             yield NoticeKind.BASELINE_FAILED.notice(measured.baseline, stand_in)
     if study.judging.fail_on_regression and all(one.low is None for one in summary.comparisons):
         yield NoticeKind.UNJUDGED.notice(benchmark.task)
+    yield from notices_on_loaders(benchmark.dataset)
+    yield from _on_own_data(benchmark, summary, measured)
     yield from _hints(benchmark)
     yield from _on_outputs(benchmark)
     yield from _on_remarks(benchmark)
@@ -68,6 +79,25 @@ def _on_attempts(benchmark: Benchmark) -> Iterator[Notice]:
     disturbed = [attempt.is_disturbed() for row in benchmark.rows for attempt in row.attempts if attempt.used]
     if sum(disturbed) > max(BUSY_DISTURBED * len(disturbed), 1):
         yield NoticeKind.BUSY_KERNELS.notice(sum(disturbed), len(disturbed))
+
+
+def notices_on_loaders(data: DataInfo) -> list[Notice]:
+    doubtful = [loaders for loaders in data.loaders if loaders.reason in _DOUBTS]
+    return [NoticeKind.NOT_TRAINING.notice(loaders.script, _DOUBTS[loaders.reason]) for loaders in doubtful]
+
+
+def _on_own_data(benchmark: Benchmark, summary: BenchmarkSummary, measured: MeasuredPairs) -> Iterator[Notice]:
+    workers = [loaders.taken.workers for loaders in benchmark.dataset.loaders]
+    if len(set(workers)) > 1 and not benchmark.loader:
+        yield NoticeKind.OTHER_LOADING.notice(" against ".join(map(str, workers)))
+    if benchmark.dataset.kind != DataKind.DATASET:
+        return
+    for series in shown(measured.series):
+        if series.stages_us is not None:
+            times_us = series.total_us + series.stages_us[:, :2].sum(axis=1)
+            share = times_us[series.images == 0].sum() / max(times_us.sum(), 1e-6)
+            if share > max(_COSTLY_SHARE, _COSTLY_FACTOR / len(set(series.images))):
+                yield NoticeKind.COSTLY_START.notice(series.info.id, share, summary.dataset.num_samples)
 
 
 def _hints(benchmark: Benchmark) -> Iterator[Notice]:
@@ -145,7 +175,7 @@ def record_notices(record: Record) -> Iterator[Notice]:
     if fields := list(dict.fromkeys(field for found in differences for field in found)):
         yield NoticeKind.DIFFERENT_NODES.notice(len(record.nodes()), ", ".join(fields))
     workers = record.study.loading.workers if any(benchmark.loader for benchmark in record.benchmarks) else []
-    processes = max([1, *workers])
+    processes = max([1, *workers, *(epoch.workers for benchmark in record.benchmarks for epoch in benchmark.epochs)])
     threads = max(record.study.process.threads)
     cpus = record.environment.get("cpus")
     if isinstance(cpus, int | float) and processes * threads > cpus:

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from ..model.ids import SampleId
+from ..model.loaders import ScriptLoaders
 from ..results.schema import Environment
 from .summary import FailureSummary
 from .wording import Notice
@@ -78,6 +79,7 @@ class Profile(msgspec.Struct):
     environment: Environment
     interpreters: dict[str, Environment] = {}
     warnings: list[Notice] = []
+    loaders: list[ScriptLoaders] = []
 
 
 def step_profile(name: str, probes: list[dict[str, Any]]) -> StepProfile:

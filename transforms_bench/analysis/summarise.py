@@ -45,19 +45,21 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     plan = benchmark.plan
     # The cells of a table do different jobs, so that no matrix or ranking of them means anything.
     peers = [] if plan.is_table() else series
-    annotations = [row.annotations for row in rows if not row.pass_index]
+    first_pass = [row for row in rows if not row.pass_index]
+    samples = sum(row.samples for row in first_pass)
+    annotations = sum(row.annotations for row in first_pass)
     # A failed variant keeps its letter, so that --baseline means the same before and after the run.
     letters = {variant.id: letter(index) for index, variant in enumerate(benchmark.variants)}
     variants = [summarise_variant(one, letters[one.info.id], benchmark) for one in series]
     summary = BenchmarkSummary(
         task=benchmark.task,
-        dataset=DatasetSummary(data.kind, data.source, len(annotations), sum(annotations), data.notes),
+        dataset=DatasetSummary(data.kind, data.source, samples, annotations, data.notes, data.loaders),
         passes=len({row.pass_index for row in rows}),
         measurements=len(rows),
         remeasured=sum(row.repeats > 0 for row in rows),
         disturbed=sum(row.disturbed for row in rows),
         rechecked=sum(row.rechecks > 0 for row in rows),
-        rounds=len({row.round for row in rows}) if measured.is_between_builds else None,
+        rounds=len({row.round for row in rows}) if measured.is_between_builds or plan.has_several_scripts else None,
         ended_by=benchmark.ended_by,
         variants=variants,
         ids={str(variant.id): variant.id for variant in benchmark.variants},
@@ -80,8 +82,9 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         cut_short = bool(measured.open_pairs) and len(rows) < LEAST_JUDGED_SAMPLES
         summary.table = TableSummary(plan.rows, plan.columns, benchmark.left_out, cut_short)
     if benchmark.loader:
-        processors = float(record.environment.get("cpus", 1)) / max(study.process.threads)
-        summary.loader = summarise_loader(benchmark, benchmark.loader, study.loading, variants, processors)
+        ranks = max((loaders.processes for loaders in data.loaders), default=1)
+        processors = float(record.environment.get("cpus", 1)) / max(study.process.threads) / max(ranks, 1)
+        summary.loader = summarise_loader(benchmark, benchmark.loader, study, variants, processors)
     summary.warnings = list(benchmark_notices(benchmark, summary, measured, study))
     return summary
 

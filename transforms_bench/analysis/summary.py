@@ -4,8 +4,9 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, Ending, FindingKind, Verdict
+from ..model.enums import Agreement, DataKind, Ending, EpochKind, FindingKind, Verdict
 from ..model.ids import SampleId, VariantId
+from ..model.loaders import ScriptLoaders
 from ..results.schema import Environment, LeftOut
 from .wording import Notice
 
@@ -194,9 +195,21 @@ class LoaderRate(msgspec.Struct):
     samples_per_second: float
     slowest_round: float
     fastest_round: float
-    predicted: float
+    # None where the steps could not be timed.
+    predicted: float | None
     efficiency: float | None
     peak_memory_mb: float
+    # True for a script's own settings.
+    as_configured: bool
+    batch_size: int
+    epochs: EpochKind
+
+
+class LoaderComparison(JudgedRatio):
+    """The time that one script's DataLoader takes for a sample against the first's, both as they are configured."""
+
+    variant: str
+    baseline: str
 
 
 class WorkersNeeded(msgspec.Struct):
@@ -216,9 +229,13 @@ class LoaderSummary(msgspec.Struct):
     rates: list[LoaderRate]
     target_rate: float | None
     workers_needed: list[WorkersNeeded]
+    comparisons: list[LoaderComparison]
+
+    def configured_rates(self) -> list[LoaderRate]:
+        return [rate for rate in self.rates if rate.as_configured]
 
 
-class DatasetSummary(msgspec.Struct):
+class DatasetSummary(msgspec.Struct, omit_defaults=True):
     """The samples that were measured."""
 
     kind: DataKind
@@ -226,6 +243,8 @@ class DatasetSummary(msgspec.Struct):
     num_samples: int
     num_annotations: int
     notes: list[str]
+    # Only for scripts.
+    loaders: list[ScriptLoaders] = []
 
 
 class TableSummary(msgspec.Struct):
@@ -249,7 +268,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     remeasured: int = 0
     disturbed: int = 0
     rechecked: int = 0
-    # Only between builds.
+    # Only between builds or scripts.
     rounds: int | None = None
     ended_by: Ending | None = None
     variants: list[VariantSummary] = []

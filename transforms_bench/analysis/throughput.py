@@ -2,42 +2,46 @@
 
 import math
 
+import numpy as np
+
+from ..model.enums import EpochKind
 from ..results.schema import Benchmark, Epoch, LoaderRun
-from ..study.schema import Loading
-from .summary import LoaderRate, LoaderSummary, VariantSummary, WorkersNeeded
+from ..study.schema import Study
+from .intervals import unpaired_ratio, verdict
+from .pairs import threshold_of
+from .summary import LoaderComparison, LoaderRate, LoaderSummary, VariantSummary, WorkersNeeded
 
 
 def summarise_loader(
-    benchmark: Benchmark, run: LoaderRun, options: Loading, variants: list[VariantSummary], processors: float
+    benchmark: Benchmark, run: LoaderRun, study: Study, variants: list[VariantSummary], processors: float
 ) -> LoaderSummary:
     """`processors` is how many workers can run at once."""
-    names = benchmark.names()
-    cells = benchmark.epochs_by_cell()
-    failed = {names[failure.variant] for failure in run.failures}
+    options = study.loading
+    failed = {failure.variant for failure in run.failures}
+    cells = [epochs for epochs in benchmark.epochs_by_cell() if epochs[0].variant not in failed]
+    alone = {variant.name: _rate_of_one_process(variant, run) for variant in variants}
     rates = []
     needed = []
-    for variant in variants:
-        if variant.name in failed:
-            continue
-        alone = _rate_of_one_process(variant, run)
-        own = []
-        for (index, workers), epochs in cells.items():
-            if names[index] == variant.name:
-                at_once = max(1, min(workers, processors))
-                own.append(_rate(variant.name, epochs, run.samples, predicted=alone * at_once))
-        parallel = [rate for rate in own if rate.workers]
+    for index, name in enumerate(benchmark.names()):
+        own = [_rate(name, epochs, run) for epochs in cells if epochs[0].variant == index]
+        for rate in own:
+            if name in alone:
+                rate.predicted = alone[name] * max(1, min(rate.workers, processors))
+        scaling = _differing_only_in_workers(own)
+        parallel = [rate for rate in scaling if rate.workers]
         for rate in parallel:
             rate.efficiency = _per_worker(rate) / _per_worker(parallel[0])
         rates += own
-        if own and options.target_rate:
-            needed.append(_workers_needed(own, options.target_rate, processors))
+        if scaling and options.target_rate:
+            needed.append(_workers_needed(scaling, options.target_rate, processors))
     return LoaderSummary(
-        batch_size=run.batch_size,
-        start_method=str(options.start_method),
-        rounds=min(map(len, cells.values()), default=0),
+        batch_size=run.batch_size or next((rate.batch_size for rate in rates), 0),
+        start_method=run.start_method or str(options.start_method),
+        rounds=min(map(len, benchmark.epochs_by_cell()), default=0),
         rates=rates,
         target_rate=options.target_rate,
         workers_needed=needed,
+        comparisons=_comparisons(cells, benchmark.names(), run, threshold_of(study.judging, by_step=False)),
     )
 
 
@@ -47,20 +51,72 @@ def _rate_of_one_process(variant: VariantSummary, run: LoaderRun) -> float:
     return 1e6 / max(sample_us, 1e-6)
 
 
-def _rate(variant: str, epochs: list[Epoch], samples: int, predicted: float) -> LoaderRate:
-    seconds = [epoch.seconds for epoch in epochs]
-    peak_bytes = max(epoch.peak_bytes for epoch in epochs)
-    mean_seconds = sum(seconds) / len(seconds)
+def _samples_and_seconds(epoch: Epoch, run: LoaderRun) -> tuple[float, float]:
+    """Of the whole epoch, as far as that is known."""
+    samples = epoch.samples or run.samples
+    cut = epoch.cut
+    if cut is None:
+        return samples, epoch.seconds
+    steady_samples = samples - cut.start_up_samples
+    steady_seconds = epoch.seconds - cut.start_up_seconds
+    if cut.whole_samples is None:
+        return steady_samples, steady_seconds
+    rest = cut.whole_samples - cut.start_up_samples
+    return cut.whole_samples, cut.start_up_seconds + rest * steady_seconds / steady_samples
+
+
+def _kind(epochs: list[Epoch]) -> EpochKind:
+    cuts = [epoch.cut for epoch in epochs if epoch.cut]
+    if not cuts:
+        return EpochKind.WHOLE if epochs[0].samples else EpochKind.WARM
+    return EpochKind.SCALED if all(cut.whole_samples for cut in cuts) else EpochKind.STEADY
+
+
+def _rate(variant: str, epochs: list[Epoch], run: LoaderRun) -> LoaderRate:
+    wholes = [_samples_and_seconds(epoch, run) for epoch in epochs]
+    each = [samples / seconds for samples, seconds in wholes]
     return LoaderRate(
         variant=variant,
         workers=epochs[0].workers,
-        samples_per_second=samples / mean_seconds,
-        slowest_round=samples / max(seconds),
-        fastest_round=samples / min(seconds),
-        predicted=predicted,
+        samples_per_second=sum(samples for samples, _ in wholes) / sum(seconds for _, seconds in wholes),
+        slowest_round=min(each),
+        fastest_round=max(each),
+        predicted=None,
         efficiency=None,
-        peak_memory_mb=peak_bytes / 1e6,
+        peak_memory_mb=max(epoch.peak_bytes for epoch in epochs) / 1e6,
+        as_configured=epochs[0].as_configured,
+        batch_size=epochs[0].batch_size or run.batch_size,
+        epochs=_kind(epochs),
     )
+
+
+def _differing_only_in_workers(rates: list[LoaderRate]) -> list[LoaderRate]:
+    """The fewest workers first. A script's own rate is not among them where an option has changed the others."""
+    asked = [rate for rate in rates if not rate.as_configured]
+
+    def fits(own: LoaderRate) -> bool:
+        return all(rate.workers != own.workers and rate.batch_size == own.batch_size for rate in asked)
+
+    configured = [rate for rate in rates if rate.as_configured and fits(rate)]
+    return sorted(asked + configured, key=lambda rate: rate.workers)
+
+
+def _comparisons(
+    cells: list[list[Epoch]], names: list[str], run: LoaderRun, threshold: float
+) -> list[LoaderComparison]:
+    def seconds_a_sample(epochs: list[Epoch]) -> np.ndarray:
+        wholes = [_samples_and_seconds(epoch, run) for epoch in epochs]
+        return np.array([seconds / samples for samples, seconds in wholes])
+
+    configured = [epochs for epochs in cells if epochs[0].as_configured]
+    found = []
+    for epochs in configured[1:]:
+        new = seconds_a_sample(epochs) * 1e6
+        old = seconds_a_sample(configured[0]) * 1e6
+        ratio = unpaired_ratio(new, old, (np.arange(len(new)), np.arange(len(old))))
+        judged = ratio.ratio, ratio.low, ratio.high, verdict(ratio, threshold)
+        found.append(LoaderComparison(*judged, names[epochs[0].variant], names[configured[0][0].variant]))
+    return found
 
 
 def _per_worker(rate: LoaderRate) -> float:

@@ -112,14 +112,14 @@ def _stages_us(attempts: list[Attempt]) -> np.ndarray | None:
 
 
 def read_series(benchmark: Benchmark, by_rounds: bool = False) -> list[Series]:
-    """Without the variants that failed, whose samples are not the others'. Several builds imply `by_rounds`."""
+    """Without the variants that failed, whose samples are not the others'. Several processes imply `by_rounds`."""
     images = np.array([row.position for row in benchmark.rows], np.int64)
     passes = np.array([row.pass_index for row in benchmark.rows], np.int64)
     rounds = np.array([row.round for row in benchmark.rows], np.int64)
     leaders = np.array([row.attempts[0].variant if row.attempts else -1 for row in benchmark.rows])
     keys = passes << 32 | images
     all_rows = np.arange(len(images))
-    by_rounds = by_rounds or len(builds_of(benchmark.variants)) > 1
+    by_rounds = by_rounds or benchmark.plan.has_several_scripts or len(builds_of(benchmark.variants)) > 1
     used = used_attempts(benchmark)
     found = []
     for index in benchmark.surviving():

@@ -3,8 +3,10 @@
 import msgspec
 
 from ..model.enums import Agreement, Tolerance, Verdict
+from ..model.loaders import ScriptLoaders
 from ..results.schema import Environment
 from .summary import JudgedRatio
+from .wording import Notice
 
 
 class Kept(msgspec.Struct):
@@ -70,3 +72,5 @@ class Tuning(msgspec.Struct):
     tolerance: Tolerance
     source: str
     environment: Environment
+    loaders: list[ScriptLoaders] = []
+    warnings: list[Notice] = []

@@ -122,6 +122,25 @@ class NoticeKind(Word):
         "The gate could judge nothing in {}. It needs two variants or builds at the same point of any sweep, and "
         "enough samples, rounds and --budget for an interval.",
     )
+    NOT_TRAINING = (
+        "not-training-loader",
+        "The DataLoader that was taken of {} does not look like training's: {}. If another is meant, give its number "
+        "to --nth-loader.",
+    )
+    OTHER_LOADING = (
+        "different-loading",
+        "The scripts' DataLoaders differ in their workers ({}). This run times samples in one process, which does not "
+        "show that. `loader` compares what they deliver.",
+    )
+    COSTLY_START = (
+        "costly-start",
+        "In '{}', the first sample took {:.0%} of all the time, as where a stream opens or fills a buffer. That cost "
+        "is spread over the {:,} samples that were timed, so the mean holds only for an epoch of that length.",
+    )
+    PROFILED_BATCHES = (
+        "ready-batches",
+        "Each item of the Dataset is a ready batch of about {:.0f} samples, and the figures are for a whole item.",
+    )
     INCIDENT = ("incident", "{}")
     MISSING_SHARDS = ("missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again.")
     PARTIAL = ("partial", "Partial result: the run stopped after {} samples. {}.")

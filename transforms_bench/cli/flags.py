@@ -15,6 +15,7 @@ from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..study.option import Option, flag
 from ..study.schema import FLAT_GROUPS, Scheduler, Study, options_of
+from ..study.scripts import script_names
 from .help import Help
 
 # In the parsed arguments, this sets a study's options apart from a command's own.
@@ -47,7 +48,7 @@ def add_options(parser: ArgumentParser, command: str, own: Help) -> None:
 def _settings(option: Option, annotation: Any, default: Any) -> dict[str, Any]:
     """The keywords for add_argument."""
     types = typing.get_args(annotation) or (annotation,)
-    if types == (bool,):
+    if types == (bool,) or option.follows_dashes:
         return {"action": "store_true", "help": option.help}
     help = option.help
     if default_text := _default_as_text(default):
@@ -116,7 +117,7 @@ def check_result_name(output: str | None) -> None:
 
 
 def new_result_path(study: Study) -> str:
-    name = study.what.name or Path(study.what.script or study.what.tasks[0]).stem
+    name = study.what.name or Path((study.what.tasks or script_names(study.what))[0]).stem
     plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)
     now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
     unique = os.urandom(2).hex()

@@ -25,6 +25,7 @@ HELP = {
         examples={
             "detection-ssdlite --coco ~/coco": "torchvision's v1 and v2 transforms side by side",
             "--script train.py -- ~/photos": "your own DataLoader; the script's arguments follow --",
+            "--command -- python -m train ~/photos": "the same, for anything that starts Python, such as torchrun",
             "mine.py --images ~/photos": "your own pipelines against each other",
             "classification-simple --python old=envs/old --python new=envs/new": "one build against another",
         },
@@ -42,7 +43,7 @@ HELP = {
             "threshold": "the least change that counts (default 5)",
             "threads": "torch's threads (default 1)",
         },
-        hidden=(*NOT_FOR_KERNELS, "script", "nth_loader", "max_passes", "loop"),
+        hidden=(*NOT_FOR_KERNELS, "script", "command", "nth_loader", "max_passes", "loop"),
     ),
     "tune": Help(
         summary="find a faster pipeline that gives the same output",
@@ -51,6 +52,7 @@ HELP = {
             "tune detection-ssdlite --coco ~/coco": "a built-in task, bit for bit",
         },
         options={
+            "script": "a training script, whose training DataLoader is tuned; its own arguments go last, after --",
             "num_samples": "half to search and half to check (default 400)",
             "target_keys": "what v2 builds for detection: default, all, or a list such as boxes,masks,labels",
             "threads": "torch's threads (default 1)",
@@ -62,7 +64,10 @@ HELP = {
         examples={
             "loader --script train.py --workers 0,2 --target-rate 2000 -- ~/photos": "how many workers that rate needs"
         },
-        options={"num_samples": "in each epoch (default 256)"},
+        options={
+            "num_samples": "for the stages, and in an epoch unless the DataLoader is your own (default 256)",
+            "python": "run the script in this interpreter, environment or wrapper script",
+        },
     ),
     "profile": Help(
         summary="show why each step is slow",

@@ -3,6 +3,7 @@
 import importlib
 import sys
 import traceback
+from argparse import ArgumentParser, Namespace
 
 from ..model.errors import InputError
 from ..model.tasks import KERNELS
@@ -18,13 +19,7 @@ def main(argv: list[str] | None = None) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
-    has_script = any(word.partition("=")[0] == "--script" for word in rest)
-    # What follows -- belongs to the script.
-    cut = rest.index("--") if has_script and "--" in rest else len(rest)
-    arguments = parser.parse_intermixed_args(rest[:cut])
-    arguments.option_script_args = rest[cut + 1 :] or None
-    if command in _MEASURING_COMMANDS and not arguments.what and not has_script:
-        parser.error("name what to measure: a task, a .py or .toml file, or --script FILE")
+    arguments = _parse(parser, command, rest)
     arguments.argv = argv
     # Only now, so that --help starts at once.
     from .output import Status, prepare_streams, say
@@ -44,6 +39,24 @@ def main(argv: list[str] | None = None) -> int:
         # Python's own status would be 1, which a gate reads as a regression.
         say(f"{traceback.format_exc()}error: this is a fault in transforms_bench. Please report it.")
         return Status.INCOMPLETE
+
+
+def _parse(parser: ArgumentParser, command: str, words: list[str]) -> Namespace:
+    """What follows -- belongs to --script or --command."""
+    runs_script = any(word.partition("=")[0] in ("--script", "--command") for word in words)
+    cut = words.index("--") if runs_script and "--" in words else len(words)
+    own = words[:cut]
+    passed_on = words[cut + 1 :]
+    if "--command" in own and not passed_on:
+        parser.error("--command takes the command after --, as in: --command -- python -m train")
+    arguments = parser.parse_intermixed_args(own)
+    if getattr(arguments, "option_command", None):
+        arguments.option_command = passed_on
+    else:
+        arguments.option_script_args = passed_on or None
+    if command in _MEASURING_COMMANDS and not arguments.what and not runs_script:
+        parser.error("name what to measure: a task, a .py or .toml file, --script FILE, or --command -- COMMAND")
+    return arguments
 
 
 def _split_command(argv: list[str]) -> tuple[str, list[str]]:

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 from ..model.enums import Tolerance
 from ..render.progress import progress_on_stderr
+from ..study.scripts import refuse_file_of_script
 from ..workflows import interrupts
-from ..workflows.loader import run_loaders
+from ..workflows.loader.workflow import run_loaders
 from ..workflows.profile import Choice, profile_study, trace_files
 from ..workflows.reports import profile_report, tuning_report
 from ..workflows.run import Outcome, run_study
@@ -53,10 +54,11 @@ def profile_command(arguments: Namespace) -> int:
         trace=arguments.trace,
         samples=arguments.option_num_samples,
     )
-    with prints_to_stderr():
+    refuse_file_of_script(study.what, arguments.output)
+    with interrupts.handled(), prints_to_stderr():
         profile = profile_study(study, choice, progress_on_stderr())
     deliver(profile_report(profile), format, arguments.output)
-    for trace in trace_files(choice.trace, list(study.process.python)):
+    for trace in trace_files(choice.trace, study):
         say(f"Trace written to {trace}. Open it in Perfetto.")
     return Status.INCOMPLETE if profile.failures else Status.DONE
 
@@ -65,7 +67,7 @@ def tune_command(arguments: Namespace) -> int:
     from ..workflows.tune.workflow import tune_study
 
     study = study_from(arguments)
-    with prints_to_stderr():
+    with interrupts.handled(), prints_to_stderr():
         found = tune_study(
             study, arguments.variant, Tolerance(arguments.tolerance), arguments.output, progress_on_stderr()
         )

@@ -7,6 +7,8 @@ INPUT_TYPES = ("Tensor", "PIL", "Datapoint")
 API_VERSIONS = ("v1", "v2")
 # Of an image that a study asks for.
 LARGEST_SIDE = 8192
+# For a variant that has no DataLoader of its own.
+DEFAULT_BATCH_SIZE = 16
 DECODERS = ("pil", "draft", "opencv", "torchvision", "torchcodec")
 MEMORY_LAYOUTS = ("contiguous", "channels_last")
 DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
@@ -96,6 +98,37 @@ class RemarkKind(Word):
     SATURATED = "saturated-machine"
     # Only in results of version 2.
     ONE_SIDED = "one-sided-repeats"
+
+
+class LoaderUse(Word):
+    """What a script had done with a DataLoader when it was stopped."""
+
+    WITH_GRADIENTS = "iterated with gradients on"
+    WITHOUT_GRADIENTS = "iterated with gradients off"
+    NOT_ITERATED = "not iterated yet"
+
+
+class ChoiceReason(Word):
+    """Why one of a script's DataLoaders was taken."""
+
+    TRAINS = "trains"
+    ASKED_FOR = "nth-loader"
+    # With these, it does not look like training's.
+    MANY_BATCHES = "many-batches"
+    SCRIPT_ENDED = "script-ended"
+    BACKWARD_PASS = "backward-pass"
+
+
+class EpochKind(Word):
+    """What a DataLoader's rate counts."""
+
+    # A DataLoader that was built for the variant, whose workers start off the clock.
+    WARM = "warm"
+    WHOLE = "whole"
+    # Cut short, and scaled up to the whole epoch, with its start-up counted once.
+    SCALED = "scaled"
+    # Cut short, and of unknown length, so that its start-up is left out.
+    STEADY = "steady"
 
 
 class DecidedBy(Word):

@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from .draws import Draw
 from .enums import RemarkKind
 from .ids import Group, SampleId, Span, VariantId
+from .loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
 from .spec import Spec
 
 
@@ -86,19 +88,7 @@ class VariantDescription:
     labels: dict[str, Any]
     steps: list[Span]
     group: Group
-
-
-@dataclass
-class OwnSamples:
-    """The samples that were drawn from a user's Dataset."""
-
-    ids: list[int]
-    # Of the whole Dataset; 0 for a stream.
-    size: int
-    source: str
-    # False where a sample cannot be fetched twice, as from a stream.
-    repeatable: bool
-    notes: list[str]
+    own_loader: OwnLoader | None = None
 
 
 @dataclass
@@ -109,7 +99,7 @@ class TaskDescription:
     # Of the task's code.
     digest: str
     # None where the variants run on a sample file.
-    samples: OwnSamples | None
+    draw: Draw | None
     imports: list[Import]
     # Each module that hides an installed one: its name, its file, and the file that it hides.
     shadows: list[tuple[str, str, str]]
@@ -138,6 +128,8 @@ class Timing:
     sketch: Any = None
     # Where this is the median of a loop: how many calls that had.
     calls: int = 0
+    # Where it fetched a whole batch: how many samples that held. The times are still those of one.
+    samples: int = 1
 
 
 class StepFailed(Exception):
@@ -152,16 +144,21 @@ class StepFailed(Exception):
 class WorkerLost(Exception):
     """A worker's process died, or did not answer."""
 
-    def __init__(self, build: str, message: str) -> None:
+    def __init__(self, title: str, message: str) -> None:
         super().__init__(message)
-        self.build = build
+        # The option that names the worker.
+        self.title = title
 
 
 class Runner(Protocol):
     """Has a task's variants and runs them, here or in a worker. `index` counts the variants that `select` described."""
 
+    # The name of its --python.
+    build: str | None
     # How long its process took to start.
     start_up_s: float
+    # Where its process is a user's script.
+    script_loaders: ScriptLoaders | None
 
     def environment(self, threads: list[int], device: str) -> dict[str, Any]: ...
     def full_environment(self) -> str: ...
@@ -174,6 +171,9 @@ class Runner(Protocol):
     def start_trace(self, device: str) -> None: ...
     def trace(self, index: int, seed: int) -> None: ...
     def save_trace(self, path: str) -> None: ...
+    def warm_up_loader(self, cell: Cell, source: Source | None) -> int: ...
+    def time_epoch(self, cell: Cell, seed: int, limit_s: float) -> EpochTiming: ...
+    def close_loader(self, cell: Cell) -> None: ...
 
 
 class Progress:

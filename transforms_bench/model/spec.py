@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from .draws import Draw
 from .enums import DEFAULT_TARGET_KEYS, TARGET_KEYS, Kind
 
 # The task of variants that a study declares or a program passes in.
@@ -16,7 +17,7 @@ Recipe = dict[str, Any]
 
 @dataclass
 class Spec:
-    """What to build for one task. Past the first four, each field is the study's option of that name."""
+    """What to build for one task. Most fields are the study's options of the same names."""
 
     task: str
     name: str
@@ -35,13 +36,16 @@ class Spec:
     device: str = "cpu"
     cold_heap: bool = False
     decoders: list[str] = field(default_factory=list)
-    # With a script, which is then the task.
-    script: str | None = None
-    script_args: list[str] = field(default_factory=list)
-    nth_loader: int = 1
+    # Whether the variant is a running script's DataLoader. The script's file is then the task.
+    script: bool = False
     # For a user's Dataset, which draws its own samples.
     seed: int = 0
     num_samples: int = 1000
+    time_limit: float = 60.0
+    # Whether a measurement may fetch a whole batch, as a DataLoader does. `profile` and `tune` look at single samples.
+    whole_batches: bool = True
+    # The samples on which the variants in several processes have agreed.
+    draw: Draw | None = None
 
 
 class Untimed:

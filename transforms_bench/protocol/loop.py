@@ -130,6 +130,7 @@ class Loop:
         attempts: list[Attempt] = []
         sketches: dict[int, Snapshot] | None = {} if self.auditor.wants_sketches(sample_id) else None
         groups = self.schedule.order(in_groups(self.benchmark.variants, self.pool.placements), visit)
+        self._row_samples = 1
         kept = [self._measure_group(self.schedule.order(group, visit), seed, attempts, sketches) for group in groups]
         if not any(one.attempts for one in kept):
             return None
@@ -144,6 +145,7 @@ class Loop:
             node=self.node,
             repeats=sum(one.repeats for one in kept),
             disturbed=any(one.disturbed for one in kept),
+            samples=self._row_samples,
         )
 
     def _measure_group(
@@ -163,6 +165,7 @@ class Loop:
                     sketches[variant] = timing.sketch
                 if timing.collate_ns is not None:
                     collate_ns[variant] = timing.collate_ns
+                self._row_samples = max(self._row_samples, timing.samples)
                 made[variant] = _attempt(variant, timing, collate_ns.get(variant))
             attempts.extend(made.values())
             return made

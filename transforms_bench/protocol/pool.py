@@ -96,7 +96,7 @@ class RunnerPool:
         return list(dict.fromkeys(placement.runner for placement in self.placements.values()))
 
     def _replace(self, runner: Runner, lost: WorkerLost) -> None:
-        self.incidents.append(f"--python {lost.build}, sample {self._item.id}: {lost}")
+        self.incidents.append(f"{lost.title}, sample {self._item.id}: {lost}")
         self._losses[runner] += 1
         if self._losses[runner] >= MAX_LOSSES:
             self._give_up_runner(runner, f"its worker was lost {MAX_LOSSES} times; last, {lost}")

@@ -8,7 +8,7 @@ from ..analysis.times import read_series
 from ..model.enums import Ending
 from ..model.tasks import ROUND_SAMPLES
 from ..results.schema import Benchmark, Plan
-from ..study.schema import DEFAULT_ROUNDS, Study
+from ..study.schema import DEFAULT_ROUNDS, SCRIPT_ROUNDS, Study
 from .order import WARM_UP_SAMPLES, Schedule, Visit
 from .stopping import LEAST_ROUNDS, Budget, StoppingRule
 
@@ -27,7 +27,7 @@ def _chooses_rounds(study: Study) -> bool:
     return is_gate and not (measuring.rounds or measuring.shard or measuring.precision)
 
 
-def schedule_of(study: Study, plan: Plan, samples: int) -> Schedule:
+def schedule_of(study: Study, plan: Plan, samples: int, warm_up: int = WARM_UP_SAMPLES) -> Schedule:
     measuring = study.measuring
     rounds = None
     first_rounds = None
@@ -36,17 +36,20 @@ def schedule_of(study: Study, plan: Plan, samples: int) -> Schedule:
     elif _chooses_rounds(study):
         rounds = min(max(samples // _GATE_ROUND_SAMPLES, GATE_FIRST_ROUNDS), DEFAULT_ROUNDS)
         first_rounds = GATE_FIRST_ROUNDS
+    elif study.what.runs_script() and len(study.process.python) < 2:
+        # One script alone is compared with no other process, so it starts only once.
+        rounds = (measuring.rounds or SCRIPT_ROUNDS) if plan.has_several_scripts else None
     elif study.process.python:
         rounds = measuring.rounds or DEFAULT_ROUNDS
     shard, _ = measuring.shard_numbers()
     # A loop has a call of its own to warm up.
-    warm_up = 0 if study.process.loop else WARM_UP_SAMPLES
+    warm_up = 0 if study.process.loop else warm_up
     return Schedule(measuring.positions(samples), f"{study.data.seed}/{shard}", rounds, first_rounds, warm_up)
 
 
 def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> StoppingRule:
     measuring = study.measuring
-    between_builds = len(study.process.python) > 1
+    has_rounds = len(study.process.python) > 1 or plan.has_several_scripts
 
     def measured(benchmark: Benchmark) -> MeasuredPairs:
         return MeasuredPairs(benchmark, read_series(benchmark), study.judging, tasks)
@@ -65,7 +68,7 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
         is_settled = is_gate_decided(measured(benchmark), study.judging.strict)
         return set() if is_settled else set(benchmark.surviving())
 
-    rule = StoppingRule(budget=budget, by_rounds=between_builds)
+    rule = StoppingRule(budget=budget, by_rounds=has_rounds)
     if plan.screened_samples:
         rule.unsettled = in_open_pairs
         rule.least_samples = plan.screened_samples
@@ -73,7 +76,7 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
     elif measuring.precision:
         rule.unsettled = all_until_precise
         rule.least_samples = LEAST_SAMPLES
-        rule.least_rounds = LEAST_ROUNDS if between_builds else 0
+        rule.least_rounds = LEAST_ROUNDS if has_rounds else 0
         rule.most_passes = measuring.max_passes
         rule.ending = Ending.PRECISION
     elif _chooses_rounds(study):

@@ -14,7 +14,7 @@ from ..analysis.summary import (
 from ..model.enums import Agreement, DataKind, Ending, Verdict
 from .numbers import amount, change, change_interval, count, interval, level
 
-_CLAIMS = {
+CLAIMS = {
     Verdict.FASTER: "{} is faster than {}",
     Verdict.SLOWER: "{} is slower than {}",
     Verdict.SAME: "{} is as fast as {}, to within {:g}%",
@@ -52,7 +52,7 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
 
     first, *others = sorted(benchmark.comparisons, key=rank)
     verdict = benchmark.decisive(first).verdict
-    claim = _CLAIMS[verdict].format(f"'{first.variant}'", f"'{first.baseline}'", summary.threshold)
+    claim = CLAIMS[verdict].format(f"'{first.variant}'", f"'{first.baseline}'", summary.threshold)
     sentences = [f"{claim}: {_ratios(first, benchmark)}", *_cause(first, benchmark)]
     if verdict == Verdict.UNCLEAR and first.samples_needed and not benchmark.judged_end_to_end:
         sentences.append(f"About {first.samples_needed:,} samples would settle it.")
@@ -162,27 +162,16 @@ def _alone(variant: VariantSummary) -> str:
     )
 
 
-def loader_answer(benchmark: BenchmarkSummary, _: Summary) -> list[str]:
-    assert benchmark.loader
-    ranked = sorted(benchmark.loader.rates, key=lambda rate: -rate.samples_per_second)
-    best = {rate.variant: rate for rate in reversed(ranked)}
-    sentences = [
-        f"'{rate.variant}' delivers at best {amount(rate.samples_per_second)} samples/s, with "
-        f"{count(rate.workers, 'worker')} ({amount(rate.slowest_round)} to {amount(rate.fastest_round)} in its epochs)."
-        for rate in ranked
-        if best[rate.variant] is rate
-    ]
-    outputs = [outputs_sentence(benchmark.comparisons)] if benchmark.comparisons else []
-    return sentences[:MOST_NAMED] + outputs
-
-
 def basis_sentences(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     failed = list(dict.fromkeys(failure.variant for failure in benchmark.failures))
     sentences = [f"{name_list(failed)} failed."] if failed else []
     if not benchmark.variants:
-        return [*sentences, "Nothing was measured."]
+        has_rates = benchmark.loader and benchmark.loader.rates
+        return [*sentences, "The steps were not timed." if has_rates else "Nothing was measured."]
     if summary.separate_runs:
         return [*sentences, "This is from two separate runs, so it includes the machine's drift between them."]
+    if benchmark.loader and benchmark.loader.configured_rates():
+        return [*sentences, f"This is from {count(benchmark.loader.rounds, 'epoch')} for each rate."]
     data = benchmark.dataset
     samples = count(data.num_samples, "synthetic sample" if data.kind == DataKind.SYNTHETIC else "sample")
     passes = f" in {benchmark.passes} passes" if benchmark.passes > 1 else ""

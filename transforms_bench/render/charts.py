@@ -205,13 +205,13 @@ def loader_chart(loader: LoaderSummary) -> Picture:
     names = list(dict.fromkeys(rate.variant for rate in loader.rates))
     axes = _axes(height=3 + 0.1 * len(names))
     for index, name in enumerate(names):
-        rates = [rate for rate in loader.rates if rate.variant == name]
+        rates = sorted((rate for rate in loader.rates if rate.variant == name), key=lambda rate: rate.workers)
         colour = _colour(index)
         workers = [rate.workers for rate in rates]
         measured = [rate.samples_per_second for rate in rates]
         axes.plot(workers, measured, color=colour, marker=_marker(index), label=_label(name))
         axes.vlines(workers, [rate.slowest_round for rate in rates], [rate.fastest_round for rate in rates], colour)
-        axes.plot(workers, [rate.predicted for rate in rates], ":", color=colour)
+        axes.plot(workers, [rate.predicted or math.nan for rate in rates], ":", color=colour)
     counts = sorted({rate.workers for rate in loader.rates})
     axes.set(xlabel="workers", ylabel="samples/s", xticks=counts, ylim=(0, None))
     _legend(axes, columns=3)

@@ -5,8 +5,9 @@ from collections import defaultdict
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, FailureSummary, Summary
 from ..analysis.wording import Notice, NoticeKind
-from ..model.enums import Agreement, DataKind
+from ..model.enums import Agreement, DataKind, LoaderUse
 from ..model.ids import SETUP_LABEL
+from ..model.loaders import ScriptLoaders, SeenLoader
 from ..results.schema import Environment
 from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
 from .numbers import amount, count
@@ -24,13 +25,40 @@ _ENVIRONMENT = (
 )
 
 
-def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+def source_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     data = benchmark.dataset
     annotations = f" with {count(data.num_annotations, 'annotation')}" if data.num_annotations else ""
     source = _SOURCES[data.kind]
     samples = count(data.num_samples, "sample") if data.num_samples else "none measured"
     line = Paragraph(f"Data: {source}, {samples}{annotations} ({data.source})")
-    return [line, Bullets(data.notes)] if data.notes else [line]
+    return [line, *taken_loader_blocks(data.loaders)]
+
+
+def data_notes(benchmark: BenchmarkSummary) -> list[Block]:
+    return [Bullets(benchmark.dataset.notes)] if benchmark.dataset.notes else []
+
+
+def taken_loader_blocks(scripts: list[ScriptLoaders]) -> list[Block]:
+    blocks: list[Block] = []
+    for loaders in scripts:
+        blocks.append(Paragraph(f"Taken of {loaders.script}: {_describe_loader(loaders.taken)}"))
+        lines = [f"Also seen (--nth-loader {other.number}): {_describe_loader(other)}" for other in loaders.others]
+        if loaders.processes > 1:
+            lines.append(
+                f"The figures are those of rank {loaders.rank}, one of {loaders.processes} processes. In an epoch of "
+                "`loader`, all of them load at once."
+            )
+        if lines:
+            blocks.append(Bullets(lines))
+    return blocks
+
+
+def _describe_loader(seen: SeenLoader) -> str:
+    length = "no length" if seen.length is None else f"length {seen.length:,}"
+    batches = f"batch size {seen.batch_size}" if seen.batch_size else "its own batches"
+    where = "made at" if seen.use == LoaderUse.NOT_ITERATED else "at"
+    facts = f"{length}, {batches}, {count(seen.workers, 'worker')}"
+    return f"{seen.loader_class} over {seen.dataset_class} ({facts}), {seen.use}, {where} {seen.line}"
 
 
 def setup_sentences(benchmark: BenchmarkSummary) -> list[str]:

@@ -7,7 +7,7 @@ from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Summary, VariantSummary
 from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
-from .numbers import amount, count
+from .numbers import amount
 
 
 def make_headline(summary: Summary, without_verdicts: Callable[[Summary], str]) -> str:
@@ -56,16 +56,6 @@ def _regressions(summary: Summary) -> str:
     counts = {"improved": verdicts[Verdict.FASTER], "unclear": unclear}
     others = ", ".join(f"{number} {word}" for word, number in counts.items() if number)
     return f"No sure regression {past} ({others})." if others else f"No sure regression {past}."
-
-
-def loader_headline(summary: Summary) -> str:
-    rates = [rate for benchmark in summary.benchmarks if benchmark.loader for rate in benchmark.loader.rates]
-    if not rates:
-        return "No rate was measured."
-    best = max(rates, key=lambda rate: rate.samples_per_second)
-    return (
-        f"At best {amount(best.samples_per_second)} samples/s: '{best.variant}' with {count(best.workers, 'worker')}."
-    )
 
 
 def pipelines_headline(summary: Summary) -> str:

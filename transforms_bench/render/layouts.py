@@ -4,13 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..analysis.summary import BenchmarkSummary, Summary
-from .answer import basis_sentences, loader_answer, pipelines_answer
+from .answer import basis_sentences, pipelines_answer
 from .blocks import Block, Paragraph
 from .context import audit_blocks, outputs_by_variant, problem_blocks, setup_sentences
-from .headline import loader_headline, make_headline, pipelines_headline
+from .headline import make_headline, pipelines_headline
 from .kernels import table_answer, table_blocks, table_headline
+from .loader import loader_answer, loader_blocks, loader_headline
 from .numbers import count
-from .tables import loader_table
 from .verdicts import comparison_blocks
 
 
@@ -38,7 +38,7 @@ _PIPELINES = Layout(
 _LOADERS = Layout(
     loader_headline,
     loader_answer,
-    lambda benchmark, *_: loader_table(benchmark),
+    lambda benchmark, *_: loader_blocks(benchmark),
     shows_each_variant=True,
     prints_steps=False,
 )

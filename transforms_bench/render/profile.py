@@ -2,7 +2,7 @@
 
 from ..analysis.profile import Profile, StepProfile, VariantProfile
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
-from .context import builds_blocks, problem_blocks
+from .context import builds_blocks, problem_blocks, taken_loader_blocks
 from .numbers import amount, count, size
 
 _NOTE = (
@@ -13,7 +13,11 @@ _NOTE = (
 
 
 def profile_blocks(profile: Profile) -> list[Block]:
-    blocks: list[Block] = [Paragraph(f"Data: {profile.source}"), Paragraph(_NOTE)]
+    blocks: list[Block] = [
+        Paragraph(f"Data: {profile.source}"),
+        *taken_loader_blocks(profile.loaders),
+        Paragraph(_NOTE),
+    ]
     for variant in profile.variants:
         blocks += _variant(variant)
     blocks += problem_blocks(profile.failures, profile.warnings)

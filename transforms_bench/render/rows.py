@@ -24,14 +24,18 @@ def time_rows(record: Record) -> Rows:
 
 
 def epoch_rows(record: Record) -> Rows:
-    yield "task", "variant", "workers", "round", "samples", "seconds", "peak_bytes"
+    """The last column is there only where it is ever true."""
+    has_configured = any(epoch.as_configured for benchmark in record.benchmarks for epoch in benchmark.epochs)
+    columns = None if has_configured else -1
+    yield ("task", "variant", "workers", "round", "samples", "seconds", "peak_bytes", "as_configured")[:columns]
     for benchmark in record.benchmarks:
-        for (variant, workers), epochs in benchmark.epochs_by_cell().items():
-            name = str(benchmark.variants[variant].id)
+        for epochs in benchmark.epochs_by_cell():
+            name = str(benchmark.variants[epochs[0].variant].id)
             peak = max(epoch.peak_bytes for epoch in epochs)
             for number, epoch in enumerate(epochs):
-                samples = benchmark.loader.samples if benchmark.loader else None
-                yield benchmark.task, name, workers, number, samples, epoch.seconds, peak
+                samples = epoch.samples or (benchmark.loader.samples if benchmark.loader else None)
+                row = benchmark.task, name, epoch.workers, number, samples, epoch.seconds, peak, epoch.as_configured
+                yield row[:columns]
 
 
 def change_rows(summary: Summary) -> Rows:

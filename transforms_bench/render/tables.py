@@ -2,10 +2,9 @@
 
 import math
 
-from ..analysis.summary import BenchmarkSummary, Figures, VariantSummary, WorkersNeeded
-from .blocks import Block, Bullets, Heading, Paragraph, Table
-from .numbers import amount, count, interval, level
-from .stages import stage_blocks
+from ..analysis.summary import BenchmarkSummary, Figures, VariantSummary
+from .blocks import Block, Heading, Paragraph, Table
+from .numbers import amount, interval, level
 
 # A ratio of this size, either way, gets the full colour.
 _FULL_TINT_FACTOR = 4
@@ -61,47 +60,3 @@ def sweep_tables(benchmark: BenchmarkSummary) -> list[Block]:
         headers = [sweep.axis, "mean µs", "ratio", f"{level(benchmark.confidence)} interval"]
         blocks.append(Table(headers, rows, align="lrrl"))
     return blocks
-
-
-def loader_table(benchmark: BenchmarkSummary) -> list[Block]:
-    loader = benchmark.loader
-    assert loader
-    rows = []
-    for rate in loader.rates:
-        spread = f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}"
-        efficiency = "" if rate.efficiency is None else f"{rate.efficiency:.0%}"
-        rows.append(
-            [
-                rate.variant,
-                str(rate.workers),
-                amount(rate.samples_per_second),
-                spread,
-                amount(rate.predicted),
-                efficiency,
-                f"{rate.peak_memory_mb:,.0f}",
-            ]
-        )
-    headers = ["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"]
-    if any(variant.stages for variant in benchmark.variants):
-        counted = "the four stages below"
-    else:
-        counted = "decoding and the steps' mean times, not collation or the hand-over between processes"
-    blocks: list[Block] = [
-        Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'epoch')}, {loader.start_method}"),
-        Table(headers, rows, align="lrrlrrr"),
-        Paragraph(
-            f"Spread is from the slowest epoch to the fastest. Predicted counts {counted}. Efficiency is the rate for "
-            "each worker, against that of the fewest workers."
-        ),
-    ]
-    if loader.workers_needed:
-        lines = [_workers_needed_line(needed) for needed in loader.workers_needed]
-        blocks += [Heading(f"To reach {loader.target_rate:,g} samples/s"), Bullets(lines)]
-    return blocks + stage_blocks(benchmark)
-
-
-def _workers_needed_line(needed: WorkersNeeded) -> str:
-    workers = count(needed.workers, "worker")
-    if needed.estimate:
-        return f"{needed.variant}: about {workers}, each with its own processor (an estimate, past what was measured)"
-    return f"{needed.variant}: {workers} (measured)"

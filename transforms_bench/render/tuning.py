@@ -4,11 +4,12 @@ from ..analysis.summary import Ratio
 from ..analysis.tuning import Tuned, Tuning, tuned_title
 from ..model.enums import Agreement
 from .blocks import Block, Bullets, Code, Heading, Paragraph
-from .context import environment_lines
+from .context import environment_lines, problem_blocks, taken_loader_blocks
 
 
 def tuning_blocks(tuning: Tuning) -> list[Block]:
-    blocks: list[Block] = [Paragraph(f"Data: {tuning.source}"), Paragraph(f"Tolerance: {tuning.tolerance}")]
+    blocks: list[Block] = [Paragraph(f"Data: {tuning.source}"), *taken_loader_blocks(tuning.loaders)]
+    blocks += [*problem_blocks([], tuning.warnings), Paragraph(f"Tolerance: {tuning.tolerance}")]
     for tuned in tuning.tuned:
         blocks += [Heading(tuned_title(tuned.task, tuned.variant)), *_outcome(tuned)]
         if tuned.rejected:

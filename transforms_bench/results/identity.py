@@ -4,10 +4,11 @@ from typing import Any
 
 import msgspec
 
+from ..model.enums import ChoiceReason
 from ..model.errors import InputError
 from ..model.files import digest_of_code
 from ..model.interfaces import Import
-from .schema import Environment, Record
+from .schema import DataInfo, Environment, Record
 from .store import encode_json
 
 MACHINE_FIELDS = ("cpu", "cpu_capability", "cpus", "gpu", "os", "host")
@@ -38,8 +39,13 @@ def study_differences(old: Record, new: Record) -> list[str]:
             found.append(f"the code of {first.task} or its neighbours")
         elif not found and _stored(first.variants) != _stored(second.variants):
             found.append(f"the variants of {first.task}")
-        now = {(one.build, one.name): one.digest for one in second.imports}
-        found += _modules([one for one in first.imports if now.get((one.build, one.name), one.digest) != one.digest])
+        # Two scripts may each have a module of one name.
+        now: dict[tuple[str | None, str], set[str]] = {}
+        for one in second.imports:
+            now.setdefault((one.build, one.name), set()).add(one.digest)
+        found += _modules(
+            [one for one in first.imports if one.digest not in now.get((one.build, one.name), {one.digest})]
+        )
     return found
 
 
@@ -63,7 +69,14 @@ def data_differences(old: Record, new: Record) -> list[str]:
         if before and before.fingerprint != after.fingerprint:
             sizes = f"{before.size:,} {before.kind} against {after.size:,} {after.kind}"
             found.append(f"the samples of {benchmark.task} ({sizes})")
+        elif before and _taken(before) != _taken(after):
+            found.append(f"the DataLoader that was taken of {benchmark.task}")
     return found
+
+
+def _taken(data: DataInfo) -> list[int]:
+    """A result that does not say took its script's --nth-loader, which is compared among the options."""
+    return [one.taken.number for one in data.loaders if one.taken.number > 1 and one.reason != ChoiceReason.ASKED_FOR]
 
 
 def differing_fields(old: Environment, new: Environment, machine: bool) -> list[str]:

@@ -8,6 +8,7 @@ import msgspec
 from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind
 from ..model.ids import Group, SampleId, Span, VariantId
 from ..model.interfaces import Import, Remark
+from ..model.loaders import Cut, ScriptLoaders
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
@@ -45,6 +46,8 @@ class Plan(msgspec.Struct):
     # Where the groups are the cells of a table.
     rows: list[str] = []
     columns: list[str] = []
+    # Each is a process of its own, so that the rounds count as they do between builds.
+    has_several_scripts: bool = False
 
     def is_table(self) -> bool:
         return bool(self.rows)
@@ -98,6 +101,8 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     disturbed: bool = False
     # Only from results of version 2: how often they ran again because a pair departed from its usual ratio.
     rechecks: Count = 0
+    # More than one where a whole batch was fetched. The attempts' times are still those of one sample.
+    samples: Count = 1
 
 
 class Failure(msgspec.Struct):
@@ -170,6 +175,8 @@ class DataInfo(msgspec.Struct):
     # The shares of the images that were converted to RGB, and that are of nearly one colour.
     converted_share: float = 0
     flat_share: float = 0
+    # For each script, which of its DataLoaders gave the samples.
+    loaders: list[ScriptLoaders] = []
 
 
 class Epoch(msgspec.Struct):
@@ -179,6 +186,11 @@ class Epoch(msgspec.Struct):
     workers: Count
     seconds: Annotated[float, msgspec.Meta(gt=1e-9, lt=1e9)]
     peak_bytes: Annotated[int, msgspec.Meta(ge=0, lt=2**56)] = 0
+    # Of a user's own DataLoader, whose start-up is on the clock. Any other has 0 here, and delivers the LoaderRun's.
+    samples: Count = 0
+    batch_size: Count = 0
+    as_configured: bool = False
+    cut: Cut | None = None
 
 
 class LoaderRun(msgspec.Struct):
@@ -189,7 +201,9 @@ class LoaderRun(msgspec.Struct):
     decode_ns: Annotated[float, msgspec.Meta(ge=0)] = 0
     failures: list[Failure] = []
     finished: bool = False
+    # Both are the first variant's. Where the start method is empty, it is the study's.
     batch_size: Count = 0
+    start_method: str = ""
 
 
 class Measurements(msgspec.Struct, kw_only=True):
@@ -252,12 +266,12 @@ class Benchmark(Measurements):
         failures = [failure for failure in self.failures if self.variants[failure.variant].id not in echoes]
         return failures + (self.loader.failures if self.loader else [])
 
-    def epochs_by_cell(self) -> dict[tuple[int, int], list[Epoch]]:
-        """By variant and worker count."""
-        cells: dict[tuple[int, int], list[Epoch]] = {}
+    def epochs_by_cell(self) -> list[list[Epoch]]:
+        """Those of one variant with one setup. A script's own setup is its first."""
+        cells: dict[tuple[int, bool, int], list[Epoch]] = {}
         for epoch in self.epochs:
-            cells.setdefault((epoch.variant, epoch.workers), []).append(epoch)
-        return dict(sorted(cells.items()))
+            cells.setdefault((epoch.variant, not epoch.as_configured, epoch.workers), []).append(epoch)
+        return [cells[key] for key in sorted(cells)]
 
     def surviving(self) -> list[int]:
         failed = {failure.variant for failure in self.failures}

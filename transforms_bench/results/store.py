@@ -18,7 +18,7 @@ from ..sources.locks import locked
 from ..study.schema import Study
 from ..study.validate import parse_values
 from .migrations import upgrade_version_1, upgrade_version_2
-from .schema import FORMAT, VERSION, Benchmark, Measurements, Record
+from .schema import FORMAT, VERSION, Benchmark, Epoch, Measurements, Record
 
 # A file is one line up to its journal, a line for each entry in that, and this.
 END = b"]}"
@@ -97,7 +97,17 @@ def _check_shape(record: Record) -> None:
             raise ValueError(f"the audit of {benchmark.task} names no variant")
         if max(_variants_named(benchmark), default=0) >= len(benchmark.variants):
             raise ValueError(f"{benchmark.task} names a variant that it lacks")
+        if not all(_is_sound(epoch) for epoch in benchmark.epochs):
+            raise ValueError(f"an epoch of {benchmark.task} ends within its start-up")
         _check_rows(benchmark, len(record.nodes()))
+
+
+def _is_sound(epoch: Epoch) -> bool:
+    cut = epoch.cut
+    if cut is None:
+        return True
+    is_longer = cut.whole_samples is None or cut.whole_samples > cut.start_up_samples
+    return is_longer and 0 <= cut.start_up_seconds < epoch.seconds and 0 <= cut.start_up_samples < epoch.samples
 
 
 def _check_variants(benchmark: Benchmark) -> None:

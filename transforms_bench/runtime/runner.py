@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import copy
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,13 +13,16 @@ from typing import Any, TypeVar
 from ..model.enums import Kind, RemarkKind
 from ..model.errors import InputError
 from ..model.ids import VariantId
-from ..model.interfaces import Import, Position, Remark, StepFailed, TaskDescription, Timing, VariantDescription
+from ..model.interfaces import Import, Position, Remark, Source, StepFailed, TaskDescription, Timing, VariantDescription
+from ..model.loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
 from ..model.sample import StoredImage
 from ..model.snapshot import Snapshot
 from ..model.spec import Spec
 from ..model.tasks import built_in_tasks
+from .epochs.attributes import describe_loader
+from .epochs.open_loader import OpenLoader
 from .loaders.base import Batch, VariantLoader
-from .loaders.build import make_loaders
+from .loaders.build import draw_samples, make_loaders
 from .loaders.dataset import DatasetLoader
 from .loaders.handover import hand_over
 from .loaders.inputs import Inputs
@@ -31,7 +34,6 @@ from .timing.snapshot import take_snapshot
 from .timing.spans import AroundStep, Recorder
 from .timing.suspects import find_unseeded, noting_ignored
 from .user_files.imports import ImportWatch
-from .user_files.loading import describe_error, users_line
 from .variants.build import build_variants, transforms_left_out
 from .variants.variant import Variant
 
@@ -43,7 +45,9 @@ class LocalRunner:
 
     environment = staticmethod(describe_environment)
     full_environment = staticmethod(collect_env)
+    build: str | None = None
     start_up_s = 0.0
+    script_loaders: ScriptLoaders | None = None
 
     def __init__(
         self,
@@ -64,6 +68,7 @@ class LocalRunner:
         self._changes: contextlib.ExitStack | None = None
         self._heap: object = None
         self._selected = ""
+        self._open_loaders: dict[Cell, OpenLoader] = {}
         self.variants: list[Variant] = []
         self.loaders: list[VariantLoader] = []
         # The settings as they are, and as the harness has them between variants. Threads are set only on demand.
@@ -78,6 +83,11 @@ class LocalRunner:
         if spec.name != self._selected:
             self._description = self._build(spec)
             self._selected = spec.name
+        self._draw = spec.draw or self._own_draw
+        if self._draw:
+            for variant in self.variants:
+                assert variant.dataset
+                variant.dataset.follow(self._draw)
         if warm:
             self._warm_heap()
         return self._description
@@ -85,32 +95,29 @@ class LocalRunner:
     def _build(self, spec: Spec) -> TaskDescription:
         self.restore_objects()
         is_users_code = spec.task and spec.task not in built_in_tasks()
-        self._imports = ImportWatch(spec.task) if is_users_code else None
+        self._imports = ImportWatch(spec.task, is_running=spec.script) if is_users_code else None
         try:
             self.variants, digest = build_variants(spec, self._in_memory)
-            self.loaders, samples = make_loaders(self.variants, spec, self._recorder, self._clock)
+            self.loaders = make_loaders(self.variants, spec, self._recorder, self._clock)
+            self._own_draw = draw_samples(self.loaders, spec)
         finally:
             # What the user's file sets as it is loaded holds for all of its variants.
             self._task_settings = read_settings()
             self._settings = apply_settings(self._own_settings, self._task_settings)
-        self._cold_heap = spec.cold_heap
+        self._spec = spec
         # What has been noticed of each variant since it was last timed.
         self._remarks: dict[VariantId, list[Remark]] = {variant.id: [] for variant in self.variants}
-        variants = [
-            VariantDescription(variant.id, variant.labels, [step.describe() for step in loader.steps], variant.group)
-            for variant, loader in zip(self.variants, self.loaders)
-        ]
         return TaskDescription(
-            variants,
+            list(map(_describe_variant, self.loaders)),
             digest,
-            samples,
+            self._own_draw.portable() if self._own_draw else None,
             imports=self._new_imports(),
             shadows=self._imports.shadows() if self._imports else [],
             left_out=transforms_left_out(spec),
         )
 
     def _warm_heap(self) -> None:
-        if self._heap is None and not self._cold_heap:
+        if self._heap is None and not self._spec.cold_heap:
             self._heap = warm_heap()
 
     def _new_imports(self) -> list[Import]:
@@ -122,12 +129,17 @@ class LocalRunner:
             self._changes.close()
         self._changes = None
 
+    def close(self) -> None:
+        for cell in list(self._open_loaders):
+            self.close_loader(cell)
+        self.restore_objects()
+
     def load(self, item: StoredImage | Position) -> None:
         self._warm_heap()
         if self._changes is None:
             self._changes = contextlib.ExitStack()
             for loader in self.loaders:
-                self._changes.enter_context(loader.generators.restored())
+                self._changes.enter_context(loader.objects_restored())
             self._changes.callback(self._recorder.close)
             for loader in self.loaders:
                 loader.wrap_calls()
@@ -145,7 +157,7 @@ class LocalRunner:
             timing.sketch = self._snapshot(loader, seed, output, whole=False)
         batch = loader.batch_due(self._loaded, output) if collate else None
         if batch:
-            timing.collate_ns = self._time_handover(loader, seed, batch) // batch.size
+            timing.collate_ns = int(self._time_handover(loader, seed, batch) / batch.size)
         timing.imports = self._new_imports()
         timing.remarks = self._remarks[loader.variant.id]
         self._remarks[loader.variant.id] = []
@@ -156,7 +168,7 @@ class LocalRunner:
         loader = self.loaders[index]
         prepare = partial(loader.prepare, self._loaded, seed, around, calls)
         (timing, output), used = self._guard(loader, seed, prepare)
-        timing.lost_ns = used.lost_ns
+        timing.lost_ns = loader.for_one_sample(used.lost_ns)
         return timing, output
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
@@ -169,19 +181,21 @@ class LocalRunner:
         return replace(self._snapshot(loader, seed, output, whole=True), draws=draws)
 
     def _snapshot(self, loader: VariantLoader, seed: int, output: Any, whole: bool) -> Snapshot:
-        if _collate_differently(self.variants):
-            output = {"sample": output, "batch": self._small_batch(loader, seed, output)}
+        audited = loader.audited_part(output)
+        if isinstance(loader, DatasetLoader) and self._audits_batches():
+            audited = {"sample": audited, "batch": self._small_batch(loader, seed, output)}
         mask_keys = (1,) if loader.variant.kind == Kind.SEGMENTATION else None
-        return take_snapshot(output, mask_keys, whole)
+        return take_snapshot(audited, mask_keys, whole)
 
-    def _small_batch(self, loader: VariantLoader, seed: int, sample: Any) -> Any:
+    def _audits_batches(self) -> bool:
+        functions = [variant.dataset and variant.dataset.collate_fn for variant in self.variants]
+        differ_here = all(functions) and any(function != functions[0] for function in functions)
+        return differ_here or bool(self._draw and self._draw.audits_batches)
+
+    def _small_batch(self, loader: DatasetLoader, seed: int, output: Any) -> Any:
         """So that the audit sees what the collate_fn does too. One that refuses a batch of two stays unchecked."""
-
-        def collate() -> Any:
-            return loader.collate([copy.deepcopy(sample), copy.deepcopy(sample)])
-
         try:
-            return self._guard(loader, seed, lambda: collate)[0]
+            return self._guard(loader, seed, lambda: partial(loader.small_batch, output))[0]
         except StepFailed:
             return object()
 
@@ -212,6 +226,31 @@ class LocalRunner:
     def save_trace(self, path: str) -> None:
         self._trace.save(path)
 
+    def warm_up_loader(self, cell: Cell, source: Source | None) -> int:
+        """Gives the id of the process that then has the loader and its workers."""
+        self._with_loader(cell, source, OpenLoader.warm_up)
+        return os.getpid()
+
+    def time_epoch(self, cell: Cell, seed: int, limit_s: float) -> EpochTiming:
+        return self._with_loader(cell, None, lambda loader: loader.time_epoch(seed, limit_s))
+
+    def close_loader(self, cell: Cell) -> None:
+        if cell in self._open_loaders:
+            self._open_loaders.pop(cell).close()
+
+    def _with_loader(self, cell: Cell, source: Source | None, use: Callable[[OpenLoader], T]) -> T:
+        self.restore_objects()
+        loader = self.loaders[cell.index]
+        settings = self._task_settings if cell.keeps_threads else self.settings_of(loader.variant)
+        try:
+            if cell not in self._open_loaders:
+                self._open_loaders[cell] = OpenLoader(loader, cell, self._spec, settings, source, self._clock)
+            return use(self._open_loaders[cell])
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt) and self._interruptible:
+                raise
+            raise StepFailed(None, timer.describe_failure(error, self._limit_s)) from None
+
     def settings_of(self, variant: Variant) -> Settings:
         return {**with_threads(self._task_settings, variant.threads), **variant.own_settings}
 
@@ -219,7 +258,7 @@ class LocalRunner:
         def timed_call() -> int:
             loader.stage = "collate_fn"
             start = self._clock()
-            hand_over(batch.samples, batch.collate_fn)
+            hand_over(batch.samples, batch.collate_fn, batch.dataset)
             return self._clock() - start
 
         elapsed_ns, used = self._guard(loader, seed, lambda: timed_call)
@@ -247,7 +286,7 @@ class LocalRunner:
                     if isinstance(error, KeyboardInterrupt) and self._interruptible:
                         raise
                     if not suspensions:
-                        raise StepFailed(loader.stage, self._describe(error)) from None
+                        raise StepFailed(loader.stage, timer.describe_failure(error, self._limit_s)) from None
 
     @contextlib.contextmanager
     def _settings_for(self, variant: Variant) -> Iterator[None]:
@@ -266,14 +305,11 @@ class LocalRunner:
                 self._task_settings = {**after, **self._task_settings}
             self._settings = apply_settings(self._own_settings, after)
 
-    def _describe(self, error: BaseException) -> str:
-        if not isinstance(error, timer.OutOfTime):
-            return describe_error(error)
-        problem = f"it did not return within {self._limit_s:g} s (--time-limit)"
-        line = users_line(error)
-        return f"{problem}\n  {line}" if line else problem
 
-
-def _collate_differently(variants: list[Variant]) -> bool:
-    functions = [variant.dataset and variant.dataset.collate_fn for variant in variants]
-    return all(functions) and any(function != functions[0] for function in functions)
+def _describe_variant(loader: VariantLoader) -> VariantDescription:
+    variant = loader.variant
+    own_loader: OwnLoader | None = None
+    if variant.dataset and variant.dataset.loader is not None:
+        own_loader = describe_loader(variant.dataset.loader)
+    steps = [step.describe() for step in loader.steps]
+    return VariantDescription(variant.id, variant.labels, steps, variant.group, own_loader)

@@ -10,7 +10,7 @@ import msgspec
 
 from ..model.errors import InputError, reason
 from ..model.spec import is_user_file
-from .option import Option, listed
+from .option import Option, listed, map_paths
 from .schema import FLAT_GROUPS, SOURCE_FIELDS, Scheduler, Study, options_of
 from .validate import check_what, make_study, parse_values
 
@@ -65,7 +65,7 @@ def read_study(path: Path) -> dict[str, Any]:
         values = parse_values({"name": path.stem, **values})
         what = Study(**values).what
         check_what(what)
-        if not what.tasks and not what.variants and not what.script:
+        if not what.tasks and not what.variants and not what.runs_script():
             raise InputError('nothing to run. Add task = "detection-ssdlite", or [[variants]].')
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -108,7 +108,7 @@ def _anchor_paths(values: dict[str, Any], folder: Path) -> None:
     def anchor_options(table: dict[str, Any], options: dict[str, Option]) -> None:
         for name in table:
             if name in options and options[name].path:
-                table[name] = anchor(table[name])
+                table[name] = map_paths(table[name], anchor)
 
     anchor_options(values, options_of(*FLAT_GROUPS))
     if isinstance(values.get("slurm"), dict):

@@ -1,7 +1,9 @@
 """What is known of one option. Its flag, its key in a study, its keyword and its help all follow from this."""
 
 import math
+import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -32,6 +34,8 @@ class Option(msgspec.Struct, frozen=True):
     # Its flags, where they are not its name with hyphens.
     flags: tuple[str, ...] = ()
     repeatable: bool = False
+    # Its flag takes no value, since that is all which follows --.
+    follows_dashes: bool = False
     # From the ways in which users write it to its type. It raises InputError.
     parse: Callable[[Any], Any] | None = None
     choices: tuple[str, ...] = ()
@@ -62,6 +66,13 @@ def check_number(option: str, value: float, least: float) -> None:
 
 def listed(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
+
+
+def map_paths(value: Any, change: Callable[[str], str]) -> Any:
+    """Of one path or a list of them. What is no path stays, for the check of its type to refuse."""
+    if isinstance(value, list | tuple):
+        return [map_paths(one, change) for one in value]
+    return change(os.fspath(value)) if isinstance(value, str | os.PathLike) else value
 
 
 def words(value: Any) -> list[str]:
@@ -120,6 +131,19 @@ def target_key_settings(value: Any) -> list[str]:
 
 def texts(value: Any) -> list[str]:
     return [str(item) for item in listed(value)]
+
+
+def one_or_several(value: Any) -> Any:
+    """One path stays a text, as earlier studies and results have it."""
+    paths = listed(value)
+    return paths[0] if len(paths) == 1 else paths or None
+
+
+def command_words(value: Any) -> list[str]:
+    try:
+        return shlex.split(value) if isinstance(value, str) else texts(value)
+    except ValueError as error:
+        raise InputError(f"command {value}: {error}. Give its words as a list.") from None
 
 
 def worker_counts(value: Any) -> list[int]:

@@ -12,10 +12,13 @@ from .option import Option
 
 DEFAULT_NUM_SAMPLES = 1000
 DEFAULT_ROUNDS = 8
+# Fewer, since each runs the scripts' whole set-up again.
+SCRIPT_ROUNDS = 4
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
 NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
 NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
 _MEASURING = "run submit loader profile tune"
+_WITH_SCRIPTS = "run loader profile tune"
 
 
 class OptionGroup(msgspec.Struct):
@@ -35,25 +38,38 @@ class What(OptionGroup):
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=parse.texts)] = []
     script: A[
-        str | None,
+        str | list[str] | None,
         Option(
-            "a training script, whose first DataLoader is measured; its own arguments go last, after --",
+            "a training script, whose training DataLoader is measured; its own arguments go last, after --; "
+            "repeat it to compare two",
             metavar="FILE",
-            commands="run loader profile tune",
+            commands=_WITH_SCRIPTS,
+            repeatable=True,
+            parse=parse.one_or_several,
             path=True,
         ),
     ] = None
     script_args: A[list[str], Option(measured=True, parse=parse.texts)] = []
-    nth_loader: A[
-        int,
+    command: A[
+        list[str],
         Option(
-            "with --script: its N-th DataLoader",
+            "in place of --script: the command after -- starts the training, as in: --command -- torchrun train.py",
+            commands=_WITH_SCRIPTS,
+            follows_dashes=True,
+            measured=True,
+            parse=parse.command_words,
+        ),
+    ] = []
+    nth_loader: A[
+        int | None,
+        Option(
+            "with --script or --command: its N-th DataLoader (default: the one that trains)",
             metavar="N",
-            commands="run loader profile tune",
+            commands=_WITH_SCRIPTS,
             least=1,
             measured=True,
         ),
-    ] = 1
+    ] = None
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
     input_types: A[
@@ -115,6 +131,12 @@ class What(OptionGroup):
     variants: A[list[dict[str, Any]], Option(measured=True)] = []
     setup: A[list[Any], Option(measured=True, parse=parse.setup_steps)] = []
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
+
+    def scripts(self) -> list[str]:
+        return parse.listed(self.script) if self.script else []
+
+    def runs_script(self) -> bool:
+        return bool(self.script or self.command)
 
 
 class Data(OptionGroup):
@@ -179,7 +201,8 @@ class Measuring(OptionGroup):
     rounds: A[
         int | None,
         Option(
-            f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs)",
+            f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs), "
+            f"or each of several scripts is started (default {SCRIPT_ROUNDS})",
             metavar="N",
             least=2,
             most=1000,
@@ -242,7 +265,7 @@ class Process(OptionGroup):
         Option(
             "run in this interpreter, environment or wrapper script; repeat it to compare builds with the first",
             metavar="NAME=PATH",
-            commands="run submit profile",
+            commands="run submit loader profile",
             repeatable=True,
             measured=True,
             parse=parse.interpreters,
@@ -271,12 +294,17 @@ class Loading(OptionGroup):
     ] = None
     loader_rounds: A[
         int,
-        Option(
-            "timed epochs of each loader, each with fresh workers", metavar="N", flags=("--epochs",), least=1, most=1000
-        ),
+        Option("timed epochs of each loader", metavar="N", flags=("--epochs",), least=1, most=1000),
     ] = 3
+    epoch_limit: A[
+        float,
+        Option("cut an epoch of your own DataLoader short after this time", metavar="SECONDS", positive=True),
+    ] = 10.0
     start_method: A[
-        str | None, Option("default: the platform's", choices=("fork", "spawn", "forkserver"), measured=True)
+        str | None,
+        Option(
+            "default: the DataLoader's own, else the platform's", choices=("fork", "spawn", "forkserver"), measured=True
+        ),
     ] = None
     target_rate: A[float | None, Option("say how many workers give RATE samples/s", metavar="RATE", least=1)] = None
 
@@ -397,6 +425,7 @@ class Study:
     def measured(self, loader: bool = False) -> dict[str, Any]:
         groups = [group for group in FLAT_GROUPS if loader or group is not Loading]
         options = options_of(*groups)
-        # A result of version 1 holds the default as a number.
-        values = self.values() | {"rounds": self.measuring.rounds or DEFAULT_ROUNDS}
+        # Earlier results hold these defaults as numbers.
+        defaults = {"rounds": self.measuring.rounds or DEFAULT_ROUNDS, "nth_loader": self.what.nth_loader or 1}
+        values = self.values() | defaults
         return {name: value for name, value in values.items() if name in options and options[name].measured}

@@ -11,6 +11,7 @@ from ..model.tasks import KERNELS, TASKS
 from ..runtime.user_files.loading import read_kind
 from .option import flag
 from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
+from .scripts import script_names
 
 
 def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
@@ -18,8 +19,11 @@ def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
     options["target_keys"] = what.target_keys or ["default"]
     options["seed"] = data.seed
     options["num_samples"] = data.num_samples or DEFAULT_NUM_SAMPLES
-    if what.script:
-        own = {"task": os.path.abspath(what.script), "name": os.path.basename(what.script), "kind": Kind.CLASSIFICATION}
+    options["script"] = what.runs_script()
+    if what.runs_script():
+        # The file of a command is known only once that runs.
+        task = os.path.abspath(what.scripts()[0]) if what.script else IN_MEMORY
+        own = {"task": task, "name": " and ".join(script_names(what)), "kind": Kind.CLASSIFICATION}
         return [msgspec.convert(options | own, Spec)]
     specs = []
     for task in what.tasks or [IN_MEMORY]:

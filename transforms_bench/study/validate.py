@@ -2,6 +2,7 @@
 
 import math
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from ..model.enums import Format
 from ..model.errors import InputError, suggest
 from ..model.spec import is_user_file
 from ..model.tasks import KERNELS, LEAST_JUDGED_SAMPLES, ROUND_SAMPLES, built_in_tasks
-from .option import Option, check_keys, check_number, flag, sweep_axes
+from .option import Option, check_keys, check_number, flag, map_paths, sweep_axes
 from .schema import FLAT_GROUPS, NOT_FOR_KERNELS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
+from .scripts import check_script_options, refuse_file_of_script, script_names
 
 _VARIANT_KEYS = ("name", "setup", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
 _LEAST_KERNEL_ROUNDS = LEAST_JUDGED_SAMPLES // ROUND_SAMPLES
@@ -50,10 +52,8 @@ def _parse(values: dict[str, Any], options: dict[str, Option], what: str) -> dic
 
 def _parse_one(name: str, value: Any, option: Option) -> Any:
     its_flag = option.flags[0] if option.flags else flag(name)
-    if option.path and isinstance(value, str | os.PathLike):
-        if not os.fspath(value):
-            raise InputError(f"{its_flag} is empty. Give a path, or leave the option out.")
-        return os.path.expanduser(value)
+    if option.path:
+        value = map_paths(value, partial(_expanded, its_flag))
     if option.choices and isinstance(value, str):
         check_keys([value], option.choices, name)
     if option.most and isinstance(value, int) and value > option.most:
@@ -65,6 +65,12 @@ def _parse_one(name: str, value: Any, option: Option) -> Any:
     return option.parse(value) if option.parse else value
 
 
+def _expanded(its_flag: str, path: str) -> str:
+    if not path:
+        raise InputError(f"{its_flag} is empty. Give a path, or leave the option out.")
+    return os.path.expanduser(path)
+
+
 def make_study(values: dict[str, Any]) -> Study:
     """Check parsed values together, and fill in the defaults that come from the environment."""
     study = Study(**values)
@@ -73,8 +79,9 @@ def make_study(values: dict[str, Any]) -> Study:
         study = _kernels_study(study, values)
     elif study.what.only:
         raise InputError("--only chooses among the transforms of `kernels`. Run that, or leave --only out.")
-    if study.what.script:
-        refuse_data_options(study.data, study.what.script)
+    if study.what.runs_script():
+        refuse_data_options(study.data, script_names(study.what)[0])
+        refuse_file_of_script(study.what, study.saving.output)
     else:
         _check_source(study.data)
     saving = study.saving
@@ -137,20 +144,9 @@ def refuse_kernels(study: Study, command: str) -> None:
 
 
 def check_what(what: What) -> None:
-    _check_script(what)
+    check_script_options(what)
     _check_tasks(what.tasks)
     _check_variants(what)
-
-
-def _check_script(what: What) -> None:
-    if what.script and (what.tasks or what.variants):
-        raise InputError(
-            f"--script is measured alone. Its own arguments go after --, as in: --script {what.script} -- --epochs 1"
-        )
-    if what.script and not os.path.isfile(what.script):
-        raise InputError(f"--script {what.script} does not exist. Check the path.")
-    if not what.script and (what.script_args or what.nth_loader > 1):
-        raise InputError("--nth-loader and a script's arguments go with --script FILE. Add that, or leave them out.")
 
 
 def _check_tasks(tasks: list[str]) -> None:

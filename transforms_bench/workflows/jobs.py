@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,25 +10,30 @@ from typing import Any
 
 from msgspec import structs
 
+from ..model.draws import Draw, agree
 from ..model.enums import DataKind, RemarkKind
 from ..model.errors import InputError
 from ..model.ids import SETUP_LABEL, VariantId
-from ..model.interfaces import OwnSamples, Positions, Progress, Remark, Runner, Source, VariantDescription, WorkerLost
+from ..model.interfaces import Positions, Progress, Remark, Runner, Source, VariantDescription, WorkerLost
+from ..model.loaders import OwnLoader
 from ..model.spec import Spec
 from ..model.tasks import built_in_tasks
 from ..protocol.pool import Placement, RunnerPool
 from ..results.plan import in_groups, make_plan
-from ..results.schema import Benchmark, DataInfo, Failure, LeftOut, VariantInfo
-from ..runtime.worker.remote import RemoteRunner, start
+from ..results.schema import Benchmark, DataInfo, Environment, Failure, LeftOut, VariantInfo
+from ..runtime.worker.interpreter import InterpreterRunner
+from ..runtime.worker.remote import start
 from ..sources.cache import open_samples
 from ..sources.sample_file import SampleFile
-from ..study.schema import Process, Study
+from ..study.schema import Study
 from ..study.specs import fit_to_data, make_specs
 from ..study.validate import refuse_data_options
+from .scripts.command import commands_of
+from .scripts.runner import ScriptRunner
 
 MOST_VARIANTS = 512
-# By the name of their --python; None is this process.
-Runners = dict[str | None, Runner]
+# This process alone; or one for each --python, or for each script in each --python.
+Runners = list[Runner]
 
 
 @dataclass
@@ -39,18 +45,24 @@ class Job:
     data: DataInfo
     # False where a sample cannot be fetched twice, as from a stream.
     repeatable: bool = True
+    # How many samples a position has on average. Some Datasets are measured by whole batches.
+    position_samples: float = 1
+
+    def positions_for(self, samples: int) -> int:
+        return math.ceil(samples / self.position_samples)
 
 
 @contextlib.contextmanager
-def open_jobs(study: Study, progress: Progress, runners: Runners | None = None) -> Iterator[list[Job]]:
+def open_jobs(
+    study: Study, progress: Progress, runners: Runners | None = None, whole_batches: bool = True
+) -> Iterator[list[Job]]:
     """Only a runner can tell whether a user's variants have their own samples. Without one, they are taken not to."""
     specs = make_specs(study.what, study.process, study.data)
     jobs: dict[str, Job] = {}
     for spec in specs:
-        if runners and spec.task not in built_in_tasks():
-            samples = next(iter(runners.values())).select(spec).samples
-            if samples:
-                jobs[spec.name] = _job_on_own_samples(spec, samples)
+        spec.whole_batches = whole_batches
+        if runners and spec.task not in built_in_tasks() and runners[0].select(spec).draw:
+            jobs[spec.name] = job_on_own_samples(spec, runners)
     others = [spec for spec in specs if spec.name not in jobs]
     with contextlib.ExitStack() as files:
         if others:
@@ -62,19 +74,42 @@ def open_jobs(study: Study, progress: Progress, runners: Runners | None = None) 
 
 
 @contextlib.contextmanager
-def open_study(study: Study, progress: Progress, in_memory: Any = None) -> Iterator[tuple[list[Job], Runners]]:
+def open_study(
+    study: Study, progress: Progress, in_memory: Any = None, whole_batches: bool = True
+) -> Iterator[tuple[list[Job], Runners]]:
     with contextlib.ExitStack() as stack:
         # Where the data surely is the harness's own, a mistake in it shows before torch is imported.
         built_in = bool(study.what.tasks) and all(task in built_in_tasks() for task in study.what.tasks)
         jobs = stack.enter_context(open_jobs(study, progress)) if built_in else None
-        runners = stack.enter_context(open_runners(study.process, in_memory))
-        yield jobs or stack.enter_context(open_jobs(study, progress, runners)), runners
+        runners = stack.enter_context(open_runners(study, progress, in_memory))
+        yield jobs or stack.enter_context(open_jobs(study, progress, runners, whole_batches)), runners
 
 
-def _job_on_own_samples(spec: Spec, samples: OwnSamples) -> Job:
-    fingerprint = hashlib.sha256(ascii((samples.size, samples.ids)).encode()).hexdigest()[:16]
-    data = DataInfo(DataKind.DATASET, samples.source, "", fingerprint, len(samples.ids), samples.notes)
-    return Job(spec, Positions(list(samples.ids)), data, samples.repeatable)
+def job_on_own_samples(spec: Spec, runners: Runners) -> Job:
+    draws = [draw for runner in runners if (draw := runner.select(spec).draw)]
+    draw = draws[0]
+    if len(draws) > 1:
+        draw = spec.draw = _agreed_between_processes(draws, spec)
+    notes = list(draw.notes)
+    if spec.decoders:
+        notes.append("--decoders takes the place of the Dataset's own loader, and of all else that it does.")
+    ids = draw.ids()
+    fingerprint = hashlib.sha256(ascii((draw.size, ids)).encode()).hexdigest()[:16]
+    data = DataInfo(DataKind.DATASET, draw.source, "", fingerprint, len(ids), notes)
+    # A script's loaders are the same in each --python.
+    by_script = {loaders.script: loaders for runner in reversed(runners) if (loaders := runner.script_loaders)}
+    data.loaders = list(reversed(by_script.values()))
+    return Job(spec, Positions(list(ids)), data, not draw.is_stream, draw.row_samples())
+
+
+def _agreed_between_processes(draws: list[Draw], spec: Spec) -> Draw:
+    try:
+        draw = agree(draws)
+    except InputError as error:
+        raise InputError(f"{spec.name}: {error}") from None
+    # Functions in two processes cannot be compared, but what they return can.
+    draw.audits_batches = spec.script and any(one.has_own_collate for one in draws)
+    return draw
 
 
 def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
@@ -98,27 +133,38 @@ def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
 
 
 @contextlib.contextmanager
-def open_runners(process: Process, in_memory: Any = None) -> Iterator[Runners]:
-    if not process.python:
+def open_runners(study: Study, progress: Progress, in_memory: Any = None) -> Iterator[Runners]:
+    process = study.process
+    workers: list[Any]
+    if study.what.runs_script():
+        nth_loader = study.what.nth_loader
+        workers = [ScriptRunner(command, nth_loader, process.time_limit, progress) for command in commands_of(study)]
+        progress.say(
+            "The script's own set-up really runs: what it downloads, writes or logs before it trains, it does."
+        )
+    elif process.python:
+        workers = [InterpreterRunner(name, path, process.time_limit) for name, path in process.python.items()]
+    else:
         from ..runtime.process.seeds import preserved_state
         from ..runtime.runner import LocalRunner
 
-        with preserved_state(process.device):
-            runner = LocalRunner(process.time_limit, in_memory)
-            try:
-                yield {None: runner}
-            finally:
-                runner.restore_objects()
+        with preserved_state(process.device), contextlib.closing(LocalRunner(process.time_limit, in_memory)) as runner:
+            yield [runner]
         return
-    workers: list[Any] = [RemoteRunner(name, path, process.time_limit) for name, path in process.python.items()]
-    try:
-        start(workers)
-        yield {worker.name: worker for worker in workers}
-    except WorkerLost as lost:  # While measuring, the pool handles this itself.
-        raise InputError(f"--python {lost.build}: {lost}. Check that the pipeline loads there.") from None
-    finally:
+    with contextlib.ExitStack() as stack:
         for worker in workers:
-            worker.stop()
+            stack.callback(worker.stop)
+        try:
+            start(workers)
+            yield workers
+        except WorkerLost as lost:  # While measuring, the pool handles this itself.
+            raise InputError(f"{lost.title}: {lost}. Check that the pipeline loads there.") from None
+
+
+def environments_of(runners: Runners, threads: list[int], device: str) -> tuple[Environment, dict[str, Environment]]:
+    """That of the first runner, and that of each --python."""
+    by_build = {runner.build: runner.environment(threads, device) for runner in runners}
+    return by_build[runners[0].build], {build: found for build, found in by_build.items() if build is not None}
 
 
 class TaskVariants:
@@ -126,15 +172,16 @@ class TaskVariants:
 
     def __init__(self, job: Job, runners: Runners, twins: bool = False) -> None:
         self._job = job
-        self._runners = runners
-        self._descriptions = {build: runner.select(job.spec) for build, runner in runners.items()}
+        self._descriptions = {runner: runner.select(job.spec) for runner in runners}
         self._check_descriptions()
         self.variants: list[VariantInfo] = []
-        self._placements: list[Placement] = []
-        for build, description in self._descriptions.items():
+        self.placements: list[Placement] = []
+        self.own_loaders: list[OwnLoader | None] = []
+        for runner, description in self._descriptions.items():
             for index, variant in enumerate(description.variants):
-                self.variants.append(_variant_info(variant, build))
-                self._placements.append(Placement(runners[build], index))
+                self.variants.append(_variant_info(variant, runner.build))
+                self.placements.append(Placement(runner, index))
+                self.own_loaders.append(variant.own_loader)
         largest = max(map(len, in_groups(self.variants, range(len(self.variants)))))
         if largest > MOST_VARIANTS:
             raise InputError(
@@ -144,37 +191,33 @@ class TaskVariants:
         if twins:
             # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.
             self.variants += [structs.replace(one, id=replace(one.id, twin=True)) for one in self.variants]
-            self._placements *= 2
+            self.placements *= 2
         printed = Counter(str(variant.id) for variant in self.variants)
         if repeated := [name for name, count in printed.items() if count > 1]:
             raise InputError(f"{job.spec.name} has two variants named {repeated[0]!r}. Rename one.")
 
     def _check_descriptions(self) -> None:
-        first = next(iter(self._descriptions.values()))
-        for build, description in self._descriptions.items():
+        for runner, description in self._descriptions.items():
             if not description.variants:
-                where = f" in {build}" if build else ""
+                where = f" in {runner.build}" if runner.build else ""
                 reasons = "; ".join(f"{name}: {why}" for name, why in description.left_out.items())
                 raise InputError(f"--only leaves nothing to time{where} ({reasons}). Name more.")
-            if description.samples and first.samples and description.samples.ids != first.samples.ids:
-                raise InputError(
-                    f"{self._job.spec.name} draws other samples with --python {build}. "
-                    "Give its DataLoader no sampler, or a fixed one."
-                )
 
     def new_benchmark(self, planned: int) -> Benchmark:
         """With nothing measured yet, but with what each runner noticed as it built the variants."""
         spec = self._job.spec
         data = self._job.data
-        digest = next(iter(self._descriptions.values())).digest
+        first_build = self.variants[0].id.build
+        digests = [found.digest for runner, found in self._descriptions.items() if runner.build == first_build]
         plan = make_plan(self.variants, data.kind)
-        benchmark = Benchmark(spec.name, spec.kind, digest, data, planned, plan=plan, variants=self.variants)
-        builds = [variant.id.build for variant in self.variants]
-        for build, description in self._descriptions.items():
-            first_variant = builds.index(build)
+        plan.has_several_scripts = len(data.loaders) > 1
+        benchmark = Benchmark(spec.name, spec.kind, "+".join(digests), data, planned, plan=plan, variants=self.variants)
+        runners = [placement.runner for placement in self.placements]
+        for runner, description in self._descriptions.items():
+            first_variant = runners.index(runner)
             benchmark.add_imports(description.imports, first_variant)
-            benchmark.left_out += [LeftOut(name, why, build) for name, why in description.left_out.items()]
-            if build:  # Only between builds does it matter which copy of a module is used.
+            benchmark.left_out += [LeftOut(name, why, runner.build) for name, why in description.left_out.items()]
+            if runner.build:  # Only between builds does it matter which copy of a module is used.
                 shadows = [
                     f"{name} from {own}, not the installed {hidden}" for name, own, hidden in description.shadows
                 ]
@@ -187,14 +230,17 @@ class TaskVariants:
                 problem = f"'{variant.id}' has set-up steps or a dtype"
                 raise InputError(f"{command} times all of a pipeline, but {problem}. Make them steps.")
 
-    def pool(self, failures: list[Failure], incidents: list[str]) -> RunnerPool:
-        """Makes this task the runners' current one."""
-        for runner in self._runners.values():
+    def select(self) -> None:
+        """Makes this task the runners' current one. One that has been lost starts again."""
+        for runner in self._descriptions:
             try:
                 runner.select(self._job.spec)
-            except WorkerLost:  # It was given up during the task before.
+            except WorkerLost:
                 start([runner])
-        return RunnerPool(dict(enumerate(self._placements)), start, failures, incidents)
+
+    def pool(self, failures: list[Failure], incidents: list[str]) -> RunnerPool:
+        self.select()
+        return RunnerPool(dict(enumerate(self.placements)), start, failures, incidents)
 
 
 def _variant_info(variant: VariantDescription, build: str | None) -> VariantInfo:

@@ -36,10 +36,10 @@ def replayed_galleries(record: Record) -> dict[str, Gallery]:
     study.data.num_samples = record.study.data.samples_asked()
     try:
         _check_replayable(record)
-        with open_jobs(study, Progress()) as jobs, open_runners(study.process) as runners:
-            version = runners[None].environment([], "cpu")["torchvision"]
+        with open_jobs(study, Progress()) as jobs, open_runners(study, Progress()) as (runner,):
+            version = runner.environment([], "cpu")["torchvision"]
             for job, benchmark in zip(jobs, record.benchmarks, strict=True):
-                drawn = _replay(record, benchmark, job, runners[None])
+                drawn = _replay(record, benchmark, job, runner)
                 found[benchmark.task] = _gallery(
                     benchmark, drawn, f"Run again from the same seeds, with torchvision {version}."
                 )
@@ -62,7 +62,7 @@ def _gallery(benchmark: Benchmark, drawn: Drawn, origin: str) -> Gallery:
 def _replay(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> Drawn:
     if job.data.fingerprint != benchmark.dataset.fingerprint:
         raise InputError("the sample file has changed since the run.")
-    names = TaskVariants(job, {None: runner}).names
+    names = TaskVariants(job, [runner]).names
     if names != [str(variant.id) for variant in benchmark.variants if not variant.id.twin]:
         raise InputError("the pipelines have changed since the run.")
     room = MOST_PICTURES // len(record.benchmarks)

@@ -1,5 +1,6 @@
 """`profile`: looking inside each step, apart from any timed run."""
 
+import itertools
 import os
 from functools import partial
 from pathlib import Path
@@ -8,9 +9,10 @@ from urllib.parse import quote
 
 import msgspec
 
-from ..analysis.notices import hints_on_data
+from ..analysis.notices import hints_on_data, notices_on_loaders
 from ..analysis.profile import Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
+from ..analysis.wording import NoticeKind
 from ..model.enums import DataKind
 from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
@@ -20,8 +22,9 @@ from ..protocol.pool import RunnerPool
 from ..results.store import check_output, is_result_file
 from ..study.option import check_number
 from ..study.schema import Study
+from ..study.scripts import refuse_file_of_script, script_names
 from ..study.validate import refuse_options
-from .jobs import Job, Runners, TaskVariants, open_study
+from .jobs import Job, Runners, TaskVariants, environments_of, open_study
 
 DEFAULT_SAMPLES = 16
 # A trace of many samples is too large to open.
@@ -48,33 +51,36 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
         study = study.replace(
             num_samples=choice.samples or min(study.data.num_samples or DEFAULT_SAMPLES, DEFAULT_SAMPLES)
         )
-    traces = trace_files(choice.trace, list(study.process.python))
+    traces = trace_files(choice.trace, study)
     for trace in traces:
+        refuse_file_of_script(study.what, trace, "--trace")
         if is_result_file(Path(trace)):
             raise InputError(f"--trace {trace} holds a result, which the trace would replace. Name another file.")
         check_output(Path(trace), overwrite=True, option="--trace")
     # torch's profiler would log two lines for each sample, and an error if there is no GPU.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    with open_study(study, progress, in_memory) as (jobs, runners):
+    with open_study(study, progress, in_memory, whole_batches=False) as (jobs, runners):
         tasks = [_ProfiledTask(job, runners, choice, study.data.seed) for job in jobs]
         process = study.process
-        environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
+        environment, interpreters = environments_of(runners, process.threads, process.device)
         profile = Profile(
             source="; ".join(dict.fromkeys(f"{job.data.kind} ({job.data.source})" for job in jobs)),
             variants=[],
             failures=[],
-            environment=next(iter(environments.values())),
-            interpreters={name: environment for name, environment in environments.items() if name},
+            environment=environment,
+            interpreters=interpreters,
+            warnings=[notice for job in jobs for notice in notices_on_loaders(job.data)],
+            loaders=[loaders for job in jobs for loaders in job.data.loaders],
         )
         for task in tasks:
             task.add_to(profile, progress)
         if traces:
-            for runner in runners.values():
+            for runner in runners:
                 runner.start_trace(process.device)
             for task in tasks:
                 task.trace()
-            for runner, trace in zip(runners.values(), traces, strict=True):
+            for runner, trace in zip(runners, traces, strict=True):
                 runner.save_trace(os.path.abspath(trace))
     return profile
 
@@ -92,6 +98,8 @@ class _ProfiledTask:
 
     def add_to(self, profile: Profile, progress: Progress) -> None:
         job = self._job
+        if job.position_samples > 1:
+            profile.warnings.append(NoticeKind.PROFILED_BATCHES.notice(job.position_samples))
         pool = self._all.pool([], [])
         probes = []
         with progress.stage(f"Profiling {job.spec.name}", len(self._positions)) as advance:
@@ -122,12 +130,15 @@ class _ProfiledTask:
         return pool.each(self._chosen, method, sample_seed(self._seed, item.id, self._pass_index))
 
 
-def trace_files(trace: str | None, builds: list[str]) -> list[str]:
+def trace_files(trace: str | None, study: Study) -> list[str]:
     """One for each process: trace.json becomes trace.old.json and trace.new.json."""
-    if not trace or len(builds) < 2:
-        return [trace] if trace else []
+    if not trace:
+        return []
+    # What tells the processes apart, in their order.
+    axes = [names for names in (list(study.process.python), script_names(study.what)) if len(names) > 1]
     stem, dot, endings = Path(trace).name.partition(".")
-    return [str(Path(trace).with_name(f"{stem}.{quote(build, safe='')}{dot}{endings}")) for build in builds]
+    stems = [".".join([stem, *(quote(name, safe="") for name in names)]) for names in itertools.product(*axes)]
+    return [str(Path(trace).with_name(f"{one}{dot}{endings}")) for one in stems] if axes else [trace]
 
 
 def _positions(job: Job, wanted: str | None) -> list[int]:

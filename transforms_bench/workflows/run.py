@@ -3,6 +3,8 @@
 import datetime
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from ..model.ids import find_variant
 from ..model.interfaces import Progress
 from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
+from ..protocol.order import WARM_UP_SAMPLES
 from ..protocol.repeats import MOST_REPEATS
 from ..protocol.rules import schedule_of, stopping_rule
 from ..protocol.stopping import Budget, StoppingRule
@@ -24,10 +27,20 @@ from ..results.schema import Benchmark, Record
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
 from . import interrupts
-from .jobs import Job, Runners, TaskVariants, open_study
+from .jobs import Job, Runners, TaskVariants, environments_of, open_study
 
-# More work on a measured task. It calls the function whenever the record may be saved.
-AfterTask = Callable[[Job, Runners, Benchmark, Callable[[], None]], None]
+
+@dataclass
+class TaskRun:
+    """One task of a run, for a workflow that measures more of it."""
+
+    job: Job
+    variants: TaskVariants
+    benchmark: Benchmark
+    # The usual audit and measuring, unless the benchmark has them already.
+    time_steps: Callable[[], None]
+    # To be called whenever the record may be saved.
+    checkpoint: Callable[[], None]
 
 
 class Outcome(msgspec.Struct):
@@ -43,15 +56,16 @@ def run_study(
     progress: Progress,
     command: str = "",
     in_memory: Any = None,
-    after_task: AfterTask | None = None,
+    measure_task: Callable[[TaskRun], None] = lambda task: task.time_steps(),
     stopping: StoppingRule | None = None,
     check: Callable[[TaskVariants], None] = lambda _: None,
+    whole_batches: bool = True,
 ) -> Outcome:
     """`stopping` replaces the rule that the study asks for. `check` may refuse variants before any work."""
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
-    with sole_writer(output), open_study(study, progress, in_memory) as (jobs, runners):
+    with sole_writer(output), open_study(study, progress, in_memory, whole_batches) as (jobs, runners):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
         tasks = [checked_variants(job, runners, study) for job in jobs]
         for variants in tasks:
@@ -66,38 +80,40 @@ def run_study(
             saver.save_if_due()
             interrupts.check()
 
-        start_up = max(runner.start_up_s for runner in runners.values())
+        start_up = max(runner.start_up_s for runner in runners)
         whole_budget = Budget(study.measuring.budget or math.inf)
 
-        def make_loop(job: Job, benchmark: Benchmark, variants: TaskVariants) -> Loop:
+        def time_steps(job: Job, benchmark: Benchmark, variants: TaskVariants) -> None:
+            if benchmark.finished:
+                return
             pool = variants.pool(benchmark.failures, benchmark.incidents)
             # What one task leaves of the budget goes to those that follow.
             tasks_left = sum(not one.finished for one in record.benchmarks)
             budget = Budget((whole_budget.seconds - whole_budget.spent()) / tasks_left, start_up=start_up)
-            return Loop(
+            audited = job.positions_for(study.measuring.audit_samples)
+            loop = Loop(
                 benchmark,
                 job.source,
                 pool,
-                schedule_of(study, benchmark.plan, len(job.source)),
+                schedule_of(study, benchmark.plan, len(job.source), job.positions_for(WARM_UP_SAMPLES)),
                 stopping or stopping_rule(study, benchmark.plan, len(jobs), budget),
-                Auditor(benchmark, pool, study.measuring.audit_samples, draw_output, MOST_PICTURES // len(jobs)),
+                Auditor(benchmark, pool, audited, draw_output, MOST_PICTURES // len(jobs)),
                 most_repeats=MOST_REPEATS if job.repeatable else 0,
                 seed=study.data.seed,
                 node=node,
                 progress=progress,
                 checkpoint=checkpoint,
             )
+            loop.audit()
+            loop.measure()
 
         interrupted = False
         saver.save()
         try:
             for job, benchmark, variants in zip(jobs, record.benchmarks, tasks, strict=True):
-                if not benchmark.finished:
-                    loop = make_loop(job, benchmark, variants)
-                    loop.audit()
-                    loop.measure()
-                if after_task:
-                    after_task(job, runners, benchmark, checkpoint)
+                measure_task(
+                    TaskRun(job, variants, benchmark, partial(time_steps, job, benchmark, variants), checkpoint)
+                )
         except KeyboardInterrupt:
             interrupted = True
         finally:
@@ -118,8 +134,7 @@ def checked_variants(job: Job, runners: Runners, study: Study) -> TaskVariants:
 
 
 def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], tasks: list[TaskVariants]) -> Record:
-    process = study.process
-    environments = {name: runner.environment(process.threads, process.device) for name, runner in runners.items()}
+    environment, interpreters = environments_of(runners, study.process.threads, study.process.device)
     benchmarks = []
     for job, variants in zip(jobs, tasks, strict=True):
         benchmark = variants.new_benchmark(planned=len(study.measuring.positions(len(job.source))))
@@ -132,8 +147,8 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], t
         # Set-up lines may hold secrets, and a result is passed around.
         study=study.replace(slurm={}),
         task_paths=[job.spec.task for job in jobs],
-        environment=next(iter(environments.values())),
-        interpreters={name: environment for name, environment in environments.items() if name is not None},
+        environment=environment,
+        interpreters=interpreters,
         full_environment=_full_environment(runners) if study.saving.full_env else None,
         benchmarks=benchmarks,
     )
@@ -141,7 +156,7 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], t
 
 def _full_environment(runners: Runners) -> str:
     parts = []
-    for name, runner in runners.items():
+    for name, runner in {runner.build: runner for runner in runners}.items():
         title = f"--python {name}\n" if name else ""
         parts.append(title + runner.full_environment())
     return "\n\n".join(parts)

@@ -9,7 +9,7 @@ import msgspec
 from ...analysis.summary import BenchmarkSummary, Summary
 from .. import charts
 from ..blocks import Block, Code, Details, Heading, Paragraph
-from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_notes, environment_blocks, measurement_blocks, problem_blocks, source_blocks
 from ..export import Report
 from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
 from ..pictures import Picture
@@ -55,9 +55,9 @@ def export(report: Report) -> list[str]:
 
 
 def _verdicts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
-    source, *notes = data_blocks(benchmark)
+    notes = data_notes(benchmark)
     return [
-        source,
+        *source_blocks(benchmark),
         *([Details("Notes on the data", notes)] if notes else []),
         *problem_blocks(benchmark.failures, benchmark.warnings),
         *main_blocks(benchmark, summary, fold=False),

@@ -5,7 +5,7 @@ import re
 
 from ...analysis.summary import BenchmarkSummary, Summary
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_notes, environment_blocks, measurement_blocks, problem_blocks, source_blocks
 from ..export import Report
 from ..fitting import cut_to_size, fold_overflow
 from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
@@ -42,8 +42,12 @@ def _summary(summary: Summary, brief: bool) -> list[Block]:
 
 
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
-    source, *notes = data_blocks(benchmark)
-    blocks = [Heading(benchmark.task), source, *problem_blocks(benchmark.failures, benchmark.warnings)]
+    notes = data_notes(benchmark)
+    blocks = [
+        Heading(benchmark.task),
+        *source_blocks(benchmark),
+        *problem_blocks(benchmark.failures, benchmark.warnings),
+    ]
     blocks += main_blocks(benchmark, summary) + sweep_tables(benchmark) + output_blocks(benchmark)
     if benchmark.variants and not summary.separate_runs and layout_of(benchmark).shows_each_variant:
         caption = Paragraph("Slowdown computed as row / column, from median Totals")

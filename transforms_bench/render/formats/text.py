@@ -9,7 +9,7 @@ from tabulate import tabulate
 
 from ...analysis.summary import BenchmarkSummary, Summary
 from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import data_blocks, environment_blocks, measurement_blocks, problem_blocks
+from ..context import data_notes, environment_blocks, measurement_blocks, problem_blocks, source_blocks
 from ..export import Report
 from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
 from ..tables import matrix_table, quantile_table, sample_count, sweep_tables, variant_title
@@ -45,7 +45,7 @@ def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
     prints_steps = layout_of(benchmark).prints_steps
     if prints_steps and benchmark.variants and not summary.separate_runs:
         text += _tables(benchmark)
-    blocks = data_blocks(benchmark) + main_blocks(benchmark, summary)
+    blocks = source_blocks(benchmark) + data_notes(benchmark) + main_blocks(benchmark, summary)
     if prints_steps:
         blocks += sweep_tables(benchmark) + output_blocks(benchmark) + measurement_blocks(benchmark)
     else:

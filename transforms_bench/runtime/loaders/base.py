@@ -1,13 +1,14 @@
-"""What a runner needs of any variant: to make one sample on the clock, to collate it, and to fetch a batch."""
+"""What a runner needs of any variant: to make one sample on the clock, and to collate it."""
 
 from __future__ import annotations
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ...model.interfaces import Item, Timing
+from ...model.interfaces import Timing
 from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
@@ -24,7 +25,9 @@ class Batch:
     samples: Any
     collate_fn: Callable[[Any], Any]
     # For how many samples its time stands.
-    size: int
+    size: float
+    # What `get_worker_info()` tells the collate_fn of.
+    dataset: Any = None
 
 
 class VariantLoader(ABC):
@@ -54,13 +57,21 @@ class VariantLoader(ABC):
     def batch_due(self, loaded: Any, output: Any) -> Batch | None:
         """What is to be handed over, now that this output has come."""
 
-    @abstractmethod
-    def fetch_batch(self, items: list[Item], seeds: list[int]) -> list[Any]:
-        """The samples of one batch, without a clock, as a DataLoader's worker needs them."""
+    def use_decoder(self) -> Callable[[], None]:
+        """Puts the variant's decoder into the user's objects, if it goes there. It gives what undoes that."""
+        return lambda: None
 
-    @abstractmethod
-    def collate(self, samples: list[Any]) -> Any:
-        """The batch that those samples make."""
+    def objects_restored(self) -> contextlib.AbstractContextManager[None]:
+        """What making samples changes in the user's objects is undone when this ends."""
+        return self.generators.restored()
+
+    def for_one_sample(self, time_ns: int) -> int:
+        """Of the time that a call took, which may have made a whole batch."""
+        return time_ns
+
+    def audited_part(self, output: Any) -> Any:
+        """What the audit compares of an output."""
+        return output
 
     def inner_times_ns(self) -> list[int | None]:
         return [self.recorder.times_ns.get(span) for span in self._inner_spans]

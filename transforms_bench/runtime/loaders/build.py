@@ -1,36 +1,48 @@
-"""A loader for each of a task's variants."""
+"""A loader for each of a task's variants, and the samples of those that have their own."""
 
 from __future__ import annotations
 
+from ...model.draws import Draw, agree
 from ...model.errors import InputError
-from ...model.interfaces import OwnSamples
 from ...model.spec import Spec
 from ..process.seeds import Generators
 from ..timing.spans import Recorder
-from ..timing.timer import Clock
-from ..user_files.loading import describe_error
-from ..variants.user_dataset import draw_together
+from ..timing.timer import Clock, describe_failure
+from ..variants.drawing import draw_from
 from ..variants.variant import Variant
 from .base import VariantLoader
 from .dataset import DatasetLoader
 from .steps import StepsLoader
 
 
-def make_loaders(
-    variants: list[Variant], spec: Spec, recorder: Recorder, clock: Clock
-) -> tuple[list[VariantLoader], OwnSamples | None]:
-    """With them comes a description of the samples, where the variants have their own."""
-    datasets = [variant.dataset for variant in variants if variant.dataset]
-    if not datasets:
-        return [StepsLoader(variant, recorder, clock) for variant in variants], None
+def make_loaders(variants: list[Variant], spec: Spec, recorder: Recorder, clock: Clock) -> list[VariantLoader]:
     try:
-        loaders: list[VariantLoader] = [
-            DatasetLoader(variant, dataset, recorder, clock, spec.seed) for variant, dataset in zip(variants, datasets)
+        return [
+            DatasetLoader(variant, variant.dataset, recorder, clock, spec.seed)
+            if variant.dataset
+            else StepsLoader(variant, recorder, clock)
+            for variant in variants
         ]
-        # Only the global generators: the variants' own have not been saved yet.
-        Generators().seed(spec.seed % 2**32)
-        return loaders, draw_together(datasets, spec.num_samples, spec.seed, bool(spec.decoders))
     except InputError as error:
         raise InputError(f"{spec.name}: {error}") from None
-    except Exception as error:
-        raise InputError(f"{spec.name}: its samples could not be listed. {describe_error(error)}") from None
+
+
+def draw_samples(loaders: list[VariantLoader], spec: Spec) -> Draw | None:
+    """What the variants' own Datasets agree on; None where they run on a sample file."""
+    # The variants of a sweep share one.
+    by_dataset = {id(loader.dataset): loader for loader in loaders if isinstance(loader, DatasetLoader)}
+    draws = []
+    try:
+        for loader in by_dataset.values():
+            # Only the global generators: the variants' own have not been saved yet.
+            Generators().seed(spec.seed % 2**32)
+            with loader.objects_restored():
+                draws.append(draw_from(loader.dataset, spec))
+        return agree(draws) if draws else None
+    except InputError as error:
+        raise InputError(f"{spec.name}: {error}") from None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
+        problem = describe_failure(error, spec.time_limit)
+        raise InputError(f"{spec.name}: its samples could not be listed: {problem}") from None

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import copy
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.errors import InputError
 from ...model.ids import sample_seed
 from ...model.interfaces import Position, Timing
@@ -18,11 +21,10 @@ from ..variants.user_dataset import UserDataset
 from ..variants.variant import Variant
 from . import handover
 from .base import Batch, TimedCall, VariantLoader
-from .decoders import Decoder, least_side_of, make_decoder
+from .decoders import FileDecoder, least_side_of
 
 # The one step of a Dataset in which none was found, so that it still has a Total.
 NO_TRANSFORM = "(no transform found)"
-DEFAULT_BATCH_SIZE = 16
 
 
 class DatasetLoader(VariantLoader):
@@ -40,14 +42,14 @@ class DatasetLoader(VariantLoader):
         self._has_handed_over = False
         # The datasets inside it that read through a `loader`, as ImageFolder does.
         self.folders = [one for one in self._tree.objects if is_function(getattr(one, "__dict__", {}).get("loader"))]
-        self._decoder: Decoder | None = None
+        self._decoder: FileDecoder | None = None
         if variant.decoder_name:
             if not self.folders:
                 raise InputError(
                     "--decoders needs a Dataset that reads through a `loader`, as ImageFolder does. Leave it out."
                 )
             transforms = [span.target for span in self._root.descendants()]
-            self._decoder = make_decoder(variant.decoder_name, least_side_of(transforms), as_pil=True)
+            self._decoder = FileDecoder(variant.decoder_name, least_side_of(transforms))
 
     def wrap_calls(self) -> None:
         self.recorder.wrap_spans(self._root)
@@ -57,6 +59,11 @@ class DatasetLoader(VariantLoader):
         """The call that gives the sample."""
         fetch = self.dataset.fetcher(loaded.position, self._seed_for)
         return partial(self._with_decoder, fetch) if self._decoder else fetch
+
+    @contextlib.contextmanager
+    def objects_restored(self) -> Iterator[None]:
+        with super().objects_restored(), self.dataset.worker.undone(self._tree.objects):
+            yield
 
     def prepare(self, loaded: Position, seed: int, around: AroundStep | None, calls: int) -> TimedCall:
         self.stage = None
@@ -71,17 +78,39 @@ class DatasetLoader(VariantLoader):
             finally:
                 whole_ns = self.clock() - start
                 self.stage = recorder.failed_in
-            steps_ns = [recorder.times_ns.get(step, 0) for step in self.steps]
-            other_ns = max(whole_ns - sum(steps_ns) - recorder.load_ns, 0)
-            return Timing(steps_ns, inner_ns=self.inner_times_ns(), load_ns=recorder.load_ns, other_ns=other_ns), output
+            return self._timing(whole_ns, loaded.position), output
 
         return timed_call
+
+    def _timing(self, whole_ns: int, position: int) -> Timing:
+        recorder = self.recorder
+        steps_ns = [recorder.times_ns.get(step, 0) for step in self.steps]
+        other_ns = max(whole_ns - sum(steps_ns) - recorder.load_ns, 0)
+        return Timing(
+            [self.for_one_sample(time_ns) for time_ns in steps_ns],
+            inner_ns=[None if time_ns is None else self.for_one_sample(time_ns) for time_ns in self.inner_times_ns()],
+            load_ns=self.for_one_sample(recorder.load_ns),
+            other_ns=self.for_one_sample(other_ns),
+            samples=self.dataset.row_samples[position],
+        )
+
+    def for_one_sample(self, time_ns: int) -> int:
+        # By the mean size and not a batch's own, so that large batches weigh more in the mean time.
+        return round(time_ns / self.dataset.mean_row_samples)
+
+    def audited_part(self, output: Any) -> Any:
+        """Variants may cut the same samples into other batches."""
+        if self.dataset.fetches_batches and all(isinstance(batch, list) for batch in output):
+            return [sample for batch in output for sample in batch]
+        return output
 
     def batch_due(self, loaded: Position, output: Any) -> Batch | None:
         dataset = self.dataset
         collate_fn = dataset.collate_fn or handover.collate
         if not dataset.makes_batches:
-            return Batch(output, collate_fn, 1)
+            return Batch(output, collate_fn, dataset.mean_row_samples, dataset.dataset)
+        if dataset.fetches_batches:
+            return self._first_of_fetched(output, collate_fn, loaded.position)
         self._waiting.append(output)
         if dataset.batch_ends:
             is_full = loaded.position in dataset.batch_ends
@@ -96,32 +125,52 @@ class DatasetLoader(VariantLoader):
             return None
         self._waiting = []
         self._has_handed_over = True
-        return Batch(samples, collate_fn, len(samples))
+        return Batch(samples, collate_fn, len(samples), dataset.dataset)
 
-    def fetch_batch(self, items: list[Any], seeds: list[int]) -> list[Any]:
-        self.generators.seed(seeds[0])
-        fetch = partial(self.dataset.fetch_batch, [item.position for item in items])
-        return self._with_decoder(fetch) if self._decoder else fetch()
+    def _first_of_fetched(self, batches: list[Any], collate_fn: Callable[[Any], Any], position: int) -> Batch | None:
+        dataset = self.dataset
+        size = dataset.row_samples[position]
+        if dataset.batch_size and not dataset.batch_ends:
+            # The loader may drop a short batch, and its collate_fn may refuse one.
+            if size < dataset.batch_size and self._has_handed_over:
+                return None
+            size = min(size, dataset.batch_size)
+        self._has_handed_over = True
+        return Batch(batches[0], collate_fn, size, dataset.dataset)
 
-    def collate(self, samples: list[Any]) -> Any:
-        collate_fn = self.dataset.collate_fn or handover.collate
-        return collate_fn(samples if self.dataset.makes_batches else samples[0])
+    def small_batch(self, output: Any) -> Any:
+        """Made of copies of one output, for the audit."""
+        dataset = self.dataset
+        if not dataset.makes_batches:
+            samples = copy.deepcopy(output)
+        elif dataset.fetches_batches:
+            samples = copy.deepcopy(output[0][:2] if isinstance(output[0], list) else output[0])
+        else:
+            samples = [copy.deepcopy(output), copy.deepcopy(output)]
+        return dataset.worker.call(dataset.collate_fn or handover.collate, samples)
+
+    def use_decoder(self) -> Callable[[], None]:
+        return self._read_with(self._decoder) if self._decoder else super().use_decoder()
 
     def _seed_for(self, position: int) -> None:
         self.generators.seed(sample_seed(self._seed, position))
 
     def _with_decoder(self, fetch: Callable[[], Any]) -> Any:
         """Other variants share the Dataset, so it has this one's decoder only for the call."""
-        own_loaders = [folder.loader for folder in self.folders]
+        assert self._decoder
+        undo = self._read_with(partial(self.recorder.load, self._decoder))
         try:
-            for folder in self.folders:
-                folder.loader = partial(self.recorder.load, self._decode_file)
             return fetch()
         finally:
+            undo()
+
+    def _read_with(self, reader: Callable[[Any], Any]) -> Callable[[], None]:
+        own_loaders = [folder.loader for folder in self.folders]
+        for folder in self.folders:
+            folder.loader = reader
+
+        def undo() -> None:
             for folder, loader in zip(self.folders, own_loaders):
                 folder.loader = loader
 
-    def _decode_file(self, path: Any) -> Any:
-        assert self._decoder
-        with open(path, "rb") as file:
-            return self._decoder(file.read(), False)
+        return undo

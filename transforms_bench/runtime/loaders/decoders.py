@@ -57,6 +57,21 @@ def make_decoder(name: str, least_side: int | None, as_pil: bool) -> Decoder:
     return (lambda encoded, keep_mode: to_pil(native(encoded, keep_mode))) if as_pil else native
 
 
+class FileDecoder:
+    """A `loader` for a Dataset such as ImageFolder. It can be pickled for a spawned worker."""
+
+    def __init__(self, name: str, least_side: int | None) -> None:
+        self._arguments = name, least_side
+        self._decode = make_decoder(name, least_side, as_pil=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FileDecoder, self._arguments
+
+    def __call__(self, path: Any) -> Any:
+        with open(path, "rb") as file:
+            return self._decode(file.read(), False)
+
+
 def _with_pillow(encoded: bytes, keep_mode: bool, reduced: bool, least_side: int | None) -> Image.Image:
     image = Image.open(io.BytesIO(encoded))
     if reduced:

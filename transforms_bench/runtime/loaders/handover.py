@@ -7,12 +7,13 @@ import io
 import pickle
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import torch
 from torch.utils.data import default_collate
-from torch.utils.data._utils import worker
+
+from ..variants.as_worker import call_as_worker, worker_info
 
 
 def collate(batch: list[Any]) -> Any:
@@ -28,9 +29,9 @@ def _has_objects(sample: Any) -> bool:
     return isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], dict) and "boxes" in sample[1]
 
 
-def hand_over(samples: Any, collate_fn: Callable[[Any], Any]) -> None:
-    with _as_worker():
-        batch = collate_fn(samples)
+def hand_over(samples: Any, collate_fn: Callable[[Any], Any], dataset: Any = None) -> None:
+    # In a worker, default_collate stacks straight into shared memory.
+    batch = call_as_worker(worker_info(dataset), collate_fn, samples)
     # What cannot be pickled works without workers, and costs nothing to hand over there.
     with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
         _Sharing(io.BytesIO()).dump(batch)
@@ -53,14 +54,3 @@ class _Sharing(pickle.Pickler):
         elif value is int or not isinstance(value, (type, types.FunctionType)):
             return NotImplemented
         return int, ()
-
-
-@contextlib.contextmanager
-def _as_worker() -> Iterator[None]:
-    """In a worker, default_collate stacks straight into shared memory."""
-    before = worker._worker_info
-    worker._worker_info = worker.WorkerInfo(id=0, num_workers=1, seed=0, dataset=None)  # type: ignore[arg-type]
-    try:
-        yield
-    finally:
-        worker._worker_info = before

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image, ImageOps
-from pycocotools import mask as coco_mask
 from torchvision import tv_tensors
 
 from ...model.enums import Kind
@@ -80,6 +79,8 @@ def resized(image: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 
 def _plane(shape: Any, width: int, height: int) -> np.ndarray:
+    from pycocotools import mask as coco_mask  # Here, since a user's script may run where it is not installed.
+
     encoded = coco_mask.frPyObjects(shape, height, width)
     return coco_mask.decode(coco_mask.merge(encoded) if isinstance(shape, list) else encoded)
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from ...model.interfaces import Timing
+from ...model.sample import StoredImage
 from ..process.seeds import Generators
 from ..timing.looping import time_in_loop
 from ..timing.spans import AroundStep, LiveSpan, Recorder, spans_inside
@@ -89,23 +90,18 @@ class StepsLoader(VariantLoader):
             return None
         visit = loaded.stored.visit
         is_due = visit < _FIRST_HANDOVERS or visit % _HANDOVER_STRIDE == 0
-        return Batch([output], self.collate, 1) if is_due else None
+        return Batch([output], handover.collate, 1) if is_due else None
 
-    def fetch_batch(self, items: list[Any], seeds: list[int]) -> list[Any]:
+    def make_sample(self, stored: StoredImage, seed: int) -> Any:
+        """Without a clock, as a DataLoader's worker needs it."""
         variant = self.variant
-        samples = []
-        for item, seed in zip(items, seeds):
-            self.generators.seed(seed)
-            if self._decoder:
-                given, _ = Inputs(item, decode=False).decoded_by(self._decoder, variant, _no_clock)
-            else:
-                given = Inputs(item).fresh(variant, copy=False)
-            outputs = time_steps([step.call for step in variant.steps], given, [], _no_clock, image_form_of(variant))
-            samples.append(_as_sample(outputs))
-        return samples
-
-    def collate(self, samples: list[Any]) -> Any:
-        return handover.collate(samples)
+        self.generators.seed(seed)
+        if self._decoder:
+            given, _ = Inputs(stored, decode=False).decoded_by(self._decoder, variant, _no_clock)
+        else:
+            given = Inputs(stored).fresh(variant, copy=False)
+        outputs = time_steps([step.call for step in variant.steps], given, [], _no_clock, image_form_of(variant))
+        return _as_sample(outputs)
 
     def _step_calls(self, around: AroundStep | None) -> list[Callable[..., Any]]:
         if around:

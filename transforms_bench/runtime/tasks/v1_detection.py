@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 import torchvision.transforms.functional as F
-from pycocotools import mask as coco_mask
 from torchvision.ops import box_iou
 from torchvision.transforms import ColorJitter, InterpolationMode
 
@@ -238,6 +237,8 @@ class FixedSizeCrop:
 
 
 def _decode(shape: Any, width: int, height: int) -> torch.Tensor:
+    from pycocotools import mask as coco_mask  # Here, since a user's script may run where it is not installed.
+
     parts = [shape] if isinstance(shape, dict) else shape
     planes = coco_mask.decode(coco_mask.frPyObjects(parts, height, width))
     return torch.as_tensor(planes).any(dim=2)

@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..user_files.loading import describe_error, users_line
+
 Clock = Callable[[], int]
 # Off the clock, from a step's inputs and outputs to the next step's inputs.
 Between = Callable[[tuple[Any, ...], tuple[Any, ...]], tuple[Any, ...]]
@@ -60,35 +62,64 @@ def time_steps(
     return inputs
 
 
-@contextlib.contextmanager
-def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
-    """Collect no garbage in the block, and raise OutOfTime in it after `limit_s`, by an alarm, which needs no thread.
+def _takes_signals() -> bool:
+    return hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
 
-    Ctrl-Z or a scheduler may stop the process. That is noted: it is no step's cost, and no reason to give a step up.
+
+@contextlib.contextmanager
+def time_limit(limit_s: float) -> Iterator[Callable[[], object]]:
+    """Raises OutOfTime in the block after `limit_s`, by an alarm, which needs no thread.
+
+    It gives a function that has the time count from then on.
     """
+    if not _takes_signals():
+        yield lambda: None
+        return
 
     def ring(*_: Any) -> None:
         raise OutOfTime
 
-    alarms = hasattr(signal, "setitimer") and threading.current_thread() is threading.main_thread()
+    # It rings again each second, in case a bare `except:` swallowed it.
+    restart = functools.partial(signal.setitimer, signal.ITIMER_REAL, min(limit_s, 1e8), 1)
+    on_alarm = _set_handler(signal.SIGALRM, ring)
+    earlier = restart()
+    try:
+        yield restart
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        _set_handler(signal.SIGALRM, on_alarm or _signal.SIG_DFL)
+        if earlier[0]:
+            signal.setitimer(signal.ITIMER_REAL, *earlier)
+
+
+@contextlib.contextmanager
+def guarded(limit_s: float, suspensions: list[int]) -> Iterator[None]:
+    """Collect no garbage in the block, and give it a time limit.
+
+    Ctrl-Z or a scheduler may stop the process. That is noted: it is no step's cost, and no reason to give a step up.
+    """
+    takes_signals = _takes_signals()
     collecting = gc.isenabled()
-    if alarms:
+    if takes_signals:
         on_resuming = _set_handler(signal.SIGCONT, lambda seen, _: suspensions.append(seen))
-        on_alarm = _set_handler(signal.SIGALRM, ring)
-        # It rings again each second, in case a bare `except:` swallowed it.
-        earlier = signal.setitimer(signal.ITIMER_REAL, min(limit_s, 1e8), 1)
     gc.disable()
     try:
-        yield
+        with time_limit(limit_s):
+            yield
     finally:
-        if alarms:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            _set_handler(signal.SIGALRM, on_alarm or _signal.SIG_DFL)
+        if takes_signals:
             _set_handler(signal.SIGCONT, on_resuming or _signal.SIG_DFL)
-            if earlier[0]:
-                signal.setitimer(signal.ITIMER_REAL, *earlier)
         if collecting:
             gc.enable()
+
+
+def describe_failure(error: BaseException, limit_s: float) -> str:
+    """Of the user's code, whether it raised or ran out of time."""
+    if not isinstance(error, OutOfTime):
+        return describe_error(error)
+    problem = f"it did not return within {limit_s:g} s (--time-limit)"
+    line = users_line(error)
+    return f"{problem}\n  {line}" if line else problem
 
 
 @dataclass

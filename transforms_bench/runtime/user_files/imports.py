@@ -32,12 +32,12 @@ def file_of(module: Any) -> str:
 
 
 class ImportWatch:
-    """Follows what a user's file imports. It must be made before that file is loaded."""
+    """Follows what a user's file imports. It must be made before that file is loaded, unless that is the program."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_running: bool = False) -> None:
         self._file = Path(path).resolve()
         self._search_path = list(sys.path)
-        self._earlier = set(sys.modules)
+        self._earlier = {"__main__", "__mp_main__"} if is_running else set(sys.modules)
         self._module_count = 0
         # The top-level names that the user's code imports.
         self._named = imported_names(self._file)

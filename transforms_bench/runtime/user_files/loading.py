@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import sys
 import traceback
 import types
@@ -14,6 +15,7 @@ from .imports import is_users
 from .neighbours import forget_neighbours
 
 _PREFIX = "transforms_bench_user_"
+_PRINTED_FRAME = re.compile(r'^  File "(?P<file>.+)", line (?P<line>\d+), in .*\n    (?P<code>.*)', re.MULTILINE)
 # The last file's folder, the modules from before it, and its own. The next file may have neighbours of the same names.
 _loaded: list[tuple[Path, set[str], types.ModuleType]] = []
 
@@ -100,11 +102,22 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.lineno:
         return f"SyntaxError: {error.msg}\n  {error.filename}, line {error.lineno}: {(error.text or '').strip()}"
     try:
+        if "Original Traceback" in str(error):
+            return _error_in_worker(str(error))
         text = f"{type(error).__name__}: {str(error)[:2000]}"
     except Exception:
         text = type(error).__name__
     line = users_line(error)
     return f"{text}\n  {line}" if line else text
+
+
+def _error_in_worker(report: str) -> str:
+    """A DataLoader passes a worker's error on as the text of its whole traceback."""
+    *_, last_line = report.strip().splitlines()
+    frames = [frame for frame in _PRINTED_FRAME.finditer(report) if is_users(frame["file"])]
+    if not frames:
+        return last_line
+    return f"{last_line}\n  {frames[-1]['file']}, line {frames[-1]['line']}: {frames[-1]['code']}"
 
 
 def users_line(error: BaseException) -> str | None:

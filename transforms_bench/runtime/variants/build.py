@@ -15,7 +15,6 @@ from .device import require_gpu, with_transfer
 from .edits import declared_draft, swept
 from .kernels import kernel_drafts, left_out
 from .recipes import as_recipe, make_transform
-from .script import capture_loader
 from .user_steps import user_drafts
 from .variant import Draft, Step, Variant, names_of, transform_of
 
@@ -50,8 +49,8 @@ def transforms_left_out(spec: Spec) -> dict[str, str]:
 def _first_drafts(spec: Spec, in_memory: Any) -> tuple[list[Draft], str]:
     """As the task gives them, before the study's own variants and sweeps."""
     if spec.script:
-        loader = capture_loader(spec.task, spec.script_args, spec.nth_loader)
-        return user_drafts({spec.name: loader}, spec.task), digest_of(spec.task)
+        # A command such as `python -c` has no file.
+        return user_drafts({spec.name: in_memory}, spec.name), digest_of(spec.task) if spec.task else ""
     if spec.task in TASKS:
         return _task_drafts(spec), task_digest(spec.task)
     if spec.task == KERNELS:

@@ -16,7 +16,7 @@ from ...results.merge import partial_merge, refuse_shard
 from ...results.schema import DataInfo
 from ...results.store import check_output
 from ...runtime.user_files.neighbours import digest_of, with_neighbours
-from ...runtime.worker.remote import find_interpreter
+from ...runtime.worker.interpreter import find_interpreter
 from ...study.file import dump_study, resolve_study
 from ...study.schema import SOURCE_FIELDS, Study
 from ..jobs import open_jobs, open_runners
@@ -133,10 +133,9 @@ def _try_building(folder: Folder) -> None:
     """A mistake shows now, not after hours in the queue. The GPU is left to the nodes."""
     study = resolve_study([str(folder.study)], {"device": "cpu"})
     try:
-        with open_jobs(study, Progress()) as jobs, open_runners(study.process) as runners:
-            first_runner = next(iter(runners.values()))
+        with open_jobs(study, Progress()) as jobs, open_runners(study, Progress()) as runners:
             for job in jobs:
-                if first_runner.select(job.spec).samples:
+                if runners[0].select(job.spec).draw:
                     raise InputError(
                         f"submit cannot freeze the data of {job.spec.name}'s Datasets. "
                         "Use --shard I/N in a batch script of your own."

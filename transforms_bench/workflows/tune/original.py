@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -18,6 +19,7 @@ from ...runtime.tree.libraries import is_function
 from ...runtime.tree.nodes import Node, Tree
 from ...runtime.tree.wrapping import Wrappers
 from ...runtime.variants.keywords import KeywordStep
+from ...runtime.variants.user_dataset import UserDataset
 from .sites import find_sites, is_site
 
 
@@ -101,7 +103,7 @@ class DatasetPipeline(OriginalPipeline):
 
     def as_variant(self, pipeline: Any) -> Any:
         own = self._dataset
-        dataset = (_SwappedStream if own.is_stream else _SwappedItems)(own.dataset, self.pipeline, pipeline)
+        dataset = (_SwappedStream if own.is_stream else _SwappedItems)(own, self.pipeline, pipeline)
         if own.loader is None:
             return dataset
         order: dict[str, Any] = {} if own.is_stream else {"sampler": own.indices}
@@ -132,9 +134,11 @@ def _in_place_of(original: Any, other: Any) -> Iterator[None]:
 class _Swapped:
     """A user's Dataset, with another transform in the place of its own while it makes a sample."""
 
-    def __init__(self, dataset: Any, original: Any, transform: Any) -> None:
+    def __init__(self, own: UserDataset, original: Any, transform: Any) -> None:
+        own.worker.start()
+        self._as_worker = own.worker.call
         # A wrapper is timed as the object that the Dataset calls, and a sequence by the steps that it then has.
-        self.dataset = dataset
+        self.dataset = own.dataset
         self.transform = transform if is_site(transform) else None
         self._swap = lambda: _in_place_of(original, transform)
 
@@ -147,18 +151,18 @@ class _SwappedItems(_Swapped, torch.utils.data.Dataset[Any]):
 
     def __getitem__(self, index: Any) -> Any:
         with self._swap():
-            return self.dataset[index]
+            return self._as_worker(operator.getitem, self.dataset, index)
 
 
 class _SwappedStream(_Swapped, IterableDataset[Any]):
     """The same for a stream."""
 
     def __iter__(self) -> Iterator[Any]:
-        stream = iter(self.dataset)
+        stream = self._as_worker(iter, self.dataset)
         end = object()
         while True:
             with self._swap():
-                sample = next(stream, end)
+                sample = self._as_worker(next, stream, end)
             if sample is end:
                 return
             yield sample

@@ -48,7 +48,9 @@ class Trials:
             values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
             values |= {"target_keys": study.what.target_keys, "keep_mode": study.data.keep_mode}
         stopping = StoppingRule(_MOST_PASSES, budget=Budget(seconds, _LEAST_SAMPLES))
-        outcome = run_study(Study(**values | options), Progress(), in_memory=variants, stopping=stopping)
+        outcome = run_study(
+            Study(**values | options), Progress(), in_memory=variants, stopping=stopping, whole_batches=False
+        )
         if outcome.interrupted:
             raise KeyboardInterrupt
         return summarise(outcome.record).benchmarks[0]

@@ -1,23 +1,30 @@
 """From a study to what `tune` reports, and the file that it writes."""
 
+import sys
+import types
 from pathlib import Path
 from typing import Any
 
-from ...analysis.notices import hints_on_data
+import msgspec
+
+from ...analysis.notices import hints_on_data, notices_on_loaders
 from ...analysis.tuning import Rejected, Tuned, Tuning, tuned_title
 from ...model.enums import Agreement, Tolerance
 from ...model.errors import InputError
 from ...model.files import atomic_write, glimpse, refuse_source
 from ...model.ids import find_variant
 from ...model.interfaces import Progress, StepFailed
+from ...model.spec import Spec
 from ...model.tasks import TASKS
-from ...results.store import check_writable
+from ...render.progress import LogProgress
+from ...results.store import check_writable, encode_json
 from ...runtime.process.seeds import preserved_state
 from ...runtime.process.settings import apply_settings, read_settings
 from ...runtime.user_files.loading import describe_error, last_loaded, users_line
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
-from ..jobs import Job, TaskVariants, open_study
+from ..jobs import Job, TaskVariants, job_on_own_samples, open_study
+from ..scripts.runner import ScriptRunner
 from .check import Mismatch, check
 from .ideas import measure_ideas
 from .original import DatasetPipeline, OriginalPipeline, StepsPipeline
@@ -35,6 +42,16 @@ _FINAL_S = 6.0
 _SIGNATURE = "written by `transforms-bench tune`"
 
 
+class _Request(msgspec.Struct):
+    """What `tune` is asked beside the study."""
+
+    variant: str | None
+    tolerance: Tolerance
+    # As it was given, and where the file is or would be written. A script may change the working directory.
+    output: str | None
+    path: str
+
+
 def tune_study(
     study: Study,
     variant: str | None,
@@ -47,45 +64,74 @@ def tune_study(
     refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders", "loop")
     if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
         raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
+    if len(study.what.scripts()) > 1:
+        raise InputError("tune works on one script at a time. Give --script once.")
     path = Path(output).absolute() if output else None
     if path:
         _check_output(path, study)
     study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
-    with open_study(study, progress, in_memory) as (jobs, runners):
-        runner: Any = runners[None]
-        chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job, runners), variant)]
-        if path and len(chosen) > 1:
-            raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
-        tuning = Tuning(
-            [],
+    request = _Request(variant, tolerance, output, str(path or Path("faster.py").absolute()))
+    with open_study(study, progress, in_memory, whole_batches=False) as (jobs, (runner,)):
+        if isinstance(runner, ScriptRunner):
+            tuned = _tune_remotely(runner, study, request, progress)
+        else:
+            tuned = _tune_jobs(runner, jobs, study, request, progress)
+        return Tuning(
+            tuned,
             tolerance,
             "; ".join(f"{job.data.kind} ({job.data.source})" for job in jobs),
             runner.environment(study.process.threads, "cpu"),
+            loaders=[loaders for job in jobs for loaders in job.data.loaders],
+            warnings=[notice for job in jobs for notice in notices_on_loaders(job.data)],
         )
-        for job, index in chosen:
-            if len(job.source) < _LEAST_SAMPLES:
-                raise InputError(
-                    f"tune needs at least {_LEAST_SAMPLES} samples, half to search and half to check. Give it more."
-                )
-            runner.select(job.spec)
-            _try_original(runner, job, index)
-            built = runner.variants[index]
-            loader = runner.loaders[index]
-            original = DatasetPipeline(loader, job.source) if built.dataset else StepsPipeline(loader, job.source)
-            user_module = UserModule(
-                last_loaded() if job.spec.task and job.spec.task not in TASKS else None,
-                path or Path("faster.py").absolute(),
+
+
+def _tune_remotely(runner: ScriptRunner, study: Study, request: _Request, progress: Progress) -> list[Tuned]:
+    """The search works on the user's objects, so it runs where they are."""
+    is_shown = isinstance(progress, LogProgress)
+    arguments = runner.spec, encode_json(study), encode_json(request), is_shown
+    return msgspec.json.decode(runner.call(f"{__name__}:tune_in_script", *arguments), type=list[Tuned])
+
+
+def tune_in_script(runner: Any, spec: Spec, study_json: bytes, request_json: bytes, is_shown: bool) -> bytes:
+    study = Study(**msgspec.json.decode(study_json))
+    request = msgspec.json.decode(request_json, type=_Request)
+    jobs = [job_on_own_samples(spec, [runner])]
+    return encode_json(_tune_jobs(runner, jobs, study, request, LogProgress() if is_shown else Progress()))
+
+
+def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, progress: Progress) -> list[Tuned]:
+    chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job, [runner]), request.variant)]
+    if request.output and len(chosen) > 1:
+        raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
+    found = []
+    for job, index in chosen:
+        if len(job.source) < _LEAST_SAMPLES:
+            raise InputError(
+                f"tune needs at least {_LEAST_SAMPLES} samples, half to search and half to check. Give it more."
             )
-            progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
-            with preserved_state():
-                apply_settings(runner.settings_of(built), read_settings())
-                tuned, module = _tune(original, Trials(study, job), user_module, tolerance, progress)
-            if module and path and not module.missing:
-                with atomic_write(path) as file:
-                    file.write(module.text.encode())
-                tuned.file = output
-            tuning.tuned.append(tuned)
-    return tuning
+        runner.select(job.spec)
+        _try_original(runner, job, index)
+        built = runner.variants[index]
+        loader = runner.loaders[index]
+        original = DatasetPipeline(loader, job.source) if built.dataset else StepsPipeline(loader, job.source)
+        user_module = UserModule(_users_module(job.spec), Path(request.path))
+        progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
+        with preserved_state(), loader.objects_restored():
+            apply_settings(runner.settings_of(built), read_settings())
+            tuned, module = _tune(original, Trials(study, job), user_module, request.tolerance, progress)
+        if module and request.output and not module.missing:
+            with atomic_write(Path(request.path)) as file:
+                file.write(module.text.encode())
+            tuned.file = request.output
+        found.append(tuned)
+    return found
+
+
+def _users_module(spec: Spec) -> types.ModuleType | None:
+    if not spec.task or spec.task in TASKS:
+        return None
+    return sys.modules["__main__"] if spec.script else last_loaded()
 
 
 def _check_output(path: Path, study: Study) -> None:
@@ -93,7 +139,7 @@ def _check_output(path: Path, study: Study) -> None:
         raise InputError(
             f"--output {path.name} is the faster pipeline, a .py file. For the report, use --format and >."
         )
-    own = [Path(task) for task in (*study.what.tasks, study.what.script) if task and task not in TASKS]
+    own = [Path(task) for task in (*study.what.tasks, *study.what.scripts()) if task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
     if not _was_written_by_tune(path):

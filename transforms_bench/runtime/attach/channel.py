@@ -1,0 +1,67 @@
+"""What the engine and the hook tell each other, besides the messages of a worker."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+
+VARIABLE = "TRANSFORMS_BENCH_HOOK"
+STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
+# In the engine's folder: a socket that each process holds once it imports torch, a socket for those that have
+# stopped at a loader, and the ending of the files that tell how a process ended.
+LIFELINE = "lifeline"
+CALLS = "calls"
+ENDING_SUFFIX = ".ending"
+
+
+@dataclass
+class HookSettings:
+    """They reach every process of the command through its environment."""
+
+    folder: str
+    engine_id: int
+    # The file of --script, as its process finds it in sys.argv.
+    script: str | None
+    nth_loader: int | None
+    time_limit: float
+    # The process whose end is the command's, once it has started.
+    main_id: int | None = None
+    # In the workers that a stopped script spawns.
+    is_stopped: bool = False
+
+    def encode(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_environment() -> HookSettings | None:
+        text = os.environ.get(VARIABLE)
+        return HookSettings(**json.loads(text)) if text else None
+
+    def pass_on(self) -> None:
+        """To the processes that this one starts."""
+        os.environ[VARIABLE] = self.encode()
+
+
+@dataclass
+class Ending:
+    """How a process ended without having stopped at a loader."""
+
+    # False where the command may go on without it.
+    is_final: bool
+    iterated: int = 0
+    # An exception that the script did not catch.
+    error: str | None = None
+    # What it lacks in order to be measured.
+    refusal: str | None = None
+    began_to_train: bool = False
+
+    def write(self, folder: str) -> None:
+        path = os.path.join(folder, str(os.getpid()))
+        with open(path, "w") as file:
+            json.dump(asdict(self), file)
+        os.replace(path, path + ENDING_SUFFIX)
+
+    @staticmethod
+    def read(text: bytes) -> Ending:
+        return Ending(**json.loads(text))

@@ -1,0 +1,170 @@
+"""The hook of --script and --command. It imports nothing heavy, and does nothing until the script imports torch."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import socket
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..worker.lifeline import die_with
+from .channel import LIFELINE, Ending, HookSettings
+from .choice import Choice, LoaderChooser
+from .imports import around_import
+
+
+def install() -> None:
+    settings = HookSettings.from_environment()
+    if settings is None:
+        return
+    if settings.is_stopped:
+        # A spawned worker imports the script again, which may register its exit handlers there too.
+        _before_exit(atexit._clear)
+    else:
+        ScriptHook(settings).install()
+
+
+def _before_exit(call: Callable[[], None]) -> None:
+    """Python calls threading._shutdown first of all: before it waits for threads, and before the exit handlers."""
+    own_shutdown = threading._shutdown  # type: ignore[attr-defined]
+
+    def shutdown() -> None:
+        try:
+            call()
+        finally:
+            own_shutdown()
+
+    threading._shutdown = shutdown  # type: ignore[attr-defined]
+
+
+class ScriptHook:
+    """Follows one process of the command, until it reaches the loader that is to be measured."""
+
+    def __init__(self, settings: HookSettings) -> None:
+        self._settings = settings
+        self._chooser = LoaderChooser(settings.nth_loader)
+        self._lifeline: socket.socket | None = None
+        # Python forgets it once the script has ended.
+        self._main_file: str | None = None
+        self._stopping = threading.Lock()
+        # The script's other threads at the time of the stop.
+        self._stopped_threads: list[threading.Thread] = []
+
+    def install(self) -> None:
+        settings = self._settings
+        is_started_by_engine = os.getppid() == settings.engine_id or sys.argv[0] == settings.script
+        if settings.main_id is None and is_started_by_engine:
+            settings.main_id = os.getpid()
+            settings.pass_on()
+        if settings.main_id == os.getpid():
+            # The engine tells of an error, with the user's own line.
+            sys.excepthook = lambda *_: None
+        _before_exit(self._on_exit)
+        around_import("torch", before=self._hold_lifeline, after=self._intercept)
+
+    def _hold_lifeline(self) -> None:
+        self._lifeline = socket.socket(socket.AF_UNIX)
+        try:
+            self._lifeline.connect(os.path.join(self._settings.folder, LIFELINE))
+        except OSError:
+            # Without the engine, it would train for real.
+            os.write(2, b"transforms-bench has ended or is on another machine, so this process ends too.\n")
+            os._exit(1)
+        die_with(self._lifeline)
+
+    def _intercept(self) -> None:
+        from .interception import intercept
+
+        intercept(self)
+
+    def made(self, loader: Any) -> None:
+        if self._is_script():
+            self._chooser.made(loader, self._line())
+
+    def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        import torch
+
+        from .interception import NotingIterator
+
+        if not self._is_script():
+            return own_iter()
+        self._stop_at(self._chooser.iterating(loader, self._line(), torch.is_grad_enabled()))
+
+        def on_batch() -> None:
+            if self._is_script():
+                self._stop_at(self._chooser.gave_batch(loader))
+
+        return own_iter() if self._settings.nth_loader else NotingIterator(own_iter(), on_batch)
+
+    def before_backward(self) -> None:
+        if self._is_script():
+            self._stop_at(self._chooser.before_backward())
+            self._give_up(Ending(is_final=True, began_to_train=True))
+
+    def _on_exit(self) -> None:
+        if not self._is_script():
+            return
+        error = getattr(sys, "last_value", None)
+        if error is None:
+            self._stop_at(self._chooser.ending())
+        is_main = self._settings.main_id == os.getpid()
+        if is_main:
+            atexit._clear()
+        if is_main or error or self._chooser.iterated:
+            from ..user_files.loading import describe_error
+
+            self._tell(Ending(is_main, error=describe_error(error) if error else None))
+
+    def _is_script(self) -> bool:
+        """False in a DataLoader's worker, and for the measuring itself. A thread of a stopped script waits here."""
+        if threading.current_thread() in self._stopped_threads:
+            threading.Event().wait()
+        if self._stopping.locked():
+            return False
+        data = sys.modules.get("torch.utils.data")
+        if data and data.get_worker_info():
+            return False
+        # A spawned process imports the script, before it knows that it is a worker.
+        processes = sys.modules.get("multiprocessing")
+        return not (processes and getattr(processes.current_process(), "_inheriting", False))
+
+    def _line(self) -> str:
+        from .lines import calling_line
+
+        self._main_file = getattr(sys.modules["__main__"], "__file__", self._main_file)
+        return calling_line()
+
+    def _stop_at(self, choice: Choice | None) -> None:
+        if choice is None:
+            return
+        if not self._stopping.acquire(blocking=False):
+            threading.Event().wait()
+        self._stopped_threads = [thread for thread in threading.enumerate() if thread is not threading.current_thread()]
+        # No exception may reach the script: it would run its `finally` blocks, or be caught.
+        try:
+            from .stop import serve_loader
+
+            problem = serve_loader(self._settings, choice, self._chooser.candidates(), self._main_file)
+            self._give_up(Ending(is_final=True, refusal=problem))
+        except (EOFError, ConnectionError):
+            pass  # The engine has ended.
+        except BaseException:
+            sys.__excepthook__(*sys.exc_info())
+        finally:
+            os._exit(1)
+
+    def _give_up(self, ending: Ending) -> None:
+        self._tell(ending)
+        # The engine ends all of the command at once. If this process went first, its parent might act on that.
+        threading.Event().wait()
+
+    def _tell(self, ending: Ending) -> None:
+        ending.iterated = len(self._chooser.iterated)
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            sys.stdout.flush()
+        with contextlib.suppress(OSError):
+            ending.write(self._settings.folder)

@@ -1,0 +1,111 @@
+"""Turning a script's process into a worker, at the loader that was chosen. The script never goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+from typing import Any
+
+import torch
+
+from ...model.loaders import ScriptLoaders, SeenLoader
+from ..worker.requirements import missing_requirement
+from .channel import CALLS, HookSettings
+from .choice import Candidate, Choice
+from .main_module import keep_unguarded_script_from_workers
+
+# A script may make one for each class or file.
+_MOST_LISTED_LOADERS = 12
+
+
+def serve_loader(settings: HookSettings, choice: Choice, candidates: list[Candidate], main_file: str | None) -> str:
+    """Returns only with the reason why this process cannot be measured."""
+    settings.is_stopped = True
+    settings.pass_on()
+    _drop_signal_handlers()
+    _restore_streams()
+    if problem := missing_requirement("torchvision", "PIL", "numpy"):
+        return problem
+
+    from ..runner import LocalRunner
+    from ..worker import wire
+    from ..worker.serving import serve
+
+    if main_file:
+        sys.modules["__main__"].__file__ = main_file
+        keep_unguarded_script_from_workers(main_file)
+    connection = socket.socket(socket.AF_UNIX)
+    # The script may have given all sockets a timeout.
+    connection.settimeout(None)
+    connection.connect(os.path.join(settings.folder, CALLS))
+    # Or the workers would keep the connection open, and hide a crash of this process.
+    os.register_at_fork(after_in_child=connection.close)
+    arrival = {"loaders": _describe(choice, candidates), "main_file": main_file, "id": os.getpid()}
+    wire.send(connection, arrival)
+    serve(connection, LocalRunner(settings.time_limit, choice.candidate.loader, interruptible=False))
+
+
+def _drop_signal_handlers() -> None:
+    """A handler may save a checkpoint when a scheduler's signal comes. SIGCHLD is torch's, and SIGIO the lifeline's."""
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.valid_signals() - {signal.SIGCHLD, signal.SIGIO}:
+            if callable(signal.getsignal(number)):
+                signal.signal(number, signal.SIG_DFL)
+
+
+def _restore_streams() -> None:
+    """The script may have redirected these, and will never put them back or flush them."""
+    for stream in (sys.stdout, sys.stderr, sys.__stdout__):
+        with contextlib.suppress(Exception):
+            stream.flush()  # type: ignore[union-attr]
+    sys.stdout = sys.stderr = sys.__stderr__
+
+
+def _describe(choice: Choice, candidates: list[Candidate]) -> ScriptLoaders:
+    numbers = {candidate: number for number, candidate in enumerate(candidates, 1)}
+    others = [candidate for candidate in candidates if candidate is not choice.candidate]
+    rank, processes = _rank_and_local_processes()
+    return ScriptLoaders(
+        taken=_seen(choice.candidate, numbers[choice.candidate]),
+        reason=choice.reason,
+        others=[_seen(candidate, numbers[candidate]) for candidate in others[:_MOST_LISTED_LOADERS]],
+        rank=rank,
+        processes=processes,
+    )
+
+
+def _seen(candidate: Candidate, number: int) -> SeenLoader:
+    from ..variants.user_dataset import batch_size_of, length_of
+
+    loader: Any = candidate.loader
+    return SeenLoader(
+        number,
+        loader_class=type(loader).__name__,
+        dataset_class=type(loader.dataset).__name__,
+        length=length_of(loader.dataset),
+        batch_size=batch_size_of(loader),
+        workers=loader.num_workers,
+        use=candidate.use,
+        line=candidate.line,
+    )
+
+
+def _rank_and_local_processes() -> tuple[int, int]:
+    """torchrun and accelerate set the variables. Other launchers leave only the process group to ask."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        rank = torch.distributed.get_rank()
+        processes = torch.distributed.get_world_size()
+    else:
+        rank = _number_in("RANK", 0)
+        processes = 1
+    return rank, _number_in("LOCAL_WORLD_SIZE", processes)
+
+
+def _number_in(variable: str, default: int) -> int:
+    text = os.environ.get(variable, "")
+    return int(text) if text.isdecimal() else default

@@ -1,0 +1,103 @@
+"""The command that starts a user's training, and the environment that brings the hook into it."""
+
+import os
+import re
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from ...model.errors import InputError
+from ...model.files import glimpse
+from ...runtime.attach.channel import STARTUP_FOLDER, VARIABLE, HookSettings
+from ...runtime.worker.interpreter import find_interpreter
+from ...study.schema import Study
+from ...study.scripts import script_names
+
+_PYTHON = re.compile(r"python[\d.]*t?")
+# With -I and -E, Python ignores PYTHONPATH. With -S, it imports no sitecustomize.
+_IGNORES_HOOK = re.compile(r"-[bBdiOPqsuvx]*([IES])")
+
+
+@dataclass
+class TrainingCommand:
+    """One script or command, in one environment."""
+
+    # Of its variant.
+    name: str
+    words: list[str]
+    # The file of --script; None for --command.
+    script: str | None
+    # The name of its --python, and that environment's programs.
+    build: str | None = None
+    programs_folder: str | None = None
+
+    @property
+    def title(self) -> str:
+        option = f"--script {self.script}" if self.script else f"--command ({self.name})"
+        return f"{option} with --python {self.build}" if self.build else option
+
+    def lacks_arguments(self) -> bool:
+        return self.script is not None and self.words[-1] == self.script
+
+    def environment(self, settings: HookSettings) -> dict[str, str]:
+        environment = {**os.environ, VARIABLE: settings.encode()}
+        for name, first in (("PYTHONPATH", STARTUP_FOLDER), ("PATH", self.programs_folder)):
+            if first:
+                environment[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
+        return environment
+
+
+def commands_of(study: Study) -> list[TrainingCommand]:
+    if os.name != "posix":
+        raise InputError("--script and --command need Linux or macOS. Pass your DataLoader to run() from Python.")
+    what = study.what
+    pythons = {build: find_interpreter(build, path) for build, path in study.process.python.items()}
+    commands = []
+    for build, python in pythons.items() or [(None, None)]:
+        folder = os.path.dirname(python) if python else None
+        names = script_names(what)
+        if what.command:
+            commands.append(TrainingCommand(names[0], _words_in(what.command, python), None, build, folder))
+        for name, script in zip(names, what.scripts(), strict=False):
+            words = [python or sys.executable, script, *what.script_args]
+            commands.append(TrainingCommand(name, words, script, build, folder))
+    for command in commands:
+        _refuse_options_that_ignore_hook(command)
+    return commands
+
+
+def _is_python(program: str) -> bool:
+    return bool(_PYTHON.fullmatch(os.path.basename(program)))
+
+
+def _words_in(command: list[str], python: str | None) -> list[str]:
+    """The command as it runs in the environment of --python."""
+    program, *arguments = command
+    if python is None:
+        return command
+    if _is_python(program):
+        return [python, *arguments]
+    if not _is_python(python):
+        raise InputError(f"--python names a wrapper, which can only stand in for python. Have {program} call it.")
+    if own := shutil.which(os.path.basename(program), path=os.path.dirname(python)):
+        return [own, *arguments]
+    first_line, _, _ = glimpse(Path(shutil.which(program) or program)).partition(b"\n")
+    if first_line.startswith(b"#!") and b"python" in first_line and b"/env " not in first_line:
+        raise InputError(f"--python: {program} is not installed beside {python}. Install it there.")
+    return command
+
+
+def _refuse_options_that_ignore_hook(command: TrainingCommand) -> None:
+    program, *arguments = command.words
+    words = iter(arguments if _is_python(program) else [])
+    for word in words:
+        if not word.startswith("-") or word[:2] in ("-c", "-m"):
+            return
+        if word in ("-W", "-X"):
+            next(words, None)  # Its value.
+        elif found := _IGNORES_HOOK.match(word):
+            raise InputError(
+                f"{command.title}: with -{found[1]}, Python ignores the environment, through which the hook reaches "
+                f"it. Leave -{found[1]} out."
+            )

@@ -1,0 +1,175 @@
+"""A user's script as a worker: it runs as it would without us, until the hook stops it at a DataLoader."""
+
+import math
+import os
+import selectors
+import socket
+import subprocess
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ...model.errors import InputError, reason
+from ...model.interfaces import Progress, WorkerLost
+from ...model.loaders import ScriptLoaders
+from ...model.spec import Spec
+from ...runtime.attach.channel import CALLS, LIFELINE, HookSettings
+from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
+from .command import TrainingCommand
+from .endings import read_endings, why_no_hook, why_no_loader
+from .processes import CommandProcesses
+
+_STDERR_DESCRIPTOR = 2
+# Once one process has reached its loader, the others get this long. Some launchers have only one of them load.
+_OTHER_RANKS_S = 30
+_FIRST_REMINDER_S = 5
+_LONGEST_SILENCE_S = 60
+# All ranks load at once, as they would in training. Only the first is timed.
+_FOR_ALL_RANKS = ("select", "warm_up_loader", "time_epoch", "close_loader")
+# These may rightly take any time. Their parts have time limits of their own.
+_UNLIMITED = ("warm_up_loader", "time_epoch")
+
+
+@dataclass
+class _Arrival:
+    """A process that has stopped at its loader."""
+
+    connection: socket.socket
+    loaders: ScriptLoaders
+    main_file: str | None
+
+
+class ScriptRunner(RemoteRunner):
+    """Starts a user's command, and passes each call on to the process that has the training DataLoader."""
+
+    def __init__(self, command: TrainingCommand, nth_loader: int | None, limit_s: float, progress: Progress) -> None:
+        super().__init__(command.build, command.title, limit_s)
+        self._command = command
+        self._nth_loader = nth_loader
+        self._progress = progress
+        self._processes: CommandProcesses | None = None
+        # By rank.
+        self._arrivals: list[_Arrival] = []
+        self._is_hooked = False
+
+    def launch(self) -> None:
+        """Scripts start one after the other, in `connect`: two may want the same port, folder or download."""
+        self.stop()
+
+    def connect(self) -> None:
+        launched = time.monotonic()
+        again = " again" if self.script_loaders else ""
+        self._progress.say(f"Waiting for {self._command.name} to reach its DataLoader{again} ...")
+        try:
+            self._start_command()
+            self._wait_for_arrivals(launched)
+        except BaseException:
+            self.stop()
+            raise
+        first = self._arrivals[0]
+        self.connection = first.connection
+        self.script_loaders = replace(first.loaders, script=self._command.name, processes=len(self._arrivals))
+        self.start_up_s = time.monotonic() - launched
+
+    def wait_ready(self) -> None:
+        try:
+            if self.spec:
+                self.select(self.spec)
+        except WorkerLost as lost:
+            raise InputError(f"{self.title}: {lost}") from None
+
+    def stop(self) -> None:
+        # Before the sockets close, or its processes would end one by one, and could react to each other.
+        if self._processes:
+            self._processes.end()
+            self.process.wait()
+        self._processes = None
+        super().stop()
+
+    def select(self, spec: Spec) -> Any:
+        main_file = self._arrivals[0].main_file
+        task = main_file if main_file and os.path.isfile(main_file) else ""
+        return super().select(replace(spec, task=task, name=self._command.name))
+
+    def call(self, method: str, *arguments: Any) -> Any:
+        if method not in _FOR_ALL_RANKS or not self._processes:
+            return super().call(method, *arguments)
+        connections = [arrival.connection for arrival in self._arrivals]
+        for connection in connections:
+            self.send(connection, method, *arguments)
+        replies = [self.receive(connection, self.limit_of(method)) for connection in connections]
+        first, *_ = map(self.value_of, replies)
+        return first
+
+    def limit_of(self, method: str) -> float:
+        is_whole_workflow = ":" in method
+        return math.inf if method in _UNLIMITED or is_whole_workflow else super().limit_of(method)
+
+    def describe_death(self) -> str:
+        status = self.wait_for_status()
+        return "its process ended" if status is None else f"it {describe_status(status)}"
+
+    def _start_command(self) -> None:
+        command = self._command
+        self._folder = self.new_folder()
+        self._servers = self.resources.enter_context(selectors.DefaultSelector())
+        for name in (LIFELINE, CALLS):
+            self._servers.register(self.listen(self._folder, name), selectors.EVENT_READ, name)
+        self._arrivals = []
+        self._is_hooked = False
+        settings = HookSettings(self._folder, os.getpid(), command.script, self._nth_loader, self.limit_s)
+        try:
+            # In a session of its own, a Ctrl-C does not reach it, which would run its `finally` blocks.
+            self.process = subprocess.Popen(
+                command.words, env=command.environment(settings), stdout=_STDERR_DESCRIPTOR, start_new_session=True
+            )
+        except OSError as error:
+            raise InputError(
+                f"{self.title}: cannot run {command.words[0]}: {reason(error)}. Give the command as in a shell, but "
+                "without its quotes, variables and redirections."
+            ) from None
+        self._processes = CommandProcesses(self.process.pid, mark=os.path.basename(self._folder))
+
+    def _wait_for_arrivals(self, launched: float) -> None:
+        """Without a limit: the set-up may rightly take hours."""
+        reminder_s: float = _FIRST_REMINDER_S
+        last_call = math.inf
+        while not self._have_all_arrived() and time.monotonic() < last_call:
+            self._accept(TICK_S)
+            if self._arrivals:
+                last_call = min(last_call, time.monotonic() + _OTHER_RANKS_S)
+            self._check_it_goes_on()
+            waited_s = time.monotonic() - launched
+            if waited_s >= reminder_s and not self._have_all_arrived():
+                self._progress.say(f"Still waiting for {self._command.name}, after {waited_s:.0f} s. Ctrl-C ends it.")
+                reminder_s = waited_s + min(2 * waited_s, _LONGEST_SILENCE_S)
+        self._arrivals.sort(key=lambda arrival: arrival.loaders.rank)
+
+    def _have_all_arrived(self) -> bool:
+        return bool(self._arrivals) and len(self._arrivals) >= self._arrivals[0].loaders.processes
+
+    def _accept(self, timeout_s: float) -> None:
+        assert self._processes
+        for key, _ in self._servers.select(timeout_s):
+            server: Any = key.fileobj
+            connection = self.resources.enter_context(server.accept()[0])
+            self._is_hooked = True
+            if key.data == CALLS:
+                arrival = self.receive(connection, START_LIMIT_S)
+                self._processes.add(arrival["id"])
+                self._arrivals.append(_Arrival(connection, arrival["loaders"], arrival["main_file"]))
+
+    def _check_it_goes_on(self) -> None:
+        assert self._processes
+        has_ended = self.process.poll() is not None
+        endings = read_endings(self._folder)
+        final = [ending for ending in endings if ending.is_final]
+        if has_ended or final:
+            was_stopped = any(ending.began_to_train or ending.refusal for ending in final)
+            status = None if was_stopped else self.wait_for_status()
+            raise InputError(why_no_loader(self._command, endings, status))
+        if not self._is_hooked and self._processes.with_torch():
+            # The hook connects before torch is loaded, so any that there is has done so by now.
+            self._accept(0)
+            if not self._is_hooked:
+                raise InputError(why_no_hook(self._command))
