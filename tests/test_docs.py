@@ -1,5 +1,6 @@
 """Runs every command and snippet of the README, the docs and --help, on a few small images."""
 
+import os
 import re
 import runpy
 import shlex
@@ -49,6 +50,7 @@ def home(tmp_path, photos, trial_ratios, monkeypatch, forked):
         shutil.copy(LATEST_RELEASE / "plain.json", f"{name}.json")
     for name in ("old", "new"):
         write(f"envs/{name}/bin/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     write("mine.py", next(code for _, code in FENCE.findall(text_of("README.md")) if file_named_in(code)))
     yield
     sys.modules.pop("faster", None)
@@ -66,7 +68,7 @@ def smaller(program, words):
         return ["--num-samples", 1] * ("--sample" not in words)
     if "loader" in words:
         return ["--epochs", 1, "--batch-size", 2]
-    return ["--rounds", 2] * ("--python" in words)
+    return ["--rounds", 2] * ("--python" in words or words.count("--script") > 1)
 
 
 def check_gate(outcome, words):
@@ -148,7 +150,7 @@ def test_the_pages_name_only_flags_that_exist():
     flags = {flag for command in COMMANDS for action in make_parser(command)._actions for flag in action.option_strings}
     named = {flag for page in PAGES for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))}
     # These are of the benchmarks and of scripts/check-install.
-    assert named - flags == {"--release", "--runs", "--oldest"}
+    assert named - flags == {"--release", "--runs", "--cases", "--oldest"}
 
 
 def test_the_tutorial_shows_the_examples_own_pipeline():
