@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from support import COCO_SAMPLE, DIALECTS, need
 
 from transforms_bench.cli.main import main
+from transforms_bench.runtime.timing.timer import Usage
 from transforms_bench.runtime.worker.interpreter import find_interpreter
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
 
@@ -31,6 +32,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setattr("transforms_bench.runtime.process.heap.WARM_BYTES", 2**20)
+    # The tests' processes take each other's processors, which would have most samples measured several times.
+    monkeypatch.setattr("transforms_bench.runtime.timing.timer.usage_reader", lambda: Usage)
 
 
 @dataclass
