@@ -286,3 +286,15 @@ def test_a_files_loader_reaches_spawned_workers_with_its_lambdas():
     process = start("loader", "mine.py", "--workers", 1, "--epochs", 1, "--start-method", "forkserver")
     _, err = process.communicate()
     assert process.returncode == 0 and Path("started").read_text().split()[:2] == ["forkserver"] * 2, err
+
+
+def test_each_epoch_of_a_distributed_sampler_has_another_order():
+    batches = []
+    sampler = DistributedSampler(range(1000), 2, 0)
+    rates(DataLoader(range(1000), 500, sampler=sampler, collate_fn=batches.append), epochs=3, num_samples=1)
+    assert len({tuple(batch) for batch in batches if len(batch) == 500}) == 4 and sampler.epoch == 0
+
+
+def test_batches_that_are_asked_for_by_their_indices_count_by_those():
+    loader = DataLoader(Waits(40, ms=16, shape=(100, 8)), None, sampler=BatchSampler(range(40), 8, False))
+    assert rate(loader)[0] == 500 and run(loader)["variants"][0]["stages"]["other"] == 2000

@@ -109,7 +109,7 @@ def test_a_schedulers_signal_to_the_stopped_script_runs_no_handler(forked, cli):
     ("ending", "said"),
     [
         ("raise KeyError('path')", "failed before it reached the DataLoader"),
-        ("", "ended without iterating"),
+        ("", "have it wait for that with join()"),
         ("import ctypes, resource; resource.setrlimit(resource.RLIMIT_CORE, (0, 0)); ctypes.string_at(0)", "SIGSEGV"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "killed by SIGKILL"),
     ],
@@ -131,6 +131,13 @@ def test_a_crash_in_an_epoch_costs_only_that_rate(forked, cli):
     found = cli("loader", "--script", clinging_script("main = os.getpid()", fetch), *options).benchmark
     assert "no rate with 0 workers: it was killed by SIGKILL" in str(found["warnings"])
     assert found["loader"]["rates"][0]["as_configured"] and found["variants"] and not left_behind()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows shared memory as files")
+def test_the_scripts_shared_memory_is_freed(refused):
+    code = "from multiprocessing.shared_memory import SharedMemory\nmemory = SharedMemory(create=True, size=8)\n"
+    refused("--script", write("train.py", code + "open('name', 'w').write(memory.name)\n" + CLINGING))
+    assert not Path("/dev/shm", Path("name").read_text()).exists()
 
 
 def test_a_long_set_up_is_shown_to_be_waited_for(forked, cli, monkeypatch):

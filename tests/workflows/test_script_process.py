@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import saved, write
+from support import saved, start, write
 
 import transforms_bench
 
@@ -175,7 +175,7 @@ def test_the_rates_stand_where_the_steps_cannot_be_timed(cli):
     )
 
 
-def test_spawned_workers_run_neither_the_body_nor_the_exit_handlers(cli):
+def test_spawned_workers_run_neither_the_body_nor_the_exit_handlers():
     script(
         """
         import atexit, multiprocessing
@@ -187,7 +187,8 @@ def test_spawned_workers_run_neither_the_body_nor_the_exit_handlers(cli):
             list(DataLoader(Numbers(), 8, num_workers=1, worker_init_fn=start, multiprocessing_context="spawn"))
         """
     )
-    assert cli(*ONE_EPOCH, "--workers", 1, "--script", "train.py").benchmark["loader"]["start_method"] == "spawn"
+    out, err = start(*ONE_EPOCH, "--workers", 1, "--script", "train.py").communicate()
+    assert json.loads(out)["benchmarks"][0]["loader"]["start_method"] == "spawn" and "Traceback" not in err
     assert lines_of("start method")[:2] == ["spawn"] * 2 and len(lines_of("body")) == 1 and not Path("at exit").exists()
 
 
@@ -301,3 +302,35 @@ def test_processes_that_a_script_starts_all_load_and_the_first_rank_is_timed(cli
 def test_bad_options_are_refused_before_anything_runs(refused, arguments, said):
     script("log('ran')"), write("a.json", "{}")
     assert said in refused(*arguments) and not Path("ran").exists() and Path("a.json").read_text() == "{}"
+
+
+CHECK = "with torch.no_grad():\n    {}\n"
+IN_THREAD = "thread = threading.Thread(target=next, args=[(batch for _ in 'a' for batch in DataLoader(Numbers(40)))])"
+
+
+@pytest.mark.parametrize(
+    "before",
+    [
+        CHECK.format("next(iter(DataLoader(Numbers(40))))")
+        + "helper = torch.multiprocessing.get_context('fork').Process(target=int)\nhelper.start()\nhelper.join()\n",
+        CHECK.format(f"{IN_THREAD}; thread.start(); thread.join()"),
+    ],
+    ids=["a forked helper ends", "a thread fetches ahead"],
+)
+def test_a_check_before_training_is_not_taken(cli, before):
+    found = cli("--script", script(before + "list(DataLoader(Numbers()))"), *JSON).benchmark
+    assert found["dataset"]["num_samples"] == 24
+
+
+def test_a_script_that_fails_after_its_check_is_not_measured(refused):
+    script(CHECK.format("next(iter(DataLoader(Numbers())))") + "sys.exit('no checkpoint')")
+    assert "exited with 1" in refused("--script", "train.py")
+
+
+def test_a_spawned_rank_counts_as_behind_its_scripts_guard(tmp_path):
+    """Its program is `python -c`, and none of the script's top level is running."""
+    guarded = write("guarded.py", "def work(): ...\nif __name__ == '__main__':\n    work()")
+    check = "from transforms_bench.runtime.attach.main_module import _is_behind_guard\nfound = _is_behind_guard(file)"
+    scope = {"__name__": "__main__", "file": str(guarded)}
+    exec(check, scope)
+    assert scope["found"]

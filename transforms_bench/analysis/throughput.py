@@ -9,7 +9,7 @@ from ..results.schema import Benchmark, Epoch, LoaderRun
 from ..study.schema import Study
 from .intervals import unpaired_ratio, verdict
 from .pairs import threshold_of
-from .summary import LoaderComparison, LoaderRate, LoaderSummary, VariantSummary, WorkersNeeded
+from .summary import LoaderComparison, LoaderRate, LoaderSummary, Ratio, VariantSummary, WorkersNeeded
 
 
 def summarise_loader(
@@ -114,6 +114,9 @@ def _comparisons(
         new = seconds_a_sample(epochs) * 1e6
         old = seconds_a_sample(configured[0]) * 1e6
         ratio = unpaired_ratio(new, old, (np.arange(len(new)), np.arange(len(old))))
+        if (_kind(epochs) == EpochKind.STEADY) != (_kind(configured[0]) == EpochKind.STEADY):
+            # Only one of them counts its start-up.
+            ratio = Ratio(ratio.ratio, None, None)
         judged = ratio.ratio, ratio.low, ratio.high, verdict(ratio, threshold)
         found.append(LoaderComparison(*judged, names[epochs[0].variant], names[configured[0][0].variant]))
     return found

@@ -36,6 +36,8 @@ def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     for found in loader.comparisons[:MOST_NAMED]:
         claim = CLAIMS[found.verdict].format(f"'{found.variant}'", f"'{found.baseline}'", summary.threshold)
         sentences.append(f"{claim}: its loader takes {found.ratio:.3f} times as long a sample ({interval(found)}).")
+    if loader.comparisons:
+        sentences.append("The epochs are from one start of each script, and another start may differ by a few percent.")
     ranked = sorted(loader.rates, key=lambda rate: -rate.samples_per_second)
     best = {rate.variant: rate for rate in reversed(ranked)}
     at_best = [rate for rate in ranked if best[rate.variant] is rate and not rate.as_configured]

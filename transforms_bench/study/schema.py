@@ -298,7 +298,9 @@ class Loading(OptionGroup):
     ] = 3
     epoch_limit: A[
         float,
-        Option("cut an epoch of your own DataLoader short after this time", metavar="SECONDS", positive=True),
+        Option(
+            "cut an epoch of your own DataLoader short after this time", metavar="SECONDS", positive=True, measured=True
+        ),
     ] = 10.0
     start_method: A[
         str | None,

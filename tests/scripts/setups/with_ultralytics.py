@@ -30,4 +30,6 @@ if __name__ == "__main__":
     write_dataset(sys.argv[1])
     model = YOLO("yolo11n.yaml")
     model.add_callback("on_train_start", on_train_start)
-    model.train(data="yolo.yaml", imgsz=320, batch=BATCH_SIZE, epochs=1, device="cpu", amp=False, plots=False)
+    options = {"imgsz": 320, "batch": BATCH_SIZE, "epochs": 1, "device": "cpu", "amp": False, "plots": False}
+    # Or it would write into the git checkout that it is installed in.
+    model.train(data="yolo.yaml", project=Path("runs").absolute(), **options)

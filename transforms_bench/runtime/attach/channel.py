@@ -8,10 +8,13 @@ from dataclasses import asdict, dataclass
 
 VARIABLE = "TRANSFORMS_BENCH_HOOK"
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
-# In the engine's folder: a socket that each process holds once it imports torch, a socket for those that have
-# stopped at a loader, and the ending of the files that tell how a process ended.
+# These lie in the engine's folder. Each process holds this socket from when it imports torch.
 LIFELINE = "lifeline"
+# The socket for processes that have stopped at a loader.
 CALLS = "calls"
+# A file that is there once the engine has all of those.
+MEASURING = "measuring"
+# Of the files that tell how a process ended.
 ENDING_SUFFIX = ".ending"
 
 
@@ -55,6 +58,8 @@ class Ending:
     # What it lacks in order to be measured.
     refusal: str | None = None
     began_to_train: bool = False
+    # Its main thread ended before its other threads or processes.
+    left_work_running: bool = False
 
     def write(self, folder: str) -> None:
         path = os.path.join(folder, str(os.getpid()))

@@ -55,7 +55,7 @@ class LoaderChooser:
         return Choice(candidate, ChoiceReason.TRAINS) if has_gradients else None
 
     def gave_batch(self, loader: Any) -> Choice | None:
-        candidate = self._made[id(loader)]
+        candidate = self.made(loader, "")
         candidate.batches += 1
         if not self._nth and candidate.batches > MOST_BATCHES_OF_A_CHECK:
             return Choice(candidate, ChoiceReason.MANY_BATCHES)
@@ -65,7 +65,7 @@ class LoaderChooser:
         """Training must not begin, so this is the last chance."""
         candidates = self.candidates()
         if self._nth:
-            return Choice(candidates[self._nth - 1], ChoiceReason.ASKED_FOR) if candidates[self._nth - 1 :] else None
+            return Choice(candidates[self._nth - 1], ChoiceReason.ASKED_FOR) if len(candidates) >= self._nth else None
         # The batch that it trains on is most likely from the latest.
         likeliest = self.iterated[-1:] or candidates[:1]
         return Choice(likeliest[0], ChoiceReason.BACKWARD_PASS) if likeliest else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import os
 import socket
@@ -12,8 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ..worker.lifeline import die_with
-from .channel import LIFELINE, Ending, HookSettings
+from .channel import LIFELINE, MEASURING, Ending, HookSettings
 from .choice import Choice, LoaderChooser
+from .exiting import ExitWatch, before_exit, drop_exit_handlers, has_work_in_progress, uncaught_error
 from .imports import around_import
 
 
@@ -23,22 +23,9 @@ def install() -> None:
         return
     if settings.is_stopped:
         # A spawned worker imports the script again, which may register its exit handlers there too.
-        _before_exit(atexit._clear)
+        before_exit(drop_exit_handlers)
     else:
         ScriptHook(settings).install()
-
-
-def _before_exit(call: Callable[[], None]) -> None:
-    """Python calls threading._shutdown first of all: before it waits for threads, and before the exit handlers."""
-    own_shutdown = threading._shutdown  # type: ignore[attr-defined]
-
-    def shutdown() -> None:
-        try:
-            call()
-        finally:
-            own_shutdown()
-
-    threading._shutdown = shutdown  # type: ignore[attr-defined]
 
 
 class ScriptHook:
@@ -63,10 +50,14 @@ class ScriptHook:
         if settings.main_id == os.getpid():
             # The engine tells of an error, with the user's own line.
             sys.excepthook = lambda *_: None
-        _before_exit(self._on_exit)
+        self._exits = ExitWatch()
+        before_exit(self._on_exit)
+        os.register_at_fork(after_in_child=self._forget_loaders)
         around_import("torch", before=self._hold_lifeline, after=self._intercept)
 
     def _hold_lifeline(self) -> None:
+        if os.path.exists(os.path.join(self._settings.folder, MEASURING)):
+            return  # The engine takes no more connections. A fork server from before the stop starts workers so.
         self._lifeline = socket.socket(socket.AF_UNIX)
         try:
             self._lifeline.connect(os.path.join(self._settings.folder, LIFELINE))
@@ -86,43 +77,55 @@ class ScriptHook:
             self._chooser.made(loader, self._line())
 
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        import torch
+        from .interception import NotingIterator, has_gradients
 
-        from .interception import NotingIterator
-
+        self._hold_if_stopped()
         if not self._is_script():
             return own_iter()
-        self._stop_at(self._chooser.iterating(loader, self._line(), torch.is_grad_enabled()))
+        self._stop_at(self._chooser.iterating(loader, self._line(), has_gradients()))
 
         def on_batch() -> None:
+            self._hold_if_stopped()
             if self._is_script():
                 self._stop_at(self._chooser.gave_batch(loader))
 
         return own_iter() if self._settings.nth_loader else NotingIterator(own_iter(), on_batch)
 
     def before_backward(self) -> None:
+        self._hold_if_stopped()
         if self._is_script():
             self._stop_at(self._chooser.before_backward())
             self._give_up(Ending(is_final=True, began_to_train=True))
 
     def _on_exit(self) -> None:
+        self._hold_if_stopped()
         if not self._is_script():
             return
-        error = getattr(sys, "last_value", None)
-        if error is None:
+        error = uncaught_error()
+        has_failed = error is not None or self._exits.has_failed
+        if not has_failed:
             self._stop_at(self._chooser.ending())
         is_main = self._settings.main_id == os.getpid()
         if is_main:
-            atexit._clear()
+            drop_exit_handlers()
         if is_main or error or self._chooser.iterated:
             from ..user_files.loading import describe_error
 
-            self._tell(Ending(is_main, error=describe_error(error) if error else None))
+            ending = Ending(is_main, error=describe_error(error) if error else None)
+            ending.left_work_running = is_main and not has_failed and has_work_in_progress()
+            self._tell(ending)
 
-    def _is_script(self) -> bool:
-        """False in a DataLoader's worker, and for the measuring itself. A thread of a stopped script waits here."""
+    def _forget_loaders(self) -> None:
+        """A forked helper must not take its parent's loader for its own when it ends."""
+        self._chooser = LoaderChooser(self._settings.nth_loader)
+
+    def _hold_if_stopped(self) -> None:
+        """A thread of a stopped script goes no further."""
         if threading.current_thread() in self._stopped_threads:
             threading.Event().wait()
+
+    def _is_script(self) -> bool:
+        """False in a DataLoader's worker, and for the measuring itself."""
         if self._stopping.locked():
             return False
         data = sys.modules.get("torch.utils.data")

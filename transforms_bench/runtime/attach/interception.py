@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import functools
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 import torch
 from torch.utils.data import DataLoader
+
+# Each thread has its own grad mode, which is on at first. One that fetches ahead works for the code that started it.
+_started_without_gradients: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 
 
 class Observer(Protocol):
@@ -19,6 +24,22 @@ class Observer(Protocol):
         """It stands in for `iter(loader)`."""
 
     def before_backward(self) -> None: ...
+
+
+def has_gradients() -> bool:
+    return torch.is_grad_enabled() and threading.current_thread() not in _started_without_gradients
+
+
+def _note_grad_mode_of_new_threads() -> None:
+    own_start = threading.Thread.start
+
+    @functools.wraps(own_start)
+    def start(self: threading.Thread) -> None:
+        if not has_gradients():
+            _started_without_gradients.add(self)
+        own_start(self)
+
+    threading.Thread.start = start  # type: ignore[method-assign]
 
 
 def intercept(observer: Observer) -> None:
@@ -66,6 +87,7 @@ def intercept(observer: Observer) -> None:
     wrap_class(DataLoader)
     DataLoader.__init_subclass__ = classmethod(__init_subclass__)  # type: ignore[assignment]
     torch.autograd.backward = backward
+    _note_grad_mode_of_new_threads()
 
 
 class NotingIterator:
@@ -90,4 +112,4 @@ class NotingIterator:
         return True
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._iterator, name)
+        return getattr(object.__getattribute__(self, "_iterator"), name)

@@ -35,13 +35,13 @@ def keep_unguarded_script_from_workers(main_file: str) -> None:
 
 
 def _is_behind_guard(main_file: str) -> bool:
-    """Whether the line that is running lies under an `if` on `__name__`. Once the script has ended, any will do."""
+    """Whether the line that is running lies under an `if` on `__name__`. Where none is running, any will do."""
     try:
         body = ast.parse(Path(main_file).read_bytes()).body
     except (OSError, SyntaxError, ValueError):
         return False
     guards = [node for node in body if isinstance(node, ast.If) and "__name__" in ast.dump(node.test)]
     for frame, line in traceback.walk_stack(None):
-        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == "__main__":
+        if frame.f_code.co_name == "<module>" and frame.f_code.co_filename == main_file:
             return any(guard.lineno <= line <= (guard.end_lineno or line) for guard in guards)
     return bool(guards)

@@ -51,7 +51,7 @@ class CountingBatchSampler(SampleCounter):
         return len(self._batcher)
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._batcher, name)
+        return getattr(object.__getattribute__(self, "_batcher"), name)
 
     def _size_of(self, batch: Any) -> int:
         # A subclass's own iterator may do without the batch sampler.
@@ -86,6 +86,9 @@ class CountingCollate(SampleCounter):
 
 def add_counter(attributes: Attributes, dataset: UserDataset | None) -> SampleCounter:
     """Puts a counter among the loader's attributes, where it needs one there."""
+    if dataset and dataset.is_asked_for_batches:
+        sampler = attributes["sampler"] = CountingBatchSampler(attributes["sampler"])
+        return sampler
     if dataset and not dataset.makes_batches:
         return SampleCounter()
     if dataset and dataset.is_stream:

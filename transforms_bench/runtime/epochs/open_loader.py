@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from torch.utils.data import DataLoader, DistributedSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ...model.interfaces import Source
@@ -95,7 +96,7 @@ class OpenLoader:
 
     def time_epoch(self, seed: int, limit_s: float) -> EpochTiming:
         """Only a user's own DataLoader has a limit: any other has as many samples as were asked for."""
-        with self._loading() as restart_limit:
+        with self._loading() as restart_limit, _shuffled_anew(self._loader, seed):
             Generators().seed(seed)
             self._drop_batches_fetched_ahead()
 
@@ -137,6 +138,7 @@ class OpenLoader:
             stack.enter_context(warnings.catch_warnings())
             # The report has its own warning, which also knows the cgroup's limit.
             warnings.filterwarnings("ignore", "This DataLoader will create")
+            # A script's workers import it as they would in training, and its process has its own rule for pickling.
             can_be_rebuilt = not spec.script and (spec.task != IN_MEMORY or spec.variants)
             if can_be_rebuilt and setup.workers and setup.start_method != "fork":
                 stack.enter_context(rebuilt_in_workers(self._variant, spec, self._cell.index))
@@ -163,6 +165,18 @@ class OpenLoader:
             if name != "_iterator" and name not in self._stale:
                 for batch in itertools.islice(iterator, getattr(iterator, "_tasks_outstanding", 0)):
                     self._counter.add(batch)
+
+
+@contextlib.contextmanager
+def _shuffled_anew(loader: DataLoader[Any], seed: int) -> Iterator[None]:
+    """A DistributedSampler takes no draws from the global generator. Its order goes by its epoch alone."""
+    samplers = [loader.sampler, getattr(loader.batch_sampler, "sampler", None)]
+    with contextlib.ExitStack() as restore:
+        for sampler in samplers:
+            if isinstance(sampler, DistributedSampler):
+                restore.callback(setattr, sampler, "epoch", sampler.epoch)
+                sampler.epoch = seed
+        yield
 
 
 def _allow_many_open_files() -> None:

@@ -100,6 +100,8 @@ def _count_items(dataset: UserDataset, spec: Spec, most: int) -> list[int]:
 
 
 def _samples_in_each_item(dataset: UserDataset, spec: Spec) -> Iterable[int]:
+    if dataset.is_asked_for_batches:
+        return map(len, dataset.indices)
     count = partial(_samples_in, None if dataset.makes_batches else dataset.collate_fn)
     loader = dataset.loader
     if spec.script and loader is not None and loader.num_workers:
@@ -131,8 +133,8 @@ def _notes(draw: Draw, dataset: UserDataset, lazy_samplers: set[str]) -> Iterato
         )
     if draw.item_samples > 1:
         yield (
-            f"Each item is a ready batch, with {draw.item_samples:.4g} samples on average, going by its first "
-            "dimension. A sample's time is an item's time divided by that."
+            f"Each item is a ready batch, with {draw.item_samples:.4g} samples on average. "
+            "A sample's time is an item's time divided by that."
         )
     if draw.fetched_together:
         yield "__getitems__ fetches whole batches. A sample's time is a batch's time divided by the mean batch size."

@@ -9,13 +9,14 @@ from typing import Any
 from PIL import Image
 
 _CHANNEL_COUNTS = (1, 3, 4)
-# An array with this many dimensions is a batch of images, whatever stands beside it.
-_BATCH_DIMENSIONS = 4
+_IMAGE_DIMENSIONS = 3
 _DEEPEST = 4
+
+Shape = tuple[int, ...]
 
 
 def count_samples(item: Any) -> int:
-    """The first dimension of its first array, or the length of its list of images. A single sample counts 1."""
+    """The first dimension of its arrays, or the length of its list of samples. A single sample counts 1."""
     return _count(item, _DEEPEST) or 1
 
 
@@ -24,29 +25,23 @@ def _count(item: Any, depth: int) -> int | None:
     if isinstance(item, Image.Image):
         return 1
     if (shape := _shape(item)) is not None:
-        return _count_in_array(shape)
+        return 1 if not shape or _is_one_image(shape) else shape[0]
     parts = _parts(item) if depth else []
-    is_list_of_one_kind = isinstance(item, (list, tuple)) and _are_alike(parts)
-    if is_list_of_one_kind and (isinstance(parts[0], (str, bytes, numbers.Number)) or _count(parts[0], depth - 1) == 1):
+    if isinstance(item, (list, tuple)) and _are_samples(parts, depth):
         return len(parts)
-    has_a_batch_of_images = any(len(_shape(part) or ()) >= _BATCH_DIMENSIONS for part in parts)
-    if any(map(_is_one_label, parts)) and not has_a_batch_of_images:
-        return 1
     # Images tell best, and they have the most dimensions.
-    for part in sorted(parts, key=lambda part: len(_shape(part) or ()) < _BATCH_DIMENSIONS):
-        if count := _count(part, depth - 1):
-            return count
-    return None
+    parts.sort(key=lambda part: -len(_shape(part) or ()))
+    shapes = [shape for part in parts if (shape := _shape(part))]
+    if shapes and _share_first_dimension(*shapes):
+        return shapes[0][0]
+    if any(map(_is_one_label, parts)):
+        return 1
+    return next(filter(None, (_count(part, depth - 1) for part in parts)), None)
 
 
-def _shape(item: Any) -> tuple[int, ...] | None:
+def _shape(item: Any) -> Shape | None:
     shape = getattr(item, "shape", None)
     return tuple(shape) if isinstance(shape, tuple) else None
-
-
-def _count_in_array(shape: tuple[int, ...]) -> int:
-    is_one_image = len(shape) == 3 and (shape[0] in _CHANNEL_COUNTS or shape[-1] in _CHANNEL_COUNTS)
-    return 1 if is_one_image or not shape else shape[0]
 
 
 def _parts(item: Any) -> list[Any]:
@@ -57,16 +52,35 @@ def _parts(item: Any) -> list[Any]:
     return list(getattr(item, "__dict__", {}).values())
 
 
-def _are_alike(parts: list[Any]) -> bool:
-    """As the samples of a batch are, and an image and its mask are not."""
-
-    def kind_of(part: Any) -> Any:
-        if isinstance(part, Image.Image):
-            return part.mode
-        return type(part), getattr(part, "dtype", None), len(_shape(part) or ())
-
-    return len({kind_of(part) for part in parts}) == 1
+def _is_one_image(shape: Shape) -> bool:
+    return len(shape) == _IMAGE_DIMENSIONS and (shape[0] in _CHANNEL_COUNTS or shape[-1] in _CHANNEL_COUNTS)
 
 
 def _is_one_label(part: Any) -> bool:
     return isinstance(part, numbers.Number) or _shape(part) == ()
+
+
+def _share_first_dimension(largest: Shape, *others: Shape) -> bool:
+    """As images and their labels do. An RGB image with three boxes does so by chance."""
+    is_rgb_image = len(largest) == _IMAGE_DIMENSIONS and largest[0] == 3
+    return not is_rgb_image and any(shape[0] == largest[0] for shape in others)
+
+
+def _are_samples(parts: list[Any], depth: int) -> bool:
+    """They are all alike, which an image and its mask are not, and none is a batch itself."""
+    if len({_kind_of(part, depth) for part in parts}) != 1:
+        return False
+    first = parts[0]
+    if any(len(_shape(one) or ()) > _IMAGE_DIMENSIONS for one in (first, *_parts(first))):
+        return False
+    return isinstance(first, (str, bytes, numbers.Number, Mapping)) or _count(first, depth - 1) == 1
+
+
+def _kind_of(part: Any, depth: int) -> Any:
+    if isinstance(part, Image.Image):
+        return part.mode
+    if isinstance(part, Mapping):
+        return frozenset(part)
+    if isinstance(part, (list, tuple)) and part and depth:
+        return list, _kind_of(part[0], depth - 1)
+    return type(part), getattr(part, "dtype", None), len(_shape(part) or ())

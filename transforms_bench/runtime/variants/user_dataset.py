@@ -63,6 +63,8 @@ class UserDataset:
         self.makes_batches = self.loader is None or batcher is not None
         self.batch_size = None if self.loader is None else batch_size_of(self.loader)
         self.has_own_batches = batcher is not None and type(batcher) is not BatchSampler
+        # Its loader asks for a whole batch with one list of indices, so the size of a ready batch is known.
+        self.is_asked_for_batches = not self.makes_batches and isinstance(given.sampler, BatchSampler)
         self.has_getitems = self.makes_batches and not self.is_stream and _has_getitems(self.dataset)
         self.indices: list[Any] = []
         # Of ready batches: how many samples each holds.

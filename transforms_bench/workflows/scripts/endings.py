@@ -29,8 +29,14 @@ def why_no_loader(command: TrainingCommand, endings: list[Ending], status: int |
         hint = " Its own arguments go after --." if command.lacks_arguments() else ""
         return f"{title} failed before it reached the DataLoader.{hint}\n{errors[0]}"
     if status:
-        return _without_loader(f"{title} {describe_status(status, 'exited with')}", endings)
-    return _without_loader(f"{title} {'ended' if endings else 'exited'}", endings)
+        return (
+            f"{title} {describe_status(status, 'exited with')} before it reached the DataLoader. "
+            "Give it the arguments with which it trains, after --."
+        )
+    message = _without_loader(f"{title} {'ended' if endings else 'exited'}", endings)
+    if any(ending.left_work_running for ending in endings):
+        message += " If it trains in a thread or a process that it starts, have it wait for that with join()."
+    return message
 
 
 def _without_loader(what_happened: str, endings: list[Ending]) -> str:

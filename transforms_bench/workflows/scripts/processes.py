@@ -39,16 +39,20 @@ class CommandProcesses:
 
     def end(self) -> None:
         """All are frozen first, so that none sees another die, and runs a handler or a `finally` block on that."""
+        found: set[psutil.Process] = set()
         frozen: set[psutil.Process] = set()
         try:
-            while running := _with_descendants([*self._roots, *self._strays()]) - frozen:
+            while new := _with_descendants([*self._roots, *self._strays()]) - found:
+                found |= new
+                running = {process for process in new if not _frees_shared_memory(process)}
                 frozen |= running
                 _send(running, signal.SIGSTOP)
         finally:
             _send(frozen, signal.SIGKILL)
         deadline = time.monotonic() + _LONGEST_DYING_S
-        while any(map(_is_alive, frozen)) and time.monotonic() < deadline:
+        while any(map(_is_alive, found)) and time.monotonic() < deadline:
             time.sleep(_DYING_TICK_S)
+        _send(found - frozen, signal.SIGKILL)
 
     def _strays(self) -> list[psutil.Process]:
         """Those whose parent has ended are nobody's descendants."""
@@ -67,6 +71,14 @@ def _with_descendants(roots: list[psutil.Process]) -> set[psutil.Process]:
             with contextlib.suppress(psutil.Error):
                 found |= {root, *root.children(recursive=True)}
     return found
+
+
+def _frees_shared_memory(process: psutil.Process) -> bool:
+    """Python and torch each have a helper that does so once the others are gone, and then ends by itself."""
+    with contextlib.suppress(psutil.Error):
+        command = " ".join(process.cmdline())
+        return "from multiprocessing.resource_tracker import main" in command or "torch_shm_manager" in command
+    return False
 
 
 def _send(processes: set[psutil.Process], number: int) -> None:

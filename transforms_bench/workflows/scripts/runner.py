@@ -7,13 +7,14 @@ import socket
 import subprocess
 import time
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ...model.errors import InputError, reason
 from ...model.interfaces import Progress, WorkerLost
 from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
-from ...runtime.attach.channel import CALLS, LIFELINE, HookSettings
+from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
 from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
 from .command import TrainingCommand
 from .endings import read_endings, why_no_hook, why_no_loader
@@ -66,6 +67,7 @@ class ScriptRunner(RemoteRunner):
         except BaseException:
             self.stop()
             raise
+        Path(self._folder, MEASURING).touch()
         first = self._arrivals[0]
         self.connection = first.connection
         self.script_loaders = replace(first.loaders, script=self._command.name, processes=len(self._arrivals))
@@ -98,8 +100,9 @@ class ScriptRunner(RemoteRunner):
         for connection in connections:
             self.send(connection, method, *arguments)
         replies = [self.receive(connection, self.limit_of(method)) for connection in connections]
-        first, *_ = map(self.value_of, replies)
-        return first
+        # This raises any rank's error, once all have answered.
+        values = [self.value_of(reply) for reply in replies]
+        return values[0]
 
     def limit_of(self, method: str) -> float:
         is_whole_workflow = ":" in method
