@@ -11,6 +11,8 @@ from support import TINY, make_record, saved, start, with_loader, write
 import transforms_bench
 from transforms_bench.analysis.summarise import summarise
 from transforms_bench.api import Result
+from transforms_bench.model.loaders import Cut
+from transforms_bench.results.schema import Epoch
 from transforms_bench.runtime.loaders.handover import collate
 
 QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
@@ -102,3 +104,22 @@ def test_workers_for_a_target_rate():
 
 def test_more_workers_than_processors_are_warned_of():
     assert "exceed the 4 processors" in report(None, (1, 8))[1] and "exceed" not in report(None)[1]
+
+
+def compared(before, after):
+    """Two scripts' epochs of 100 samples, each given by its seconds and its other fields."""
+    record = with_loader(make_record({"before": [1000] * 9, "after": [1000] * 9}), {1: []})
+    record.benchmarks[0].epochs = [
+        Epoch(variant, 1, seconds, samples=100, as_configured=True, **fields)
+        for variant, epochs in enumerate([before, after])
+        for seconds, fields in epochs
+    ]
+    (comparison,) = summarise(record).benchmarks[0].loader.comparisons
+    return round(comparison.ratio, 2), comparison.verdict
+
+
+def test_scripts_are_compared_by_the_epochs_that_a_long_training_would_have():
+    usual = [(2.0, {}), (2.02, {}), (1.98, {})]
+    assert compared(usual, usual) == (1, "unclear")
+    assert compared(usual, [(2.0, {"has_one_time_start": True}), (0.995, {}), (1.005, {})]) == (0.5, "faster")
+    assert compared(usual, [(1.5, {"cut": Cut(1.0, 50, None)})] * 3) == (0.5, "unclear")

@@ -113,6 +113,7 @@ def test_a_run_counts_the_samples_of_ready_batches():
 
     found = run(DataLoader(Uneven(20), None))
     assert found["variants"][0]["stages"]["other"] == 1000 and found["dataset"]["num_samples"] == 200
+    assert found["variants"][0]["samples_per_second"] == pytest.approx(1000) and not found["slowest"]
     assert found["dataset"]["source"] == "Uneven of 20 ready batches"
     assert run(DataLoader(Uneven(2000), None), num_samples=10)["measurements"] == 8
     (warning,) = transforms_bench.profile(DataLoader(Uneven(20), None), num_samples=1).summary()["warnings"]
@@ -169,7 +170,8 @@ def note_process(_):
 def test_workers_persist_only_where_the_loader_says_so(persistent, processes):
     loader = DataLoader(Waits(8), 4, num_workers=1, worker_init_fn=note_process, persistent_workers=persistent)
     before = dict(vars(loader))
-    rates(loader, workers=1, epochs=3)
+    rates(loader, workers=1, epochs=3, output="run.json")
+    assert [epoch.has_one_time_start for epoch in saved("run.json").epochs] == [persistent, False, False]
     # One more has had its memory measured.
     assert len(set(Path("started").read_text().split()) - {str(os.getpid())}) == processes + 1
     assert vars(loader) == before and not multiprocessing.active_children()
@@ -298,3 +300,30 @@ def test_each_epoch_of_a_distributed_sampler_has_another_order():
 def test_batches_that_are_asked_for_by_their_indices_count_by_those():
     loader = DataLoader(Waits(40, ms=16, shape=(100, 8)), None, sampler=BatchSampler(range(40), 8, False))
     assert rate(loader)[0] == 500 and run(loader)["variants"][0]["stages"]["other"] == 2000
+
+
+class Joining(DataLoader):
+    def __iter__(self):
+        batches = super().__iter__()
+        return map(torch.cat, zip(batches, batches, strict=False))
+
+
+class Splitting(DataLoader):
+    def __iter__(self):
+        return (part for batch in super().__iter__() for part in batch.chunk(4))
+
+
+@pytest.mark.parametrize("kind", [Joining, Splitting])
+def test_a_subclass_may_regroup_its_batches(kind):
+    assert rate(kind(Waits(96), 8))[0] == 500
+    # A cut may fall among the parts of one batch.
+    assert rate(kind(Waits(9600), 8), epoch_limit=1)[0].expected == pytest.approx(500, rel=0.01)
+    assert rate(kind(Shard(96), 8))[0] == 96 / 0.792
+
+
+def test_a_batch_that_never_comes_ends_at_the_time_limit():
+    class Stuck(Waits):
+        __getitem__ = lambda self, index: time.sleep(60) if index == 6 else index  # noqa: E731
+
+    found = transforms_bench.loader(DataLoader(Stuck(8), 2), workers=0, epochs=1, time_limit=0.1)
+    assert "no batch came within 0.2 s" in " ".join(str(found).split())

@@ -86,6 +86,7 @@ def test_the_training_loader_is_taken_and_the_others_are_listed(cli):
         assert "train.py, line 20: for batch in training" in words
         assert "(--nth-loader 1): DataLoader over Numbers (length 40, batch size 2, 0 workers), iterated with" in words
         assert "(--nth-loader 3): DataLoader over range (length 9" in words
+    assert "the one over Numbers at train.py, line 20." in cli("report", "run.json", "--brief").words
     first = cli("--script", "train.py", "--nth-loader", 1, *JSON, "--", 4, "train").benchmark
     assert first["dataset"]["num_samples"] == 40 and "not-training-loader" not in kinds(first)
     assert not Path("trained").exists()
@@ -221,10 +222,13 @@ def test_two_scripts_are_two_variants_on_the_same_samples(cli):
 
 
 def test_loader_compares_two_scripts_as_they_are_configured(cli):
-    script("list(DataLoader(Numbers(), 4))", "before.py")
-    script("list(DataLoader(Numbers(), 8, num_workers=1))", "after.py")
+    split = "part, _ = torch.utils.data.random_split(Numbers(), [16, 8])\n"
+    script(split + "list(DataLoader(part, 4))", "before.py")
+    script(split + "list(DataLoader(part, 8, num_workers=1))", "after.py")
     write("study.toml", 'script = ["before.py", "after.py"]\nrounds = 2\nworkers = [0]\nloader_rounds = 2')
-    loader = cli("loader", "study.toml", *JSON).benchmark["loader"]
+    found = cli("loader", "study.toml", *JSON).benchmark
+    assert found["outputs"] == "identical"
+    loader = found["loader"]
     before, after = (rate for rate in loader["rates"] if rate["as_configured"])
     assert [(one["workers"], one["batch_size"]) for one in (before, after)] == [(0, 4), (1, 8)]
     (comparison,) = loader["comparisons"]

@@ -23,6 +23,8 @@ def taken(cli, monkeypatch):
         assert found["dataset"]["num_samples"] == samples and not list(Path().rglob("trained"))
         (loaders,) = found["dataset"]["loaders"]
         assert loaders["reason"] == "trains"
+        steps = str(found["variants"][0]["steps"])
+        assert "RandomResizedCrop" in steps and "FilterFunction" not in steps and "split_by_worker" not in steps
         return loaders
 
     return measure

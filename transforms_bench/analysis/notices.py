@@ -62,7 +62,7 @@ def benchmark_notices(
     yield from _hints(benchmark)
     yield from _on_outputs(benchmark)
     yield from _on_remarks(benchmark)
-    yield from map(NoticeKind.INCIDENT.notice, benchmark.incidents)
+    yield from map(NoticeKind.INCIDENT.notice, dict.fromkeys(benchmark.incidents))
 
 
 def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
@@ -71,7 +71,7 @@ def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
     if 0 < samples < FEW_SAMPLES:
         yield NoticeKind.FEW_SAMPLES.notice(samples, FEW_SAMPLES)
     if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
-        yield NoticeKind.BUSY_MACHINE.notice(summary.remeasured, count, summary.disturbed)
+        yield NoticeKind.BUSY_MACHINE.notice(max(summary.remeasured, summary.disturbed), count, summary.disturbed)
 
 
 def _on_attempts(benchmark: Benchmark) -> Iterator[Notice]:

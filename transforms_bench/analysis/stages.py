@@ -24,9 +24,9 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
     if series.stages_us is not None:
         load, other = series.stages_us[:, :2].mean(axis=0).tolist()
         stages = Stages(load, total.mean, other, float(series.collate_us.mean()))
-    return VariantSummary(
-        str(series.info.id), letter, series.info.labels, steps, total, divide(1e6, total.mean), stages
-    )
+    # A Dataset in which no step was found has no rate but that of its whole samples.
+    rate = divide(1e6, total.mean or (stages.whole if stages else 0))
+    return VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, rate, stages)
 
 
 def _inner_columns(series: Series, benchmark: Benchmark) -> Iterator[np.ndarray]:

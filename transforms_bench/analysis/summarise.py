@@ -113,7 +113,7 @@ def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[N
 def _slowest(benchmark: Benchmark, series: list[Series]) -> list[SlowSample]:
     """Each row is named once, with the variant that took longest on it."""
     candidates = []
-    for one in series:
+    for one in [one for one in series if one.total_us.any()]:
         for place in np.argsort(-one.total_us, kind="stable")[:_SLOWEST_SAMPLES]:
             row = benchmark.rows[one.rows[place]]
             step = one.info.steps[one.steps_us[place].argmax()].name

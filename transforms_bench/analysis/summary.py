@@ -210,6 +210,8 @@ class LoaderComparison(JudgedRatio):
 
     variant: str
     baseline: str
+    # Persistent workers start once in a whole training, so the epoch that has their start is left out.
+    without_first_epoch: bool
 
 
 class WorkersNeeded(msgspec.Struct):

@@ -104,22 +104,34 @@ def _differing_only_in_workers(rates: list[LoaderRate]) -> list[LoaderRate]:
 def _comparisons(
     cells: list[list[Epoch]], names: list[str], run: LoaderRun, threshold: float
 ) -> list[LoaderComparison]:
-    def seconds_a_sample(epochs: list[Epoch]) -> np.ndarray:
-        wholes = [_samples_and_seconds(epoch, run) for epoch in epochs]
-        return np.array([seconds / samples for samples, seconds in wholes])
-
     configured = [epochs for epochs in cells if epochs[0].as_configured]
     found = []
     for epochs in configured[1:]:
-        new = seconds_a_sample(epochs) * 1e6
-        old = seconds_a_sample(configured[0]) * 1e6
+        baseline = configured[0]
+        new = _microseconds_a_sample(epochs, run)
+        old = _microseconds_a_sample(baseline, run)
         ratio = unpaired_ratio(new, old, (np.arange(len(new)), np.arange(len(old))))
-        if (_kind(epochs) == EpochKind.STEADY) != (_kind(configured[0]) == EpochKind.STEADY):
+        if (_kind(epochs) == EpochKind.STEADY) != (_kind(baseline) == EpochKind.STEADY):
             # Only one of them counts its start-up.
             ratio = Ratio(ratio.ratio, None, None)
-        judged = ratio.ratio, ratio.low, ratio.high, verdict(ratio, threshold)
-        found.append(LoaderComparison(*judged, names[epochs[0].variant], names[configured[0][0].variant]))
+        comparison = LoaderComparison(
+            ratio.ratio,
+            ratio.low,
+            ratio.high,
+            verdict(ratio, threshold),
+            variant=names[epochs[0].variant],
+            baseline=names[baseline[0].variant],
+            without_first_epoch=len(new) + len(old) < len(epochs) + len(baseline),
+        )
+        found.append(comparison)
     return found
+
+
+def _microseconds_a_sample(epochs: list[Epoch], run: LoaderRun) -> np.ndarray:
+    """In each epoch that is like those of a long training."""
+    usual = [epoch for epoch in epochs if not epoch.has_one_time_start] or epochs
+    wholes = [_samples_and_seconds(epoch, run) for epoch in usual]
+    return np.array([1e6 * seconds / samples for samples, seconds in wholes])
 
 
 def _per_worker(rate: LoaderRate) -> float:

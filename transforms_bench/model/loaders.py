@@ -88,3 +88,5 @@ class EpochTiming:
     samples: int
     batches: int
     cut: Cut | None = None
+    # It started workers that stay for the later epochs.
+    has_one_time_start: bool = False

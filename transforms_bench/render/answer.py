@@ -154,6 +154,10 @@ def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) ->
 
 
 def _alone(variant: VariantSummary) -> str:
+    if variant.stages and not variant.total.mean:
+        return (
+            f"'{variant.name}' takes {amount(variant.stages.whole)} µs a sample from file to batch. No step was found."
+        )
     whole = f", and {amount(variant.stages.whole)} µs from file to batch" if variant.stages else ""
     slowest = max(variant.steps, key=lambda step: step.mean)
     return (

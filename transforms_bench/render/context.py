@@ -53,6 +53,16 @@ def taken_loader_blocks(scripts: list[ScriptLoaders]) -> list[Block]:
     return blocks
 
 
+def taken_loader_sentences(benchmark: BenchmarkSummary) -> list[str]:
+    """For the answer, where a script had others that could have been meant."""
+    return [
+        f"Of the DataLoaders of '{loaders.script}', this is the one over {loaders.taken.dataset_class} at "
+        f"{loaders.taken.line.partition(': ')[0]}."
+        for loaders in benchmark.dataset.loaders
+        if loaders.others
+    ]
+
+
 def _describe_loader(seen: SeenLoader) -> str:
     length = "no length" if seen.length is None else f"length {seen.length:,}"
     batches = f"batch size {seen.batch_size}" if seen.batch_size else "its own batches"
@@ -106,7 +116,7 @@ def _audit_verdict(benchmark: BenchmarkSummary) -> str:
 
 
 def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    if not benchmark.slowest:
+    if not benchmark.slowest and not benchmark.judged_end_to_end:
         return []
     slowest = []
     for sample in benchmark.slowest:
@@ -115,9 +125,11 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
     measured = count(benchmark.measurements, "sample")
     still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
-    blocks = [Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}.")]
+    blocks: list[Block] = [Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}.")]
     if benchmark.rechecked:  # Only a result of version 2 has any.
         blocks.append(Paragraph(f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."))
+    if not slowest:
+        return blocks
     return [
         *blocks,
         Paragraph("Slowest samples (to replay one, run profile with the same data options and --sample ID):"),

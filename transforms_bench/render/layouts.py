@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ..analysis.summary import BenchmarkSummary, Summary
 from .answer import basis_sentences, pipelines_answer
 from .blocks import Block, Paragraph
-from .context import audit_blocks, outputs_by_variant, problem_blocks, setup_sentences
+from .context import audit_blocks, outputs_by_variant, problem_blocks, setup_sentences, taken_loader_sentences
 from .headline import make_headline, pipelines_headline
 from .kernels import table_answer, table_blocks, table_headline
 from .loader import loader_answer, loader_blocks, loader_headline
@@ -74,6 +74,7 @@ def answer_blocks(summary: Summary, brief: bool) -> list[Block]:
         sentences += layout.answer(benchmark, summary)
         if layout.shows_each_variant:
             sentences += setup_sentences(benchmark)
+        sentences += taken_loader_sentences(benchmark)
         sentences += basis_sentences(benchmark, summary)
         blocks.append(Paragraph(" ".join(sentences)))
     failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]

@@ -36,12 +36,16 @@ def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     for found in loader.comparisons[:MOST_NAMED]:
         claim = CLAIMS[found.verdict].format(f"'{found.variant}'", f"'{found.baseline}'", summary.threshold)
         sentences.append(f"{claim}: its loader takes {found.ratio:.3f} times as long a sample ({interval(found)}).")
+    if any(found.without_first_epoch for found in loader.comparisons):
+        sentences.append("That leaves out the epoch in which persistent workers start.")
     if loader.comparisons:
         sentences.append("The epochs are from one start of each script, and another start may differ by a few percent.")
     ranked = sorted(loader.rates, key=lambda rate: -rate.samples_per_second)
     best = {rate.variant: rate for rate in reversed(ranked)}
     at_best = [rate for rate in ranked if best[rate.variant] is rate and not rate.as_configured]
     sentences += [_delivers(rate, "at best ") for rate in at_best[:MOST_NAMED]]
+    kinds = {rate.epochs for rate in loader.rates}
+    sentences += [f"Rates count {_COUNTED[kind]}." for kind in (EpochKind.SCALED, EpochKind.STEADY) if kind in kinds]
     if benchmark.comparisons:
         sentences.append(outputs_sentence(benchmark.comparisons))
     return sentences

@@ -2,7 +2,16 @@
 
 import math
 
-from ..analysis.summary import BenchmarkSummary, Change, Changes, Comparison, Contribution, Summary, Unmatched
+from ..analysis.summary import (
+    BenchmarkSummary,
+    Change,
+    Changes,
+    Comparison,
+    Contribution,
+    Summary,
+    Unmatched,
+    VariantSummary,
+)
 from ..analysis.times import divide
 from ..model.enums import Verdict
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
@@ -39,11 +48,21 @@ def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Blo
     return blocks + span_blocks(benchmark) + _node_blocks(benchmark)
 
 
+def _rate_lines(variant: VariantSummary, benchmark: BenchmarkSummary) -> list[str]:
+    lines = []
+    if benchmark.judged_end_to_end and variant.stages and variant.stages.whole:
+        lines.append(
+            f"{variant.name}: {amount(1e6 / variant.stages.whole)} samples/s in one process, from file to batch."
+        )
+    if variant.total.mean:
+        lines.append(f"{variant.name}: {amount(variant.samples_per_second)} samples/s, without decoding.")
+    return lines
+
+
 def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Block]:
     comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
     if not comparisons:
-        rates = {variant.name: amount(variant.samples_per_second) for variant in benchmark.variants}
-        return [Paragraph(f"{name}: {rate} samples/s, without decoding.") for name, rate in rates.items()]
+        return [Paragraph(line) for variant in benchmark.variants for line in _rate_lines(variant, benchmark)]
     rows = []
     for variant in benchmark.variants:
         found = comparisons.get(variant.name)

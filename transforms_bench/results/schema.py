@@ -191,6 +191,8 @@ class Epoch(msgspec.Struct):
     batch_size: Count = 0
     as_configured: bool = False
     cut: Cut | None = None
+    # It started persistent workers.
+    has_one_time_start: bool = False
 
 
 class LoaderRun(msgspec.Struct):

@@ -200,6 +200,8 @@ class LocalRunner:
             return object()
 
     def find_unseeded(self, index: int, seed: int) -> str | None:
+        if self._draw and self._draw.is_stream:
+            return None  # It may have given another sample, which is no step's doing.
         return find_unseeded(partial(self.run, index, seed), self.loaders[index].steps)
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:

@@ -137,8 +137,7 @@ def open_runners(study: Study, progress: Progress, in_memory: Any = None) -> Ite
     process = study.process
     workers: list[Any]
     if study.what.runs_script():
-        nth_loader = study.what.nth_loader
-        workers = [ScriptRunner(command, nth_loader, process.time_limit, progress) for command in commands_of(study)]
+        workers = [ScriptRunner(command, study, progress) for command in commands_of(study)]
         progress.say(
             "The script's own set-up really runs: what it downloads, writes or logs before it trains, it does."
         )

@@ -28,6 +28,8 @@ class HookSettings:
     script: str | None
     nth_loader: int | None
     time_limit: float
+    # Where scripts are compared, so that a random split of the data is the same in each.
+    seed: int | None
     # The process whose end is the command's, once it has started.
     main_id: int | None = None
     # In the workers that a stopped script spawns.

@@ -28,6 +28,19 @@ def install() -> None:
         ScriptHook(settings).install()
 
 
+def _seed_generators(seed: int) -> None:
+    import random
+
+    import torch
+
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    with contextlib.suppress(ImportError):
+        import numpy
+
+        numpy.random.seed(seed)
+
+
 class ScriptHook:
     """Follows one process of the command, until it reaches the loader that is to be measured."""
 
@@ -71,6 +84,8 @@ class ScriptHook:
         from .interception import intercept
 
         intercept(self)
+        if self._settings.seed is not None:
+            _seed_generators(self._settings.seed)
 
     def made(self, loader: Any) -> None:
         if self._is_script():

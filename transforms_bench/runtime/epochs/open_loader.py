@@ -20,7 +20,7 @@ from ...model.spec import IN_MEMORY, Spec
 from ..loaders.base import VariantLoader
 from ..process.seeds import Generators, preserved_state
 from ..process.settings import Settings, apply_settings, read_settings
-from ..timing.timer import Clock, time_limit
+from ..timing.timer import Clock, OutOfTime, time_limit
 from ..variants.huge_samplers import lazy_huge_samplers
 from ..variants.user_dataset import length_of
 from .attributes import attributes_for, in_place
@@ -31,7 +31,8 @@ from .timing import time_batches
 
 # For each worker: enough to start it, and to fill its queue.
 _WARM_UP_BATCHES = 3
-# A batch may take this much longer than the time limit of its samples, since workers may be starting.
+# A batch has the time limit of each of its samples, up to so many. The first has longer, since workers may be starting.
+_MOST_TIME_LIMITS = 10
 _START_UP_LIMIT_S = 120
 _LONGEST_SETTLING_S = 10
 _SETTLING_TICK_S = 0.005
@@ -77,7 +78,7 @@ class OpenLoader:
             self._attributes["persistent_workers"] = bool(setup.workers)
         if not cell.keeps_threads:
             self._attributes["worker_init_fn"] = _WorkerStart(settings, self._loader.worker_init_fn)
-        self._counter = add_counter(self._attributes, own)
+        self._counter = add_counter(self._loader, self._attributes, own)
         # Iterators that the script has made belong to its own setup.
         self._stale = list(self._held_iterators())
         # The iterator of the warm-up, which keeps its workers alive.
@@ -96,6 +97,7 @@ class OpenLoader:
 
     def time_epoch(self, seed: int, limit_s: float) -> EpochTiming:
         """Only a user's own DataLoader has a limit: any other has as many samples as were asked for."""
+        had_workers = self._keeps_workers()
         with self._loading() as restart_limit, _shuffled_anew(self._loader, seed):
             Generators().seed(seed)
             self._drop_batches_fetched_ahead()
@@ -109,6 +111,7 @@ class OpenLoader:
             limit_s = math.inf if self._built else limit_s
             timing = time_batches(begin, self._counter, self._cell.setup.workers, length, limit_s, self._clock)
             self._settle()
+        timing.has_one_time_start = not had_workers and self._keeps_workers()
         return timing
 
     def close(self) -> None:
@@ -142,11 +145,22 @@ class OpenLoader:
             can_be_rebuilt = not spec.script and (spec.task != IN_MEMORY or spec.variants)
             if can_be_rebuilt and setup.workers and setup.start_method != "fork":
                 stack.enter_context(rebuilt_in_workers(self._variant, spec, self._cell.index))
-            yield stack.enter_context(time_limit(_START_UP_LIMIT_S + spec.time_limit * (setup.batch_size or 1)))
+            limit_s = spec.time_limit * min(setup.batch_size or _MOST_TIME_LIMITS, _MOST_TIME_LIMITS)
+            try:
+                yield stack.enter_context(time_limit(limit_s, _START_UP_LIMIT_S))
+            except OutOfTime as error:
+                problem = TimeoutError(
+                    f"no batch came within {limit_s:g} s. If that is to be expected, raise --time-limit"
+                )
+                raise problem.with_traceback(error.__traceback__) from None
 
     def _held_iterators(self) -> dict[str, Any]:
         """Persistent workers are one. A subclass may hold another, which never ends, as timm's does."""
         return {name: value for name, value in self._attributes.items() if isinstance(value, _BaseDataLoaderIter)}
+
+    def _keeps_workers(self) -> bool:
+        iterators = [iterator for name, iterator in self._held_iterators().items() if name not in self._stale]
+        return any(not getattr(iterator, "_shutdown", True) for iterator in iterators)
 
     def _settle(self) -> None:
         """Waits until the workers that stay have done what they were asked, so that they disturb no other epoch."""

@@ -42,5 +42,7 @@ def time_batches(
     # A coarse clock can read 0.
     seconds = max(clock() - start, _LEAST_NS) / 1e9
     if not batches:
-        raise ValueError("the loader gave no batch. With drop_last, it needs at least one whole batch of samples")
+        raise ValueError(
+            "the loader gave no batch. A stream must start anew in each __iter__, and drop_last needs a whole batch"
+        )
     return EpochTiming(seconds, round(counter.take()), batches)

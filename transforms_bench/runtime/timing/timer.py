@@ -67,10 +67,10 @@ def _takes_signals() -> bool:
 
 
 @contextlib.contextmanager
-def time_limit(limit_s: float) -> Iterator[Callable[[], object]]:
+def time_limit(limit_s: float, first_extra_s: float = 0) -> Iterator[Callable[[], object]]:
     """Raises OutOfTime in the block after `limit_s`, by an alarm, which needs no thread.
 
-    It gives a function that has the time count from then on.
+    It gives a function that has the time count from then on. Until that is called, there is `first_extra_s` more.
     """
     if not _takes_signals():
         yield lambda: None
@@ -82,7 +82,7 @@ def time_limit(limit_s: float) -> Iterator[Callable[[], object]]:
     # It rings again each second, in case a bare `except:` swallowed it.
     restart = functools.partial(signal.setitimer, signal.ITIMER_REAL, min(limit_s, 1e8), 1)
     on_alarm = _set_handler(signal.SIGALRM, ring)
-    earlier = restart()
+    earlier = signal.setitimer(signal.ITIMER_REAL, min(limit_s + first_extra_s, 1e8), 1)
     try:
         yield restart
     finally:

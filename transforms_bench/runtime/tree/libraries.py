@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import random
 import types
 from collections.abc import Callable
@@ -67,13 +68,14 @@ ALBUMENTATIONS = Library(
 TIMM = Library(("timm.data",), parts=("transforms", "ops"), named_by={"AugmentOp": "name"})
 KORNIA = Library(("kornia",), parts=("_modules",))
 MONAI = Library(("monai.transforms",), seed=_seed_monai, generator_state=lambda one: one.R.get_state()[1:3])
+WEBDATASET = Library(("webdataset.filters",), parts=("args",), holders=("FilterFunction",))
 TORCH = Library(
     ("torch.nn.modules.container",),
     parts=("_modules",),
     sequences=("Sequential",),
     holders=("ModuleList", "ModuleDict"),
 )
-LIBRARIES = (TORCHVISION, TORCHVISION_DATASETS, ALBUMENTATIONS, TIMM, KORNIA, MONAI, TORCH)
+LIBRARIES = (TORCHVISION, TORCHVISION_DATASETS, ALBUMENTATIONS, TIMM, KORNIA, MONAI, WEBDATASET, TORCH)
 
 
 def library_of(value: Any) -> Library | None:
@@ -104,6 +106,9 @@ def is_choice(value: Any) -> bool:
 
 
 def only_holds(value: Any) -> bool:
+    # A stage of a stream is called once, and does its work as it is iterated.
+    if callable(value) and any(map(inspect.isgeneratorfunction, (value, type(value).__call__))):
+        return True
     library = library_of(value)
     return bool(library and _base_among(value, library, library.holders))
 

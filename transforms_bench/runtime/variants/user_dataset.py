@@ -124,15 +124,15 @@ class UserDataset:
         try:
             return next(cursor.stream)
         except StopIteration:
-            raise IndexError(
-                f"the dataset ended after {cursor.position - 1} samples. Give --num-samples below that"
-            ) from None
+            given = cursor.position - 1
+            remedy = "Give --num-samples below that" if given else "A stream must start anew in each __iter__"
+            raise IndexError(f"the dataset ended after {given} samples. {remedy}") from None
 
     def describe(self, has_ready_batches: bool) -> str:
         length = length_of(self.dataset)
         unit = "ready batches" if has_ready_batches else "samples"
         size = "" if length is None else f" of {length:,} {unit}"
-        batches = f", in batches of {self.batch_size}" if self.batch_size else ""
+        batches = f", in batches of {self.batch_size}" if self.loader is not None and batch_size_of(self.loader) else ""
         return f"{type(self.dataset).__name__}{size}{batches}"
 
 

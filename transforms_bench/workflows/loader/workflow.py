@@ -12,6 +12,7 @@ from ...model.errors import InputError
 from ...model.ids import sample_seed
 from ...model.interfaces import Progress, StepFailed, WorkerLost
 from ...protocol.order import balanced_order
+from ...render.numbers import count
 from ...results.schema import Epoch, Failure, LoaderRun
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
@@ -115,6 +116,7 @@ class _Epochs:
         epoch.batch_size = cell.setup.batch_size or round(timing.samples / timing.batches)
         epoch.as_configured = planned.as_configured
         epoch.cut = timing.cut
+        epoch.has_one_time_start = timing.has_one_time_start
         self._benchmark.epochs.append(epoch)
 
     def _try(self, planned: PlannedCell, work: Callable[[], None]) -> None:
@@ -135,7 +137,7 @@ class _Epochs:
     def _fail(self, planned: PlannedCell, problem: str) -> None:
         self._task.checkpoint()  # Workers that a signal ended have not failed.
         self._failed.add(planned)
-        message = f"with {planned.workers} workers: {problem}"
+        message = f"with {count(planned.workers, 'worker')}: {problem}"
         if planned.may_fail:
             self._note(f"'{self._benchmark.names()[planned.variant]}' has no rate {message}")
         else:

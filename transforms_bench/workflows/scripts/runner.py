@@ -16,6 +16,7 @@ from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
 from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
 from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
+from ...study.schema import Study
 from .command import TrainingCommand
 from .endings import read_endings, why_no_hook, why_no_loader
 from .processes import CommandProcesses
@@ -43,10 +44,12 @@ class _Arrival:
 class ScriptRunner(RemoteRunner):
     """Starts a user's command, and passes each call on to the process that has the training DataLoader."""
 
-    def __init__(self, command: TrainingCommand, nth_loader: int | None, limit_s: float, progress: Progress) -> None:
-        super().__init__(command.build, command.title, limit_s)
+    def __init__(self, command: TrainingCommand, study: Study, progress: Progress) -> None:
+        super().__init__(command.build, command.title, study.process.time_limit)
         self._command = command
-        self._nth_loader = nth_loader
+        self._nth_loader = study.what.nth_loader
+        is_compared = len(study.what.scripts()) > 1 or len(study.process.python) > 1
+        self._seed = study.data.seed % 2**32 if is_compared else None
         self._progress = progress
         self._processes: CommandProcesses | None = None
         # By rank.
@@ -120,7 +123,7 @@ class ScriptRunner(RemoteRunner):
             self._servers.register(self.listen(self._folder, name), selectors.EVENT_READ, name)
         self._arrivals = []
         self._is_hooked = False
-        settings = HookSettings(self._folder, os.getpid(), command.script, self._nth_loader, self.limit_s)
+        settings = HookSettings(self._folder, os.getpid(), command.script, self._nth_loader, self.limit_s, self._seed)
         try:
             # In a session of its own, a Ctrl-C does not reach it, which would run its `finally` blocks.
             self.process = subprocess.Popen(
