@@ -13,6 +13,7 @@ from support import DIALECTS, LATEST_RELEASE, ROOT, write
 
 from transforms_bench.cli.help import HELP
 from transforms_bench.cli.parsers import COMMANDS, make_parser
+from transforms_bench.model.tasks import TASKS
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -64,11 +65,14 @@ def smaller(program, words):
         return ["--executor", "local", "--shards", 1]
     if "kernels" in words and "profile" not in words:
         return ["--budget", 0.5] + ["--only", "Identity"] * ("--only" not in words)
+    # Of a built-in task's five variants, two are enough to compare.
+    is_whole_task = set(words) & set(TASKS) and not {"--variant", "--input-types", "--baseline"} & set(words)
+    fewer = ["--input-types", "Tensor"] if is_whole_task and words[0] not in ("cache", "tune") else []
     if "profile" in words:
-        return ["--num-samples", 1] * ("--sample" not in words)
+        return fewer + ["--num-samples", 1] * ("--sample" not in words)
     if "loader" in words:
-        return ["--epochs", 1, "--batch-size", 2]
-    return ["--rounds", 2] * ("--python" in words or words.count("--script") > 1)
+        return [*fewer, "--epochs", 1, "--batch-size", 2]
+    return fewer + ["--rounds", 2] * ("--python" in words or words.count("--script") > 1)
 
 
 def check_gate(outcome, words):

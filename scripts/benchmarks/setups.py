@@ -1,7 +1,7 @@
 """Does `loader --script` give the rate of a plain loop over the script's own training loader?
 
 It takes turns with that loop, on real training set-ups and on the small scripts in --cases. Ultralytics must be
-installed beside the `libraries` extra.
+installed beside the `libraries` extra. Each ratio comes with its standard error: a shared machine needs many --runs.
 """
 
 import re
@@ -67,7 +67,9 @@ def measure(arguments, targets):
         if re.search(arguments.only, name):
             pairs = [(reported_rate(timed), plain_rate(plain)) for _ in range(arguments.runs)]
             reported, true = map(statistics.mean, zip(*pairs, strict=True))
-            figure = f"{name}: {reported:,.0f} samples/s against the loop's {true:,.0f}, which is {reported / true:.2f}"
+            ratios = [ours / loop for ours, loop in pairs]
+            error = f" ± {statistics.stdev(ratios) / len(ratios) ** 0.5:.2f}" if len(ratios) > 1 else ""
+            figure = f"{name}: {reported:,.0f} samples/s against the loop's {true:,.0f}: {reported / true:.2f}{error}"
             targets.check(abs(reported / true - 1) <= TOLERANCE, figure, f"within {TOLERANCE:.0%}")
 
 

@@ -18,7 +18,7 @@ def steps(outcome):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name)
 def test_each_config_runs(cli, path):
-    benchmarks = json.loads(cli(path, *TINY, "--num-samples", 2, "--format", "json").out)["benchmarks"]
+    benchmarks = json.loads(cli(path, *TINY, "--num-samples", 1, "--format", "json").out)["benchmarks"]
     assert all(benchmark["comparisons"] and not benchmark["failures"] for benchmark in benchmarks)
 
 

@@ -60,10 +60,10 @@ def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cl
     assert "ClampBoundingBoxes failed ClampKeyPoints only new" in words and "The output changed" in words
 
 
-def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, other_python, forked_python):
+def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, forked_other_python, forked_python):
     Path("tall").mkdir()
     Image.frombytes("RGB", (427, 640), random.Random(0).randbytes(427 * 640 * 3)).save("tall/noise.png")
-    sides = "--python", f"old={other_python}", "--python", f"new={forked_python.path}"
+    sides = "--python", f"old={forked_other_python}", "--python", f"new={forked_python.path}"
     found = cli("kernels", "--images", "tall", "--only", "Identity", *sides, "--budget", 0.1, "--format", "json")
     assert found.benchmark["outputs"] == "identical"
 

@@ -32,20 +32,22 @@ def test_each_kind_goes_through_real_workers(cli, task):
     assert len(list(csv.DictReader(io.StringIO(cli("report", "run.json", "--format", "csv").out)))) == 4
 
 
-def test_spawned_workers_run_lambdas_and_neighbours():
+@pytest.mark.parametrize(("method", "epochs"), [("spawn", 1), ("fork", 2)])
+def test_fresh_workers_run_lambdas_and_neighbours(forked, method, epochs):
     write(
         "code/helper.py",
         "import os\ndef log(image):\n print('chatter')\n open('calls', 'a').write(f'{os.getpid()} ')\n return image",
     )
     write("code/mine.py", "from helper import log\nvariants = {'a': [log, lambda image: image]}")
-    process = start("loader", "code/mine.py", *QUICK, "--workers", 1, "--start-method", "spawn", "--format", "json")
+    options = ["--workers", 1, "--start-method", method, "--epochs", epochs]
+    process = start("loader", "code/mine.py", *QUICK, *options, "--format", "json")
     out, err = process.communicate()
     assert process.returncode == 0, err
-    assert json.loads(out)["benchmarks"][0]["loader"]["start_method"] == "spawn"
+    assert json.loads(out)["benchmarks"][0]["loader"]["start_method"] == method
     calls = Counter(map(int, Path("calls").read_text().split()))
-    del calls[process.pid]
+    del calls[next(iter(calls))]  # The run's own process, which times the steps first.
     # Each timed epoch shares its one worker with its warm-up.
-    assert list(calls.values()) == [8, 8]
+    assert list(calls.values()) == [8] * epochs
 
 
 def test_a_variant_that_fails_in_a_worker(cli):

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import ROOT, need_library, saved
+from support import ROOT, need_library, saved, write
 
 pytestmark = pytest.mark.usefixtures("forked")
 SETUPS = ROOT / "tests" / "scripts" / "setups"
@@ -55,6 +55,10 @@ def test_hydra_changes_the_scripts_folder_and_not_ours(taken, photos):
     taken(sys.executable, SETUPS / "with_hydra.py", f"+folder={photos}", "hydra.job.chdir=true")
 
 
-def test_torchrun(taken, photos):
+def test_torchrun(taken, photos, monkeypatch):
+    # torchrun would add -u, with which the stand-in starts a fresh interpreter.
+    rank = write("rank.sh", f'#!/bin/sh\nshift\nexec {sys.executable} "$@"')
+    rank.chmod(0o755)
+    monkeypatch.setenv("PYTHON_EXEC", str(rank.absolute()))
     loaders = taken("sh", SETUPS / "torchrun.sh", sys.executable, SETUPS / "with_torchrun.py", photos, samples=6)
     assert (loaders["rank"], loaders["processes"]) == (0, 2)
