@@ -1,7 +1,7 @@
 """What `loader` measured: its headline, its answer and its table."""
 
 from ..analysis.summary import BenchmarkSummary, LoaderRate, LoaderSummary, Summary, WorkersNeeded
-from ..model.enums import EpochKind
+from ..model.enums import EpochKind, Verdict
 from .answer import CLAIMS, MOST_NAMED, outputs_sentence
 from .blocks import Block, Bullets, Heading, Paragraph, Table
 from .numbers import amount, count, interval
@@ -36,6 +36,8 @@ def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     for found in loader.comparisons[:MOST_NAMED]:
         claim = CLAIMS[found.verdict].format(f"'{found.variant}'", f"'{found.baseline}'", summary.threshold)
         sentences.append(f"{claim}: its loader takes {found.ratio:.3f} times as long a sample ({interval(found)}).")
+    if any(found.verdict == Verdict.UNCLEAR for found in loader.comparisons):
+        sentences.append("More --epochs narrow the interval.")
     if any(found.without_first_epoch for found in loader.comparisons):
         sentences.append("That leaves out the epoch in which persistent workers start.")
     if loader.comparisons:
