@@ -9,7 +9,7 @@ import torch
 from support import TINY, need, read_samples, write
 
 from transforms_bench.model.spec import Spec
-from transforms_bench.runtime.process.environment import usable_cpus
+from transforms_bench.runtime.process.machine import usable_cpus
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.timing.timer import Usage, time_steps
 from transforms_bench.runtime.variants.device import with_transfer

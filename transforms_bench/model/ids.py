@@ -13,6 +13,8 @@ from .errors import InputError, suggest
 SampleId = Union[int, str]
 TOTAL = "Total"
 END_TO_END = "End to end"
+# The one step of a Dataset in which none was found, so that it still has a Total.
+NO_TRANSFORM = "(no transform found)"
 # The key, among a variant's labels, of the names of its set-up steps.
 SETUP_LABEL = "setup"
 

@@ -131,6 +131,13 @@ class Timing:
     # Where it fetched a whole batch: how many samples that held. The times are still those of one.
     samples: int = 1
 
+    def divide(self, samples: float) -> None:
+        """From the times of a call that made several samples to those of one."""
+        self.steps_ns = [round(time_ns / samples) for time_ns in self.steps_ns]
+        self.inner_ns = [None if time_ns is None else round(time_ns / samples) for time_ns in self.inner_ns]
+        self.load_ns = None if self.load_ns is None else round(self.load_ns / samples)
+        self.other_ns = round(self.other_ns / samples)
+
 
 class StepFailed(Exception):
     """A variant raised an error, or ran out of time."""

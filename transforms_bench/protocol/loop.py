@@ -166,7 +166,7 @@ class Loop:
                 if timing.collate_ns is not None:
                     collate_ns[variant] = timing.collate_ns
                 self._row_samples = max(self._row_samples, timing.samples)
-                made[variant] = _attempt(variant, timing, collate_ns.get(variant))
+                made[variant] = Attempt.of(variant, timing, collate_ns.get(variant), used=False)
             attempts.extend(made.values())
             return made
 
@@ -185,19 +185,3 @@ class Loop:
             self.benchmark.add_remarks(timing.remarks, variant)
             self.benchmark.add_imports(timing.imports, variant)
         return timings
-
-
-def _attempt(variant: int, timing: Timing, collate_ns: int | None) -> Attempt:
-    stages_ns = []
-    if timing.load_ns is not None:
-        stages_ns = [timing.load_ns, timing.other_ns]
-        if collate_ns is not None:
-            stages_ns.append(collate_ns)
-    return Attempt(
-        variant,
-        steps_ns=tuple(timing.steps_ns),
-        lost_ns=timing.lost_ns,
-        used=False,
-        inner_ns=tuple(timing.inner_ns),
-        stages_ns=tuple(stages_ns),
-    )

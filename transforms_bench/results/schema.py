@@ -7,7 +7,7 @@ import msgspec
 
 from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind
 from ..model.ids import Group, SampleId, Span, VariantId
-from ..model.interfaces import Import, Remark
+from ..model.interfaces import Import, Remark, Timing
 from ..model.loaders import Cut, ScriptLoaders
 from ..study.schema import Study
 
@@ -74,6 +74,22 @@ class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     # Load and other; and collate, where this sample completed a batch. None are in a result of version 1, with
     # set-up steps, or in a loop.
     stages_ns: Annotated[tuple[Nanoseconds, ...], msgspec.Meta(max_length=3)] = ()
+
+    @staticmethod
+    def of(variant: int, timing: Timing, collate_ns: int | None, used: bool) -> "Attempt":
+        stages_ns = []
+        if timing.load_ns is not None:
+            stages_ns = [timing.load_ns, timing.other_ns]
+            if collate_ns is not None:
+                stages_ns.append(collate_ns)
+        return Attempt(
+            variant,
+            steps_ns=tuple(timing.steps_ns),
+            lost_ns=timing.lost_ns,
+            used=used,
+            inner_ns=tuple(timing.inner_ns),
+            stages_ns=tuple(stages_ns),
+        )
 
     def is_disturbed(self) -> bool:
         return self.lost_ns > max(LOST_NS, LOST_SHARE * sum(self.steps_ns + self.stages_ns[:2]))

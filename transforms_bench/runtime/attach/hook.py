@@ -15,6 +15,7 @@ from .channel import LIFELINE, MEASURING, Ending, HookSettings
 from .choice import Choice, LoaderChooser
 from .exiting import ExitWatch, before_exit, drop_exit_handlers, has_work_in_progress, uncaught_error
 from .imports import around_import
+from .roles import is_loaders_worker
 
 
 def install() -> None:
@@ -92,21 +93,24 @@ class ScriptHook:
             self._chooser.made(loader, self._line())
 
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        from .interception import NotingIterator, has_gradients
+        from .interception import has_gradients
+        from .proxies import iterator_proxy
 
         self._hold_if_stopped()
         if not self._is_script():
             return own_iter()
         self._stop_at(self._chooser.iterating(loader, self._line(), has_gradients()))
 
-        def on_batch() -> None:
+        def next_batch(iterator: Iterator[Any]) -> Any:
+            batch = next(iterator)
             self._hold_if_stopped()
             if self._is_script():
                 self._stop_at(self._chooser.gave_batch(loader))
+            return batch
 
-        return own_iter() if self._settings.nth_loader else NotingIterator(own_iter(), on_batch)
+        return own_iter() if self._settings.nth_loader else iterator_proxy(own_iter(), next_batch)
 
-    def before_backward(self) -> None:
+    def before_backward(self, losses: Any) -> None:
         self._hold_if_stopped()
         if self._is_script():
             self._stop_at(self._chooser.before_backward())
@@ -141,17 +145,10 @@ class ScriptHook:
 
     def _is_script(self) -> bool:
         """False in a DataLoader's worker, and for the measuring itself."""
-        if self._stopping.locked():
-            return False
-        data = sys.modules.get("torch.utils.data")
-        if data and data.get_worker_info():
-            return False
-        # A spawned process imports the script, before it knows that it is a worker.
-        processes = sys.modules.get("multiprocessing")
-        return not (processes and getattr(processes.current_process(), "_inheriting", False))
+        return not self._stopping.locked() and not is_loaders_worker()
 
     def _line(self) -> str:
-        from .lines import calling_line
+        from ..user_files.lines import calling_line
 
         self._main_file = getattr(sys.modules["__main__"], "__file__", self._main_file)
         return calling_line()

@@ -11,8 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader
 
-# Each thread has its own grad mode, which is on at first. One that fetches ahead works for the code that started it.
-_started_without_gradients: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+from .patches import Patches
 
 
 class Observer(Protocol):
@@ -23,7 +22,28 @@ class Observer(Protocol):
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         """It stands in for `iter(loader)`."""
 
-    def before_backward(self) -> None: ...
+    def before_backward(self, losses: Any) -> None: ...
+
+
+# There are several where a hooked script has a `watch` block of its own.
+_observers: list[Observer] = []
+_patches = Patches()
+# Each thread has its own grad mode, which is on at first. One that fetches ahead works for the code that started it.
+_started_without_gradients: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+
+
+def intercept(observer: Observer) -> None:
+    if not _observers:
+        _wrap_loaders()
+        _wrap_backward()
+        _note_grad_mode_of_new_threads()
+    _observers.append(observer)
+
+
+def stop_intercepting(observer: Observer) -> None:
+    _observers.remove(observer)
+    if not _observers:
+        _patches.undo()
 
 
 def has_gradients() -> bool:
@@ -39,17 +59,30 @@ def _note_grad_mode_of_new_threads() -> None:
             _started_without_gradients.add(self)
         own_start(self)
 
-    threading.Thread.start = start  # type: ignore[method-assign]
+    _patches.set(threading.Thread, "start", start)
 
 
-def intercept(observer: Observer) -> None:
+def _wrap_backward() -> None:
+    own_backward = torch.autograd.backward
+
+    @functools.wraps(own_backward)
+    def backward(tensors: Any, *arguments: Any, **keywords: Any) -> None:
+        for observer in _observers:
+            observer.before_backward(tensors)
+        own_backward(tensors, *arguments, **keywords)
+
+    _patches.set(torch.autograd, "backward", backward)
+
+
+def _wrap_loaders() -> None:
     wrappers: set[Callable[..., Any]] = set()
 
     def noting_creation(own_init: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(own_init)
         def __init__(self: Any, *arguments: Any, **keywords: Any) -> None:
             own_init(self, *arguments, **keywords)
-            observer.made(self)
+            for observer in _observers:
+                observer.made(self)
 
         return __init__
 
@@ -60,7 +93,10 @@ def intercept(observer: Observer) -> None:
             # A subclass calls its parent's from its own, or from __init__ to keep its workers.
             if outermost is not __iter__ and outermost in wrappers:
                 return own_iter(self)
-            return observer.iterate(self, functools.partial(own_iter, self))
+            start_epoch = functools.partial(own_iter, self)
+            for observer in _observers:
+                start_epoch = functools.partial(observer.iterate, self, start_epoch)
+            return start_epoch()
 
         return __iter__
 
@@ -69,7 +105,7 @@ def intercept(observer: Observer) -> None:
             if getattr(kind, name) not in wrappers:
                 wrapper = wrap(getattr(kind, name))
                 wrappers.add(wrapper)
-                setattr(kind, name, wrapper)
+                _patches.set(kind, name, wrapper)
         for subclass in kind.__subclasses__():
             wrap_class(subclass)
 
@@ -77,39 +113,5 @@ def intercept(observer: Observer) -> None:
         super(DataLoader, kind).__init_subclass__(**keywords)
         wrap_class(kind)
 
-    own_backward = torch.autograd.backward
-
-    @functools.wraps(own_backward)
-    def backward(*arguments: Any, **keywords: Any) -> None:
-        observer.before_backward()
-        own_backward(*arguments, **keywords)
-
     wrap_class(DataLoader)
-    DataLoader.__init_subclass__ = classmethod(__init_subclass__)  # type: ignore[assignment]
-    torch.autograd.backward = backward
-    _note_grad_mode_of_new_threads()
-
-
-class NotingIterator:
-    """A loader's own iterator, with a call after each batch that it gives."""
-
-    def __init__(self, iterator: Iterator[Any], on_batch: Callable[[], None]) -> None:
-        self._iterator = iterator
-        self._on_batch = on_batch
-
-    def __iter__(self) -> NotingIterator:
-        return self
-
-    def __next__(self) -> Any:
-        batch = next(self._iterator)
-        self._on_batch()
-        return batch
-
-    def __len__(self) -> int:
-        return len(self._iterator)  # type: ignore[arg-type]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_iterator"), name)
+    _patches.set(DataLoader, "__init_subclass__", classmethod(__init_subclass__))

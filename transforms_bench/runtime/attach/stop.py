@@ -10,13 +10,12 @@ import sys
 import threading
 from typing import Any
 
-import torch
-
 from ...model.loaders import ScriptLoaders, SeenLoader
 from ..worker.requirements import missing_requirement
 from .channel import CALLS, HookSettings
 from .choice import Candidate, Choice
 from .main_module import keep_unguarded_script_from_workers
+from .roles import has_process_group, own_rank
 
 # A script may make one for each class or file.
 _MOST_LISTED_LOADERS = 12
@@ -69,13 +68,13 @@ def _restore_streams() -> None:
 def _describe(choice: Choice, candidates: list[Candidate]) -> ScriptLoaders:
     numbers = {candidate: number for number, candidate in enumerate(candidates, 1)}
     others = [candidate for candidate in candidates if candidate is not choice.candidate]
-    rank, processes = _rank_and_local_processes()
+    rank = own_rank()
     return ScriptLoaders(
         taken=_seen(choice.candidate, numbers[choice.candidate]),
         reason=choice.reason,
         others=[_seen(candidate, numbers[candidate]) for candidate in others[:_MOST_LISTED_LOADERS]],
-        rank=rank,
-        processes=processes,
+        rank=rank.number,
+        processes=rank.local_count or (rank.count if has_process_group() else 1),
     )
 
 
@@ -93,19 +92,3 @@ def _seen(candidate: Candidate, number: int) -> SeenLoader:
         use=candidate.use,
         line=candidate.line,
     )
-
-
-def _rank_and_local_processes() -> tuple[int, int]:
-    """torchrun and accelerate set the variables. Other launchers leave only the process group to ask."""
-    if torch.distributed.is_available() and torch.distributed.is_initialized():
-        rank = torch.distributed.get_rank()
-        processes = torch.distributed.get_world_size()
-    else:
-        rank = _number_in("RANK", 0)
-        processes = 1
-    return rank, _number_in("LOCAL_WORLD_SIZE", processes)
-
-
-def _number_in(variable: str, default: int) -> int:
-    text = os.environ.get(variable, "")
-    return int(text) if text.isdecimal() else default

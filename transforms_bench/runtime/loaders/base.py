@@ -43,7 +43,6 @@ class VariantLoader(ABC):
         self.clock = clock
         # Where the last call was, for the case that it raises.
         self.stage: str | None = None
-        self._inner_spans = [inner for step in steps for inner in step.descendants()]
 
     @abstractmethod
     def wrap_calls(self) -> None:
@@ -72,6 +71,3 @@ class VariantLoader(ABC):
     def audited_part(self, output: Any) -> Any:
         """What the audit compares of an output."""
         return output
-
-    def inner_times_ns(self) -> list[int | None]:
-        return [self.recorder.times_ns.get(span) for span in self._inner_spans]

@@ -13,18 +13,15 @@ from ...model.errors import InputError
 from ...model.ids import sample_seed
 from ...model.interfaces import Position, Timing
 from ..process.seeds import Generators
-from ..timing.spans import AroundStep, LiveSpan, Recorder, spans_of_dataset
+from ..timing.dataset_spans import DatasetSpans
+from ..timing.spans import AroundStep, Recorder
 from ..timing.timer import Clock
 from ..tree.libraries import is_function
-from ..tree.nodes import Tree
 from ..variants.user_dataset import UserDataset
 from ..variants.variant import Variant
 from . import handover
 from .base import Batch, TimedCall, VariantLoader
 from .decoders import FileDecoder, least_side_of
-
-# The one step of a Dataset in which none was found, so that it still has a Total.
-NO_TRANSFORM = "(no transform found)"
 
 
 class DatasetLoader(VariantLoader):
@@ -33,27 +30,25 @@ class DatasetLoader(VariantLoader):
     def __init__(self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, seed: int) -> None:
         self.dataset = dataset
         self._seed = seed
-        self._tree = Tree(dataset.dataset)
-        self._root = LiveSpan("", [self._tree], spans_of_dataset(self._tree))
-        steps = self._root.children or [LiveSpan(NO_TRANSFORM, [])]
-        super().__init__(variant, steps, Generators(self._tree.objects), recorder, clock)
+        self._spans = DatasetSpans(dataset.dataset, recorder, clock)
+        self._objects = self._spans.tree.objects
+        super().__init__(variant, self._spans.steps, Generators(self._objects), recorder, clock)
         # The samples of the batch that is being filled, and whether one was ever handed over.
         self._waiting: list[Any] = []
         self._has_handed_over = False
         # The datasets inside it that read through a `loader`, as ImageFolder does.
-        self.folders = [one for one in self._tree.objects if is_function(getattr(one, "__dict__", {}).get("loader"))]
+        self.folders = [one for one in self._objects if is_function(getattr(one, "__dict__", {}).get("loader"))]
         self._decoder: FileDecoder | None = None
         if variant.decoder_name:
             if not self.folders:
                 raise InputError(
                     "--decoders needs a Dataset that reads through a `loader`, as ImageFolder does. Leave it out."
                 )
-            transforms = [span.target for span in self._root.descendants()]
+            transforms = [span.target for span in self._spans.root.descendants()]
             self._decoder = FileDecoder(variant.decoder_name, least_side_of(transforms))
 
     def wrap_calls(self) -> None:
-        self.recorder.wrap_spans(self._root)
-        self.recorder.wrap_readers(self._tree)
+        self._spans.wrap_calls()
 
     def fetcher(self, loaded: Position) -> Callable[[], Any]:
         """The call that gives the sample."""
@@ -62,37 +57,23 @@ class DatasetLoader(VariantLoader):
 
     @contextlib.contextmanager
     def objects_restored(self) -> Iterator[None]:
-        with super().objects_restored(), self.dataset.worker.undone(self._tree.objects):
+        with super().objects_restored(), self.dataset.worker.undone(self._objects):
             yield
 
     def prepare(self, loaded: Position, seed: int, around: AroundStep | None, calls: int) -> TimedCall:
         self.stage = None
-        recorder = self.recorder
         fetch = self.fetcher(loaded)
 
         def timed_call() -> tuple[Timing, Any]:
-            recorder.begin()
-            start = self.clock()
             try:
-                output = recorder.within(self._root, fetch, around=around)
+                timing, output = self._spans.time(fetch, around)
             finally:
-                whole_ns = self.clock() - start
-                self.stage = recorder.failed_in
-            return self._timing(whole_ns, loaded.position), output
+                self.stage = self.recorder.failed_in
+            timing.divide(self.dataset.mean_row_samples)
+            timing.samples = self.dataset.row_samples[loaded.position]
+            return timing, output
 
         return timed_call
-
-    def _timing(self, whole_ns: int, position: int) -> Timing:
-        recorder = self.recorder
-        steps_ns = [recorder.times_ns.get(step, 0) for step in self.steps]
-        other_ns = max(whole_ns - sum(steps_ns) - recorder.load_ns, 0)
-        return Timing(
-            [self.for_one_sample(time_ns) for time_ns in steps_ns],
-            inner_ns=[None if time_ns is None else self.for_one_sample(time_ns) for time_ns in self.inner_times_ns()],
-            load_ns=self.for_one_sample(recorder.load_ns),
-            other_ns=self.for_one_sample(other_ns),
-            samples=self.dataset.row_samples[position],
-        )
 
     def for_one_sample(self, time_ns: int) -> int:
         # By the mean size and not a batch's own, so that large batches weigh more in the mean time.

@@ -42,6 +42,7 @@ class StepsLoader(VariantLoader):
             steps.append(LiveSpan(step.name, [tree], children, step.transform))
             objects += tree.objects
         super().__init__(variant, steps, Generators(objects, variant.device), recorder, clock)
+        self._inner_spans = [inner for step in steps for inner in step.descendants()]
         self._decoder: Decoder | None = None
         if variant.decoder_name:
             # Only ToImage takes whatever a decoder gives. Any other first step gets the PIL image that it expects.
@@ -132,7 +133,8 @@ class StepsLoader(VariantLoader):
             self.stage = self.variant.steps[min(len(times_ns), len(calls) - 1)].name
         if image_form:
             image_form.check()
-        return Timing(times_ns, inner_ns=self.inner_times_ns(), load_ns=None), _as_sample(outputs)
+        inner_ns = [self.recorder.times_ns.get(span) for span in self._inner_spans]
+        return Timing(times_ns, inner_ns=inner_ns, load_ns=None), _as_sample(outputs)
 
 
 def _as_sample(outputs: Arguments) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import sysconfig
 from pathlib import Path
@@ -21,8 +22,13 @@ def is_installed(file: str) -> bool:
     return bool({"site-packages", "dist-packages"} & set(Path(file).parts))
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith((_OURS + "/", _OURS + "\\"))
+
+
+@functools.lru_cache(4096)
 def is_users(file: str) -> bool:
-    return not file.startswith((_OURS + "/", _OURS + "\\", *_STANDARD)) and not is_installed(file)
+    return not is_ours(file) and not file.startswith(_STANDARD) and not is_installed(file)
 
 
 def file_of(module: Any) -> str:

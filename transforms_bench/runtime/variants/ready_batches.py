@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numbers
+import sys
 from collections.abc import Mapping
 from typing import Any
-
-from PIL import Image
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _IMAGE_DIMENSIONS = 3
@@ -22,7 +21,7 @@ def count_samples(item: Any) -> int:
 
 def _count(item: Any, depth: int) -> int | None:
     """None where it holds nothing that tells."""
-    if isinstance(item, Image.Image):
+    if is_pil_image(item):
         return 1
     if (shape := _shape(item)) is not None:
         return 1 if not shape or _is_one_image(shape) else shape[0]
@@ -37,6 +36,12 @@ def _count(item: Any, depth: int) -> int | None:
     if any(map(_is_one_label, parts)):
         return 1
     return next(filter(None, (_count(part, depth - 1) for part in parts)), None)
+
+
+def is_pil_image(item: Any) -> bool:
+    """A watched script need not have Pillow."""
+    module = sys.modules.get("PIL.Image")
+    return module is not None and isinstance(item, module.Image)
 
 
 def _shape(item: Any) -> Shape | None:
@@ -77,7 +82,7 @@ def _are_samples(parts: list[Any], depth: int) -> bool:
 
 
 def _kind_of(part: Any, depth: int) -> Any:
-    if isinstance(part, Image.Image):
+    if is_pil_image(part):
         return part.mode
     if isinstance(part, Mapping):
         return frozenset(part)

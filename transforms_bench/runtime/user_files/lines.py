@@ -1,0 +1,41 @@
+"""Lines of the user's code, as reports name them."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import os
+import traceback
+from typing import Any
+
+from .imports import is_ours, is_users
+
+
+def describe_line(file: str, number: int) -> str:
+    source = linecache.getline(file, number).strip()
+    place = f"{_short(file)}, line {number}"
+    return f"{place}: {source}" if source else place
+
+
+def calling_line() -> str:
+    """The user's own. Where all of the program is installed, the innermost line that is not ours."""
+    stack = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_stack(inspect.currentframe())]
+    lines = [(file, number) for file, number in stack if not is_ours(file)]
+    own = [(file, number) for file, number in lines if is_users(file)]
+    # A console script's only line says nothing.
+    if own == lines[-1:] and not own[0][0].endswith(".py"):
+        own = []
+    return describe_line(*(own or lines)[0])
+
+
+def defining_line(function: Any) -> str:
+    """Empty unless the function is the user's own."""
+    code = getattr(function, "__code__", None)
+    return describe_line(code.co_filename, code.co_firstlineno) if code and is_users(code.co_filename) else ""
+
+
+def _short(path: str) -> str:
+    """Reports are passed around, so they name no more of a path than tells the file."""
+    if "site-packages" in path:
+        return path.rpartition("site-packages" + os.sep)[2]
+    return os.path.basename(path)
