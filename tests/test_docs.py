@@ -61,6 +61,8 @@ def smaller(program, words):
     """Options that cut the work down. The data is small already."""
     if program == "scripts/bench":
         return ["--synthetic", "--num-samples", 3]
+    if "watch" in words:
+        return []
     if "submit" in words:
         return ["--executor", "local", "--shards", 1]
     if "kernels" in words and "profile" not in words:

@@ -8,7 +8,7 @@ from .model.errors import InputError
 from .model.spec import untimed
 
 if TYPE_CHECKING:
-    from .api import Findings, Result, compare, load, loader, profile, run, tune
+    from .api import Findings, Result, compare, load, loader, profile, run, tune, watch
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "run",
     "tune",
     "untimed",
+    "watch",
 ]
 
 

@@ -1,8 +1,9 @@
 """The Python API: what measures, what opens a result, and what they give."""
 
+import contextlib
 import html
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -21,15 +22,16 @@ from .model.interfaces import Progress
 from .render.export import Report, export
 from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
-from .results.store import check_output, read_record, write_record
+from .results.store import check_output, read_any_record, refuse_watched, write_record
 from .study.file import resolve_study
 from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
 from .workflows.loader.workflow import run_loaders
+from .workflows.outcome import Outcome
 from .workflows.profile import Choice, profile_study
-from .workflows.reports import changes_report, profile_report, result_report, tuning_report
-from .workflows.run import Outcome, run_study
+from .workflows.reports import changes_report, profile_report, result_report, tuning_report, watch_report
+from .workflows.run import run_study
 
 StrPath = str | os.PathLike[str]
 # A task, a file, several of those, a dict of variants, or one pipeline, Dataset or DataLoader.
@@ -71,11 +73,11 @@ class Findings:
 
 
 class Result(Findings):
-    """Every raw time of a run. Get one from `run`, `loader` or `load`."""
+    """Every raw time of a run. Get one from `run`, `loader`, `watch` or `load`."""
 
     def __init__(self, record: Record) -> None:
         summary = cache(lambda: summarise(record))
-        super().__init__(lambda: result_report(record, summary()))
+        super().__init__(lambda: watch_report(record) if record.watched else result_report(record, summary()))
         self._record = record
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -110,6 +112,8 @@ class Result(Findings):
         benchmarks = {benchmark.task: benchmark for benchmark in self._record.benchmarks}
         if task is None and len(benchmarks) > 1:
             raise InputError(f"this result has several tasks. Name one of: {', '.join(benchmarks)}.")
+        if not benchmarks:
+            raise InputError("this result has no timed steps. Watch a run that iterates a DataLoader.")
         if not task:
             return next(iter(benchmarks.values()))
         check_keys([task], benchmarks, "task")
@@ -135,6 +139,24 @@ def loader(task_or_variants: What = None, *, progress: bool = True, **options: A
     for name in options.keys() & {"epochs", "rounds"}:
         options["loader_rounds"] = options.pop(name)
     return _measure(run_loaders, task_or_variants, progress, options)
+
+
+@contextlib.contextmanager
+def watch(
+    *, batches: int | None = None, output: StrPath | None = None, overwrite: bool = False, progress: bool = True
+) -> Iterator[Result]:
+    """Watch the training in a `with` block, as the command `watch` does. The result is filled in when the block ends.
+
+    `batches` leaves the block after so many training batches. Unless `progress` is off, the answer goes to stderr.
+    """
+    from .workflows.watch.block import watch_block
+
+    study = Study(**parse_values({"output": output, "overwrite": overwrite}))
+    shown = _progress(progress)
+    with watch_block(
+        study, batches, shown, on_end=lambda record: shown.say(Result(record).report(brief=True))
+    ) as record:
+        yield Result(record)
 
 
 def profile(
@@ -198,6 +220,7 @@ def compare(
 def _record_of(result: Result | StrPath) -> Record:
     if not isinstance(result, Result):
         result = load(result)
+    refuse_watched(result._record, "this result")
     return result._record
 
 
@@ -237,4 +260,4 @@ def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, optio
 
 def load(path: StrPath) -> Result:
     """Open a saved result."""
-    return Result(read_record(Path(path)))
+    return Result(read_any_record(Path(path)))

@@ -105,7 +105,7 @@ def test_a_gate_that_saw_nothing_says_so(cli):
 
 
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
-    monkeypatch.setattr("transforms_bench.cli.saved.read_record", lambda _: 1 / 0)
+    monkeypatch.setattr("transforms_bench.cli.saved.read_any_record", lambda _: 1 / 0)
     assert "ZeroDivisionError" in cli("report", "run.json", status=3).err
 
 

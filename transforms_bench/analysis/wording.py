@@ -164,6 +164,27 @@ class NoticeKind(Word):
     OTHER_DATA = ("different-data", "The data differs: {}. That alone can change the times: keep it the same.")
     OTHER_MACHINE = ("different-machine", "The machine differs: {}. That alone can change the times: keep it the same.")
     OTHER_STUDY = ("different-study", "The study differs: {}. That alone can change the times: keep it the same.")
+    HOOK_FAULT = (
+        "hook-fault",
+        "In the training, {}. Training went on, and the figures are those from before. Please report this.",
+    )
+    END_UNSEEN = (
+        "end-unseen",
+        "A process was killed or is still running, so its figures are those that it last saved, a moment before.",
+    )
+    MISSING_RANKS = (
+        "missing-ranks",
+        "Only {} of {} ranks were seen, so the slowest may be missing. The others iterate no DataLoader, or cannot "
+        "see the folder of --output or this package. On a cluster, keep both on a shared file system.",
+    )
+    UNWATCHED = (
+        "unwatched-loaders",
+        "Some DataLoaders were not watched ({:,}): the script has too many, or they skip DataLoader's constructor.",
+    )
+    FEW_BATCHES = (
+        "few-batches",
+        "The training had few batches ({}), so its start weighs heavily. Watch {} or more.",
+    )
 
 
 class Notice(msgspec.Struct):

@@ -30,6 +30,10 @@ HELP = {
             "classification-simple --python old=envs/old --python new=envs/new": "one build against another",
         },
     ),
+    "watch": Help(
+        summary="say how long a real training run waits for data, and why",
+        examples={"watch --batches 200 -- python train.py ~/photos": "the first 200 batches of a training"},
+    ),
     KERNELS: Help(
         summary="time each v2 transform alone, on each kind of input",
         examples={

@@ -20,7 +20,7 @@ def main(argv: list[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         parser.exit(2)
     arguments = _parse(parser, command, rest)
-    arguments.argv = argv
+    vars(arguments).setdefault("argv", argv)
     # Only now, so that --help starts at once.
     from .output import Status, prepare_streams, say
 
@@ -43,6 +43,8 @@ def main(argv: list[str] | None = None) -> int:
 
 def _parse(parser: ArgumentParser, command: str, words: list[str]) -> Namespace:
     """What follows -- belongs to --script or --command."""
+    if command == "watch":
+        return _parse_watch(parser, words)
     runs_script = any(word.partition("=")[0] in ("--script", "--command") for word in words)
     cut = words.index("--") if runs_script and "--" in words else len(words)
     own = words[:cut]
@@ -56,6 +58,17 @@ def _parse(parser: ArgumentParser, command: str, words: list[str]) -> Namespace:
         arguments.option_script_args = passed_on or None
     if command in _MEASURING_COMMANDS and not arguments.what and not runs_script:
         parser.error("name what to measure: a task, a .py or .toml file, --script FILE, or --command -- COMMAND")
+    return arguments
+
+
+def _parse_watch(parser: ArgumentParser, words: list[str]) -> Namespace:
+    """As with `time`, the command begins at the first word that is no option of ours."""
+    arguments = parser.parse_args(words)
+    command = arguments.words[1:] if arguments.words[:1] == ["--"] else arguments.words
+    if not command:
+        parser.error("give the command that trains, as in: watch -- python train.py")
+    arguments.option_command = command
+    arguments.argv = ["watch", *words[: len(words) - len(arguments.words)], "--", *command]
     return arguments
 
 

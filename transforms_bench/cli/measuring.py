@@ -8,9 +8,10 @@ from ..render.progress import progress_on_stderr
 from ..study.scripts import refuse_file_of_script
 from ..workflows import interrupts
 from ..workflows.loader.workflow import run_loaders
+from ..workflows.outcome import Outcome
 from ..workflows.profile import Choice, profile_study, trace_files
 from ..workflows.reports import profile_report, tuning_report
-from ..workflows.run import Outcome, run_study
+from ..workflows.run import run_study
 from .flags import new_result_path, repeat_command, study_from
 from .output import Status, prints_to_stderr, say
 from .reporting import deliver, report_format, show_result

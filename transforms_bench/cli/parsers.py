@@ -100,6 +100,13 @@ def _tune(parser: Parser) -> None:
     parser.add_argument("--output", metavar="FILE.py", help="write the faster pipeline here, as a module")
 
 
+def _watch(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND..."
+    parser.epilog = "exit status: the command's own, or 0 where --batches ended it"
+    parser.add_argument("--batches", type=int, metavar="N", help="end the run after N training batches")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="anything that starts Python")
+
+
 class Command(NamedTuple):
     """Where a command's code lies, and what adds its arguments that are no options of a study."""
 
@@ -109,6 +116,7 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "run": Command("measuring", _run),
+    "watch": Command("watching", _watch),
     "list": Command("data", lambda parser: None),
     "cache": Command("data", _cache),
     "report": Command("saved", _report),

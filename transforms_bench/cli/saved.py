@@ -1,19 +1,22 @@
 """The commands that read saved results: `report`, `compare` and `merge`."""
 
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.runs import compare_runs
 from ..model.enums import Format
 from ..model.errors import InputError
 from ..results.merge import merge_files, save_merged, shards_in
-from ..results.store import read_record
+from ..results.schema import Record
+from ..results.store import read_any_record, read_record
+from ..study.option import flag
 from ..study.schema import Judging, Saving, Study
 from ..study.validate import check_brief, check_judging, parse_values
-from ..workflows.reports import changes_report
+from ..workflows.reports import changes_report, watch_report
 from .flags import check_result_name, given_options
 from .output import Status, say
-from .reporting import report_format, show_result, show_summary
+from .reporting import deliver, report_format, show_result, show_summary
 
 
 def report_command(arguments: Namespace) -> int:
@@ -21,7 +24,9 @@ def report_command(arguments: Namespace) -> int:
     if arguments.replay and form.format != Format.HTML:
         raise InputError("--replay makes the pictures of an HTML report. Add --output FILE.html, or leave it out.")
     _checked_judging(arguments)  # Refuses bad options before the result is read.
-    record = read_record(Path(arguments.result))
+    record = read_any_record(Path(arguments.result))
+    if record.watched:
+        return _report_watched(record, arguments, form)
     if arguments.option_full_env and not record.full_environment:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
     if arguments.option_baseline and len(record.study.process.python) > 1:
@@ -29,6 +34,18 @@ def report_command(arguments: Namespace) -> int:
     record.study = record.study.replace(**parse_values(given_options(arguments)))
     status = show_result(record, form, arguments.output, replay=bool(arguments.replay))
     return status if arguments.option_fail_on_regression else Status.DONE
+
+
+def _report_watched(record: Record, arguments: Namespace, form: Saving) -> int:
+    unused = given_options(arguments).keys() - {"format", "brief"}
+    if arguments.replay:
+        unused.add("replay")
+    if unused:
+        raise InputError(
+            f"{flag(min(unused))}: {arguments.result} is from `watch`, which has no use for it. Leave it out."
+        )
+    deliver(replace(watch_report(record), brief=form.brief), form.format, arguments.output)
+    return Status.DONE
 
 
 def compare_command(arguments: Namespace) -> int:

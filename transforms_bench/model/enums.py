@@ -148,6 +148,28 @@ class Ending(Word):
     PRECISION = "precision"
 
 
+class WatchEnding(Word):
+    """How a watched run ended."""
+
+    # Also where `watch` itself was killed.
+    RUNNING = "running"
+    EXITED = "exited"
+    BATCHES = "batches"
+
+
+class LoaderFault(Word):
+    """A kind of finding of `watch`."""
+
+    EPOCH_START = "epoch-start"
+    SLOW_SAMPLER = "slow-sampler"
+    SLOW_COLLATE = "slow-collate"
+    SLOW_STORAGE = "slow-storage"
+    MEMORY_GROWTH = "memory-growth"
+    OVERSUBSCRIBED = "oversubscribed"
+    REPEATED_SAMPLES = "repeated-samples"
+    REPEATED_DRAWS = "repeated-draws"
+
+
 class Format(Word):
     """The form of a report."""
 

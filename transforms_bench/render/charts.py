@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
@@ -15,6 +16,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 from ..analysis.summary import BenchmarkSummary, Change, Comparison, LoaderSummary, Sweep
 from ..analysis.times import Distributions
 from ..model.enums import Verdict
+from ..model.watching import Timeline
 from .pictures import Picture, data_uri
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Past eight, hatching or markers tell them apart.
@@ -39,6 +41,7 @@ _STYLE = {
 _WIDTH_INCHES = 8.5
 _LABEL_WIDTH = 44
 _LABEL_LINES = 2
+_ROW_HEIGHT = 0.88
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.0f}" if value >= 100 else f"{value:g}")
 
 
@@ -146,7 +149,9 @@ def distribution_chart(found: Distributions) -> Picture:
     axes = _axes(height=0.7 + 0.48 * len(found.shares))
     for row, shares in enumerate(found.shares.values()):
         floor = row + 0.4
-        axes.stairs(floor - 0.88 * shares / shares.max(), found.edges_us, baseline=floor, fill=True, color=_COLOURS[0])
+        axes.stairs(
+            floor - _ROW_HEIGHT * shares / shares.max(), found.edges_us, baseline=floor, fill=True, color=_COLOURS[0]
+        )
         axes.axhline(floor, color="#bbbbbb", linewidth=0.5)
     _rows(axes, list(found.shares))
     _log_x(axes)
@@ -216,3 +221,26 @@ def loader_chart(loader: LoaderSummary) -> Picture:
     axes.set(xlabel="workers", ylabel="samples/s", xticks=counts, ylim=(0, None))
     _legend(axes, columns=3)
     return _picture(axes, "DataLoader rate by workers (dotted: predicted)")
+
+
+@_style()
+def waiting_chart(timelines: dict[str, Timeline]) -> Picture:
+    """A row for each loader. A full row means that its loop ran all the time."""
+    axes = _axes(height=1 + 0.9 * len(timelines))
+    for row, timeline in enumerate(timelines.values()):
+        stretch_ns = max(timeline.stretch_ns, 1)
+        waiting, computing = np.array(list(zip(timeline.wait_ns, timeline.body_ns, strict=False))).T / stretch_ns
+        edges = np.arange(len(waiting) + 1) * stretch_ns / 1e9
+        floor = np.full(len(waiting), row + 0.4)
+        for shares, label, colour in (
+            (waiting, "waiting for data", _COLOURS[5]),
+            (computing, "computing", _COLOURS[0]),
+        ):
+            top = floor - _ROW_HEIGHT * shares
+            axes.stairs(top, edges, baseline=floor, fill=True, color=colour, label=None if row else label)
+            floor = top
+    _rows(axes, list(timelines))
+    axes.set_xlim(left=0)
+    axes.set_xlabel("seconds since the process first iterated a DataLoader")
+    _legend(axes, columns=2)
+    return _picture(axes, "Waiting and computing over time, as shares of each moment")

@@ -26,10 +26,15 @@ class Report:
     rows: Iterable[Sequence[Any]]
     title: str = ""
     blocks: list[Block] = field(default_factory=list)
-    # Only the answer.
+    # What comes before those blocks. With `brief`, it stands alone.
+    answer: list[Block] = field(default_factory=list)
     brief: bool = False
     # Called only by a format that can show them.
     illustrations: Callable[[], Illustrations] = lambda: ({}, {})
+    charts: Callable[[], list[Any]] = list
+
+    def shown_blocks(self, charts: Sequence[Any] = ()) -> list[Any]:
+        return self.answer if self.brief and self.answer else [*self.answer, *charts, *self.blocks]
 
 
 class Exporter(Protocol):

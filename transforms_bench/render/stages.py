@@ -54,18 +54,16 @@ def advice(variant: VariantSummary, stages: Stages) -> str:
 
 
 def span_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    def rows(step: StepFigures, depth: int) -> Iterator[list[str]]:
-        yield ["· " * depth + step.name, f"{step.taken:.0%}", amount(step.median), amount(step.mean)]
-        for child in step.children:
-            yield from rows(child, depth + 1)
+    return [block for variant in benchmark.variants for block in inner_span_blocks(variant.name, variant.steps)]
 
-    blocks: list[Block] = []
-    for variant in benchmark.variants:
-        found: list[list[str]] = []
-        for step in variant.steps:
-            if step.children:
-                found += rows(step, depth=0)
-        if found:
-            table = Table(["span", "taken", "median µs", "mean µs"], found, align="lrrr")
-            blocks.append(Details(f"Inside the steps of {variant.name}, over the samples that took each span", [table]))
-    return blocks
+
+def inner_span_blocks(name: str, steps: list[StepFigures]) -> list[Block]:
+    rows = [row for step in steps if step.children for row in _span_rows(step, depth=0)]
+    table = Table(["span", "taken", "median µs", "mean µs"], rows, align="lrrr")
+    return [Details(f"Inside the steps of {name}, over the samples that took each span", [table])] if rows else []
+
+
+def _span_rows(step: StepFigures, depth: int) -> Iterator[list[str]]:
+    yield ["· " * depth + step.name, f"{step.taken:.0%}", amount(step.median), amount(step.mean)]
+    for child in step.children:
+        yield from _span_rows(child, depth + 1)

@@ -1,6 +1,7 @@
 """The tables of measured times."""
 
 import math
+from collections.abc import Sequence
 
 from ..analysis.summary import BenchmarkSummary, Figures, VariantSummary
 from .blocks import Block, Heading, Paragraph, Table
@@ -14,13 +15,13 @@ def variant_title(variant: VariantSummary) -> str:
     return ", ".join(f"{key}={value!r}" for key, value in variant.labels.items())
 
 
-def quantile_table(variant: VariantSummary) -> Table:
+def quantile_table(steps: Sequence[Figures], total: Figures) -> Table:
     def row(step: Figures) -> list[str]:
         times = (step.min, step.q25, step.median, step.q75, step.max, step.mean)
         return [step.name, *(f"{us:.0f}" for us in times)]
 
     headers = ["transform", "min", "25% quantile", "median", "75% quantile", "max", "mean"]
-    return Table(headers, [row(step) for step in variant.steps], align="lrrrrrr", total=row(variant.total))
+    return Table(headers, [row(step) for step in steps], align="lrrrrrr", total=row(total))
 
 
 def sample_count(benchmark: BenchmarkSummary) -> str:
@@ -31,7 +32,7 @@ def sample_count(benchmark: BenchmarkSummary) -> str:
 def step_tables(benchmark: BenchmarkSummary) -> list[Block]:
     blocks: list[Block] = []
     for variant in benchmark.variants:
-        blocks += [Heading(variant.name), quantile_table(variant)]
+        blocks += [Heading(variant.name), quantile_table(variant.steps, variant.total)]
     return [*blocks, Paragraph(sample_count(benchmark))]
 
 

@@ -1,14 +1,16 @@
 """The result file. docs/formats.md describes it; a change here needs a new VERSION and a migration."""
 
+import datetime
 from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind
+from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind, WatchEnding
 from ..model.ids import Group, SampleId, Span, VariantId
 from ..model.interfaces import Import, Remark, Timing
 from ..model.loaders import Cut, ScriptLoaders
+from ..model.watching import WatchedProcess
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
@@ -22,6 +24,10 @@ Index = Count
 # An attempt is disturbed when it lost more than both of these.
 LOST_SHARE = 0.02
 LOST_NS = 200_000
+
+
+def now_as_text() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
 
 
 class VariantInfo(msgspec.Struct):
@@ -296,6 +302,17 @@ class Benchmark(Measurements):
         return [index for index in range(len(self.variants)) if index not in failed]
 
 
+class Watched(msgspec.Struct):
+    """A training run that was watched. Each of its loaders has its steps in a benchmark."""
+
+    ending: WatchEnding = WatchEnding.RUNNING
+    # As a shell gives it. None while it runs.
+    exit_status: int | None = None
+    processes: list[WatchedProcess] = []
+    # Files of processes that could not be read.
+    lost_parts: Count = 0
+
+
 class Record(msgspec.Struct, kw_only=True):
     """A whole result: the study, where it ran, and a benchmark for each task."""
 
@@ -315,6 +332,7 @@ class Record(msgspec.Struct, kw_only=True):
     # After a merge: the shards that are here, of how many.
     merged_shards: list[Count] = []
     shard_count: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0
+    watched: Watched | None = None
     benchmarks: list[Benchmark]
     # On disk only, while a run lasts: what each save added to each benchmark. It must stay the last field.
     journal: list[list[Measurements]] = []

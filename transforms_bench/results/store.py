@@ -34,6 +34,18 @@ class _Header(msgspec.Struct):
 
 
 def read_record(path: Path) -> Record:
+    """Of a run that measured variants."""
+    record = read_any_record(path)
+    refuse_watched(record, str(path))
+    return record
+
+
+def refuse_watched(record: Record, name: str) -> None:
+    if record.watched:
+        raise InputError(f"{name} is from `watch`, which only `report` opens. Name the result of a run.")
+
+
+def read_any_record(path: Path) -> Record:
     remedy = "Name the .json file that a run saved, or run the study again."
     try:
         data = path.read_bytes()
@@ -86,7 +98,7 @@ def _apply_journal(record: Record) -> None:
 
 
 def _check_shape(record: Record) -> None:
-    if not record.benchmarks or len(record.task_paths) != len(record.benchmarks):
+    if not (record.benchmarks or record.watched) or len(record.task_paths) != len(record.benchmarks):
         raise ValueError("its benchmarks are missing")
     cpus = record.environment.get("cpus", 1)
     if not isinstance(cpus, int | float) or not 0 < cpus < 1e6:

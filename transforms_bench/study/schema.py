@@ -341,15 +341,22 @@ class Saving(OptionGroup):
 
     output: A[
         str | None,
-        Option("where to save the result, as JSON (default: a new file under results/)", metavar="FILE", path=True),
+        Option(
+            "where to save the result, as JSON (default: a new file under results/)",
+            metavar="FILE",
+            commands="run submit loader watch",
+            path=True,
+        ),
     ] = None
     resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
-    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune")] = False
+    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune watch")] = (
+        False
+    )
     format: A[
         Format,
         Option("of the report", commands=f"{_MEASURING} report compare merge", choices=tuple(Format)),
     ] = Format.TEXT
-    brief: A[bool, Option("print only the answer", commands="run submit loader report compare merge")] = False
+    brief: A[bool, Option("print only the answer", commands="run submit loader report compare merge watch")] = False
     full_env: A[
         bool, Option("show torch's whole collect_env, recorded by the run", commands="run submit loader report")
     ] = False

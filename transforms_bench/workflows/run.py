@@ -1,14 +1,11 @@
 """A whole run of a study: the loop for each task, with its rules, and saving along the way."""
 
-import datetime
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from .. import __version__
 from ..model.errors import InputError
@@ -23,11 +20,12 @@ from ..protocol.stopping import Budget, StoppingRule
 from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
 from ..results.journal import Saver
-from ..results.schema import Benchmark, Record
+from ..results.schema import Benchmark, Record, now_as_text
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
 from . import interrupts
 from .jobs import Job, Runners, TaskVariants, environments_of, open_study
+from .outcome import Outcome
 
 
 @dataclass
@@ -41,14 +39,6 @@ class TaskRun:
     time_steps: Callable[[], None]
     # To be called whenever the record may be saved.
     checkpoint: Callable[[], None]
-
-
-class Outcome(msgspec.Struct):
-    """What a run measured, and what became of it."""
-
-    record: Record
-    interrupted: bool
-    saved_to: Path | None
 
 
 def run_study(
@@ -142,7 +132,7 @@ def _new_record(study: Study, command: str, runners: Runners, jobs: list[Job], t
         benchmarks.append(benchmark)
     return Record(
         tool_version=__version__,
-        created=datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+        created=now_as_text(),
         command=command,
         # Set-up lines may hold secrets, and a result is passed around.
         study=study.replace(slurm={}),

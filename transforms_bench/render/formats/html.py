@@ -30,7 +30,7 @@ class Title(msgspec.Struct):
 def export(report: Report) -> list[str]:
     summary = report.content
     if not isinstance(summary, Summary):
-        return [_page(report.title, "", report.blocks)]
+        return [_page(report.title, "", report.shown_blocks(report.charts()))]
     title = ", ".join(benchmark.task for benchmark in summary.benchmarks)
     answer = answer_blocks(summary, report.brief)
     if report.brief:

@@ -27,7 +27,7 @@ def export(report: Report) -> list[str]:
     if isinstance(summary, Summary):
         blocks = [_Title(headline(summary)), *_summary(summary, report.brief)]
     else:
-        blocks = report.blocks
+        blocks = report.shown_blocks()
     return [blocks_as_markdown(cut_to_size(fold_overflow(blocks, _spaced), _spaced))]
 
 

@@ -22,7 +22,7 @@ _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 def export(report: Report) -> list[str]:
     summary = report.content
     if not isinstance(summary, Summary):
-        return [blocks_as_text(report.blocks)]
+        return [blocks_as_text(report.shown_blocks())]
     answer = answer_blocks(summary, report.brief)
     if summary.gated or summary.is_incomplete():
         answer.insert(0, Paragraph(headline(summary)))
@@ -54,10 +54,10 @@ def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
 
 
 def _tables(benchmark: BenchmarkSummary) -> str:
-    tables = "".join(
-        f"{variant_title(variant)}\n\n{_table(quantile_table(variant))}\n\n{sample_count(benchmark)}\n{'-' * _RULE}\n"
-        for variant in benchmark.variants
-    )
+    tables = ""
+    for variant in benchmark.variants:
+        table = _table(quantile_table(variant.steps, variant.total))
+        tables += f"{variant_title(variant)}\n\n{table}\n\n{sample_count(benchmark)}\n{'-' * _RULE}\n"
     return f"{tables}Summary\n\n{_table(matrix_table(benchmark))}\n\nSlowdown computed as row / column\n\n"
 
 

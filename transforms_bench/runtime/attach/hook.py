@@ -94,7 +94,7 @@ class ScriptHook:
 
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         from .interception import has_gradients
-        from .proxies import iterator_proxy
+        from .iterator_proxy import iterator_proxy
 
         self._hold_if_stopped()
         if not self._is_script():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NamedTuple
+from dataclasses import dataclass
 
 
-class Rank(NamedTuple):
+@dataclass
+class Rank:
     """A process's place among those that train together."""
 
     number: int

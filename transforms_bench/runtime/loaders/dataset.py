@@ -17,6 +17,7 @@ from ..timing.dataset_spans import DatasetSpans
 from ..timing.spans import AroundStep, Recorder
 from ..timing.timer import Clock
 from ..tree.libraries import is_function
+from ..tree.nodes import Tree
 from ..variants.user_dataset import UserDataset
 from ..variants.variant import Variant
 from . import handover
@@ -30,7 +31,7 @@ class DatasetLoader(VariantLoader):
     def __init__(self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, seed: int) -> None:
         self.dataset = dataset
         self._seed = seed
-        self._spans = DatasetSpans(dataset.dataset, recorder, clock)
+        self._spans = DatasetSpans(Tree(dataset.dataset), recorder, clock)
         self._objects = self._spans.tree.objects
         super().__init__(variant, self._spans.steps, Generators(self._objects), recorder, clock)
         # The samples of the batch that is being filled, and whether one was ever handed over.

@@ -15,10 +15,10 @@ from .timer import Clock
 class DatasetSpans:
     """The spans of one Dataset, whose own code calls them."""
 
-    def __init__(self, dataset: Any, recorder: Recorder, clock: Clock) -> None:
+    def __init__(self, tree: Tree, recorder: Recorder, clock: Clock) -> None:
         self._recorder = recorder
         self._clock = clock
-        self.tree = Tree(dataset)
+        self.tree = tree
         self.root = LiveSpan("", [self.tree], spans_of_dataset(self.tree))
         self.steps = self.root.children or [LiveSpan(NO_TRANSFORM, [])]
         self._inner = [inner for step in self.steps for inner in step.descendants()]

@@ -105,6 +105,7 @@ class Recorder:
         """Leaves the user's objects as they were."""
         self._load_wrappers.close()
         self._span_wrappers.close()
+        self.times_ns = {}
 
     def wrap_spans(self, root: LiveSpan) -> None:
         for span in root.descendants():
@@ -112,20 +113,20 @@ class Recorder:
                 self._span_wrappers.add(node)
 
     def wrap_readers(self, tree: Tree) -> None:
-        """The usual ones, also under the names that the user's code has imported them by, and a Dataset's `loader`."""
-        readers = []
+        """The usual ones, also under the names that the user's code has imported them by, and a Dataset's `loader`.
+
+        It comes after `wrap_spans`, whose functions it also wraps under the user's names for them.
+        """
         for module_name, *attributes in _READERS:
             module = sys.modules.get(module_name)
             if module and attributes[0] in vars(module):
                 path = tuple(paths.Key(paths.ATTRIBUTE, name) for name in attributes)
                 self._load_wrappers.add_function(Node(module), path)
-                readers.append(paths.follow(module, path).__wrapped__)
-        for function, key in tree.globals:
-            if any(paths.read(function, key) is reader for reader in readers):
-                self._load_wrappers.add_function(Node(function), (key,))
         for holder in tree.objects:
             if callable(getattr(holder, "__dict__", {}).get("loader")):
                 self._load_wrappers.add_function(Node(holder), (paths.Key(paths.ATTRIBUTE, "loader"),))
+        self._load_wrappers.add_globals(tree)
+        self._span_wrappers.add_globals(tree)
 
     def begin(self) -> None:
         self.times_ns = {}

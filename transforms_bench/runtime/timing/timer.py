@@ -181,6 +181,6 @@ def usage_reader() -> Callable[[], Usage]:
         return Usage
     read = _ThreadUsage()
     before = read()
-    time.sleep(0.001)
+    time.sleep(0.0002)
     after = read()
     return read if after.waits > before.waits and after.cpu_ns > before.cpu_ns else Usage

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
 import re
 import types
 from collections.abc import Iterator
@@ -21,7 +22,10 @@ from .paths import Key, Path
 # How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
 _DEEPEST = 16
 _LONGEST = 256
+# For a walk during real training, which must take no more than some milliseconds.
+QUICK_WALK_OBJECTS = 1000
 _TRANSFORM_NAME = re.compile(r"transform|aug|preprocess|processor|pipeline|tfm|^ops$", re.IGNORECASE)
+_PLAIN_TYPES = frozenset({str, bytes, int, float, bool, type(None)})
 _HOLD_NO_TRANSFORM = (type, types.ModuleType, torch.Tensor, str, bytes, int, float, type(None))
 
 
@@ -53,8 +57,10 @@ class Node:
 class Tree(Node):
     """The root node, whose object is a Dataset or a step. It also keeps what the walk met between the nodes."""
 
-    def __init__(self, target: Any) -> None:
+    def __init__(self, target: Any, most_objects: float = math.inf) -> None:
+        """Past `most_objects`, it no longer looks into a list or a dict unless that is named as holding transforms."""
         super().__init__(target)
+        self._most_objects = most_objects
         self._objects: dict[int, Any] = {}
         # Each function of the user's, with the key of a global that it names.
         self.globals: list[tuple[types.FunctionType, Key]] = []
@@ -67,10 +73,17 @@ class Tree(Node):
         """Every object on the way, transform or not."""
         return list(self._objects.values())
 
+    def release(self) -> None:
+        """Nodes refer to each other in circles, which would keep the user's objects alive until a collection."""
+        for node in list(self.descendants()):
+            node.parent = None
+
     def _add_children(self, parent: Node, holder: Any, path: Path, above: tuple[int, ...], listed: bool) -> None:
         """`above` has the ids of the objects on the path. `listed` says that all which `holder` holds are steps."""
         depth = len(above)
         if depth >= self._empty.get((id(holder), listed), _DEEPEST):
+            return
+        if len(self._objects) >= self._most_objects and isinstance(holder, (list, tuple, dict)) and not listed:
             return
         self._objects[id(holder)] = holder
         above = (*above, id(holder))
@@ -97,7 +110,7 @@ class Tree(Node):
             if len(holder) > _LONGEST:
                 return []
             items = holder.items() if isinstance(holder, dict) else enumerate(holder)
-            return [((Key(paths.ITEM, name),), value) for name, value in items]
+            return [((Key(paths.ITEM, name),), value) for name, value in items if not _is_plain_record(value)]
         if isinstance(holder, functools.partial):
             return _fields(holder, "func", "args", "keywords")
         if isinstance(holder, types.MethodType):
@@ -120,6 +133,13 @@ class Tree(Node):
                 self.globals.append((function, key))
                 found.append(((key,), paths.read(function, key)))
         return found
+
+
+def _is_plain_record(value: Any) -> bool:
+    """Such as a file's name with its label. A Dataset has many, and this is the quickest way past them."""
+    if type(value) in (tuple, list):
+        return len(value) > _LONGEST or _PLAIN_TYPES.issuperset(map(type, value))
+    return type(value) in _PLAIN_TYPES
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
+import operator
+import sys
+import types
 from collections.abc import Callable
 from typing import Any
 
+from . import paths
 from .libraries import is_function
-from .nodes import Node
+from .nodes import Node, Tree
 from .paths import Path
+from .proxy import PickledCall, Proxy
 
 # It gets what was called, the call to make, and that call's arguments and keywords.
 Around = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
@@ -27,6 +33,7 @@ class Wrappers:
         self._undo = contextlib.ExitStack()
         # By class, the objects whose calls are wrapped, by their ids.
         self._objects: dict[type, dict[int, Any]] = {}
+        # By the id of each function.
         self._stand_ins: dict[int, Any] = {}
 
     def close(self) -> None:
@@ -43,12 +50,18 @@ class Wrappers:
     def add_function(self, holder: Node, path: Path) -> None:
         """Wraps whatever is called at the end of the path, for the callers that find it there."""
         function = holder.at(path)
-        if id(function) in self._stand_ins:
+        if type(function) is _StandIn and function._around is self._around:
             return
-        stand_in = _stand_in(function, self._around)
-        self._stand_ins[id(stand_in)] = stand_in
+        # One for all of its places, so that `is` holds between them.
+        stand_in = self._stand_ins.setdefault(id(function), _StandIn(function, self._around))
         holder.replace(path, stand_in)
         self._undo.callback(_put_back, holder, path, holder.at(path[:-1]), stand_in, function)
+
+    def add_globals(self, tree: Tree) -> None:
+        """The functions that are wrapped already, also under the names by which the user's code knows them."""
+        for function, key in tree.globals:
+            if id(paths.read(function, key)) in self._stand_ins:
+                self.add_function(Node(function), (key,))
 
     def _add_object(self, target: Any) -> None:
         kind = type(target)
@@ -64,6 +77,8 @@ class Wrappers:
         bind = getattr(original, "__get__", lambda *_: original)
         around = self._around
 
+        # The user's code may choose a step's arguments by its signature.
+        @functools.wraps(original)
         def __call__(target: Any, /, *arguments: Any, **keywords: Any) -> Any:
             call = bind(target, type(target))
             if id(target) not in wrapped:
@@ -78,14 +93,42 @@ class Wrappers:
             self._undo.callback(setattr, kind, "__call__", own)
 
 
-def _stand_in(function: Any, around: Around) -> Any:
-    @functools.wraps(function)
-    def stand_in(*arguments: Any, **keywords: Any) -> Any:
-        return around(function, function, arguments, keywords)
+class _StandIn(Proxy):
+    """The user's code may compare a function, look it up in a table, read its attributes or pickle it."""
 
-    if isinstance(function, functools.partial):
-        vars(stand_in).update(func=function.func, args=function.args, keywords=function.keywords)
-    return stand_in
+    __slots__ = ("_around",)
+
+    def __init__(self, function: Any, around: Around) -> None:
+        super().__init__(function)
+        self._around = around
+
+    @property
+    def __wrapped__(self) -> Any:
+        return self._proxied
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._around(self._proxied, self._proxied, arguments, keywords)
+
+    def __get__(self, instance: Any, _: Any = None) -> Any:
+        is_method = instance is not None and isinstance(self._proxied, types.FunctionType)
+        return types.MethodType(self, instance) if is_method else self
+
+    def __eq__(self, other: object) -> bool:
+        return bool(self._proxied == (other._proxied if type(other) is _StandIn else other))
+
+    def __hash__(self) -> int:
+        return hash(self._proxied)
+
+    def __repr__(self) -> str:
+        return repr(self._proxied)
+
+    def __reduce_ex__(self, _: Any) -> Any:
+        """pickle finds a function by its name, and refuses it where that leads to another object."""
+        name = getattr(self._proxied, "__qualname__", "")
+        module = sys.modules.get(getattr(self._proxied, "__module__", ""))
+        if getattr(module, name, None) is self:
+            return getattr, (PickledCall(importlib.import_module, self._proxied.__module__), name)
+        return operator.getitem, ((self._proxied,), 0)
 
 
 def _put_back(holder: Node, path: Path, container: Any, stand_in: Any, function: Any) -> None:

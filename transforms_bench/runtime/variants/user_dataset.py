@@ -65,7 +65,7 @@ class UserDataset:
         self.has_own_batches = batcher is not None and type(batcher) is not BatchSampler
         # Its loader asks for a whole batch with one list of indices, so the size of a ready batch is known.
         self.is_asked_for_batches = not self.makes_batches and isinstance(given.sampler, BatchSampler)
-        self.has_getitems = self.makes_batches and not self.is_stream and _has_getitems(self.dataset)
+        self.has_getitems = self.makes_batches and not self.is_stream and has_getitems(self.dataset)
         self.indices: list[Any] = []
         # Of ready batches: how many samples each holds.
         self.item_samples: list[int] = []
@@ -136,7 +136,7 @@ class UserDataset:
         return f"{type(self.dataset).__name__}{size}{batches}"
 
 
-def _has_getitems(dataset: Any) -> bool:
+def has_getitems(dataset: Any) -> bool:
     # Subset has the method only to pass it on.
     while type(dataset) is Subset:
         dataset = dataset.dataset

@@ -16,7 +16,8 @@ from ...render.numbers import count
 from ...results.schema import Epoch, Failure, LoaderRun
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
-from ..run import Outcome, TaskRun, run_study
+from ..outcome import Outcome
+from ..run import TaskRun, run_study
 from .cells import PlannedCell, asked_start_method, default_start_method, in_turns, plan_cells
 
 # Unless the DataLoader is the user's own, each is loaded for every variant, worker count and epoch.

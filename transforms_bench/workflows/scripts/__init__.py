@@ -1,1 +1,1 @@
-"""The engine's side of --script and --command: starting the user's command, calling into it, and ending it."""
+"""The engine's side of --script, --command and `watch`: starting the user's command, calling into it, and ending it."""

@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...model.errors import InputError
+from ...model.errors import InputError, reason
 from ...model.files import glimpse
 from ...runtime.attach.channel import STARTUP_FOLDER, VARIABLE, HookSettings
 from ...runtime.worker.interpreter import find_interpreter
@@ -41,11 +41,22 @@ class TrainingCommand:
         return self.script is not None and self.words[-1] == self.script
 
     def environment(self, settings: HookSettings) -> dict[str, str]:
-        environment = {**os.environ, VARIABLE: settings.encode()}
-        for name, first in (("PYTHONPATH", STARTUP_FOLDER), ("PATH", self.programs_folder)):
-            if first:
-                environment[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
-        return environment
+        return hooked_environment({VARIABLE: settings.encode()}, self.programs_folder)
+
+
+def hooked_environment(settings: dict[str, str], programs_folder: str | None = None) -> dict[str, str]:
+    environment = {**os.environ, **settings}
+    for name, first in (("PYTHONPATH", STARTUP_FOLDER), ("PATH", programs_folder)):
+        if first:
+            environment[name] = os.pathsep.join(filter(None, [first, environment.get(name)]))
+    return environment
+
+
+def cannot_run(title: str, program: str, error: OSError) -> InputError:
+    return InputError(
+        f"{title}: cannot run {program}: {reason(error)}. Give the command as in a shell, but without its quotes, "
+        "variables and redirections."
+    )
 
 
 def commands_of(study: Study) -> list[TrainingCommand]:
@@ -63,7 +74,7 @@ def commands_of(study: Study) -> list[TrainingCommand]:
             words = [python or sys.executable, script, *what.script_args]
             commands.append(TrainingCommand(name, words, script, build, folder))
     for command in commands:
-        _refuse_options_that_ignore_hook(command)
+        refuse_options_that_ignore_hook(command.title, command.words)
     return commands
 
 
@@ -88,8 +99,8 @@ def _words_in(command: list[str], python: str | None) -> list[str]:
     return command
 
 
-def _refuse_options_that_ignore_hook(command: TrainingCommand) -> None:
-    program, *arguments = command.words
+def refuse_options_that_ignore_hook(title: str, command: list[str]) -> None:
+    program, *arguments = command
     words = iter(arguments if _is_python(program) else [])
     for word in words:
         if not word.startswith("-") or word[:2] in ("-c", "-m"):
@@ -98,6 +109,6 @@ def _refuse_options_that_ignore_hook(command: TrainingCommand) -> None:
             next(words, None)  # Its value.
         elif found := _IGNORES_HOOK.match(word):
             raise InputError(
-                f"{command.title}: with -{found[1]}, Python ignores the environment, through which the hook reaches "
+                f"{title}: with -{found[1]}, Python ignores the environment, through which the hook reaches "
                 f"it. Leave -{found[1]} out."
             )

@@ -7,8 +7,6 @@ import time
 
 import psutil
 
-from ...runtime.attach.channel import VARIABLE
-
 _LONGEST_DYING_S = 5
 _DYING_TICK_S = 0.01
 
@@ -44,7 +42,7 @@ class CommandProcesses:
         try:
             while new := _with_descendants([*self._roots, *self._strays()]) - found:
                 found |= new
-                running = {process for process in new if not _frees_shared_memory(process)}
+                running = {process for process in new if not _cleans_up(process)}
                 frozen |= running
                 _send(running, signal.SIGSTOP)
         finally:
@@ -59,7 +57,7 @@ class CommandProcesses:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error, OSError):
-                if os.getpgid(process.pid) in self._groups or self._mark in process.environ().get(VARIABLE, ""):
+                if os.getpgid(process.pid) in self._groups or self._mark in "".join(process.environ().values()):
                     found.append(process)
         return found
 
@@ -73,9 +71,15 @@ def _with_descendants(roots: list[psutil.Process]) -> set[psutil.Process]:
     return found
 
 
-def _frees_shared_memory(process: psutil.Process) -> bool:
-    """Python and torch each have a helper that does so once the others are gone, and then ends by itself."""
+def _cleans_up(process: psutil.Process) -> bool:
+    """Such a helper acts once the others are gone, and then ends by itself.
+
+    Python's and torch's free shared memory. The one that srun forks ends the job step on all nodes.
+    """
     with contextlib.suppress(psutil.Error):
+        parent = process.parent()
+        if parent and process.name() == parent.name() == "srun":
+            return True
         command = " ".join(process.cmdline())
         return "from multiprocessing.resource_tracker import main" in command or "torch_shm_manager" in command
     return False

@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ...model.errors import InputError, reason
+from ...model.errors import InputError
 from ...model.interfaces import Progress, WorkerLost
 from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
 from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
 from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
 from ...study.schema import Study
-from .command import TrainingCommand
+from .command import TrainingCommand, cannot_run
 from .endings import read_endings, why_no_hook, why_no_loader
 from .processes import CommandProcesses
 
@@ -130,10 +130,7 @@ class ScriptRunner(RemoteRunner):
                 command.words, env=command.environment(settings), stdout=_STDERR_DESCRIPTOR, start_new_session=True
             )
         except OSError as error:
-            raise InputError(
-                f"{self.title}: cannot run {command.words[0]}: {reason(error)}. Give the command as in a shell, but "
-                "without its quotes, variables and redirections."
-            ) from None
+            raise cannot_run(self.title, command.words[0], error) from None
         self._processes = CommandProcesses(self.process.pid, mark=os.path.basename(self._folder))
 
     def _wait_for_arrivals(self, launched: float) -> None:

@@ -14,8 +14,10 @@ _OLDEST_PYTHON = (3, 9)
 def _install_hook() -> None:
     runpy.run_path(os.path.join(_FOLDER, os.pardir, os.pardir, "worker", "own_package.py"))
     from transforms_bench.runtime.attach import hook
+    from transforms_bench.runtime.attach.watching import hook as watching_hook
 
     hook.install()
+    watching_hook.install()
 
 
 def _import_users_own() -> None:

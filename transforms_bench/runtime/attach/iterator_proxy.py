@@ -1,33 +1,13 @@
-"""Objects that stand in for torch's own, and pass for them in all but one method."""
+"""A stand-in for a loader's iterator."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
+from ..tree.proxy import Proxy
+
 NextBatch = Callable[[Iterator[Any]], Any]
-
-
-class Proxy:
-    """Its attributes and its class are those of another object, apart from the slots of a subclass."""
-
-    __slots__ = ("__weakref__", "_proxied")
-
-    def __init__(self, proxied: Any) -> None:
-        self._proxied = proxied
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_proxied"), name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if hasattr(type(self), name):
-            object.__setattr__(self, name, value)
-        else:
-            setattr(self._proxied, name, value)
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        return self._proxied.__class__  # type: ignore[no-any-return]
 
 
 class _IteratorProxy(Proxy):

@@ -1,0 +1,173 @@
+"""Is the waiting share of `watch` the true one, what does watching cost, and are its findings right?
+
+For the cost, an epoch has --copies of each image. --only chooses among the parts: shares, cost, start, cases and
+setups. Ultralytics must be installed for the last.
+"""
+
+import json
+import re
+import shutil
+import statistics
+import sys
+import time
+from pathlib import Path
+
+from common import PROGRAM, bench, execute, main
+from setups import SETUPS, real_setups
+
+# A batch takes 40 ms. It prints the share that a plain clock gives, and when the first batch came.
+WAITS = """
+import sys, time, torch
+from torch.utils.data import DataLoader, Dataset
+
+class Noise(Dataset):
+    def __len__(self):
+        return 8 * int(sys.argv[4])
+
+    def __getitem__(self, index):
+        end = time.perf_counter() + 0.005
+        while time.perf_counter() < end:
+            pass
+        return torch.rand(3, 8, 8)
+
+if __name__ == "__main__":
+    step_s, workers, method = float(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
+    weight = torch.ones(1, requires_grad=True)
+    loader = DataLoader(Noise(), 8, num_workers=workers, multiprocessing_context=method if workers else None)
+    body_s, first, start = 0, None, time.perf_counter()
+    for batch in loader:
+        given, first = time.perf_counter(), first or time.time()
+        (batch * weight).mean().backward()
+        time.sleep(step_s)
+        body_s += time.perf_counter() - given
+    print(1 - body_s / (time.perf_counter() - start), first)
+"""
+BATCH_S = 0.04
+# The machine's speed drifts by more than the cost, so single epochs take turns in one process. Each watched one pays
+# for what a command pays only in its first epochs.
+EPOCHS_IN_TURNS = """
+import contextlib, json, sys, time, torch, transforms_bench
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+
+steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
+dataset = datasets.ImageFolder(sys.argv[1], transforms.Compose([*steps, transforms.Normalize([0.5] * 3, [0.2] * 3)]))
+weight = torch.ones(1, requires_grad=True)
+
+def epoch(is_watched, seed):
+    torch.manual_seed(seed)
+    with transforms_bench.watch(progress=False) if is_watched else contextlib.nullcontext():
+        start = time.perf_counter()
+        for images, _ in DataLoader(dataset, 16, shuffle=True, num_workers=int(sys.argv[2])):
+            (images[:, :, 0, 0] * weight).mean().backward()
+        return time.perf_counter() - start
+
+epoch(True, 0)
+pairs = [{one: epoch(one, n) for one in (n % 2 == 0, n % 2 == 1)} for n in range(int(sys.argv[3]))]
+print(json.dumps([pair[True] / pair[False] for pair in pairs]))
+"""
+# Each case's finding, and its remedy as changes to its text.
+CASES = {
+    "epoch_start.py": ("epoch-start", {'"spawn"': '"spawn", persistent_workers=True'}),
+    "slow_sampler.py": ("slow-sampler", {"time.sleep(0.045)": "pass"}),
+    "slow_collate.py": ("slow-collate", {"torch.tensor(samples)": "torch.from_numpy(np.stack(samples))"}),
+    "memory_growth.py": (
+        "memory-growth",
+        {'[f"{index:0250d}" for': '__import__("numpy").array([b"%0250d" % index for', "(1_000_000)]": "(1_000_000)])"},
+    ),
+    "oversubscribed.py": ("oversubscribed", {"4 * os.cpu_count()": "1"}),
+    "repeated_samples.py": ("repeated-samples", {"range(96)": "range(torch.utils.data.get_worker_info().id, 96, 2)"}),
+    "repeated_draws.py": ("repeated-draws", {"self.generator.random(image.shape, np.float32)": "np.random.rand()"}),
+    "slow_storage.py": ("slow-storage", {"else 0.004": "else 0"}),
+}
+
+
+def watched(*command, options=()):
+    bench("watch", *options, "--output", "watched.json", "--overwrite", "--", *command)
+    return json.loads(bench("report", "watched.json", "--format", "json").output)["watched"]
+
+
+def kinds(*command, options=()):
+    loaders = watched(*command, options=options)["loaders"]
+    assert any(loader["trains"] for loader in loaders), command
+    return sorted({finding["kind"] for loader in loaders for finding in loader["findings"]})
+
+
+def step_for(share, workers):
+    """The step with which the loop would wait so much, were it not for the workers' start."""
+    if workers:
+        return BATCH_S / workers * (1 - share) if share else 0.2
+    return BATCH_S * (1 - share) / share if share else 2
+
+
+def shares(arguments, targets):
+    for workers, method in [(0, "fork"), (1, "fork"), (2, "fork"), (1, "spawn"), (2, "spawn")]:
+        for share in (0, 0.3, 0.75):
+            step_s = step_for(share, workers)
+            # Spawning takes seconds, which a short run would mostly consist of.
+            seconds = 30 if method == "spawn" else 8
+            batches = round(seconds * (1 - share) / step_s)
+            command = [sys.executable, "waits.py", step_s, workers, method, batches]
+            true = float(execute(*command).output.split()[0])
+            found = watched(*command)["loaders"][0]["wait_share"]
+            figure = f"{workers} workers, {method}: {found:.1%} against {true:.1%} unwatched"
+            targets.check(abs(found - true) <= 0.03, figure, "within 3 points")
+
+
+def cost(arguments, targets):
+    Path("epochs.py").write_text(EPOCHS_IN_TURNS)
+    for name in range(arguments.copies):
+        shutil.copytree("photos/all", f"copies/{name}")
+    for workers in (0, 1, 2):
+        ratios = json.loads(execute(sys.executable, "epochs.py", "copies", workers, arguments.pairs).output)
+        error = statistics.stdev(ratios) / len(ratios) ** 0.5
+        mean = statistics.geometric_mean(ratios)
+        figure = f"{workers} workers: a watched epoch takes {mean - 1:+.1%} ± {error:.1%}"
+        targets.check(mean <= 1.02, figure, "at most 2%")
+    idle = [bench("watch", "--", "sleep", seconds).processor_seconds for seconds in (0, 60)]
+    share = (idle[1] - idle[0]) / 60
+    targets.check(share <= 0.01, f"the waiting command itself uses {share:.2%} of a processor", "at most 1%")
+
+
+def start(arguments, targets):
+    def first_batch_s(*prefix):
+        launched = time.time()
+        output = execute(*prefix, sys.executable, "waits.py", 0, 1, "fork", 2).output
+        return float(output.split()[1]) - launched
+
+    delay_s = statistics.median(first_batch_s(*PROGRAM, "watch", "--") - first_batch_s() for _ in range(9))
+    targets.check(delay_s < 1, f"the first batch comes {delay_s:.2f} s later", "under 1 s")
+
+
+def cases(arguments, targets):
+    for step_ms in (10, 28, 60):
+        found = kinds(sys.executable, Path(arguments.cases, "waits.py"), step_ms)
+        targets.check(not found, f"waits.py {step_ms}: {found}", "none")
+    for name, (kind, remedy) in CASES.items():
+        script = Path(SETUPS.parent if kind == "slow-storage" else arguments.cases, name)
+        text = script.read_text()
+        for old, new in remedy.items():
+            assert old in text, name
+            text = text.replace(old, new)
+        Path("mended.py").write_text(text)
+        found = kinds(sys.executable, script)
+        mended = kinds(sys.executable, "mended.py")
+        targets.check(found == [kind] and not mended, f"{name}: {found}, and {mended} with the remedy", kind)
+
+
+def setups(arguments, targets):
+    for name, command in real_setups(Path("photos").absolute()).items():
+        found = kinds(*command, options=("--batches", 40))
+        targets.check(not found, f"{name}: {found}", "none")
+
+
+def measure(arguments, targets):
+    shutil.copytree(Path(arguments.coco, "train2017"), "photos/all")
+    Path("waits.py").write_text(WAITS)
+    for part in (shares, cost, start, cases, setups):
+        if re.search(arguments.only, part.__name__):
+            part(arguments, targets)
+
+
+if __name__ == "__main__":
+    main(measure, coco=None, cases=None, pairs=20, copies=4, only="")

@@ -1,0 +1,83 @@
+"""What is known of one watched loader, in the terms that the answer and the findings need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ...model.enums import LoaderFault
+from ...model.watching import SampledBatch, WatchedLoader, WatchedProcess
+from .summary import LoaderFinding
+
+# A finding on speed needs a loader that is waited for so much, of its own loop and of all loops together.
+_FINDING_SHARE_OF_LOOP = 0.1
+_FINDING_SHARE_OF_RUN = 0.05
+# One of the first steps is a warm-up if it takes so many times as long as the later ones.
+_WARM_UP_FACTOR = 10
+# What the cause of a finding must have cost in all.
+LEAST_COST_NS = 500_000_000
+
+
+def share(part: float, whole: float) -> float:
+    return min(max(part / whole, 0.0), 1.0) if whole > 0 else 0.0
+
+
+@dataclass
+class Evidence:
+    """A loader in its process. Its shares leave the model's warm-up out, which says nothing of a long training."""
+
+    loader: WatchedLoader
+    process: WatchedProcess
+
+    @property
+    def warm_up_ns(self) -> int:
+        first = self.loader.first_bodies_ns
+        tally = self.loader.tally
+        if tally.batches < 2 * len(first):
+            first = first[: tally.batches // 2]
+        usual_ns = (tally.body_ns - sum(first)) // max(tally.batches - len(first), 1)
+        return sum(body_ns - usual_ns for body_ns in first if body_ns > _WARM_UP_FACTOR * usual_ns > 0)
+
+    @property
+    def body_ns(self) -> int:
+        return self.loader.tally.body_ns - self.warm_up_ns
+
+    @property
+    def loop_ns(self) -> int:
+        return self.loader.tally.wait_ns + self.body_ns
+
+    @property
+    def wait_share(self) -> float:
+        return share(self.loader.tally.wait_ns, self.loop_ns)
+
+    @property
+    def is_waited_for(self) -> bool:
+        run_ns = sum(Evidence(loader, self.process).loop_ns for loader in self.process.loaders)
+        of_run = share(self.loader.tally.wait_ns, run_ns)
+        return self.wait_share >= _FINDING_SHARE_OF_LOOP and of_run >= _FINDING_SHARE_OF_RUN
+
+    @property
+    def work_limits_the_loop(self) -> bool:
+        """Whether those who make the batches are busy for much of the time that the loop waits."""
+        tally = self.loader.tally
+        return tally.work_ns / max(self.loader.facts.workers, 1) >= tally.wait_ns / 2
+
+    def share_of_work(self, part_ns: Callable[[SampledBatch], int]) -> float:
+        """In the sampled batches."""
+        batches = self.loader.sampled
+        return share(sum(map(part_ns, batches)), sum(batch.fetch_ns + batch.collate_ns for batch in batches))
+
+    @property
+    def queued_share(self) -> float:
+        return self.share_of_work(lambda batch: batch.queued_ns + batch.collate_queued_ns)
+
+    def batch_ms(self, time_ns: float) -> str:
+        """Of a sum over all batches, the part of one."""
+        return milliseconds(time_ns / max(self.loader.tally.batches, 1))
+
+
+def milliseconds(time_ns: float) -> str:
+    value = time_ns / 1e6
+    return f"{value:,.0f} ms" if value >= 10 else f"{value:.1f} ms"
+
+
+def finding(kind: LoaderFault, text: str, line: str, remedy: str) -> LoaderFinding:
+    return LoaderFinding(kind, f"{text} See {line}" if line else text, remedy, line or None)

@@ -1,0 +1,163 @@
+"""From the result of a watched run to its summary."""
+
+import math
+from collections.abc import Iterator
+
+import msgspec
+
+from ...model.enums import WatchEnding
+from ...model.ids import NO_TRANSFORM
+from ...model.watching import WatchedLoader, WatchedProcess
+from ...results.schema import Benchmark, Record, Watched
+from ..stages import summarise_variant
+from ..summary import Stages, StepFigures, VariantSummary
+from ..times import read_series
+from ..wording import Notice, NoticeKind
+from .evidence import Evidence, share
+from .findings import list_findings
+from .summary import (
+    LEAST_WAIT_SHARE,
+    Bottleneck,
+    Costliest,
+    WatchedLoaderSummary,
+    WatchedSummary,
+    WatchSummary,
+    leading_loader,
+)
+
+# With fewer, the start of the workers is much of the wait.
+_LEAST_BATCHES = 20
+# Workers that queue for so much of their time would do more on processors of their own.
+SHORT_OF_PROCESSORS = 0.2
+
+
+def summarise_watch(record: Record) -> WatchSummary:
+    watched = record.watched
+    assert watched
+    benchmarks = {benchmark.task: benchmark for benchmark in record.benchmarks}
+    loaders = [
+        _summarise_loader(loader, process, benchmarks.get(loader.task or ""))
+        for process in watched.processes
+        for loader in process.loaders
+    ]
+    leading = leading_loader(loaders)
+    has_ranks = len({loader.rank for loader in loaders}) > 1
+    return WatchSummary(
+        WatchedSummary(watched.exit_status, watched.ending, leading.rank if leading and has_ranks else None, loaders),
+        record.environment,
+        list(_notices(watched, leading)),
+        record.command,
+        record.created,
+    )
+
+
+def _summarise_loader(
+    loader: WatchedLoader, process: WatchedProcess, benchmark: Benchmark | None
+) -> WatchedLoaderSummary:
+    tally = loader.tally
+    evidence = Evidence(loader, process)
+    loop_ns = tally.wait_ns + tally.body_ns
+    variant = _variant_of(benchmark)
+    bottleneck = _bottleneck(evidence)
+    return WatchedLoaderSummary(
+        name=loader.name,
+        rank=process.rank,
+        trains=loader.trains,
+        loader_class=loader.facts.loader_class,
+        line=loader.line,
+        epochs=tally.epochs,
+        batches=tally.batches,
+        samples=tally.samples,
+        batch_size=loader.facts.batch_size,
+        workers=loader.facts.workers,
+        seconds=loop_ns / 1e9,
+        samples_per_second=1e9 * tally.samples / max(loop_ns, 1),
+        wait_share=share(tally.wait_ns, loop_ns),
+        warm_up_seconds=evidence.warm_up_ns / 1e9,
+        warm_wait_share=evidence.wait_share,
+        sampler_share=share(min(tally.sampler_ns, tally.wait_ns), loop_ns),
+        start_share=share(tally.start_ns, loop_ns),
+        overlaps_with="thread" if loader.is_fetched_ahead else process.accelerator,
+        most_gain=evidence.loop_ns / evidence.body_ns if evidence.body_ns > 0 else None,
+        bottleneck=bottleneck,
+        workers_needed=_workers_needed(evidence, bottleneck),
+        processors=process.processors,
+        queued_share=evidence.queued_share,
+        other_batches=loader.other_epochs.batches,
+        other_wait_seconds=loader.other_epochs.wait_ns / 1e9,
+        timed_samples=sum(row.samples for row in benchmark.rows) if benchmark else 0,
+        stages=variant.stages if variant else None,
+        steps=variant.steps if variant else [],
+        total=variant.total if variant else None,
+        costliest=_costliest(variant.stages, variant.steps) if variant and variant.stages else None,
+        findings=list_findings(evidence),
+    )
+
+
+def _variant_of(benchmark: Benchmark | None) -> VariantSummary | None:
+    if benchmark is None:
+        return None
+    return next((summarise_variant(series, "a", benchmark) for series in read_series(benchmark)), None)
+
+
+def _bottleneck(evidence: Evidence) -> Bottleneck:
+    tally = evidence.loader.tally
+    # Workers that keep up still take a moment to start, and to hand each batch over. No tuning ends that.
+    workers_keep_up = 0 < tally.work_ns <= evidence.loader.facts.workers * evidence.body_ns
+    if evidence.wait_share < LEAST_WAIT_SHARE or (workers_keep_up and evidence.wait_share < 2 * LEAST_WAIT_SHARE):
+        return Bottleneck.NOTHING
+    if tally.sampler_ns + tally.start_ns > tally.wait_ns / 2:
+        return Bottleneck.SAMPLER if tally.sampler_ns > tally.start_ns else Bottleneck.START
+    # The work is unknown where the loader's own iterator does not use torch's.
+    return Bottleneck.SAMPLES if evidence.work_limits_the_loop or not tally.work_ns else Bottleneck.HANDOVER
+
+
+def _workers_needed(evidence: Evidence, bottleneck: Bottleneck) -> int | None:
+    """So many that together they make a batch in the time of one body, if each has a processor."""
+    tally = evidence.loader.tally
+    workers = evidence.loader.facts.workers
+    if not tally.work_ns or evidence.body_ns <= 0:
+        return workers if bottleneck == Bottleneck.NOTHING else None
+    needed = max(math.ceil(tally.work_ns * (1 - evidence.queued_share) / evidence.body_ns), 1)
+    if bottleneck == Bottleneck.NOTHING:
+        return min(needed, workers)
+    if bottleneck == Bottleneck.SAMPLES and (needed > workers or evidence.queued_share >= SHORT_OF_PROCESSORS):
+        return needed
+    return None
+
+
+def _costliest(stages: Stages, steps: list[StepFigures]) -> Costliest:
+    candidates = [
+        Costliest(name, False, share(time_us, stages.whole))
+        for name, time_us in msgspec.structs.asdict(stages).items()
+        if name != "transform"
+    ]
+    for step in steps:
+        if step.name != NO_TRANSFORM:
+            name, time_us = _costliest_within(step, step.mean)
+            candidates.append(Costliest(name, True, share(time_us, stages.whole)))
+    return max(candidates, key=lambda candidate: candidate.share)
+
+
+def _costliest_within(step: StepFigures, time_us: float) -> tuple[str, float]:
+    """A wrapper is not named where one step inside it takes most of its time."""
+    for child in step.children:
+        if child.mean * child.taken > time_us / 2:
+            return _costliest_within(child, child.mean * child.taken)
+    return step.name, time_us
+
+
+def _notices(watched: Watched, leading: WatchedLoaderSummary | None) -> Iterator[Notice]:
+    processes = watched.processes
+    for fault in dict.fromkeys(fault for process in processes for fault in process.faults):
+        yield NoticeKind.HOOK_FAULT.notice(fault)
+    if watched.ending == WatchEnding.RUNNING or not all(process.has_ended for process in processes):
+        yield NoticeKind.END_UNSEEN.notice()
+    seen = {process.rank for process in processes}
+    ranks = max((process.ranks for process in processes), default=0)
+    if len(seen) < ranks or watched.lost_parts:
+        yield NoticeKind.MISSING_RANKS.notice(len(seen), max(ranks, len(seen) + watched.lost_parts))
+    if unwatched := sum(process.unwatched_loaders for process in processes):
+        yield NoticeKind.UNWATCHED.notice(unwatched)
+    if leading and leading.trains and leading.batches < _LEAST_BATCHES and leading.bottleneck != Bottleneck.NOTHING:
+        yield NoticeKind.FEW_BATCHES.notice(leading.batches, _LEAST_BATCHES)

@@ -1,0 +1,161 @@
+"""Watching batches being made, in a worker or in the training process."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils.data import IterableDataset, get_worker_info
+
+from ....model.watching import SampledBatch, WorkerTrace
+from ...timing.dataset_spans import DatasetSpans
+from ...variants.ready_batches import count_samples
+from .faults import Guard
+from .probes import WorkerProbes
+from .sampling import BatchSampling, LineSampling, SamplingTools
+
+# Timing a batch in detail is followed by so many times its own cost without that.
+_PAUSE_FACTOR = 300
+# The first batches are always timed in detail, so that a short epoch has some.
+_ALWAYS_SAMPLED = 2
+# The workers of the first starts tell of themselves, and of those only the first few.
+_TRACED_STARTS = 4
+_TRACED_WORKERS = 8
+
+
+@dataclass
+class Fetched:
+    """What is told of one batch."""
+
+    # Counted by each worker.
+    epoch: int
+    work_ns: int
+    samples: int | None = None
+    sampled: SampledBatch | None = None
+    trace: WorkerTrace | None = None
+    # In the Dataset, and in the collate_fn.
+    slowest_lines: tuple[str, str] | None = None
+    fault: str | None = None
+
+
+class FetchWatch:
+    """Times each batch of one worker as a whole, and some in detail. `start` is None where there are no workers."""
+
+    def __init__(self, start: int | None = None) -> None:
+        self._start = start
+        self.epochs = 0
+        self._batches = 0
+        self._guard = Guard(self._note_fault)
+        self._fault: str | None = None
+        self._next_sampling_at = 0
+        # Only the first worker looks for slow lines, and only once.
+        self._may_trace_lines = start in (None, 0)
+        self._wants_lines = False
+        # These are made in the process that fetches.
+        self._tools: SamplingTools | None = None
+        self._probes: WorkerProbes | None = None
+
+    def fetch(self, fetcher: Any, indices: Any, epoch: int, is_first: bool) -> tuple[Any, Fetched]:
+        fetched = Fetched(epoch, work_ns=0)
+        sampling = self._guard(self._choose_sampling, fetcher)
+        own_collate = fetcher.collate_fn
+
+        def collate(samples: Any) -> Any:
+            fetched.samples = self._guard(_count, fetcher, indices, samples)
+            return sampling.collate(own_collate, samples) if sampling else own_collate(samples)
+
+        fetcher.collate_fn = collate
+        start = time.perf_counter_ns()
+        try:
+            batch = sampling.fetch(indices) if sampling else fetcher.fetch(indices)
+        finally:
+            fetcher.collate_fn = own_collate
+        fetched.work_ns = time.perf_counter_ns() - start
+        self._batches += 1
+        if sampling or self._probes:
+            self._guard(self._tell, fetched, sampling, batch, is_first)
+        fetched.fault = self._fault
+        self._fault = None
+        return batch, fetched
+
+    @contextlib.contextmanager
+    def opening(self, dataset: Any) -> Iterator[None]:
+        """A stream may take hold of its functions in iter(), so it must find our stand-ins there."""
+        spans = None
+        if isinstance(dataset, IterableDataset) and _may_sample():
+            spans = self._guard(self._find_spans, dataset)
+        if spans is None or self._tools is None:
+            yield
+            return
+        with self._tools.wrapping(spans, self._guard):
+            yield
+
+    def _find_spans(self, dataset: Any) -> DatasetSpans:
+        self._tools = self._tools or SamplingTools()
+        return self._tools.find_spans(dataset)
+
+    def turn_off(self) -> None:
+        self._guard.is_off = True
+
+    def _note_fault(self, fault: str) -> None:
+        self._fault = fault
+
+    def _choose_sampling(self, fetcher: Any) -> BatchSampling | LineSampling | None:
+        if self._start is not None and not self._batches:
+            self._begin_in_worker(self._start, fetcher)
+        checksums = self._probes.checksums if self._probes else None
+        if checksums and checksums.is_full:
+            checksums = None
+        now = time.perf_counter_ns()
+        is_due = checksums or self._wants_lines or self._batches < _ALWAYS_SAMPLED or now >= self._next_sampling_at
+        if not is_due or not _may_sample():
+            return None
+        if self._wants_lines and not checksums:
+            self._wants_lines = self._may_trace_lines = False
+            return LineSampling(fetcher)
+        self._tools = self._tools or SamplingTools()
+        return BatchSampling(fetcher, self._tools, self._guard, checksums)
+
+    def _begin_in_worker(self, start: int, fetcher: Any) -> None:
+        info = get_worker_info()
+        if info is None:
+            return
+        self._may_trace_lines &= info.id == 0
+        if start < _TRACED_STARTS and info.id < _TRACED_WORKERS:
+            self._probes = WorkerProbes(WorkerTrace(start, info.id, info.seed), fetcher.dataset, info.num_workers)
+
+    def _tell(
+        self, fetched: Fetched, sampling: BatchSampling | LineSampling | None, batch: Any, is_first: bool
+    ) -> None:
+        if isinstance(sampling, LineSampling):
+            fetched.slowest_lines = sampling.slowest_lines
+        elif sampling:
+            sampled = fetched.sampled = sampling.describe(batch, fetched.samples or 1, is_first)
+            fetched.work_ns = sampled.fetch_ns + sampled.collate_ns
+            self._next_sampling_at = time.perf_counter_ns() - fetched.work_ns + _PAUSE_FACTOR * sampling.own_cost_ns
+            self._wants_lines = self._may_trace_lines and LineSampling.is_worth_it(sampled)
+        if self._probes and self._probes.look(self._batches, fetched.samples or 1):
+            # Another thread pickles it, while this one goes on.
+            fetched.trace = copy.deepcopy(self._probes.trace)
+
+
+def _may_sample() -> bool:
+    """Sampling changes functions that all threads share, so two threads must not do it at once."""
+    return threading.current_thread() is threading.main_thread()
+
+
+def _count(fetcher: Any, indices: Any, samples: Any) -> int:
+    """Before they are collated, after which a batch does not tell."""
+    if fetcher.auto_collation:
+        return len(samples) if hasattr(fetcher, "dataset_iter") else _length(indices, samples)
+    return len(indices) if isinstance(indices, list) else count_samples(samples)
+
+
+def _length(indices: Any, samples: Any) -> int:
+    """A batch sampler may give its indices as a generator."""
+    return len(indices if hasattr(indices, "__len__") else samples)

@@ -1,0 +1,30 @@
+"""What a worker finds out about itself, as evidence for the findings. Each probe is a file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.utils.data import IterableDataset
+
+from .....model.watching import WorkerTrace
+from .checksums import Checksums
+from .draws import DrawsProbe
+from .memory import MemoryProbe
+from .threads import ThreadsProbe
+
+
+class WorkerProbes:
+    """It is made before the worker's first batch, and fills the trace in."""
+
+    def __init__(self, trace: WorkerTrace, dataset: Any, workers: int) -> None:
+        self.trace = trace
+        is_stream = isinstance(dataset, IterableDataset)
+        self.checksums = Checksums(trace) if is_stream and workers > 1 else None
+        self._probes: list[Any] = [DrawsProbe(trace, dataset, is_stream), MemoryProbe(trace), ThreadsProbe(trace)]
+        if self.checksums:
+            self._probes.append(self.checksums)
+
+    def look(self, batches: int, samples: int) -> bool:
+        """After each batch, with its number from 1 and its size. It says whether the trace has changed."""
+        changes = [probe.look(batches, samples) for probe in self._probes]
+        return any(changes)

@@ -1,0 +1,149 @@
+"""Which random generators a worker draws from, and the state in which it found them. No generator moves by this."""
+
+from __future__ import annotations
+
+import pickle
+import random
+import types
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from .....model.watching import Draws, WorkerTrace
+from ....tree import paths
+from ....tree.libraries import step_name
+from ....tree.nodes import QUICK_WALK_OBJECTS, Tree
+from ....user_files.lines import defining_line
+
+# After the first batch, in which a Dataset may set itself up, so many samples show whether a generator is in use.
+_SAMPLES = 8
+# How far a Mersenne Twister is followed, to see whether a state comes after another.
+_CHUNK_WORDS = 2**16
+_MOST_CHUNKS = 64
+_TWISTER = "MT19937"
+
+
+class _State(NamedTuple):
+    """A generator at one moment."""
+
+    digest: int
+    # What seeding changes and drawing does not, where the generator has such a thing.
+    stream: Any = None
+    # Else NumPy's form of a Mersenne Twister's state.
+    twister: dict[str, Any] | None = None
+
+
+class _Found(NamedTuple):
+    """A generator, with how a report names it."""
+
+    generator: Any
+    name: str
+    line: str = ""
+    is_global: bool = False
+
+
+class DrawsProbe:
+    """Adds to a trace the generators that go on from where the worker found them."""
+
+    def __init__(self, trace: WorkerTrace, dataset: Any, is_stream: bool) -> None:
+        self._trace = trace
+        self._found = _find_generators(dataset, is_stream)
+        self._at_start = self._read_states()
+        self._after_first_batch: list[_State] = []
+        self._samples = 0
+
+    def look(self, batches: int, samples: int) -> bool:
+        if batches == 1:
+            self._after_first_batch = self._read_states()
+            return False
+        self._samples += samples
+        if not self._found or self._samples < _SAMPLES:
+            return False
+        for found, start, between, now in zip(
+            self._found, self._at_start, self._after_first_batch, self._read_states()
+        ):
+            if now.digest != between.digest and _follows(now, start):
+                self._trace.draws.append(Draws(found.name, start.digest, found.line, found.is_global))
+        self._found = []
+        return True
+
+    def _read_states(self) -> list[_State]:
+        return [_state_of(found.generator) for found in self._found]
+
+
+def _find_generators(dataset: Any, is_stream: bool) -> list[_Found]:
+    """The workers of a stream may rightly shuffle alike, and then share it out. So there, only its steps count."""
+    tree = Tree(dataset, QUICK_WALK_OBJECTS)
+    found = list(_held_by([node.target for node in tree.descendants()]))
+    if not is_stream:
+        found += [
+            _Found(torch.default_generator, "torch's global generator", is_global=True),
+            _Found(np.random, "NumPy's global generator", is_global=True),
+            _Found(random, "the generator of Python's random", is_global=True),
+        ]
+        found += _held_by(tree.objects)
+        for function, key in tree.globals:
+            if _is_generator(value := paths.read(function, key)):
+                found.append(_Found(value, f"{key.name} in {function.__qualname__}", defining_line(function)))
+        found += [_Found(one, "a generator in a list or a closure") for one in tree.objects if _is_generator(one)]
+    tree.release()
+    first_of_each: dict[int, _Found] = {}
+    for one in found:
+        first_of_each.setdefault(id(one.generator), one)
+    return list(first_of_each.values())
+
+
+def _held_by(holders: list[Any]) -> Iterator[_Found]:
+    for holder in holders:
+        attributes = getattr(holder, "__dict__", None)
+        for name, value in list(attributes.items()) if isinstance(attributes, dict) else []:
+            if _is_generator(value):
+                line = defining_line(type(holder).__init__)
+                yield _Found(value, f"{step_name(holder)}.{name}", line)
+
+
+def _is_generator(value: Any) -> bool:
+    kinds = (np.random.Generator, np.random.RandomState, random.Random)
+    if isinstance(value, torch.Generator):
+        return value.device.type == "cpu"
+    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+
+
+def _state_of(generator: Any) -> _State:
+    if isinstance(generator, torch.Generator):
+        return _State(zlib.crc32(generator.get_state().numpy().tobytes()), stream=generator.initial_seed())
+    state: dict[str, Any]
+    if generator is random or isinstance(generator, random.Random):
+        *key, position = generator.getstate()[1]
+        state = {"bit_generator": _TWISTER, "state": {"key": np.array(key, np.uint32), "pos": position}}
+    elif isinstance(generator, (types.ModuleType, np.random.RandomState)):
+        state = generator.get_state(legacy=False)
+    else:
+        state = generator.bit_generator.state
+    digest = zlib.crc32(pickle.dumps(state["state"]))
+    if state["bit_generator"] == _TWISTER:
+        return _State(digest, twister=state)
+    # PCG64 has an increment, and Philox a key.
+    return _State(digest, stream=repr([state["state"].get(name) for name in ("inc", "key")]))
+
+
+def _follows(later: _State, earlier: _State) -> bool:
+    """False where it was seeded in between, as a Dataset does that draws by each sample's index."""
+    if later.twister is None or earlier.twister is None:
+        return bool(later.stream == earlier.stream)
+    first, second = _twister_at(later.twister).random_raw(2)
+    twister = _twister_at(earlier.twister)
+    for _ in range(_MOST_CHUNKS):
+        words = twister.random_raw(_CHUNK_WORDS)
+        if np.any((words[:-1] == first) & (words[1:] == second)):
+            return True
+    return False
+
+
+def _twister_at(state: dict[str, Any]) -> Any:
+    twister: Any = np.random.MT19937(0)
+    twister.state = {"bit_generator": _TWISTER, "state": state["state"]}
+    return twister

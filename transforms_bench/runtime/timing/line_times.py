@@ -1,0 +1,80 @@
+"""Finding the line of the user's own code on which a call spends most of its time."""
+
+from __future__ import annotations
+
+import collections
+import sys
+import time
+from types import FrameType
+from typing import Any
+
+from ..user_files.imports import is_users
+from ..user_files.lines import describe_line
+
+# Tracing slows plain Python down many times, so it ends after so many calls and lines.
+_MOST_EVENTS = 50_000
+
+
+class LineTimes:
+    """Within its block, each of the user's lines is charged with the libraries' code that it calls.
+
+    It sees nothing where a debugger or a coverage tool traces the thread already.
+    """
+
+    def __init__(self) -> None:
+        self._times_ns: collections.Counter[tuple[str, int]] = collections.Counter()
+        # The running line of each of the user's frames, the innermost last.
+        self._lines: list[tuple[str, int]] = []
+        self._charged_until = 0
+        self._is_tracing = False
+        self._events = 0
+
+    def __enter__(self) -> LineTimes:
+        self._is_tracing = sys.gettrace() is None
+        if self._is_tracing:
+            sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_tracing:
+            sys.settrace(None)
+
+    def take_slowest(self) -> str:
+        """Since it was last asked. Empty if none of the user's lines ran."""
+        slowest = self._times_ns.most_common(1)
+        self._times_ns.clear()
+        if self._events > _MOST_EVENTS:
+            self._lines.clear()
+            sys.settrace(self._on_call)
+        self._events = 0
+        return describe_line(*slowest[0][0]) if slowest else ""
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        if not self._goes_on() or not is_users(frame.f_code.co_filename):
+            return None
+        self._charge()
+        self._lines.append((frame.f_code.co_filename, frame.f_lineno))
+        return self._on_line
+
+    def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
+        if not self._goes_on():
+            return None
+        self._charge()
+        if event == "line":
+            self._lines[-1:] = [(frame.f_code.co_filename, frame.f_lineno)]
+        elif event == "return":
+            del self._lines[-1:]
+        return self._on_line
+
+    def _goes_on(self) -> bool:
+        self._events += 1
+        if self._events > _MOST_EVENTS:
+            self._charge()
+            sys.settrace(None)
+        return self._events <= _MOST_EVENTS
+
+    def _charge(self) -> None:
+        now = time.perf_counter_ns()
+        if self._lines:
+            self._times_ns[self._lines[-1]] += now - self._charged_until
+        self._charged_until = now
