@@ -1,7 +1,7 @@
 """Is the waiting share of `watch` the true one, what does watching cost, and are its findings right?
 
-For the cost, an epoch has --copies of each image. --only chooses among the parts: shares, cost, start, cases and
-setups. Ultralytics must be installed for the last.
+For the cost, an epoch has --copies of each image. --only chooses among the parts: shares, cost, million, start,
+cases and setups. Ultralytics must be installed for the last.
 """
 
 import json
@@ -66,6 +66,16 @@ epoch(True, 0)
 pairs = [{one: epoch(one, n) for one in (n % 2 == 0, n % 2 == 1)} for n in range(int(sys.argv[3]))]
 print(json.dumps([pair[True] / pair[False] for pair in pairs]))
 """
+TINY_BATCHES = """
+import resource, time, torch
+from torch.utils.data import DataLoader
+
+start, peaks = time.perf_counter(), []
+for batch in DataLoader(range(1_000_000), None):
+    if batch in (100_000, 999_999):
+        peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+print(time.perf_counter() - start, peaks[1] - peaks[0])
+"""
 # Each case's finding, and its remedy as changes to its text.
 CASES = {
     "epoch_start.py": ("epoch-start", {'"spawn"': '"spawn", persistent_workers=True'}),
@@ -129,6 +139,17 @@ def cost(arguments, targets):
     targets.check(share <= 0.01, f"the waiting command itself uses {share:.2%} of a processor", "at most 1%")
 
 
+def million(arguments, targets):
+    Path("tiny.py").write_text(TINY_BATCHES)
+    plain_s, _ = map(float, execute(sys.executable, "tiny.py").output.split())
+    seconds, grown_mb = map(float, bench("watch", "--output", "tiny.json", sys.executable, "tiny.py").output.split())
+    result_kb = Path("tiny.json").stat().st_size / 1000
+    figure = (
+        f"a million batches: {seconds - plain_s:.0f} µs more each, {grown_mb:+.0f} MB, a result of {result_kb:.0f} kB"
+    )
+    targets.check(grown_mb < 10 and result_kb < 1000, figure, "under 10 MB and 1 MB")
+
+
 def start(arguments, targets):
     def first_batch_s(*prefix):
         launched = time.time()
@@ -164,7 +185,7 @@ def setups(arguments, targets):
 def measure(arguments, targets):
     shutil.copytree(Path(arguments.coco, "train2017"), "photos/all")
     Path("waits.py").write_text(WAITS)
-    for part in (shares, cost, start, cases, setups):
+    for part in (shares, cost, million, start, cases, setups):
         if re.search(arguments.only, part.__name__):
             part(arguments, targets)
 

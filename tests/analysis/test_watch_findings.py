@@ -105,6 +105,7 @@ ORDINARY = {
     "collating in the queue for a processor": {"batch": SLOW_COLLATE | {"collate_queued_ns": 33 * MS}},
     "slow collating that nobody waits for": {"batch": SLOW_COLLATE, "wait_ns": 50 * MS},
     "slow reads that nobody waits for": {"batch": {"idle_ns": 30 * MS}, "wait_ns": 50 * MS},
+    "waiting for an inner loader": {"batch": {"idle_ns": 30 * MS}, "inner_wait_ns": 2900 * MS},
     "a busy machine": {"batch": {"queued_ns": 30 * MS}},
     "one garbage collection": {"traces": memory((100, 400), (101, 400), (300, 400), (301, 400))},
     "a shuffle buffer": {"traces": ALLOCATING, "facts": {"is_stream": True}},
@@ -127,8 +128,8 @@ def test_opencv_is_named_where_its_threads_are_the_many():
 def test_the_answer_has_the_share_the_leaf_the_workers_and_the_gain():
     assert answer(process()) == (
         "Answer Training waits for data 75% of the time, at 200 samples/s from 1 worker. What costs most is Blur, with "
-        "40% of a sample's time. The transforms together take 70%. About 4 workers would end the wait. A faster "
-        "loader could make it at most 4.00 times as fast."
+        "40% of a sample's time. The transforms together take 70%. About 4 workers would end the wait. Faster "
+        "loading could make it at most 4.00 times as fast."
     )
     assert loader_of()["stages"] == {"load": 1000, "transform": 3500, "other": 250, "collate": 250}
 
@@ -140,11 +141,16 @@ def test_the_answer_has_the_share_the_leaf_the_workers_and_the_gain():
         ({"wait_ns": 400 * MS, "body_ns": 6000 * MS}, 1, "Tuning its loader would gain nothing"),
         ({"facts": {"workers": 0}, "wait_ns": 4000 * MS}, 4, "About 4 workers would end the wait."),
         ({"processors": 2}, 4, "but this job has 2 processors"),
-        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "stand in the queue for one 50%"),
+        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "wait for a free one 50%"),
         ({"sampler_ns": 2000 * MS}, None, "The sampler costs most"),
         ({"start_ns": 2000 * MS}, None, "Starting and ending the workers costs most"),
         ({"work_ns": 100 * MS}, None, "The workers are mostly idle"),
         ({"body_ns": 5000 * MS}, None, "On average the workers keep up"),
+        ({"first_work_ns": 2000 * MS}, None, "Making each epoch's first batch costs most"),
+        ({"work_ns": 8000 * MS}, 8, "Rare slow samples or batches take 50% of the loader's work"),
+        ({"work_ns": 100 * MS, "facts": {"workers": 0}}, None, "the DataLoader's own work on each batch"),
+        ({"body_ns": 3000 * MS, "others_wait_ns": 2000 * MS}, 4, "83% of the time, for several loaders"),
+        ({"body_ns": 3000 * MS, "others_wait_ns": 2000 * MS}, 4, "at most 6.00 times as fast"),
         ({"accelerator": "cuda"}, 4, "at most 75% of the time, at 200 samples/s from 1 worker. That is an upper bound"),
     ],
 )

@@ -38,13 +38,16 @@ class Training:
         torch.ones(1, requires_grad=True).backward()
         self.spend(10)
 
-    def seen(self):
-        """By loader: whether it trains, its batches, and its milliseconds of waiting and of the body."""
+    def loaders(self):
         self.watcher.publish_last()
         (part,) = Path().glob("*.part")
+        return read_part(part).loaders
+
+    def seen(self):
+        """By loader: whether it trains, its batches, and its milliseconds of waiting and of the body."""
         return {
             one.name: (one.trains, one.tally.batches, one.tally.wait_ns / 1e6, one.tally.body_ns / 1e6)
-            for one in read_part(part).loaders
+            for one in self.loaders()
         }
 
 
@@ -152,6 +155,23 @@ def test_two_loaders_in_one_step_both_train(training):
     for _ in zip(training.loader(), training.loader("Other", 20), strict=False):
         training.step()
     assert [seen[:3] for seen in training.seen().values()] == [(True, 6, 60)] * 2
+    # Until a backward pass or two have followed, the other loader is not known to train.
+    assert [one.tally.others_wait_ns / 1e6 for one in training.loaders()] == [50, 40]
+
+
+def test_a_loader_inside_another(training):
+    inner = training.loader()
+
+    class Rebatched(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            for batch in inner:
+                training.spend(1)
+                yield batch
+
+    for _ in DataLoader(Rebatched(), None):
+        training.step()
+    waits = {one.name: (one.tally.wait_ns / 1e6, one.tally.inner_wait_ns / 1e6) for one in training.loaders()}
+    assert waits == {"Rebatched": (66, 60), "Train": (60, 0)}
 
 
 def test_a_loader_that_is_made_for_each_epoch_is_one_loader(training):

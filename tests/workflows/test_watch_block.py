@@ -63,7 +63,8 @@ class Stream(IterableDataset):
         self.items, self.transform = items, transform
 
     def __iter__(self):
-        return map(self.transform, self.items(get_worker_info()))
+        items = self.items(get_worker_info())
+        return map(self.transform, items) if self.transform else items
 
 
 def folder_of(photos):
@@ -349,6 +350,25 @@ GENERATORS = [np.random.default_rng(0), np.random.RandomState(0), random.Random(
 def test_a_generator_that_each_worker_copies(generator):
     found = wrong_data(DataLoader(Items(Noise(generator)), 8, num_workers=2))
     assert found["repeated-draws"].startswith("The workers draw") and "Noise.generator" in found["repeated-draws"]
+    assert found["repeated-draws"].endswith(": self.generator = generator")
+
+
+def test_a_generator_in_the_collate_fn():
+    class MixUp(Noise):
+        def __call__(self, samples):
+            return super().__call__(len(samples))
+
+    assert (
+        "MixUp.generator"
+        in wrong_data(DataLoader(range(48), 8, num_workers=2, collate_fn=MixUp(random.Random(0))))["repeated-draws"]
+    )
+
+
+def test_a_stream_that_augments_in_its_own_code_is_known_by_its_files(photos):
+    def read(_):
+        return (np.asarray(Image.open(file))[0, 0] * random.random() for file in sorted(photos.rglob("*.jpg")))
+
+    assert list(wrong_data(DataLoader(Stream(read, None), 4, num_workers=2))) == ["repeated-samples"]
 
 
 def test_a_seed_that_each_epoch_repeats():

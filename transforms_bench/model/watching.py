@@ -22,6 +22,11 @@ class Tally:
     # Parts of the wait: in the sampler, and for workers to start and to end.
     sampler_ns: int = 0
     start_ns: int = 0
+    # What each epoch's first batch took to make, and waiting for a loader that lies inside this one.
+    first_work_ns: int = 0
+    inner_wait_ns: int = 0
+    # Part of the body: waiting for other loaders that train.
+    others_wait_ns: int = 0
     # How many of the epochs started workers.
     starts: int = 0
     # What the batches took to make, wherever that was.
@@ -68,6 +73,8 @@ class Draws:
     digest: int
     line: str = ""
     is_global: bool = False
+    # The package of the object that holds it.
+    package: str = ""
 
 
 @dataclass

@@ -38,19 +38,34 @@ class Evidence:
 
     @property
     def body_ns(self) -> int:
-        return self.loader.tally.body_ns - self.warm_up_ns
+        """What would be left of the loop if it waited for no loader."""
+        return max(self.loader.tally.body_ns - self.warm_up_ns - self.loader.tally.others_wait_ns, 0)
 
     @property
     def loop_ns(self) -> int:
-        return self.loader.tally.wait_ns + self.body_ns
+        return self.loader.tally.wait_ns + self.loader.tally.body_ns - self.warm_up_ns
 
     @property
     def wait_share(self) -> float:
         return share(self.loader.tally.wait_ns, self.loop_ns)
 
     @property
+    def joint_wait_share(self) -> float:
+        """For all training loaders of its loop together."""
+        return share(self.loop_ns - self.body_ns, self.loop_ns)
+
+    @property
+    def timed_share(self) -> float:
+        """How much of the work on all batches the sampled ones account for. Rare slow samples are the rest."""
+        batches = self.loader.sampled
+        sampled_ns = sum(batch.fetch_ns + batch.collate_ns for batch in batches)
+        sample_ns = sampled_ns / max(sum(batch.samples for batch in batches), 1)
+        return share(sample_ns * self.loader.tally.samples, self.loader.tally.work_ns)
+
+    @property
     def is_waited_for(self) -> bool:
-        run_ns = sum(Evidence(loader, self.process).loop_ns for loader in self.process.loaders)
+        loaders = [Evidence(loader, self.process) for loader in self.process.loaders]
+        run_ns = sum(one.loader.tally.wait_ns + one.body_ns for one in loaders)
         of_run = share(self.loader.tally.wait_ns, run_ns)
         return self.wait_share >= _FINDING_SHARE_OF_LOOP and of_run >= _FINDING_SHARE_OF_RUN
 

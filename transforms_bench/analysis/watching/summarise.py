@@ -27,6 +27,7 @@ from .summary import (
 
 # With fewer, the start of the workers is much of the wait.
 _LEAST_BATCHES = 20
+_FEW_FOR_AN_EPOCH = 4
 # Workers that queue for so much of their time would do more on processors of their own.
 SHORT_OF_PROCESSORS = 0.2
 
@@ -74,7 +75,10 @@ def _summarise_loader(
         samples_per_second=1e9 * tally.samples / max(loop_ns, 1),
         wait_share=share(tally.wait_ns, loop_ns),
         warm_up_seconds=evidence.warm_up_ns / 1e9,
-        warm_wait_share=evidence.wait_share,
+        warm_wait_share=evidence.joint_wait_share,
+        others_wait_share=share(tally.others_wait_ns, loop_ns),
+        inner_wait_share=share(tally.inner_wait_ns, loop_ns),
+        timed_share=evidence.timed_share,
         sampler_share=share(min(tally.sampler_ns, tally.wait_ns), loop_ns),
         start_share=share(tally.start_ns, loop_ns),
         overlaps_with="thread" if loader.is_fetched_ahead else process.accelerator,
@@ -104,10 +108,14 @@ def _bottleneck(evidence: Evidence) -> Bottleneck:
     tally = evidence.loader.tally
     # Workers that keep up still take a moment to start, and to hand each batch over. No tuning ends that.
     workers_keep_up = 0 < tally.work_ns <= evidence.loader.facts.workers * evidence.body_ns
-    if evidence.wait_share < LEAST_WAIT_SHARE or (workers_keep_up and evidence.wait_share < 2 * LEAST_WAIT_SHARE):
+    least_share = 2 * LEAST_WAIT_SHARE if workers_keep_up else LEAST_WAIT_SHARE
+    if evidence.joint_wait_share < least_share:
         return Bottleneck.NOTHING
     if tally.sampler_ns + tally.start_ns > tally.wait_ns / 2:
         return Bottleneck.SAMPLER if tally.sampler_ns > tally.start_ns else Bottleneck.START
+    # Where an epoch is a batch or two, that says nothing.
+    if tally.first_work_ns > tally.wait_ns / 2 and tally.batches > _FEW_FOR_AN_EPOCH * tally.epochs:
+        return Bottleneck.FIRST_BATCH
     # The work is unknown where the loader's own iterator does not use torch's.
     return Bottleneck.SAMPLES if evidence.work_limits_the_loop or not tally.work_ns else Bottleneck.HANDOVER
 
@@ -122,7 +130,7 @@ def _workers_needed(evidence: Evidence, bottleneck: Bottleneck) -> int | None:
     if bottleneck == Bottleneck.NOTHING:
         return min(needed, workers)
     if bottleneck == Bottleneck.SAMPLES and (needed > workers or evidence.queued_share >= SHORT_OF_PROCESSORS):
-        return needed
+        return max(needed, workers)
     return None
 
 

@@ -28,6 +28,7 @@ class Bottleneck(Word):
     SAMPLES = "samples"
     SAMPLER = "sampler"
     START = "start"
+    FIRST_BATCH = "first-batch"
     # Batches that are ready take time to reach the loop.
     HANDOVER = "handover"
 
@@ -57,7 +58,10 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     seconds: float
     samples_per_second: float
     wait_share: float
-    # What the first steps took beyond the later ones, as when a model compiles, and the share without that.
+    # Part of the body: waiting for other training loaders. Part of the wait: for a loader inside this one.
+    others_wait_share: float
+    inner_wait_share: float
+    # What the first steps took beyond the later ones, as when a model compiles, and the two waits without that.
     warm_up_seconds: float
     warm_wait_share: float
     # Parts of wait_share.
@@ -82,11 +86,14 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     steps: list[StepFigures]
     total: Figures | None
     costliest: Costliest | None
+    # How much of all work on its samples those figures account for.
+    timed_share: float
     findings: list[LoaderFinding]
 
     @property
     def wait_seconds(self) -> float:
-        return self.wait_share * self.seconds
+        """Without what counts for a loader inside it."""
+        return (self.wait_share - self.inner_wait_share) * self.seconds
 
 
 class WatchedSummary(msgspec.Struct):

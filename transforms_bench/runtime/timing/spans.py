@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from ...model.ids import Span, distinct_names
@@ -99,6 +100,8 @@ class Recorder:
         # Of the last recording. A span that did not run has no time.
         self.times_ns: dict[LiveSpan, int] = {}
         self.load_ns = 0
+        # What the last reader was given, if that was a file's name.
+        self.loaded_file: str | None = None
         self.failed_in: str | None = None
 
     def close(self) -> None:
@@ -131,6 +134,7 @@ class Recorder:
     def begin(self) -> None:
         self.times_ns = {}
         self.load_ns = 0
+        self.loaded_file = None
         self.failed_in = None
         self._thread = threading.get_ident()
 
@@ -152,6 +156,8 @@ class Recorder:
     def _time_load(self, _: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
         if self._current is None or self._is_loading or threading.get_ident() != self._thread:
             return call(*arguments, **keywords)
+        if arguments and isinstance(arguments[0], (str, PurePath)):
+            self.loaded_file = str(arguments[0])
         self._is_loading = True
         start = self._clock()
         try:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import inspect
 import linecache
 import os
+import re
 import traceback
 from typing import Any
 
@@ -32,6 +34,17 @@ def defining_line(function: Any) -> str:
     """Empty unless the function is the user's own."""
     code = getattr(function, "__code__", None)
     return describe_line(code.co_filename, code.co_firstlineno) if code and is_users(code.co_filename) else ""
+
+
+def line_naming(name: str, function: Any) -> str:
+    """The first line in a function of the user's that has the name, or else the one that defines it."""
+    if not defining_line(function):
+        return ""
+    code = function.__code__
+    for number in sorted({number for _, number in dis.findlinestarts(code) if number}):
+        if re.search(rf"{re.escape(name)}\b", linecache.getline(code.co_filename, number)):
+            return describe_line(code.co_filename, number)
+    return defining_line(function)
 
 
 def _short(path: str) -> str:

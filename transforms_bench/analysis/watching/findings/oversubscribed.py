@@ -35,8 +35,8 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     settings = "".join(f" {name} is set to {count} threads there." for name, count in libraries.items())
     text = (
         f"Each worker keeps {threads} threads busy, which makes {threads * workers} on {processors:g} "
-        f"processors. They stand in the queue for one {use.queued_ns / use.cpu_ns:.1f} times as long as they run."
-        f"{settings}"
+        f"processors. They wait for a free processor {share(use.queued_ns, use.queued_ns + use.cpu_ns):.0%} of the "
+        f"time in which they could run.{settings}"
     )
     if libraries:
         remedy = (

@@ -6,6 +6,15 @@ from ....model.enums import LoaderFault
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 
+_MOST_NAMES = 3
+_LIBRARIES_REMEDIES = {
+    "albumentations": (
+        "In worker_init_fn, call set_random_seed(torch.utils.data.get_worker_info().seed % 2**32) on the Compose of "
+        "get_worker_info().dataset."
+    ),
+    "monai": "Use monai.data.DataLoader, which seeds MONAI's transforms in each worker.",
+}
+
 
 def find(evidence: Evidence) -> LoaderFinding | None:
     loader = evidence.loader
@@ -23,13 +32,17 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         return None
     first = repeated[0]
     names = list(dict.fromkeys(draws.name for draws in repeated))
+    others = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
     text = (
         f"The {' and the '.join(sorted(who, reverse=True))} draw the same random numbers: each starts from the same "
-        f"state of {' and of '.join(names)}. So the augmentation repeats itself."
+        f"state of {', '.join(names[:_MOST_NAMES])}{others}. So the augmentation repeats itself."
     )
     if first.is_global:
         line = loader.facts.worker_init_line
         remedy = "Do not seed it in the workers: torch gives each worker a seed of its own, in each epoch."
+    elif first.package in _LIBRARIES_REMEDIES:
+        line = loader.facts.made_line
+        remedy = _LIBRARIES_REMEDIES[first.package]
     else:
         line = first.line or loader.facts.dataset_line
         remedy = (

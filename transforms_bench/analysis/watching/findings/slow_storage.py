@@ -15,6 +15,9 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     # A worker also sleeps while its helper threads wait for a processor.
     if not evidence.is_waited_for or len(loader.sampled) < _LEAST_BATCHES or has_busy_helpers(loader.traces):
         return None
+    # Or while it waits for another loader, which has findings of its own.
+    if loader.tally.inner_wait_ns:
+        return None
     idle = evidence.share_of_work(lambda batch: batch.idle_ns)
     idle_ns = idle * loader.tally.work_ns
     # One stall, as after Ctrl-Z, is no slow storage.

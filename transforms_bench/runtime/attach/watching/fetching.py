@@ -127,7 +127,8 @@ class FetchWatch:
             return
         self._may_trace_lines &= info.id == 0
         if start < _TRACED_STARTS and info.id < _TRACED_WORKERS:
-            self._probes = WorkerProbes(WorkerTrace(start, info.id, info.seed), fetcher.dataset, info.num_workers)
+            trace = WorkerTrace(start, info.id, info.seed)
+            self._probes = WorkerProbes(trace, fetcher.dataset, fetcher.collate_fn, info.num_workers)
 
     def _tell(
         self, fetched: Fetched, sampling: BatchSampling | LineSampling | None, batch: Any, is_first: bool

@@ -24,6 +24,8 @@ class _Epoch:
     # Whether a backward pass lay between two of its calls.
     trained_between_calls: bool = False
     last_backward_at: int = 0
+    # The thread's waiting for training loaders, when the last call returned.
+    training_wait_ns: int = 0
     first_bodies_ns: list[int] = field(default_factory=list)
 
 
@@ -70,13 +72,15 @@ class LoopTimes:
         self.begin_epoch(now)
         self.current.epochs = 0
 
-    def begin_call(self, now: int) -> None:
+    def begin_call(self, now: int, training_wait_ns: int = 0) -> None:
         epoch = self._epoch
         if epoch and epoch.returned_at is not None and not epoch.is_exhausted:
-            self.current.body_ns += now - epoch.returned_at
+            body_ns = now - epoch.returned_at
+            self.current.body_ns += body_ns
+            self.current.others_wait_ns += min(max(training_wait_ns - epoch.training_wait_ns, 0), body_ns)
             self._add_to_timeline(self.timeline.body_ns, epoch.returned_at, now)
             if len(epoch.first_bodies_ns) < _FIRST_BODIES:
-                epoch.first_bodies_ns.append(now - epoch.returned_at)
+                epoch.first_bodies_ns.append(body_ns)
             epoch.trained_between_calls = epoch.trains
             epoch.returned_at = None
 
@@ -85,14 +89,17 @@ class LoopTimes:
         self.current.wait_ns += end - start
         self._add_to_timeline(self.timeline.wait_ns, start, end)
 
-    def gave_batch(self, start: int, end: int) -> None:
+    def gave_batch(self, start: int, end: int, training_wait_ns: int = 0) -> None:
         assert self._epoch
         self.waited(start, end)
         tally = self.current
         tally.batches += 1
-        if tally.batches == 1 and tally.starts:
-            tally.start_ns = max(tally.wait_ns - tally.sampler_ns - tally.work_ns, 0)
+        if tally.batches == 1:
+            tally.first_work_ns = min(tally.work_ns, tally.wait_ns)
+            if tally.starts:
+                tally.start_ns = max(tally.wait_ns - tally.sampler_ns - tally.work_ns, 0)
         self._epoch.returned_at = end
+        self._epoch.training_wait_ns = training_wait_ns
 
     def ran_out(self, start: int, end: int) -> None:
         assert self._epoch

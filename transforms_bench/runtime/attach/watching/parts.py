@@ -27,6 +27,9 @@ class PartFile:
         """Also at batch 1, 4, 16 and so on, for a run that crashes at once."""
         return batches >= self._next_batch or time.monotonic() >= self._next_time
 
+    def make_due(self) -> None:
+        self._next_time = 0.0
+
     def write(self, process: WatchedProcess, batches: int) -> None:
         start = time.monotonic()
         with open(self._path, "w") as file:

@@ -142,7 +142,7 @@ class BatchSampling:
         timing, sample = self._spans.time(fetch, around)
         self._timings.append(timing)
         if checksums:
-            self._guard(checksums.add_output, sample)
+            self._guard(checksums.add_output, sample, self._tools.recorder.loaded_file)
         return sample
 
     def _note_input(

@@ -29,6 +29,7 @@ from .hook import WatchSettings, say
 from .loaders import Iteration, LoaderWatch
 from .parts import PartFile
 from .registry import Registry
+from .thread_waits import ThreadWaits
 from .training import TrainedLoaders
 from .transport import WatchedCollate
 
@@ -58,6 +59,7 @@ class Watcher:
         self._origin: int | None = None
         self._batches = 0
         self._trained = TrainedLoaders()
+        self._waits = ThreadWaits()
         self._rank = Rank(0, 1, None)
         self._machine: dict[str, Any] = {}
         self._accelerator: str | None = None
@@ -107,6 +109,7 @@ class Watcher:
     def _next_batch(self, watched: LoaderWatch, iteration: Iteration, iterator: Iterator[Any]) -> Any:
         self._guard(self._before_next, watched, iteration)
         self._stop_if_due()
+        waited_before_ns = self._waits.all_ns
         start = self._now()
         try:
             batch = next(iterator)
@@ -116,7 +119,7 @@ class Watcher:
         except BaseException:
             self._guard(watched.loop.waited, start, self._now())
             raise
-        self._guard(self._after_next, watched, batch, start, self._now())
+        self._guard(self._after_next, watched, batch, start, self._now(), waited_before_ns)
         return batch
 
     def _now(self) -> int:
@@ -159,17 +162,19 @@ class Watcher:
 
     def _before_next(self, watched: LoaderWatch, iteration: Iteration) -> None:
         watched.follow(iteration, self._now())
-        watched.loop.begin_call(self._now())
+        watched.loop.begin_call(self._now(), self._waits.training_ns)
         self._check_limit(watched)
         if self._part.is_due(self._batches) and not self._has_reached_limit:
             self._publish(has_ended=False)
 
-    def _after_next(self, watched: LoaderWatch, batch: Any, start: int, end: int) -> None:
+    def _after_next(self, watched: LoaderWatch, batch: Any, start: int, end: int, waited_before_ns: int) -> None:
         self._batches += 1
         hide_from_compiler()
-        watched.loop.gave_batch(start, end)
+        loop = watched.loop
+        loop.current.inner_wait_ns += self._waits.add(end - start, waited_before_ns, loop.epoch_trains)
+        loop.gave_batch(start, end, self._waits.training_ns)
         if not watched.is_counted:
-            watched.loop.current.samples += count_samples(batch)
+            loop.current.samples += count_samples(batch)
         watched.had_gradients = has_gradients()
         watched.thread = threading.get_ident()
         self._trained.gave_batch(watched)
@@ -183,6 +188,8 @@ class Watcher:
         if self._process_id != os.getpid():
             return
         for watched in self._trained.backward():
+            if not watched.loop.trains:
+                self._part.make_due()
             watched.loop.note_backward(self._now())
             watched.training_line = watched.training_line or watched.line
             watched.is_fetched_ahead = watched.thread != threading.get_ident()

@@ -16,11 +16,15 @@ from .threads import ThreadsProbe
 class WorkerProbes:
     """It is made before the worker's first batch, and fills the trace in."""
 
-    def __init__(self, trace: WorkerTrace, dataset: Any, workers: int) -> None:
+    def __init__(self, trace: WorkerTrace, dataset: Any, collate_fn: Any, workers: int) -> None:
         self.trace = trace
         is_stream = isinstance(dataset, IterableDataset)
         self.checksums = Checksums(trace) if is_stream and workers > 1 else None
-        self._probes: list[Any] = [DrawsProbe(trace, dataset, is_stream), MemoryProbe(trace), ThreadsProbe(trace)]
+        self._probes: list[Any] = [
+            DrawsProbe(trace, dataset, collate_fn, is_stream),
+            MemoryProbe(trace),
+            ThreadsProbe(trace),
+        ]
         if self.checksums:
             self._probes.append(self.checksums)
 

@@ -33,8 +33,11 @@ class Checksums:
         """The last call counts: a stream may transform the other workers' samples too, and only then drop them."""
         self._input = None if self.is_full else checksum(given, _LEAST_INPUT_BYTES)
 
-    def add_output(self, sample: Any) -> None:
+    def add_output(self, sample: Any, file: str | None) -> None:
+        """Where no step was seen, the file that was read stands for the input."""
         if not self.is_full:
+            if self._input is None and file:
+                self._input = checksum(file)
             self._trace.outputs.append(checksum(sample))
             self._trace.inputs.append(self._input)
             self._input = None

@@ -7,6 +7,7 @@ import random
 import types
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from .....model.watching import Draws, WorkerTrace
 from ....tree import paths
 from ....tree.libraries import step_name
 from ....tree.nodes import QUICK_WALK_OBJECTS, Tree
-from ....user_files.lines import defining_line
+from ....user_files.lines import line_naming
 
 # After the first batch, in which a Dataset may set itself up, so many samples show whether a generator is in use.
 _SAMPLES = 8
@@ -24,6 +25,11 @@ _SAMPLES = 8
 _CHUNK_WORDS = 2**16
 _MOST_CHUNKS = 64
 _TWISTER = "MT19937"
+_GLOBAL_GENERATORS = {
+    "torch's global generator": torch.default_generator,
+    "NumPy's global generator": np.random,
+    "the generator of Python's random": random,
+}
 
 
 class _State(NamedTuple):
@@ -37,20 +43,18 @@ class _State(NamedTuple):
 
 
 class _Found(NamedTuple):
-    """A generator, with how a report names it."""
+    """A generator, with what a report says of it. Its digest is filled in later."""
 
     generator: Any
-    name: str
-    line: str = ""
-    is_global: bool = False
+    draws: Draws
 
 
 class DrawsProbe:
     """Adds to a trace the generators that go on from where the worker found them."""
 
-    def __init__(self, trace: WorkerTrace, dataset: Any, is_stream: bool) -> None:
+    def __init__(self, trace: WorkerTrace, dataset: Any, collate_fn: Any, is_stream: bool) -> None:
         self._trace = trace
-        self._found = _find_generators(dataset, is_stream)
+        self._found = _find_generators(dataset, collate_fn, is_stream)
         self._at_start = self._read_states()
         self._after_first_batch: list[_State] = []
         self._samples = 0
@@ -66,7 +70,7 @@ class DrawsProbe:
             self._found, self._at_start, self._after_first_batch, self._read_states()
         ):
             if now.digest != between.digest and _follows(now, start):
-                self._trace.draws.append(Draws(found.name, start.digest, found.line, found.is_global))
+                self._trace.draws.append(replace(found.draws, digest=start.digest))
         self._found = []
         return True
 
@@ -74,26 +78,30 @@ class DrawsProbe:
         return [_state_of(found.generator) for found in self._found]
 
 
-def _find_generators(dataset: Any, is_stream: bool) -> list[_Found]:
+def _find_generators(dataset: Any, collate_fn: Any, is_stream: bool) -> list[_Found]:
     """The workers of a stream may rightly shuffle alike, and then share it out. So there, only its steps count."""
-    tree = Tree(dataset, QUICK_WALK_OBJECTS)
-    found = list(_held_by([node.target for node in tree.descendants()]))
+    of_dataset = Tree(dataset, QUICK_WALK_OBJECTS)
+    of_collate = Tree(collate_fn, QUICK_WALK_OBJECTS)
+    found = list(_held_by([node.target for node in of_dataset.descendants()]))
+    found += _anywhere_in(of_collate)
     if not is_stream:
-        found += [
-            _Found(torch.default_generator, "torch's global generator", is_global=True),
-            _Found(np.random, "NumPy's global generator", is_global=True),
-            _Found(random, "the generator of Python's random", is_global=True),
-        ]
-        found += _held_by(tree.objects)
-        for function, key in tree.globals:
-            if _is_generator(value := paths.read(function, key)):
-                found.append(_Found(value, f"{key.name} in {function.__qualname__}", defining_line(function)))
-        found += [_Found(one, "a generator in a list or a closure") for one in tree.objects if _is_generator(one)]
-    tree.release()
+        found = [_Found(one, Draws(name, 0, is_global=True)) for name, one in _GLOBAL_GENERATORS.items()] + found
+        found += _anywhere_in(of_dataset)
+    of_dataset.release()
+    of_collate.release()
     first_of_each: dict[int, _Found] = {}
     for one in found:
         first_of_each.setdefault(id(one.generator), one)
     return list(first_of_each.values())
+
+
+def _anywhere_in(tree: Tree) -> Iterator[_Found]:
+    yield from _held_by(tree.objects)
+    for function, key in tree.globals:
+        if _is_generator(value := paths.read(function, key)):
+            yield _Found(value, Draws(f"{key.name} in {function.__qualname__}", 0, line_naming(key.name, function)))
+    for value in filter(_is_generator, tree.objects):
+        yield _Found(value, Draws("a generator in a list or a closure", 0))
 
 
 def _held_by(holders: list[Any]) -> Iterator[_Found]:
@@ -101,8 +109,9 @@ def _held_by(holders: list[Any]) -> Iterator[_Found]:
         attributes = getattr(holder, "__dict__", None)
         for name, value in list(attributes.items()) if isinstance(attributes, dict) else []:
             if _is_generator(value):
-                line = defining_line(type(holder).__init__)
-                yield _Found(value, f"{step_name(holder)}.{name}", line)
+                line = line_naming(f".{name}", type(holder).__init__)
+                package = type(holder).__module__.partition(".")[0]
+                yield _Found(value, Draws(f"{step_name(holder)}.{name}", 0, line, package=package))
 
 
 def _is_generator(value: Any) -> bool:
