@@ -1,5 +1,7 @@
 """Loading a user's .py file, and pointing at the user's own line when it fails."""
 
+from __future__ import annotations
+
 import ast
 import os
 import re

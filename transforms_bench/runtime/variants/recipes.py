@@ -1,5 +1,7 @@
 """Making a transform from its name and plain arguments, as tasks and studies write them."""
 
+from __future__ import annotations
+
 import enum
 import inspect
 from typing import Any
