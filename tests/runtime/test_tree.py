@@ -13,8 +13,7 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import transforms_bench
-from transforms_bench.runtime.tree import paths
-from transforms_bench.runtime.tree.libraries import is_choice, step_name
+from transforms_bench.runtime.tree.libraries import step_name
 from transforms_bench.runtime.tree.nodes import Tree
 from transforms_bench.runtime.tree.wrapping import Wrappers
 
@@ -115,19 +114,6 @@ def test_each_call_is_wrapped_once_until_the_wrappers_are_closed():
         assert [node.target for node in Tree(pipeline).descendants()] == [node.target for node in nodes]
 
 
-def test_a_replaced_copy_leaves_the_original_alone():
-    original = in_attribute(torch.nn.Sequential(Add(1), Add(2)))
-    *_, last = Tree(original).descendants()
-    assert (paths.replaced(original, last.path, Add(20))(0), original(0)) == (21, 3)
-
-
-def test_a_copy_is_its_own_even_where_the_class_would_share_its_attributes():
-    original = in_attribute(Add(1))
-    type(original).__copy__ = lambda self: self
-    (node,) = Tree(original).children
-    assert (paths.replaced(original, node.path, Add(20))(0), original(0)) == (20, 1)
-
-
 def wrapped(pipeline, calls):
     def around(target, call, arguments, keywords):
         calls.append(target)
@@ -191,11 +177,6 @@ def test_objects_that_all_know_each_other_are_walked_once():
 def test_a_module_list_only_holds_its_steps():
     pipeline = v2.RandomApply(torch.nn.ModuleList([Add(1), Add(2)]))
     assert [node.target.amount for node in Tree(pipeline).children] == [1, 2]
-
-
-def test_a_choice_is_known_by_its_class_and_not_by_its_name():
-    assert is_choice(T.RandomChoice([abs])) and is_choice(type("Mine", (v2.RandomChoice,), {})([abs]))
-    assert not is_choice(type("RandomChoice", (Add,), {})(1))
 
 
 def test_kornias_container_opens():

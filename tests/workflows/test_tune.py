@@ -1,22 +1,30 @@
 import json
+import runpy
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 from torchvision import transforms as T
-from torchvision.datasets import ImageFolder
+from torchvision.datasets import FakeData, ImageFolder
 from torchvision.transforms import v2
 
 import transforms_bench
 from transforms_bench.cli.main import main
+from transforms_bench.model.spec import Spec
+from transforms_bench.model.tasks import TARGET_STEPS, TASKS
+from transforms_bench.runtime.speed_up.outline import texts_of
+from transforms_bench.runtime.variants.build import build_variants
 from transforms_bench.workflows.tune import rules
-from transforms_bench.workflows.tune.parts import Rewrite
+from transforms_bench.workflows.tune.parts import Change, Rewrite
+from transforms_bench.workflows.tune.pipeline import pipeline_ending
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
+from transforms_bench.workflows.tune.writing import load, module_text
 
 FINISH = [T.ToTensor(), T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.3))]
 OWN = """
-from torchvision.transforms import v2
 from torchvision import transforms as T
 
 class Views:
@@ -26,33 +34,11 @@ class Views:
     def __call__(self, image):
         return [self.base(image), self.base(image)]
 
-turn = v2.Lambda(lambda image: image.rotate(5))
+def turn(image):
+    return image.rotate(5)
+
 steps = [turn, T.Resize(40), T.CenterCrop(32), T.ToTensor(), T.Normalize([0.5], [0.2])]
 variants = {"views": Views(T.Compose(steps))}
-"""
-SCRIPT = """
-from torch.utils.data import DataLoader
-from torchvision import datasets, transforms as T
-
-steps = [lambda image: image.rotate(5), T.Resize((8, 8)), T.ToTensor(), T.Normalize([0.5], [0.2])]
-for batch in DataLoader(datasets.ImageFolder({root!r}, T.Compose(steps)), 2):
-    raise SystemExit("trained")
-"""
-CHANGED = """
-from torch.utils.data import DataLoader
-from torchvision import datasets, transforms as T
-
-class Turn:
-    def __init__(self, degrees):
-        self.degrees = degrees
-
-    def __call__(self, image):
-        return image.rotate(self.degrees)
-
-steps = T.Compose([Turn(1), T.Resize((8, 8)), T.ToTensor(), T.Normalize([0.5], [0.2])])
-if __name__ == "__main__":
-    steps.transforms[0].degrees = 7
-    list(DataLoader(datasets.ImageFolder({root!r}, steps), 2))
 """
 TRAIN = """
 import sys
@@ -68,7 +54,12 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(autouse=True)
-def ratios(trial_ratios):
+def ratios(trial_ratios, monkeypatch):
+    # A file's `pipeline` imports the user's file.
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for name in ("mine", "transforms", "pipeline"):
+        monkeypatch.setitem(sys.modules, name, None)
+        del sys.modules[name]
     return trial_ratios
 
 
@@ -87,6 +78,7 @@ def test_a_task_is_tuned_exactly_and_the_gain_is_measured_afresh(capsys):
     assert (tuned["variant"], tuned["outputs"], tuned["ratio"]) == ("Tensor, v2", "identical", 0.8)
     assert [(one["name"], one["ratio"]) for one in tuned["rewrites"]] == [("batched-iou-crop", 0.5)]
     text = Path("faster.py").read_text()
+    assert "faster RandomIoUCrop" in repr(runpy.run_path("faster.py")["pipeline"])
     assert text == tuned["code"] and torch.__version__ in text and "transforms_bench" not in text
 
 
@@ -119,27 +111,22 @@ def test_a_step_that_magnifies_differences_stops_a_close_rewrite():
 def test_the_check_rejects_a_planted_unsound_rule(monkeypatch, steps, reason):
     def swap(parts):
         if parts[0].step is steps[0]:
-            yield [parts[1], parts[0], *parts[2:]]
+            yield Change(0, 2, [parts[1], parts[0]])
 
     monkeypatch.setattr(rules, "REWRITES", [Rewrite("swap", "Swapped", swap)])
     tuned = tune(steps, tolerance="close")
     assert not tuned["rewrites"] and reason in tuned["rejected"][0]["reason"]
 
 
-def test_the_file_imports_the_users_steps_and_runs_in_spawned_workers_without_us(forked_python):
+def test_a_files_pipeline_is_its_own_object_and_runs_in_spawned_workers_without_us(forked_python):
     Path("own").mkdir()
     Path("own/mine.py").write_text(OWN)
     tuned = tune("own/mine.py", tolerance="close", output="faster.py")
     assert "kept-window" in names(tuned["rewrites"]) and "rotate" not in tuned["code"]
+    assert type(runpy.run_path("faster.py")["pipeline"]).__name__ == "Views"
     Path("train.py").write_text(TRAIN)
     done = subprocess.run([forked_python.path, "train.py"], capture_output=True, text=True)
     assert done.stdout.strip() == "[(2, 3, 32, 32), (2, 3, 32, 32)]", done.stderr
-
-
-def test_a_script_whose_step_cannot_be_imported_gets_an_edit(forked, photos):
-    Path("train.py").write_text(SCRIPT.format(root=str(photos)))
-    report = str(transforms_bench.tune(script="train.py", output="faster.py", progress=False))
-    assert "cannot be imported" in report and "ToNormalizedTensor(" in report and not Path("faster.py").exists()
 
 
 def test_a_datasets_transform_is_as_before(photos):
@@ -147,6 +134,7 @@ def test_a_datasets_transform_is_as_before(photos):
     steps = list(transform.transforms)
     assert names(tune(dataset)["rewrites"]) == ["convert-once"]
     assert dataset.transform is transform and transform.transforms == steps
+    assert (type(dataset), type(transform), dataset.transforms.transform) == (ImageFolder, T.Compose, transform)
 
 
 def test_a_datasets_pipeline_that_reaches_the_end_untouched_may_move_pixels(photos):
@@ -196,29 +184,101 @@ def test_a_rare_branch_in_a_wrapper_stops_a_close_rewrite(wrapper):
     assert not tuned["rewrites"] and "your own code" in tuned["rejected"][0]["reason"]
 
 
-def test_a_scripts_step_is_written_as_the_script_left_it(forked, photos):
-    Path("train.py").write_text(CHANGED.format(root=str(photos)))
-    assert "train.Turn(degrees=7)" in transforms_bench.tune(script="train.py").summary()["tuned"][0]["code"]
-
-
 def test_a_transform_that_a_function_calls_is_found(photos):
     steps = T.Compose([T.Resize((8, 8)), *FINISH])
     assert names(tune(ImageFolder(photos, lambda image: {"pixels": steps(image)}))["rewrites"]) == ["convert-once"]
 
 
-@pytest.mark.parametrize(
-    ("before", "change"), [("TURN = {1: 1}", "TURN[1] = 7"), ("class TURN(dict): ...", "TURN.__class_getitem__ = abs")]
-)
-def test_a_step_that_reads_what_the_script_sets_is_not_imported(forked, photos, before, change):
-    script = CHANGED.format(root=str(photos)).replace("(self.degrees)", "(TURN[1])")
-    Path("train.py").write_text(before + script.replace("steps.transforms[0].degrees = 7", change))
-    assert transforms_bench.tune(script="train.py").summary()["tuned"][0]["not_importable"] == ["your_turn"]
-
-
 @pytest.mark.parametrize("name", ["transforms", "pipeline"])
 def test_the_users_file_may_have_a_name_that_the_written_one_uses(name):
     Path(f"{name}.py").write_text(OWN)
-    assert f"import {name} as your_{name}" in tune(f"{name}.py")["code"]
+    tune(f"{name}.py", output="faster.py")
+    assert type(runpy.run_path("faster.py")["pipeline"]).__module__ == name
+
+
+@pytest.mark.parametrize(
+    "variant",
+    ["[T.Resize((8, 8)), [T.ToTensor(), N]]", "DataLoader(Subset(FakeData(8, transform=STEPS), range(8)), 2)"],
+)
+def test_a_list_and_a_loader_in_a_file_give_a_pipeline_too(variant):
+    Path("mine.py").write_text(
+        "from torch.utils.data import *\nfrom torchvision import transforms as T\nfrom torchvision.datasets import *\n"
+        "N = T.Normalize([0.5], [0.2])\nSTEPS = T.Compose([T.Resize((8, 8)), T.ToTensor(), N])\n"
+        f"variants = {{'mine': {variant}}}"
+    )
+    tune("mine.py", output="faster.py")
+    pipeline = runpy.run_path("faster.py")["pipeline"]
+    assert "faster ToTensor + Normalize" in repr(pipeline) and pipeline(Image.new("RGB", (9, 9))).shape == (3, 8, 8)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_a_built_in_tasks_steps_can_be_written_as_a_pipeline(task):
+    spec = Spec(task, task, TASKS[task].kind, input_types=["Tensor"], api_versions=["v2"])
+    ((variant,), _) = build_variants(spec)
+    root = v2.Compose([step.call for step in variant.steps if step.name not in TARGET_STEPS.values()])
+    module = load(module_text(root, {}, ending=pipeline_ending(root, {}, spec, "", "faster.py")))
+    assert texts_of(module.pipeline) == texts_of(root)
+
+
+class RandomChoice:
+    def __init__(self):
+        self.p = 0.5
+
+    def __call__(self, image):
+        return image.rotate(5) if torch.rand(1) < self.p else image
+
+
+def test_a_step_of_the_users_may_be_named_as_a_choice():
+    assert names(tune([RandomChoice(), T.RandomChoice([T.Resize(9), T.Resize(7)]), *FINISH])["rewrites"]) == [
+        "convert-once"
+    ]
+
+
+def test_the_options_of_a_choice_are_not_joined():
+    tuned = tune([T.RandomChoice([T.Resize(40), T.CenterCrop(32)]), T.ToTensor()], tolerance="close")
+    assert not tuned["rewrites"] and not tuned["rejected"]
+
+
+class Preset:
+    def __init__(self):
+        self.views = {"large": [T.Compose([T.Resize((9, 9)), *FINISH])]}
+
+    def __call__(self, image):
+        return self.views["large"][0](image)
+
+
+def test_every_transform_of_a_dataset_is_tuned(photos):
+    dataset = ImageFolder(photos, T.Compose([T.Resize((8, 8)), *FINISH]))
+    preset = Preset()
+    dataset.target_transform = lambda _: preset(Image.new("RGB", (20, 20)))
+    assert tune(dataset)["code"].count("ToNormalizedTensor(normalize)") == 2
+
+
+class Thresholded(ImageFolder):
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0] > 0
+
+
+def test_a_dataset_that_works_on_the_output_gets_only_exact_rewrites(photos):
+    tuned = tune(Thresholded(photos, T.Compose([T.Resize(40), T.CenterCrop(32), *FINISH])), tolerance="close")
+    assert (names(tuned["rewrites"]), tuned["outputs"]) == (["convert-once"], "identical")
+
+
+class Inspecting(ImageFolder):
+    def __getitem__(self, index):
+        return super().__getitem__(index)[0], type(self.transform) is T.Compose
+
+
+def test_a_change_that_shows_only_in_the_whole_sample_is_withdrawn(photos):
+    tuned = tune(Inspecting(photos, T.Compose([T.Resize((8, 8)), *FINISH])), output="faster.py")
+    assert "the output at [1] differs" in tuned["rejected"][-1]["reason"] and not Path("faster.py").exists()
+
+
+def test_what_is_faster_already_is_refused():
+    pipeline = T.Compose(FINISH)
+    load(tune({"mine": pipeline})["code"]).speed_up(pipeline)
+    with pytest.raises(transforms_bench.InputError, match="Give tune the original"):
+        tune(FakeData(6, transform=pipeline))
 
 
 def test_a_promising_trial_that_is_unsure_runs_longer(ratios, monkeypatch):

@@ -1,7 +1,6 @@
 """Each rule keeps its promise by its own conditions: nothing here uses the run-time check."""
 
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,10 +10,12 @@ from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from transforms_bench.runtime.speed_up.switch import Switch
 from transforms_bench.workflows.tune import rules
-from transforms_bench.workflows.tune.parts import MOST_LEVELS, why_too_far
-from transforms_bench.workflows.tune.sites import find_sites, observed
-from transforms_bench.workflows.tune.writing import UserModule, Writer
+from transforms_bench.workflows.tune.observing import observe
+from transforms_bench.workflows.tune.parts import MOST_LEVELS
+from transforms_bench.workflows.tune.sites import why_unsound
+from transforms_bench.workflows.tune.writing import load, module_text
 
 STD = (0.2, 0.25, 0.3)
 
@@ -67,23 +68,28 @@ def seeded(pipeline, seed, *inputs):
     return pipeline(*inputs), torch.get_rng_state()
 
 
-def seen(pipeline, sites, inputs):
-    return observed(pipeline, sites, lambda spied: [seeded(spied, 0, *inputs)[0]])
-
-
-def candidates(pipeline, inputs, rng, folder):
+def candidates(pipeline, inputs, rng):
     """Every sound way to apply each rule, on top of a random choice among those before, as its written file has it."""
-    sites, user_module = seen(pipeline, find_sites(pipeline), inputs), UserModule(None, folder / "faster.py")
+    sites, _ = observe(pipeline, (seeded(pipeline, seed, *inputs)[0] for seed in range(2)))
     for rewrite in rules.REWRITES:
-        ((key, site),) = sites.items()
-        sound = [parts for parts in rewrite.apply(site.parts) if not why_too_far(parts, MOST_LEVELS)]
-        options = [{key: replace(site, parts=parts, changed=True)} for parts in sound]
-        for parts, option in zip(sound, options, strict=True):
-            module = Writer(option, user_module).module(pipeline, "")
-            assert not module.missing
-            yield rewrite.name, sum(part.error for part in parts), module.load(user_module)
-        if options and rng.random() < 0.5:
-            sites = seen(pipeline, rng.choice(options), inputs)
+        options = [sites | {key: new} for key, site in sites.items() for new in site.changes(rewrite)]
+        sound = [option for option in options if not why_unsound(option, MOST_LEVELS)]
+        for option in sound:
+            error = sum(part.error for site in option.values() for part in site.parts)
+            yield rewrite.name, error, switched(pipeline, load(module_text(pipeline, option)))
+        if sound and rng.random() < 0.5:
+            sites = rng.choice(sound)
+
+
+def switched(pipeline, module):
+    switch = Switch(pipeline, module.speed_up)
+
+    def tuned(*inputs):
+        with switch.on():
+            assert type(pipeline) is not v2.Compose
+            return pipeline(*inputs)
+
+    return tuned
 
 
 def works(pipeline, seed, image):
@@ -93,13 +99,13 @@ def works(pipeline, seed, image):
         return None
 
 
-def test_random_pipelines_keep_each_rules_promise(tmp_path):
+def test_random_pipelines_keep_each_rules_promise():
     rng, applied = random.Random(0), set()
     for _ in range(250):
         pipeline, first = v2.Compose(random_steps(rng)), picture(rng)
-        if not works(pipeline, 0, first):
+        if not (works(pipeline, 0, first) and works(pipeline, 1, first)):
             continue
-        for name, error, tuned in candidates(pipeline, (first,), rng, tmp_path):
+        for name, error, tuned in candidates(pipeline, (first,), rng):
             for seed in range(4):
                 if not (original := works(pipeline, seed, image := picture(rng))):
                     continue
@@ -112,7 +118,7 @@ def test_random_pipelines_keep_each_rules_promise(tmp_path):
     assert applied == {rewrite.name for rewrite in rules.REWRITES} - {"batched-iou-crop"}
 
 
-def test_the_batched_iou_crop_is_exact_for_any_arguments(tmp_path):
+def test_the_batched_iou_crop_is_exact_for_any_arguments():
     rng, cropped = random.Random(1), 0
     for seed in range(60):
         options = [*(rng.choice([0, rng.random()]) for _ in range(rng.randint(1, 6))), 1.0]
@@ -126,7 +132,7 @@ def test_the_batched_iou_crop_is_exact_for_any_arguments(tmp_path):
         )
         boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=size)
         boxes = v2.ConvertBoundingBoxFormat(rng.choice(["XYXY", "XYWH", "CXCYWH"]))(boxes)
-        ((_, error, tuned),) = candidates(pipeline, (image, boxes), rng, tmp_path)
+        ((_, error, tuned),) = candidates(pipeline, (image, boxes), rng)
         for draw in range(3):
             (expected, state), (output, tuned_state) = (seeded(one, draw, image, boxes) for one in (pipeline, tuned))
             assert not error and all(map(torch.equal, (*expected, state), (*output, tuned_state)))
@@ -135,6 +141,6 @@ def test_the_batched_iou_crop_is_exact_for_any_arguments(tmp_path):
 
 
 @pytest.mark.parametrize("unknown", [Resize(8), lambda image: image, v2.RandomSolarize(0.5)])
-def test_nothing_moves_across_an_unknown_step(tmp_path, unknown):
+def test_nothing_moves_across_an_unknown_step(unknown):
     pipeline = v2.Compose([v2.ToImage(), v2.ToDtype(torch.float32, scale=True), unknown, v2.CenterCrop(4)])
-    assert not list(candidates(pipeline, (Image.new("RGB", (20, 20)),), random.Random(0), tmp_path))
+    assert not list(candidates(pipeline, (Image.new("RGB", (20, 20)),), random.Random(0)))

@@ -34,6 +34,14 @@ class Idea(msgspec.Struct):
     end_to_end: JudgedRatio | None
 
 
+class LoaderGain(msgspec.Struct):
+    """What a script's own DataLoader delivers as it is configured, in samples a second."""
+
+    workers: int
+    original: float
+    tuned: float
+
+
 def tuned_title(task: str, variant: str) -> str:
     """A script is both the task and its only variant, and is named once."""
     return task if task == variant else f"{task}: {variant}"
@@ -48,6 +56,7 @@ class Tuned(msgspec.Struct):
     ratio: float = 1.0
     low: float | None = 1.0
     high: float | None = 1.0
+    # For a script, that of its whole loader, where `loader` is set.
     end_to_end: JudgedRatio | None = msgspec.field(
         default_factory=lambda: JudgedRatio(ratio=1.0, low=1.0, high=1.0, verdict=Verdict.SAME)
     )
@@ -57,12 +66,16 @@ class Tuned(msgspec.Struct):
     notes: list[str] = []
     # The whole module.
     code: str | None = None
-    # Only its pipeline.
+    # The two lines that adopt it, and where the second goes.
     edit: str | None = None
+    edit_place: str | None = None
     # Where the module was written.
     file: str | None = None
-    # The names in the code that stand for steps of the user's which cannot be imported.
+    # Always empty, since the file needs none of the user's steps. Programs may still read it.
     not_importable: list[str] = []
+    loader: LoaderGain | None = None
+    # Whether the samples of two fresh runs of the script were compared.
+    checked_on_script: bool = False
 
 
 class Tuning(msgspec.Struct):

@@ -181,6 +181,10 @@ class NoticeKind(Word):
         "unwatched-loaders",
         "Some DataLoaders were not watched ({:,}): the script has too many, or they skip DataLoader's constructor.",
     )
+    NOT_APPLIED = (
+        "not-applied",
+        "{} was not applied to {}'{}', which has other steps than those that were tuned, or loads with gradients off.",
+    )
     FEW_BATCHES = (
         "few-batches",
         "The training had few batches ({}), so its start weighs heavily. Watch {} or more.",

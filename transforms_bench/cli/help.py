@@ -33,6 +33,7 @@ HELP = {
     "watch": Help(
         summary="say how long a real training run waits for data, and why",
         examples={"watch --batches 200 -- python train.py ~/photos": "the first 200 batches of a training"},
+        options={"apply": "call this file's speed_up on the training loader, as tune has written it"},
     ),
     KERNELS: Help(
         summary="time each v2 transform alone, on each kind of input",
@@ -47,7 +48,7 @@ HELP = {
             "threshold": "the least change that counts (default 5)",
             "threads": "torch's threads (default 1)",
         },
-        hidden=(*NOT_FOR_KERNELS, "script", "command", "nth_loader", "max_passes", "loop"),
+        hidden=(*NOT_FOR_KERNELS, "script", "command", "nth_loader", "apply", "max_passes", "loop"),
     ),
     "tune": Help(
         summary="find a faster pipeline that gives the same output",

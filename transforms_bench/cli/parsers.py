@@ -97,7 +97,7 @@ def _tune(parser: Parser) -> None:
     )
     tolerance = "exact gives the same bits (the default); close allows each pixel 2 levels of 255"
     parser.add_argument("--tolerance", choices=tuple(Tolerance), default=Tolerance.EXACT, help=tolerance)
-    parser.add_argument("--output", metavar="FILE.py", help="write the faster pipeline here, as a module")
+    parser.add_argument("--output", metavar="FILE.py", help="write the faster steps here, with speed_up()")
 
 
 def _watch(parser: Parser) -> None:

@@ -22,6 +22,7 @@ class SeenLoader:
     use: LoaderUse
     # Where the script first iterated it, or else where it made it.
     line: str
+    made_line: str = ""
 
 
 @dataclass

@@ -158,6 +158,8 @@ class WatchedLoader:
     # The user's slowest line in the Dataset and in the collate_fn, where those were slow enough to look.
     slowest_fetch_line: str = ""
     slowest_collate_line: str = ""
+    # Of the starts of its iterator, for how many the file of --apply was applied.
+    applied_share: float = 0
     # In a result, the task of the benchmark that has its steps.
     task: str | None = None
 

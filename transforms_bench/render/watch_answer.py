@@ -32,6 +32,8 @@ def answer_sentences(watched: WatchedSummary, is_block: bool) -> list[str]:
             return ["No DataLoader was iterated before that."]
         return [_NO_LOADER_IN_BLOCK if is_block else _NO_LOADER]
     sentences = [] if loader.trains else ["No backward pass followed any loader's batches, so none counts as training."]
+    if applied := dict.fromkeys(f"'{one.name}'" for one in watched.loaders if one.applied):
+        sentences.append(f"{watched.apply} was applied to {' and '.join(applied)}.")
     sentences += _waiting(loader) if loader.bottleneck != Bottleneck.NOTHING else _not_waiting(loader)
     if watched.slowest_rank is not None:
         sentences.append(_ranks(watched, loader))

@@ -70,6 +70,16 @@ class What(OptionGroup):
             measured=True,
         ),
     ] = None
+    apply: A[
+        str | None,
+        Option(
+            "with --script or --command: compare the DataLoader with and without this file's speed_up, from tune",
+            metavar="FILE.py",
+            commands="run loader profile watch",
+            measured=True,
+            path=True,
+        ),
+    ] = None
     name: A[str | None, Option()] = None
     kind: A[Kind | None, Option(choices=tuple(Kind))] = None
     input_types: A[

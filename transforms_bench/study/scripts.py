@@ -2,6 +2,7 @@
 
 import itertools
 import os
+from pathlib import Path
 
 from ..model.errors import InputError
 from ..model.ids import distinct_names
@@ -22,10 +23,31 @@ def check_script_options(what: What) -> None:
     # Earlier studies hold 1 where none was given.
     if (what.nth_loader or 1) > 1 and not what.runs_script():
         raise InputError("--nth-loader goes with --script or --command. Add one, or leave it out.")
+    if what.apply:
+        _check_apply(what, what.apply)
+
+
+def _check_apply(what: What, file: str) -> None:
+    if not what.runs_script() or len(what.scripts()) > 1:
+        raise InputError("--apply goes with one --script or --command, which it compares with itself. Give one.")
+    if not os.path.isfile(file):
+        raise InputError(f"--apply {file} does not exist. Write it with: tune --output {file}")
+    if Path(file).suffix != ".py" or "." in Path(file).stem:
+        raise InputError(f"--apply {file} cannot be imported. Give it a name such as faster.py.")
+
+
+def applied_file(what: What) -> str | None:
+    """A script may change the working directory."""
+    return os.path.abspath(what.apply) if what.apply else None
 
 
 def script_names(what: What) -> list[str]:
     """The name of each variant."""
+    names = _own_names(what)
+    return [names[0], f"{names[0]} + {os.path.basename(what.apply)}"] if what.apply else names
+
+
+def _own_names(what: What) -> list[str]:
     if what.command:
         return [_command_name(what.command)]
     scripts = what.scripts()
@@ -44,7 +66,7 @@ def refuse_file_of_script(what: What, output: str | None, option: str = "--outpu
     """Such as its configuration, which may well be JSON."""
     if not output or not os.path.isfile(output):
         return
-    for word in what.scripts() + what.script_args + what.command:
+    for word in what.scripts() + what.script_args + what.command + [what.apply or ""]:
         path = word.rpartition("=")[2]
         if os.path.isfile(path) and os.path.samefile(path, output):
             raise InputError(

@@ -43,10 +43,12 @@ def summarise_watch(record: Record) -> WatchSummary:
     ]
     leading = leading_loader(loaders)
     has_ranks = len({loader.rank for loader in loaders}) > 1
+    slowest_rank = leading.rank if leading and has_ranks else None
+    apply = record.study.what.apply
     return WatchSummary(
-        WatchedSummary(watched.exit_status, watched.ending, leading.rank if leading and has_ranks else None, loaders),
+        WatchedSummary(watched.exit_status, watched.ending, slowest_rank, loaders, apply),
         record.environment,
-        list(_notices(watched, leading)),
+        [*_notices(watched, leading), *(_notices_on_applying(watched, apply) if apply else [])],
         record.command,
         record.created,
     )
@@ -64,6 +66,7 @@ def _summarise_loader(
         name=loader.name,
         rank=process.rank,
         trains=loader.trains,
+        applied=loader.applied_share > 0,
         loader_class=loader.facts.loader_class,
         line=loader.line,
         epochs=tally.epochs,
@@ -169,3 +172,11 @@ def _notices(watched: Watched, leading: WatchedLoaderSummary | None) -> Iterator
         yield NoticeKind.UNWATCHED.notice(unwatched)
     if leading and leading.trains and leading.batches < _LEAST_BATCHES and leading.bottleneck != Bottleneck.NOTHING:
         yield NoticeKind.FEW_BATCHES.notice(leading.batches, _LEAST_BATCHES)
+
+
+def _notices_on_applying(watched: Watched, file: str) -> Iterator[Notice]:
+    loaders = [loader for process in watched.processes for loader in process.loaders]
+    training = [loader for loader in loaders if loader.trains] or loaders
+    for name, applied_share in {loader.name: loader.applied_share for loader in training}.items():
+        if applied_share < 1:
+            yield NoticeKind.NOT_APPLIED.notice(file, "some epochs of " if applied_share else "", name)

@@ -47,6 +47,8 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     name: str
     rank: int
     trains: bool
+    # Whether the file of --apply was applied to it.
+    applied: bool
     loader_class: str
     line: str
     epochs: int
@@ -104,6 +106,8 @@ class WatchedSummary(msgspec.Struct):
     # Of several, the rank that waits most. The others wait for it in their steps.
     slowest_rank: int | None
     loaders: list[WatchedLoaderSummary]
+    # The file of --apply.
+    apply: str | None = None
 
 
 class WatchSummary(msgspec.Struct):

@@ -30,6 +30,8 @@ class HookSettings:
     time_limit: float
     # Where scripts are compared, so that a random split of the data is the same in each.
     seed: int | None
+    # The file whose speed_up is called on the loader.
+    apply: str | None = None
     # The process whose end is the command's, once it has started.
     main_id: int | None = None
     # In the workers that a stopped script spawns.

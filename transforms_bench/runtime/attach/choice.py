@@ -17,6 +17,7 @@ class Candidate:
 
     loader: Any
     line: str
+    made_line: str
     use: LoaderUse = LoaderUse.NOT_ITERATED
     batches: int = 0
 
@@ -41,7 +42,7 @@ class LoaderChooser:
         return self.iterated + [one for one in self._made.values() if one.use == LoaderUse.NOT_ITERATED]
 
     def made(self, loader: Any, line: str) -> Candidate:
-        return self._made.setdefault(id(loader), Candidate(loader, line))
+        return self._made.setdefault(id(loader), Candidate(loader, line, made_line=line))
 
     def iterating(self, loader: Any, line: str, has_gradients: bool) -> Choice | None:
         candidate = self.made(loader, line)

@@ -10,8 +10,10 @@ import sys
 import threading
 from typing import Any
 
+from ...model.errors import InputError
 from ...model.loaders import ScriptLoaders, SeenLoader
 from ..worker.requirements import missing_requirement
+from .applying import apply_file
 from .channel import CALLS, HookSettings
 from .choice import Candidate, Choice
 from .main_module import keep_unguarded_script_from_workers
@@ -37,6 +39,11 @@ def serve_loader(settings: HookSettings, choice: Choice, candidates: list[Candid
     if main_file:
         sys.modules["__main__"].__file__ = main_file
         keep_unguarded_script_from_workers(main_file)
+    if settings.apply:
+        try:
+            apply_file(settings.apply, choice.candidate.loader)
+        except InputError as error:
+            return str(error)
     connection = socket.socket(socket.AF_UNIX)
     # The script may have given all sockets a timeout.
     connection.settimeout(None)
@@ -91,4 +98,5 @@ def _seen(candidate: Candidate, number: int) -> SeenLoader:
         workers=loader.num_workers,
         use=candidate.use,
         line=candidate.line,
+        made_line=candidate.made_line,
     )

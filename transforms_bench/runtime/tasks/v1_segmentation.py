@@ -13,7 +13,7 @@ from .geometry import padding_to
 Pair = tuple[Any, Any]
 
 # The class that a loss ignores.
-_PADDING_CLASS = 255
+PADDING_CLASS = 255
 
 
 class PILToTensor:
@@ -57,13 +57,12 @@ class PadIfSmaller:
     """Pads both to the right and below, until each side has at least `size`."""
 
     size: int
-    pad = staticmethod(F.pad)
 
     def __call__(self, image: Any, mask: Any) -> Pair:
         padding = padding_to(F.get_dimensions(mask)[1:], self.size)
         if not any(padding):
             return image, mask
-        return self.pad(image, padding, fill=0), self.pad(mask, padding, fill=_PADDING_CLASS)
+        return F.pad(image, padding, fill=0), F.pad(mask, padding, fill=PADDING_CLASS)
 
 
 @dataclass

@@ -10,8 +10,8 @@ from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
 from ...model.enums import DEFAULT_TARGET_KEYS
-from . import v1_segmentation
-from .geometry import fixed_window
+from .geometry import fixed_window, padding_to
+from .v1_segmentation import PADDING_CLASS
 
 
 class _OneSample(datasets.CocoDetection):
@@ -58,10 +58,17 @@ class RandomResizedCropWithoutResize(v2.RandomResizedCrop):
     _transform = transform
 
 
-class PadIfSmaller(v1_segmentation.PadIfSmaller):
-    """The v1 step with v2's pad, which keeps the types of tv_tensors."""
+@dataclass
+class PadIfSmaller:
+    """Pads both to the right and below, until each side has at least `size`. v2's pad keeps the types of tv_tensors."""
 
-    pad = staticmethod(F.pad)
+    size: int
+
+    def __call__(self, image: Any, mask: Any) -> Any:
+        padding = padding_to(F.get_size(mask), self.size)
+        if not any(padding):
+            return image, mask
+        return F.pad(image, padding, fill=0), F.pad(mask, padding, fill=PADDING_CLASS)
 
 
 @dataclass

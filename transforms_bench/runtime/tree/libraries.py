@@ -13,6 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
+FASTER_STEPS = "faster_transforms"
+
 
 @dataclass(frozen=True)
 class Library:
@@ -24,8 +26,6 @@ class Library:
     parts: tuple[str, ...] = ("transforms",)
     # The classes that do nothing but run their parts in order.
     sequences: tuple[str, ...] = ()
-    # The classes that run one of their parts, by the weights in `p`.
-    choices: tuple[str, ...] = ()
     # The classes that only hold transforms, and are no step themselves.
     holders: tuple[str, ...] = ()
     # By class, the attribute that names a step better than its class does: with text, or with a function.
@@ -53,7 +53,6 @@ def _seed_monai(transforms: list[Any], seed: int) -> None:
 TORCHVISION = Library(
     ("torchvision.transforms",),
     sequences=("Compose",),
-    choices=("RandomChoice",),
     named_by={"Lambda": "lambd"},
 )
 TORCHVISION_DATASETS = Library(
@@ -94,15 +93,10 @@ def _library_of_class(kind: type) -> Library | None:
 
 def _base_among(value: Any, library: Library, names: Any) -> type | None:
     """The library's class of one of these names, if the value is an instance of it."""
-    for base in type(value).__mro__:
+    for base in value.__class__.__mro__:
         if base.__name__ in names and base.__module__.startswith(library.modules):
             return base
     return None
-
-
-def is_choice(value: Any) -> bool:
-    library = library_of(value)
-    return bool(library and _base_among(value, library, library.choices))
 
 
 def only_holds(value: Any) -> bool:
@@ -122,7 +116,13 @@ def is_sequence(value: Any) -> bool:
     """Whether calling it does the same as calling its steps one after the other."""
     library = library_of(value)
     base = _base_among(value, library, library.sequences) if library else None
-    return base is not None and runs_plainly(value, base)
+    # One that speed_up has changed may tell the steps deep inside it that it is running.
+    return base is not None and runs_plainly(value, base) and not hasattr(type(value), "marks_samples")
+
+
+def has_faster_steps(container: Any) -> bool:
+    """Whether a written file's speed_up has given it steps that it runs in place of its own."""
+    return hasattr(type(container), FASTER_STEPS)
 
 
 def parts_of(container: Any) -> list[Any]:
@@ -130,23 +130,18 @@ def parts_of(container: Any) -> list[Any]:
     library = library_of(container)
     if library is None:
         return []
+    if has_faster_steps(container):
+        return list(getattr(container, FASTER_STEPS))
     for name in library.parts:
         if parts := getattr(container, name, None):
             return list(parts.values() if isinstance(parts, dict) else parts)
     return []
 
 
-def steps_of(pipeline: Any) -> list[Any]:
-    """The steps of a sequence, with those inside it opened too. Anything else is one step."""
-    if not is_sequence(pipeline):
-        return [pipeline]
-    return [step for part in parts_of(pipeline) for step in steps_of(part)]
-
-
 def runs_plainly(step: Any, kind: type) -> bool:
     """False if it is compiled, has hooks or is called in its own way: then only the whole does what the user's does."""
     for method in ("__call__", "_call_impl", "forward"):
-        if getattr(type(step), method, None) != getattr(kind, method, None):
+        if getattr(step.__class__, method, None) != getattr(kind, method, None):
             return False
     if isinstance(step, torch.nn.Module):
         global_hooks = vars(torch.nn.modules.module)

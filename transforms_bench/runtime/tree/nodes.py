@@ -16,7 +16,7 @@ import torch
 
 from ..user_files.imports import is_users
 from . import paths
-from .libraries import is_function, library_of, only_holds
+from .libraries import FASTER_STEPS, has_faster_steps, is_function, library_of, only_holds
 from .paths import Key, Path
 
 # How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
@@ -117,6 +117,8 @@ class Tree(Node):
             return _fields(holder, "__func__", "__self__")
         if isinstance(holder, types.FunctionType):
             return self._used_by(holder)
+        if has_faster_steps(holder):
+            return _fields(holder, FASTER_STEPS)
         return _attributes(holder)
 
     def _used_by(self, function: types.FunctionType) -> list[tuple[Path, Any]]:
@@ -160,7 +162,7 @@ def _attributes(holder: Any) -> list[tuple[Path, Any]]:
     names = list(itertools.islice(own, _LONGEST))
     library = library_of(holder)
     found: list[tuple[Path, Any]] = []
-    if library and not _is_users_class(type(holder)):
+    if library and not _is_users_class(holder.__class__):
         # A library's transform may keep others as its helpers. Only the parts of a container are steps.
         names = [name for name in library.parts if name in own]
         # A Module keeps the attributes that are Modules in a table of their own.
@@ -168,7 +170,7 @@ def _attributes(holder: Any) -> list[tuple[Path, Any]]:
         table = Key(paths.ATTRIBUTE, "_modules")
         found += [((table, Key(paths.ITEM, name)), modules[name]) for name in library.parts if name in modules]
     found += [((Key(paths.ATTRIBUTE, name),), own[name]) for name in names]
-    for place, kind in enumerate(type(holder).__mro__):
+    for place, kind in enumerate(holder.__class__.__mro__):
         if _is_users_class(kind):
             # What __init__ names has been built already, and may belong to another object.
             members = [name for name in vars(kind) if name != "__init__" and not name.startswith("__ann")]

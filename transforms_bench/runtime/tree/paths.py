@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import types
 from typing import Any, NamedTuple
@@ -34,7 +33,7 @@ def read(holder: Any, key: Key) -> Any:
     if key.kind == FIELD:
         return getattr(holder, key.name)
     if key.kind == CLASS:
-        return type(holder).__mro__[key.name]
+        return holder.__class__.__mro__[key.name]
     if key.kind == GLOBAL:
         return holder.__globals__[key.name]
     return _cell(holder, key.name).cell_contents
@@ -54,24 +53,6 @@ def replace(holder: Any, path: Path, new: Any) -> Any:
     old = read(holder, path[0])
     changed = replace(old, path[1:], new)
     return holder if changed is old else _write(holder, path[0], changed)
-
-
-def replaced(holder: Any, path: Path, new: Any) -> Any:
-    """A copy of the holder with `new` at the end of a path of items and attributes. Nothing is changed in place."""
-    if not path:
-        return new
-    assert path[0].kind in (ITEM, ATTRIBUTE)
-    changed = replaced(read(holder, path[0]), path[1:], new)
-    return _write(_shallow_copy(holder), path[0], changed)
-
-
-def _shallow_copy(holder: Any) -> Any:
-    if isinstance(holder, (list, tuple, dict)):
-        return copy.copy(holder)
-    # Not copy.copy, which lets a class give back itself, or share its own __dict__.
-    twin = object.__new__(type(holder))
-    vars(twin).update(vars(holder))
-    return twin
 
 
 def _write(holder: Any, key: Key, value: Any) -> Any:

@@ -138,6 +138,6 @@ class UserDataset:
 
 def has_getitems(dataset: Any) -> bool:
     # Subset has the method only to pass it on.
-    while type(dataset) is Subset:
+    while dataset.__class__ is Subset:
         dataset = dataset.dataset
     return callable(getattr(dataset, "__getitems__", None))

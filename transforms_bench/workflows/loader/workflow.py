@@ -52,6 +52,12 @@ def _measure_task(study: Study, start_method: str | None, progress: Progress, ta
         epochs.measure(progress)
 
 
+def measure_as_configured(study: Study, task: TaskRun, progress: Progress) -> None:
+    """Only the epochs of scripts' loaders with their own settings."""
+    cells = plan_cells(study, None, task.variants, len(task.job.source))
+    _Epochs(study, task, [planned for planned in cells if planned.as_configured]).measure(progress)
+
+
 class _Epochs:
     """Adds the epochs that a task's benchmark lacks."""
 

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...model.errors import InputError, reason
@@ -12,7 +12,7 @@ from ...model.files import glimpse
 from ...runtime.attach.channel import STARTUP_FOLDER, VARIABLE, HookSettings
 from ...runtime.worker.interpreter import find_interpreter
 from ...study.schema import Study
-from ...study.scripts import script_names
+from ...study.scripts import applied_file, script_names
 
 _PYTHON = re.compile(r"python[\d.]*t?")
 # With -I and -E, Python ignores PYTHONPATH. With -S, it imports no sitecustomize.
@@ -31,10 +31,14 @@ class TrainingCommand:
     # The name of its --python, and that environment's programs.
     build: str | None = None
     programs_folder: str | None = None
+    # The file whose speed_up is called on its loader.
+    apply: str | None = None
 
     @property
     def title(self) -> str:
         option = f"--script {self.script}" if self.script else f"--command ({self.name})"
+        if self.apply and self.script:
+            option += f" with --apply {os.path.basename(self.apply)}"
         return f"{option} with --python {self.build}" if self.build else option
 
     def lacks_arguments(self) -> bool:
@@ -73,6 +77,8 @@ def commands_of(study: Study) -> list[TrainingCommand]:
         for name, script in zip(names, what.scripts(), strict=False):
             words = [python or sys.executable, script, *what.script_args]
             commands.append(TrainingCommand(name, words, script, build, folder))
+        if what.apply:
+            commands.append(replace(commands[-1], name=names[-1], apply=applied_file(what)))
     for command in commands:
         refuse_options_that_ignore_hook(command.title, command.words)
     return commands

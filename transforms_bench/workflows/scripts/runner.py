@@ -17,6 +17,7 @@ from ...model.spec import Spec
 from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
 from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
 from ...study.schema import Study
+from ...study.scripts import script_names
 from .command import TrainingCommand, cannot_run
 from .endings import read_endings, why_no_hook, why_no_loader
 from .processes import CommandProcesses
@@ -48,7 +49,7 @@ class ScriptRunner(RemoteRunner):
         super().__init__(command.build, command.title, study.process.time_limit)
         self._command = command
         self._nth_loader = study.what.nth_loader
-        is_compared = len(study.what.scripts()) > 1 or len(study.process.python) > 1
+        is_compared = len(script_names(study.what)) > 1 or len(study.process.python) > 1
         self._seed = study.data.seed % 2**32 if is_compared else None
         self._progress = progress
         self._processes: CommandProcesses | None = None
@@ -124,6 +125,7 @@ class ScriptRunner(RemoteRunner):
         self._arrivals = []
         self._is_hooked = False
         settings = HookSettings(self._folder, os.getpid(), command.script, self._nth_loader, self.limit_s, self._seed)
+        settings.apply = command.apply
         try:
             # In a session of its own, a Ctrl-C does not reach it, which would run its `finally` blocks.
             self.process = subprocess.Popen(

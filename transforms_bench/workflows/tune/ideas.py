@@ -3,30 +3,32 @@
 from collections.abc import Iterator
 from typing import Any
 
-from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...analysis.tuning import Idea
 from ...model.enums import DEFAULT_TARGET_KEYS
 from ...model.spec import expand_target_keys
 from ...runtime.loaders.dataset import DatasetLoader
-from .original import OriginalPipeline
-from .parts import Form, is_conversion
-from .sites import Site, find_sites, observed, rebuilt
+from ...runtime.speed_up.switch import Switch
+from .original import Original
+from .parts import Change, is_conversion
+from .sites import Site, Sites
 from .trials import FRESH, Trials
+from .writing import load, module_text
 
 _SECONDS = 2.0
+_FOR_ANY_DTYPE = ("SanitizeBoundingBoxes", "ToPureTensor", "ConvertBoundingBoxFormat")
 
 
-def measure_ideas(original: OriginalPipeline, trials: Trials) -> Iterator[Idea]:
-    before = {"original": original.as_variant(original.pipeline)}
+def measure_ideas(original: Original, sites: Sites, trials: Trials) -> Iterator[Idea]:
+    before = {"original": original.as_variant(Switch(original.root))}
     runs: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = []
     loader = original.loader
     if not isinstance(loader, DatasetLoader) or loader.folders:
         text = "Decode JPEGs at a reduced size (Pillow's draft). Crops then have less detail."
         runs.append(("reduced-decoding", text, before, {"decoders": ["pil", "draft"]}))
-    eight_bit = _left_as_uint8(original)
-    if eight_bit is not None:
+    if changed := {key: new for key, site in sites.items() if (new := _left_as_uint8(site))}:
+        eight_bit = Switch(original.root, load(module_text(original.root, changed)).apply_to)
         text = (
             "Leave the images as uint8, and convert and normalise each batch on the GPU. That work is not counted here."
         )
@@ -41,31 +43,17 @@ def measure_ideas(original: OriginalPipeline, trials: Trials) -> Iterator[Idea]:
             yield Idea(name, text, found.ratio, found.end_to_end)
 
 
-def _left_as_uint8(original: OriginalPipeline) -> Any:
-    def is_after_conversion(part: Any) -> bool:
-        return bool(part.form == Form.FLOAT and part.is_a("Normalize"))
+def to_uint8() -> Any:
+    """It leaves a tensor as it is."""
+    return v2.PILToTensor()
 
-    def without_conversion(site: Site) -> list[Any]:
-        last = max((index for index, part in enumerate(site.parts) if is_conversion(part)), default=None)
-        harmless = ("SanitizeBoundingBoxes", "ToPureTensor", "ConvertBoundingBoxFormat")
-        if (
-            last is None
-            or not site.is_final
-            or not all(is_after_conversion(one) or one.is_a(*harmless) for one in site.parts[last + 1 :])
-        ):
-            return [part.step for part in site.parts]
-        changed.append(site)
-        api = v2 if site.parts[last].is_v2 else transforms
-        convert = [api.PILToTensor()] if site.parts[last].form == Form.PIL else []
-        return [
-            *(part.step for part in site.parts[:last]),
-            *convert,
-            *(one.step for one in site.parts[last + 1 :] if one.is_a(*harmless)),
-        ] or [v2.Identity()]
 
-    changed: list[Site] = []
-    sites = observed(
-        original.pipeline, find_sites(original.pipeline), lambda pipeline: iter([original.output(pipeline, 0)])
-    )
-    pipeline = rebuilt(original.pipeline, sites, without_conversion)
-    return pipeline if changed else None
+def _left_as_uint8(site: Site) -> Site | None:
+    last = max((index for index, part in enumerate(site.parts) if is_conversion(part)), default=None)
+    if last is None or site.is_followed:
+        return None
+    convert, *later = site.parts[last:]
+    kept = [part for part in later if not part.is_a("Normalize")]
+    if not all(part.is_a(*_FOR_ANY_DTYPE) for part in kept):
+        return None
+    return site.after(Change(last, len(site.parts), [convert.becomes(to_uint8), *kept]))

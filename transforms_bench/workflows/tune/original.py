@@ -1,13 +1,12 @@
-"""What is tuned: a variant's pipeline, the inputs that it gets, and how another stands in for it in a run."""
+"""What is tuned: a variant's steps or its Dataset, the samples that it makes, and how a trial times it."""
 
 import contextlib
-import copy
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 from torchvision.transforms import v2
 
 from ...model.interfaces import Source
@@ -15,154 +14,135 @@ from ...model.tasks import TARGET_STEPS
 from ...runtime.loaders.base import VariantLoader
 from ...runtime.loaders.dataset import DatasetLoader
 from ...runtime.loaders.inputs import Inputs
-from ...runtime.tree.libraries import is_function
-from ...runtime.tree.nodes import Node, Tree
+from ...runtime.speed_up.switch import Switch
+from ...runtime.tree.nodes import Node
 from ...runtime.tree.wrapping import Wrappers
-from ...runtime.variants.keywords import KeywordStep
 from ...runtime.variants.user_dataset import UserDataset
-from .sites import find_sites, is_site
+from .trials import FRESH
+
+CHECKED_SAMPLES = 40
 
 
-class OriginalPipeline:
-    """The pipeline of one variant, with the samples that it runs on."""
+class Original(ABC):
+    """One variant, with the samples that it runs on."""
 
-    def __init__(self, loader: VariantLoader, source: Source, pipeline: Any) -> None:
+    def __init__(self, loader: VariantLoader, source: Source, root: Any) -> None:
         self.loader = loader
-        self.variant = loader.variant
         self.source = source
-        # None where there is no list of steps that could be opened.
-        self.pipeline = pipeline
+        # What speed_up() is given.
+        self.root = root
+        # They are from the half that the search does not time.
+        self.checked_positions = range(FRESH, len(source), 2)[:CHECKED_SAMPLES]
 
-    def inputs(self, position: int) -> tuple[Any, ...] | None:
-        """What the pipeline is called with for this sample; None if it is not called."""
-        raise NotImplementedError
+    @abstractmethod
+    def samples(self) -> Iterator[Any]:
+        """Makes those that are checked, each from its own seed."""
 
-    def output(self, pipeline: Any, position: int) -> Any:
-        """What the sample ends as, with `pipeline` in the original's place."""
-        raise NotImplementedError
-
-    def as_variant(self, pipeline: Any) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def as_variant(self, switch: Switch) -> Any:
+        """What a trial times."""
 
 
-class StepsPipeline(OriginalPipeline):
+class OriginalSteps(Original):
     """A variant's own list of steps."""
 
     def __init__(self, loader: VariantLoader, source: Source) -> None:
         own = loader.variant.steps
-        steps = [step.target for step in own]
+        steps = [step.call for step in own]
         # The step that turns COCO's records into a target is the dataset's, and the harness puts it first again.
         self._wrap = steps.pop(0) if own[0].name in TARGET_STEPS.values() else None
-        keywords = any(isinstance(step.call, KeywordStep) for step in own)
-        super().__init__(loader, source, v2.Compose(steps) if steps and not keywords else None)
+        super().__init__(loader, source, v2.Compose(steps or [v2.Identity()]))
 
-    def inputs(self, position: int) -> tuple[Any, ...]:
-        stored: Any = self.source[position]
-        inputs = Inputs(stored).fresh(self.variant)
-        return tuple(self._wrap(*inputs)) if self._wrap else inputs
+    def samples(self) -> Iterator[Any]:
+        for position in self.checked_positions:
+            stored: Any = self.source[position]
+            inputs = Inputs(stored).fresh(self.loader.variant)
+            self.loader.generators.seed(position)
+            yield self.root(*(self._wrap(*inputs) if self._wrap else inputs))
 
-    def output(self, pipeline: Any, position: int) -> Any:
-        self.loader.generators.seed(position)
-        return pipeline(*self.inputs(position))
-
-    def as_variant(self, pipeline: Any) -> Any:
-        return pipeline
+    def as_variant(self, switch: Switch) -> Any:
+        return _TrialSteps(self.root, switch)
 
 
-class DatasetPipeline(OriginalPipeline):
-    """The outermost transform of a Dataset that has a list of steps."""
+class OriginalDataset(Original):
+    """A user's Dataset."""
 
     def __init__(self, loader: DatasetLoader, source: Source) -> None:
-        self._dataset = loader.dataset
-        self.candidates = list({id(one): one for one in _outermost(Tree(loader.dataset.dataset))}.values())
-        super().__init__(loader, source, self.candidates[0] if self.candidates else None)
+        self._own = loader.dataset
+        self._own.worker.start()
+        super().__init__(loader, source, self._own.dataset)
 
-    def inputs(self, position: int) -> tuple[Any, ...] | None:
-        seen: list[tuple[Any, ...]] = []
+    def samples(self) -> Iterator[Any]:
+        own = self._own
+        seed = self.loader.generators.seed
+        seed(0)
+        # A stream is opened anew, since one that is open may hold on to the steps that it began with.
+        stream = own.worker.call(iter, own.dataset) if own.is_stream else None
+        for position in self.checked_positions:
+            seed(position)
+            yield own.worker.call(next, stream) if stream else own.fetcher(position, seed)()
 
-        def note(_: Any, call: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-            if not keywords:
-                seen.append(copy.deepcopy(inputs))
-            return call(*inputs, **keywords)
-
-        with contextlib.closing(Wrappers(note)) as wrappers:
-            wrappers.add(Node(self.pipeline))
-            self.output(self.pipeline, position)
-        return seen[0] if seen else None
-
-    def output(self, pipeline: Any, position: int) -> Any:
-        def call_instead(_: Any, __: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
-            return pipeline(*inputs, **keywords)
-
-        with contextlib.closing(Wrappers(call_instead)) as wrappers:
-            if pipeline is not self.pipeline:
-                wrappers.add(Node(self.pipeline))
-            fetch = self._dataset.fetcher(position, self.loader.generators.seed)
-            self.loader.generators.seed(position)
-            return fetch()
-
-    def as_variant(self, pipeline: Any) -> Any:
-        own = self._dataset
-        dataset = (_SwappedStream if own.is_stream else _SwappedItems)(own, self.pipeline, pipeline)
+    def as_variant(self, switch: Switch) -> Any:
+        own = self._own
+        dataset = (_TrialStream if own.is_stream else _TrialItems)(own, switch)
         if own.loader is None:
             return dataset
         order: dict[str, Any] = {} if own.is_stream else {"sampler": own.indices}
-        return DataLoader(
-            dataset, (own.batch_size or 1) if own.makes_batches else None, collate_fn=own.collate_fn, **order
-        )
+        batch_size = (own.batch_size or 1) if own.makes_batches else None
+        return DataLoader(dataset, batch_size, collate_fn=own.collate_fn, **order)
 
 
-def _outermost(parent: Node) -> Iterator[Any]:
-    for node in parent.children:
-        if find_sites(node.target):
-            yield node.target
-        elif is_function(node.target):
-            yield from _outermost(node)
+class _TrialSteps:
+    """The steps as one, with a switch on while they run."""
+
+    def __init__(self, pipeline: Any, switch: Switch) -> None:
+        self.pipeline = pipeline
+        self._on = lambda: switch.on()
+
+    def __call__(self, *inputs: Any) -> Any:
+        with self._on():
+            return self.pipeline(*inputs)
 
 
-@contextlib.contextmanager
-def _in_place_of(original: Any, other: Any) -> Iterator[None]:
-    """Both are of one class, so the original acts as the other while it has the other's attributes."""
-    own = vars(original)
-    object.__setattr__(original, "__dict__", vars(other))
-    try:
-        yield
-    finally:
-        object.__setattr__(original, "__dict__", own)
+class _Steps:
+    """All calls of a Dataset's lists of steps go through this, so that the engine times them as one step."""
+
+    def __call__(self, _: Any, call: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+        return call(*inputs, **keywords)
 
 
-class _Swapped:
-    """A user's Dataset, with another transform in the place of its own while it makes a sample."""
+class _TrialDataset:
+    """A user's Dataset, with a switch on while it makes a sample."""
 
-    def __init__(self, own: UserDataset, original: Any, transform: Any) -> None:
-        own.worker.start()
-        self._as_worker = own.worker.call
-        # A wrapper is timed as the object that the Dataset calls, and a sequence by the steps that it then has.
+    def __init__(self, own: UserDataset, switch: Switch) -> None:
         self.dataset = own.dataset
-        self.transform = transform if is_site(transform) else None
-        self._swap = lambda: _in_place_of(original, transform)
+        self.transform = steps = _Steps()
+
+        # The engine does not look into our functions, so it sees none of the switch's objects.
+        def make(call: Callable[..., Any], *arguments: Any) -> Any:
+            with switch.on(), contextlib.closing(Wrappers(steps)) as wrappers:
+                for container in switch.containers:
+                    wrappers.add(Node(container))
+                return own.worker.call(call, *arguments)
+
+        self._make = make
 
 
-class _SwappedItems(_Swapped, torch.utils.data.Dataset[Any]):
+class _TrialItems(_TrialDataset, Dataset[Any]):
     """The same for a Dataset with indices."""
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __getitem__(self, index: Any) -> Any:
-        with self._swap():
-            return self._as_worker(operator.getitem, self.dataset, index)
+        return self._make(operator.getitem, self.dataset, index)
 
 
-class _SwappedStream(_Swapped, IterableDataset[Any]):
+class _TrialStream(_TrialDataset, IterableDataset[Any]):
     """The same for a stream."""
 
     def __iter__(self) -> Iterator[Any]:
-        stream = self._as_worker(iter, self.dataset)
+        stream = self._make(iter, self.dataset)
         end = object()
-        while True:
-            with self._swap():
-                sample = self._as_worker(next, stream, end)
-            if sample is end:
-                return
+        while (sample := self._make(next, stream, end)) is not end:
             yield sample

@@ -2,18 +2,20 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...model.enums import Word
-from ...runtime.tree.libraries import step_name
-from .spelling import can_rebuild
+from ...runtime.speed_up.outline import CONTAINERS, is_plain, parts_of
+from ...runtime.speed_up.plan import Given
+from ...runtime.tree.libraries import runs_plainly, step_name
 
 # What --tolerance close allows at the end of the pipeline, in levels of 255.
 MOST_LEVELS = 2
+_TENSORS = ("Tensor", "Image")
 
 
 class Form(Word):
@@ -25,31 +27,61 @@ class Form(Word):
     OTHER = "anything else"
 
 
+def form_of(given: Given) -> Form:
+    if given.image in _TENSORS:
+        return {"torch.uint8": Form.UINT8, "torch.float32": Form.FLOAT}.get(given.pixels, Form.OTHER)
+    return Form.PIL if given.pixels == "RGB" else Form.OTHER
+
+
 @dataclass(frozen=True)
 class Part:
     """One step of a list, with what is known of its input and of its error."""
 
     step: Any
-    # What it was seen to be given, and whether that was the image with nothing beside it.
-    form: Form = Form.OTHER
-    alone: bool = False
-    # A tensor whose channels lie one after the other in memory.
-    planar: bool = False
+    # The expression that makes the step in the written file. An original step goes by a name there.
+    code: str
+    # The positions of the original steps that it stands for, together with the other parts that have this origin.
+    origin: range
+    # What it is mostly given.
+    given: Given = Given("other")  # noqa: RUF009
+    is_replacement: bool = False
     # By how many levels of 255 its output may differ from that of the steps that it stands for.
     error: float = 0
     # For the written file.
     comment: str = ""
+    helpers: tuple[Any, ...] = ()
 
-    def is_a(self, *names: str) -> bool:
-        """Only torchvision's own class as it comes, of v1 or v2. A subclass may do anything."""
-        return type(self.step) in _classes(names) and can_rebuild(self.step)
+    @property
+    def form(self) -> Form:
+        return form_of(self.given)
 
     @property
     def is_v2(self) -> bool:
         return isinstance(self.step, v2.Transform)
 
-    def becomes(self, step: Any, comment: str, error: float = 0) -> "Part":
-        return replace(self, step=step, error=self.error + error, comment=f"{self.comment} {comment}".strip())
+    def is_a(self, *names: str) -> bool:
+        """Only torchvision's own class as it comes, of v1 or v2. A subclass may do anything."""
+        classes = {getattr(api, name, None) for name in names for api in (transforms, v2)}
+        return type(self.step) in classes and runs_plainly(self.step, type(self.step))
+
+    def noted(self, comment: str, error: float = 0) -> "Part":
+        return replace(self, error=self.error + error, comment=f"{self.comment} {comment}".strip())
+
+    def becomes(self, helper: Callable[..., Any], *parts: "Part") -> "Part":
+        """What a class or function of a rule makes of these parts' steps. The written file gets its source."""
+        code = f"{helper.__name__}({', '.join(part.code for part in parts)})"
+        others = [part for part in parts if part is not self]
+        helpers = *(inner for part in parts for inner in part.helpers), helper
+        made = replace(self, step=helper(*(part.step for part in parts)), code=code, helpers=helpers)
+        return made.noted(" ".join(part.comment for part in others), sum(part.error for part in others))
+
+
+class Change(NamedTuple):
+    """Other parts for those from `start` to before `end`."""
+
+    start: int
+    end: int
+    parts: list[Part]
 
 
 @dataclass(frozen=True)
@@ -58,12 +90,28 @@ class Rewrite:
 
     name: str
     description: str
-    # From a list of parts to each list that it could become.
-    apply: Callable[[list[Part]], Iterator[list[Part]]]
+    # From a list of parts to each change that it could make.
+    apply: Callable[[list[Part]], Iterator[Change]]
 
 
-def _classes(names: tuple[str, ...]) -> set[Any]:
-    return {getattr(api, name, None) for name in names for api in (transforms, v2)}
+def changed(parts: list[Part], change: Change) -> list[Part]:
+    """It joins the replacements that it touches into one, since only their ends are as in the original."""
+    origin = range(parts[change.start].origin.start, parts[change.end - 1].origin.stop)
+    return [
+        replace(part, origin=origin, is_replacement=True) if part.origin.start in origin else part
+        for part in (*parts[: change.start], *change.parts, *parts[change.end :])
+    ]
+
+
+def each_step(change: Callable[[Part], Part | None]) -> Callable[[list[Part]], Iterator[Change]]:
+    """The rewrite of a rule that replaces single steps."""
+
+    def apply(parts: list[Part]) -> Iterator[Change]:
+        for index, part in enumerate(parts):
+            if new := change(part):
+                yield Change(index, index + 1, [new])
+
+    return apply
 
 
 def interpolation(part: Part) -> str:
@@ -106,14 +154,14 @@ def least_side(part: Part) -> int:
 
 def keeps_differences_small(part: Part) -> bool:
     """No pixel of its output differs by more levels than one of its input did. Its draws do not depend on them."""
-    if part.is_a("RandomApply"):
-        return all(keeps_differences_small(Part(step, part.form)) for step in part.step.transforms)
+    if is_plain(part.step, CONTAINERS):
+        return all(keeps_differences_small(replace(part, step=step)) for step in parts_of(part.step))
     if part.is_a("Resize", "RandomResizedCrop"):
         return interpolation(part) in ("bilinear", "nearest", "nearest-exact")
     if part.is_a("ToDtype", "ConvertImageDtype"):
         return is_conversion(part)
-    ours = type(part.step).__module__.startswith(__package__) and hasattr(part.step, "keeps_differences_small")
-    return ours or part.is_a(
+    is_ours = type(part.step).__module__.startswith(f"{__package__}.rules.")
+    return is_ours or part.is_a(
         *("RandomHorizontalFlip", "RandomVerticalFlip", "CenterCrop", "RandomCrop", "Pad", "RandomErasing", "Identity"),
         *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Normalize", "Grayscale", "RandomGrayscale"),
         *("GaussianBlur", "SanitizeBoundingBoxes", "ClampBoundingBoxes", "ConvertBoundingBoxFormat"),
@@ -131,26 +179,3 @@ def why_too_far(parts: list[Part], most: float) -> str | None:
         if not keeps_differences_small(part):
             return f"{step_name(part.step)} comes after it, and could magnify a small difference"
     return None
-
-
-def each_step(change: Callable[[Part], Part | None]) -> Callable[[list[Part]], Iterator[list[Part]]]:
-    """The rewrite of a rule that replaces single steps, wherever they stand, also inside RandomApply."""
-
-    def within(part: Part) -> Part | None:
-        if not part.is_a("RandomApply"):
-            return change(part)
-        inner = [Part(step) for step in part.step.transforms]
-        changed = [within(one) or one for one in inner]
-        if all(new is old for new, old in zip(changed, inner, strict=True)):
-            return None
-        # An error that a later step inside could magnify has no bound.
-        error = float("inf") if why_too_far(changed, MOST_LEVELS) else sum(one.error for one in changed)
-        step = type(part.step)([one.step for one in changed], p=part.step.p)
-        return part.becomes(step, " ".join(one.comment for one in changed).strip(), error)
-
-    def apply(parts: list[Part]) -> Iterator[list[Part]]:
-        for index, part in enumerate(parts):
-            if changed := within(part):
-                yield [*parts[:index], changed, *parts[index + 1 :]]
-
-    return apply

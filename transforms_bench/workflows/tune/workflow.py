@@ -1,15 +1,14 @@
 """From a study to what `tune` reports, and the file that it writes."""
 
-import sys
-import types
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from ...analysis.notices import hints_on_data, notices_on_loaders
-from ...analysis.tuning import Rejected, Tuned, Tuning, tuned_title
-from ...model.enums import Agreement, Tolerance
+from ...analysis.sameness import Mismatch, PixelLimit
+from ...analysis.tuning import Tuned, Tuning, tuned_title
+from ...model.enums import Tolerance
 from ...model.errors import InputError
 from ...model.files import atomic_write, glimpse, refuse_source
 from ...model.ids import find_variant
@@ -18,26 +17,28 @@ from ...model.spec import Spec
 from ...model.tasks import TASKS
 from ...render.progress import LogProgress
 from ...results.store import check_writable, encode_json
+from ...runtime.attach.applying import SPEED_UP_VARIABLE, variable_set
 from ...runtime.process.seeds import preserved_state
 from ...runtime.process.settings import apply_settings, read_settings
-from ...runtime.user_files.loading import describe_error, last_loaded, users_line
+from ...runtime.user_files.loading import describe_error, users_line
 from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
 from ..jobs import Job, TaskVariants, job_on_own_samples, open_study
 from ..scripts.runner import ScriptRunner
-from .check import Mismatch, check
-from .ideas import measure_ideas
-from .original import DatasetPipeline, OriginalPipeline, StepsPipeline
+from .adoption import place_in_script
+from .check import pixel_limit
+from .original import OriginalDataset, OriginalSteps
 from .parts import MOST_LEVELS
-from .search import RewriteSearch, why_not_faster
-from .trials import FRESH, Trials
-from .writing import Module, UserModule
+from .pipeline import pipeline_ending
+from .real_script import check_real_script
+from .sites import Sites
+from .trials import Trials
+from .tuning import tune_variant, withdrawn
+from .writing import module_text
 
 _DEFAULT_SAMPLES = 400
 _LEAST_SAMPLES = 4
 _DEFAULT_VARIANT = "Tensor, v2"
-_CHECKED_SAMPLES = 40
-_FINAL_S = 6.0
 # In the comment that opens each file which it writes.
 _SIGNATURE = "written by `transforms-bench tune`"
 
@@ -47,9 +48,13 @@ class _Request(msgspec.Struct):
 
     variant: str | None
     tolerance: Tolerance
-    # As it was given, and where the file is or would be written. A script may change the working directory.
-    output: str | None
+    # Where the file is or would be written. A script may change the working directory.
     path: str
+    has_output: bool
+
+
+# With what the check of a script needs.
+_Found = list[tuple[Tuned, PixelLimit]]
 
 
 def tune_study(
@@ -61,36 +66,60 @@ def tune_study(
     in_memory: Any = None,
 ) -> Tuning:
     refuse_kernels(study, "tune")
-    refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders", "loop")
+    refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders", "loop", "apply")
     if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
         raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
     if len(study.what.scripts()) > 1:
         raise InputError("tune works on one script at a time. Give --script once.")
-    path = Path(output).absolute() if output else None
-    if path:
+    path = Path(output or "faster.py").absolute()
+    if output:
         _check_output(path, study)
     study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
-    request = _Request(variant, tolerance, output, str(path or Path("faster.py").absolute()))
+    # Code that calls the speed_up of an earlier file is tuned as if it did not.
+    with variable_set(SPEED_UP_VARIABLE, "0"):
+        tuning = _tune(study, _Request(variant, tolerance, str(path), bool(output)), progress, in_memory)
+    for tuned in tuning.tuned:
+        if output and tuned.code:
+            with atomic_write(path) as file:
+                file.write(tuned.code.encode())
+            tuned.file = output
+    return tuning
+
+
+def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -> Tuning:
     with open_study(study, progress, in_memory, whole_batches=False) as (jobs, (runner,)):
+        place = "x", "where x is the transform, or a Dataset or a DataLoader that has it:"
         if isinstance(runner, ScriptRunner):
-            tuned = _tune_remotely(runner, study, request, progress)
+            found = _tune_remotely(runner, study, request, progress)
+            place = place_in_script(runner)
         else:
-            tuned = _tune_jobs(runner, jobs, study, request, progress)
-        return Tuning(
-            tuned,
-            tolerance,
+            found = _tune_jobs(runner, jobs, study, request, progress)
+        tuning = Tuning(
+            [],
+            request.tolerance,
             "; ".join(f"{job.data.kind} ({job.data.source})" for job in jobs),
             runner.environment(study.process.threads, "cpu"),
             loaders=[loaders for job in jobs for loaders in job.data.loaders],
             warnings=[notice for job in jobs for notice in notices_on_loaders(job.data)],
         )
+    for tuned, limit in found:
+        if tuned.code:
+            variable, tuned.edit_place = place
+            tuned.edit = f"from {Path(request.path).stem} import speed_up\n{variable} = speed_up({variable})"
+        try:
+            if tuned.code and study.what.runs_script():
+                check_real_script(study, tuned, limit, progress)
+        except Mismatch as mismatch:
+            tuned = withdrawn(tuned, f"in a fresh run of the script, {mismatch}")
+        tuning.tuned.append(tuned)
+    return tuning
 
 
-def _tune_remotely(runner: ScriptRunner, study: Study, request: _Request, progress: Progress) -> list[Tuned]:
+def _tune_remotely(runner: ScriptRunner, study: Study, request: _Request, progress: Progress) -> _Found:
     """The search works on the user's objects, so it runs where they are."""
     is_shown = isinstance(progress, LogProgress)
     arguments = runner.spec, encode_json(study), encode_json(request), is_shown
-    return msgspec.json.decode(runner.call(f"{__name__}:tune_in_script", *arguments), type=list[Tuned])
+    return msgspec.json.decode(runner.call(f"{__name__}:tune_in_script", *arguments), type=_Found)
 
 
 def tune_in_script(runner: Any, spec: Spec, study_json: bytes, request_json: bytes, is_shown: bool) -> bytes:
@@ -100,9 +129,9 @@ def tune_in_script(runner: Any, spec: Spec, study_json: bytes, request_json: byt
     return encode_json(_tune_jobs(runner, jobs, study, request, LogProgress() if is_shown else Progress()))
 
 
-def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, progress: Progress) -> list[Tuned]:
+def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, progress: Progress) -> _Found:
     chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job, [runner]), request.variant)]
-    if request.output and len(chosen) > 1:
+    if request.has_output and len(chosen) > 1:
         raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
     found = []
     for job, index in chosen:
@@ -112,26 +141,36 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
             )
         runner.select(job.spec)
         _try_original(runner, job, index)
-        built = runner.variants[index]
         loader = runner.loaders[index]
-        original = DatasetPipeline(loader, job.source) if built.dataset else StepsPipeline(loader, job.source)
-        user_module = UserModule(_users_module(job.spec), Path(request.path))
-        progress.say(f"Tuning {tuned_title(job.spec.name, str(built.id))} ...")
+        progress.say(f"Tuning {tuned_title(job.spec.name, str(loader.variant.id))} ...")
         with preserved_state(), loader.objects_restored():
-            apply_settings(runner.settings_of(built), read_settings())
-            tuned, module = _tune(original, Trials(study, job), user_module, request.tolerance, progress)
-        if module and request.output and not module.missing:
-            with atomic_write(Path(request.path)) as file:
-                file.write(module.text.encode())
-            tuned.file = request.output
-        found.append(tuned)
+            apply_settings(runner.settings_of(loader.variant), read_settings())
+            found.append(_tune_one(loader, Trials(study, job), request, progress))
     return found
 
 
-def _users_module(spec: Spec) -> types.ModuleType | None:
-    if not spec.task or spec.task in TASKS:
-        return None
-    return sys.modules["__main__"] if spec.script else last_loaded()
+def _tune_one(loader: Any, trials: Trials, request: _Request, progress: Progress) -> tuple[Tuned, PixelLimit]:
+    spec = trials.job.spec
+    name = str(loader.variant.id)
+    original = (OriginalDataset if loader.variant.dataset else OriginalSteps)(loader, trials.job.source)
+    most_levels = MOST_LEVELS if request.tolerance == Tolerance.TWO_LEVELS else 0
+    promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
+    title = (
+        f"Faster steps for {tuned_title(spec.name, name)}, {_SIGNATURE}. Call speed_up() on the transform, the "
+        f"Dataset or the DataLoader. It then gives its own output {promise}, from the same random draws."
+    )
+
+    def write(sites: Sites) -> str:
+        return module_text(original.root, sites, title, pipeline_ending(original.root, sites, spec, name, request.path))
+
+    try:
+        return tune_variant(original, trials, most_levels, write, progress), pixel_limit(original.root, most_levels)
+    except InputError:
+        raise
+    except Exception as error:
+        if not users_line(error):
+            raise
+        raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {describe_error(error)}") from None
 
 
 def _check_output(path: Path, study: Study) -> None:
@@ -139,6 +178,8 @@ def _check_output(path: Path, study: Study) -> None:
         raise InputError(
             f"--output {path.name} is the faster pipeline, a .py file. For the report, use --format and >."
         )
+    if not path.stem.isidentifier():
+        raise InputError(f"--output {path.name} could not be imported. Give it a name such as faster.py.")
     own = [Path(task) for task in (*study.what.tasks, *study.what.scripts()) if task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
@@ -173,83 +214,3 @@ def _try_original(runner: Any, job: Job, index: int) -> None:
         ) from None
     finally:
         runner.restore_objects()
-
-
-def _tune(
-    original: OriginalPipeline, trials: Trials, user_module: UserModule, tolerance: Tolerance, progress: Progress
-) -> tuple[Tuned, Module | None]:
-    task = trials.job.spec.name
-    name = str(original.variant.id)
-    tuned = Tuned(task, name)
-    if original.pipeline is None or (
-        original.variant.api_version == "v1" and original.variant.kind != "classification"
-    ):
-        tuned.notes.append("It has no list of torchvision's steps, which are the ones that tune knows.")
-        return tuned, None
-    if len(getattr(original, "candidates", ())) > 1:
-        tuned.notes.append("The Dataset has several transforms. Only the first was tuned.")
-    most_levels = MOST_LEVELS if tolerance == Tolerance.TWO_LEVELS else 0
-    promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
-    what = "the pipeline" if name == task else repr(name)
-    title = (
-        f"A faster form of {what} in {task}, {_SIGNATURE}. "
-        f"On inputs of the same type, it gives the original's output {promise}, from the same random draws."
-    )
-    try:
-        positions = range(FRESH, len(original.source), 2)[:_CHECKED_SAMPLES]
-        samples = [inputs for inputs in map(original.inputs, positions) if inputs]
-        if not samples:
-            tuned.notes.append("The Dataset did not call its transform with plain arguments.")
-            return tuned, None
-        try:
-            check(original.pipeline, original.pipeline, samples[:4], 0, trials.study.process.time_limit, thorough=False)
-        except Mismatch as mismatch:
-            tuned.outputs = Agreement.UNCHECKED
-            tuned.notes.append(
-                f"No change could be checked, since the original fails the check against itself: {mismatch}."
-            )
-            return tuned, None
-        search = RewriteSearch(original, trials, user_module, samples, most_levels, title, progress)
-        module = search.best()
-    except InputError:
-        raise
-    except Exception as error:
-        if not users_line(error):
-            raise
-        raise InputError(f"'{name}' fails on some samples, so it cannot be tuned. {describe_error(error)}") from None
-    tuned.rejected = search.rejected
-    reason = _confirm(tuned, search, module) if module else None
-    if reason:
-        tuned.rejected += [Rejected(one.name, f"in the last run, on other samples, {reason}") for one in search.kept]
-        module = None
-    progress.say("Measuring changes that would alter the output ...")
-    tuned.ideas = list(measure_ideas(original, trials))
-    return tuned, module
-
-
-def _confirm(tuned: Tuned, search: RewriteSearch, module: Module) -> str | None:
-    """Checks the whole file and measures it afresh, since the best of several trials looks better than it is."""
-    search.progress.say("Checking the result, and measuring it on other samples ...")
-    original = search.original
-    pipeline = module.load(search.user_module)
-    try:
-        outputs = check(
-            original.pipeline, pipeline, search.samples, search.most_levels, search.trials.study.process.time_limit
-        )
-    except Mismatch as mismatch:
-        return str(mismatch)
-    variants = {"original": original.as_variant(original.pipeline), "tuned": original.as_variant(pipeline)}
-    found = search.trials.decide(variants, FRESH, _FINAL_S)
-    if reason := why_not_faster(found):
-        return reason
-    gain = found.comparisons[0]
-    tuned.outputs = outputs
-    tuned.ratio = gain.ratio
-    tuned.low = gain.low
-    tuned.high = gain.high
-    tuned.end_to_end = gain.end_to_end
-    tuned.rewrites = search.kept
-    tuned.code = module.text
-    tuned.not_importable = list(module.missing)
-    tuned.edit = module.edit
-    return None

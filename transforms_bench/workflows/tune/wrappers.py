@@ -1,4 +1,4 @@
-"""Whether a wrapper of the user's only hands its input to its lists of steps, and collects what they return."""
+"""Whether code of the user's may work on what a list of steps returns. A rare branch can hide from any sample."""
 
 import ast
 import inspect
@@ -7,12 +7,37 @@ from typing import Any
 
 import torch
 
+from ...runtime.speed_up.outline import SEQUENCES, is_plain, parts_of
+from ...runtime.tree.libraries import is_function
+from ...runtime.tree.nodes import Node, Tree
+
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Try, ast.While, ast.Match, ast.Lambda, ast.Compare)
 _COLLECTING = ("range", "len", "list", "tuple", "dict")
 
 
-def only_collects(wrapper: Any, sequences: set[str]) -> bool:
-    """Read from its source, since a rare branch can hide from any number of samples. `sequences` are its attributes."""
+def followed_by_users_code(root: Any) -> set[int]:
+    """The ids of the transforms whose output another step may change. The Dataset's own code does not count."""
+    return {id(node.target) for node in Tree(root).descendants() if not _is_last(node)}
+
+
+def _is_last(node: Node) -> bool:
+    parent = node.parent
+    if parent is None or not callable(parent.target):
+        return True
+    if is_plain(parent.target, SEQUENCES):
+        hands_it_on = not any(part is node.target for part in parts_of(parent.target)[:-1])
+    elif is_function(parent.target):
+        # One that a Dataset calls is as its own code, as with Hugging Face's with_transform.
+        hands_it_on = parent.parent is not None and not callable(parent.parent.target)
+    else:
+        hands_it_on = _only_collects(parent.target)
+    return hands_it_on and _is_last(parent)
+
+
+def _only_collects(wrapper: Any) -> bool:
+    """Whether its source does no more than hand its input to the transforms that it holds, and collect their output."""
+    held = getattr(wrapper, "__dict__", {})
+    sequences = [name for name, value in (held | held.get("_modules", {})).items() if not is_function(value)]
     method = getattr(type(wrapper), "forward" if isinstance(wrapper, torch.nn.Module) else "__call__", None)
     try:
         (function,) = ast.parse(textwrap.dedent(inspect.getsource(method))).body  # type: ignore[arg-type]

@@ -20,6 +20,7 @@ from ...results.watching import put_processes, read_part
 from ...runtime.attach.watching.hook import LIMIT_SUFFIX, PART_SUFFIX, WatchSettings
 from ...study.option import check_number
 from ...study.schema import Study
+from ...study.scripts import applied_file
 from ..outcome import Outcome
 
 
@@ -93,7 +94,8 @@ def open_gathering(
         shared = chosen.parent if chosen else Path()
         folder = _new_folder(shared if output else None)
         try:
-            yield Gathering(WatchSettings(folder, batches), record, Saver(record, output, progress))
+            settings = WatchSettings(folder, batches, applied_file(study.what))
+            yield Gathering(settings, record, Saver(record, output, progress))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -30,6 +30,8 @@ class WatchSettings:
     # For the parts. Every node sees it.
     folder: str
     batches: int | None
+    # The file of --apply.
+    apply: str | None = None
 
     def encode(self) -> str:
         return json.dumps(asdict(self))

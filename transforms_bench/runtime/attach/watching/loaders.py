@@ -44,6 +44,9 @@ class LoaderWatch:
         self.is_fetched_ahead = False
         # How often its workers were started. Without workers, one FetchWatch serves all epochs.
         self.starts = 0
+        # How many iterators torch has made for it, and for how many of those the file of --apply was applied.
+        self.all_starts = 0
+        self.applied_starts = 0
         self.local_fetches = FetchWatch()
         # Whether its samples are counted where they are made.
         self.is_counted = False
@@ -102,4 +105,5 @@ class LoaderWatch:
             traces=list(self._traces.values()),
             slowest_fetch_line=self._slowest_lines[0],
             slowest_collate_line=self._slowest_lines[1],
+            applied_share=self.applied_starts / max(self.all_starts, 1),
         )

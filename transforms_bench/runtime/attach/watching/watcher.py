@@ -22,6 +22,7 @@ from ..interception import has_gradients, intercept, stop_intercepting
 from ..iterator_proxy import iterator_proxy
 from ..patches import Patches
 from ..roles import Rank, is_loaders_worker, own_rank
+from .applier import Applier
 from .compiler import hide_from_compiler
 from .faults import Guard
 from .feeds import Feed, attach_feed, intercept_iterators
@@ -50,6 +51,7 @@ class Watcher:
         self._clock = clock
         self._guard = Guard(self._turn_off)
         self._patches = Patches()
+        self._applier = Applier(settings.apply) if settings.apply else None
         self._begin_in_this_process()
 
     def _begin_in_this_process(self) -> None:
@@ -103,6 +105,8 @@ class Watcher:
         return proxy
 
     def before_backward(self, losses: Any) -> None:
+        if self._applier:
+            self._applier.before_backward()
         self._guard(self._note_backward, losses)
         self._stop_if_due()
 
@@ -139,11 +143,16 @@ class Watcher:
     def _note_made(self, loader: Any) -> None:
         if self._is_training_process():
             self._registry.made(loader)
+            if self._applier:
+                self._applier.made(loader)
 
     def _attach(self, iterator: Any, loader: Any) -> None:
         if type(iterator._collate_fn) is WatchedCollate or not self._is_training_process():
             return
+        is_applied = bool(self._applier and self._applier.before_workers_start(loader))
         if watched := self._registry.watch_of(loader):
+            watched.applied_starts += is_applied
+            watched.all_starts += 1
             attach_feed(iterator, watched, Feed(watched, self._guard, self._note_fault))
 
     def _begin_epoch(self, loader: Any) -> LoaderWatch | None:

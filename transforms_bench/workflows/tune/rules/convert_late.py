@@ -6,43 +6,64 @@ overshoot, which 8 bits would clip.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
-from ..parts import Part, Rewrite, is_conversion, is_flip, is_plain_crop, is_smooth_resize, least_side
+from torchvision.transforms import v2
+
+from ..parts import Change, Part, Rewrite, is_conversion, is_flip, is_plain_crop, is_smooth_resize, least_side
 from .iou_crop import BatchedIoUCrop
 
 # Half a level for each rounding, and a little for the weights, which are rounded too.
 _RESIZE_ERROR = 1.25
 
 
-def _apply(parts: list[Part]) -> Iterator[list[Part]]:
+class CropWithoutPadding:
+    """What a CenterCrop keeps. The crop itself comes later, and pads an image that is too small."""
+
+    def __init__(self, crop: Any) -> None:
+        self.size = crop.size
+
+    def __call__(self, image: Any) -> Any:
+        return v2.functional.center_crop(image, list(map(min, self.size, v2.functional.get_size(image))))
+
+
+def _apply(parts: list[Part]) -> Iterator[Change]:
     for start, part in enumerate(parts):
         # ToTensor leaves a PIL image to the steps, which then differ from a tensor's in what they do to targets.
-        if not is_conversion(part) or (part.is_a("ToTensor") and not part.alone):
+        if not is_conversion(part) or (part.is_a("ToTensor") and not part.given.alone):
             continue
-        moved = [part]
-        passed = []
-        side = 0
-        stops = []
-        for end, later in enumerate(parts[start + 1 :], start + 2):
-            if later.is_a("Normalize") and len(moved) == 1:
-                moved.append(later)
-                continue
-            if is_smooth_resize(later):
-                passed.append(later.becomes(later.step, "", _RESIZE_ERROR))
-                side = least_side(later)
-            elif is_plain_crop(later) and (len(moved) == 1 or later.is_a("RandomCrop") or side >= max(later.step.size)):
-                # Where CenterCrop pads, it pads with zeros, which only Normalize would change.
-                passed.append(later)
-                side = min(later.step.size)
-            elif is_flip(later) or later.is_a("RandomIoUCrop") or type(later.step) is BatchedIoUCrop:
-                passed.append(later)
-                side = side if is_flip(later) else 0
-            else:
-                break
-            first = moved[0].becomes(moved[0].step, "Converted last, when there are fewer pixels.")
-            stops.append([*parts[:start], *passed, first, *moved[1:], *parts[end:]])
-        # The furthest first. A nearer stop may be exact where that one is not.
-        yield from reversed(stops)
+        if start == 0 or type(parts[start - 1].step) is not CropWithoutPadding:
+            # The furthest first. A nearer stop may be exact where that one is not.
+            yield from reversed(list(_stops(parts, start)))
+
+
+def _stops(parts: list[Part], start: int) -> Iterator[Change]:
+    moved = [parts[start].noted("Converted last, when there are fewer pixels.")]
+    passed: list[Part] = []
+    side = 0
+    for end, later in enumerate(parts[start + 1 :], start + 2):
+        if later.is_a("Normalize") and len(moved) == 1:
+            moved.append(later)
+            continue
+        earlier = replace(later, given=moved[0].given)
+        # Where CenterCrop pads, it pads with zeros, which only Normalize would change.
+        if later.is_a("CenterCrop") and len(moved) > 1 and side < max(later.step.size):
+            if later.given.alone:
+                padding = replace(later, error=0, comment="")
+                yield Change(start, end, [*passed, earlier.becomes(CropWithoutPadding, earlier), *moved, padding])
+            return
+        if is_smooth_resize(later):
+            earlier = earlier.noted("", _RESIZE_ERROR)
+            side = least_side(later)
+        elif is_plain_crop(later):
+            side = min(later.step.size)
+        elif later.is_a("RandomIoUCrop") or type(later.step) is BatchedIoUCrop:
+            side = 0
+        elif not is_flip(later):
+            return
+        passed.append(earlier)
+        yield Change(start, end, [*passed, *moved])
 
 
 REWRITE = Rewrite("convert-late", "The conversion to float comes after the steps that shrink the image", _apply)

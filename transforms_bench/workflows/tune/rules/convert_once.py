@@ -4,51 +4,50 @@ Exact: the conversion from 8 bits always makes a new tensor, which nothing else 
 follow in the same order.
 """
 
+import copy
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from torchvision import transforms
 
-from ..parts import Part, Rewrite, is_conversion
-from ..spelling import arguments_of
+from ..parts import Change, Part, Rewrite, is_conversion
 
 
-class ToNormalizedTensor(torch.nn.Module):
-    """ToTensor and Normalize in one float tensor, where they would make three."""
+class ToNormalizedTensor:
+    """ToTensor and Normalize of an RGB image in one float tensor, where they would make three."""
 
-    keeps_differences_small = True
+    def __init__(self, normalize: Any) -> None:
+        self.mean = torch.as_tensor(normalize.mean, dtype=torch.float32).reshape(-1, 1, 1)
+        self.std = torch.as_tensor(normalize.std, dtype=torch.float32).reshape(-1, 1, 1)
 
-    def __init__(self, mean: Any, std: Any) -> None:
-        super().__init__()
-        self.mean = mean
-        self.std = std
-        self._mean, self._std = (torch.as_tensor(one, dtype=torch.float32).reshape(-1, 1, 1) for one in (mean, std))
-
-    def forward(self, image: Any) -> Any:
-        if not isinstance(image, Image.Image) or image.mode != "RGB" or torch.get_default_dtype() != torch.float32:
-            return transforms.functional.normalize(transforms.functional.to_tensor(image), self.mean, self.std)
+    def __call__(self, image: Any) -> Any:
         # Pillow takes a channel out faster than torch can gather it.
         planes = np.frombuffer(bytearray().join(image.tobytes("raw", band) for band in "RGB"), np.uint8)
         pixels = torch.from_numpy(planes).view(3, image.height, image.width)
-        return pixels.float().div_(255).sub_(self._mean).div_(self._std)
+        return pixels.float().div_(255).sub_(self.mean).div_(self.std)
 
 
-def _apply(parts: list[Part]) -> Iterator[list[Part]]:
+def in_place(normalize: Any) -> Any:
+    changed = copy.copy(normalize)
+    changed.inplace = True
+    return changed
+
+
+def normalized_in_place(normalize: Part) -> Part:
+    return normalize.becomes(in_place, normalize).noted("Normalized in place, since the tensor is new.")
+
+
+def _apply(parts: list[Part]) -> Iterator[Change]:
     for index, (convert, normalize) in enumerate(pairwise(parts)):
         if not is_conversion(convert) or not normalize.is_a("Normalize"):
             continue
-        before = parts[:index]
-        after = parts[index + 2 :]
-        if convert.is_a("ToTensor") and convert.alone:
-            fused = ToNormalizedTensor(normalize.step.mean, normalize.step.std)
-            yield [*before, convert.becomes(fused, "ToTensor and Normalize in one tensor."), *after]
+        if convert.is_a("ToTensor") and convert.given.alone:
+            fused = convert.becomes(ToNormalizedTensor, normalize).noted("ToTensor and Normalize in one tensor.")
+            yield Change(index, index + 2, [fused])
         elif not normalize.step.inplace:
-            in_place = type(normalize.step)(**arguments_of(normalize.step), inplace=True)
-            yield [*before, convert, normalize.becomes(in_place, "In place, since the tensor is new."), *after]
+            yield Change(index, index + 2, [convert, normalized_in_place(normalize)])
 
 
 REWRITE = Rewrite("convert-once", "The image is converted once, and Normalize works in place", _apply)

@@ -12,17 +12,19 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from ..parts import Part, Rewrite, each_step
-from ..spelling import arguments_of
 
 
 class BatchedIoUCrop(v2.RandomIoUCrop):
     """RandomIoUCrop with the same draws and the same crop. It judges all trials of an option at once."""
 
+    def __init__(self, crop: Any) -> None:
+        self.__dict__.update(vars(crop))
+
     def make_params(self, flat_inputs: list[Any]) -> dict[str, Any]:
         height, width = v2.query_size(flat_inputs)
         boxes = v2.get_bounding_boxes(flat_inputs)
         plain = boxes.as_subclass(torch.Tensor)
-        usual = plain.dtype == torch.get_default_dtype() == torch.float32 and plain.shape[-1] == 4 and plain.is_cpu
+        usual = plain.dtype == torch.float32 and plain.shape[-1] == 4 and plain.is_cpu
         if not usual or not len(plain) or min(height, width) * min(self.min_scale, self.max_scale) < 2:
             return dict(super().make_params(flat_inputs))
         corners = v2.functional.convert_bounding_box_format(plain, boxes.format, tv_tensors.BoundingBoxFormat.XYXY)
@@ -69,9 +71,7 @@ class BatchedIoUCrop(v2.RandomIoUCrop):
 def _change(part: Part) -> Part | None:
     # Before torchvision 0.21 the method had another name.
     if part.is_a("RandomIoUCrop") and hasattr(part.step, "make_params") and hasattr(v2, "get_bounding_boxes"):
-        return part.becomes(
-            BatchedIoUCrop(**arguments_of(part.step)), "RandomIoUCrop, with its trials judged together."
-        )
+        return part.becomes(BatchedIoUCrop, part).noted("RandomIoUCrop, with its trials judged together.")
     return None
 
 

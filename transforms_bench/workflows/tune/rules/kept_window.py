@@ -13,20 +13,17 @@ from typing import Any
 import torch
 from PIL import Image
 
-from ..parts import Form, Part, Rewrite, interpolation, is_plain_crop
+from ..parts import Change, Form, Part, Rewrite, interpolation, is_plain_crop
 
 
-class ResizeKeptWindow(torch.nn.Module):
+class ResizeKeptWindow:
     """A Resize of a PIL image and the crop after it, without the pixels that the crop would drop."""
 
     def __init__(self, resize: Any, crop: Any) -> None:
-        super().__init__()
         self.resize = resize
         self.crop = crop
 
-    def forward(self, image: Any) -> Any:
-        if not isinstance(image, Image.Image) or image.mode != "RGB":
-            return self.crop(self.resize(image))
+    def __call__(self, image: Any) -> Any:
         (height, width) = self._resized(image)
         (rows, columns) = self.crop.size
         if height < rows or width < columns:
@@ -51,16 +48,12 @@ class ResizeKeptWindow(torch.nn.Module):
         return (longer, size[0]) if image.width <= image.height else (size[0], longer)
 
 
-def _apply(parts: list[Part]) -> Iterator[list[Part]]:
+def _apply(parts: list[Part]) -> Iterator[Change]:
     for index, (resize, crop) in enumerate(pairwise(parts)):
         resizes = resize.is_a("Resize") and resize.step.max_size is None and interpolation(resize) == "bilinear"
-        if resizes and resize.form == Form.PIL and resize.alone and is_plain_crop(crop):
-            both = ResizeKeptWindow(resize.step, crop.step)
-            yield [
-                *parts[:index],
-                resize.becomes(both, "Only the window that the crop keeps is resized.", 2),
-                *parts[index + 2 :],
-            ]
+        if resizes and resize.form == Form.PIL and resize.given.alone and is_plain_crop(crop):
+            both = resize.becomes(ResizeKeptWindow, resize, crop)
+            yield Change(index, index + 2, [both.noted("Only the window that the crop keeps is resized.", 2)])
 
 
 REWRITE = Rewrite("kept-window", "Only the window that the crop keeps is resized", _apply)

@@ -8,29 +8,23 @@ from typing import Any
 
 import torch
 from PIL import Image
-from torchvision import transforms, tv_tensors
+from torchvision import transforms
 from torchvision.transforms import v2
 
-from ..parts import Part, Rewrite, each_step
+from ..parts import Form, Part, Rewrite, each_step
 
 
-class SeparableBlur(torch.nn.Module):
+class SeparableBlur:
     """A GaussianBlur that goes along the rows and then down the columns."""
 
-    keeps_differences_small = True
-
     def __init__(self, blur: Any) -> None:
-        super().__init__()
         self.blur = blur
 
-    def forward(self, *inputs: Any) -> Any:
-        image = inputs[0]
+    def __call__(self, image: Any) -> Any:
         (width, height) = self.blur.kernel_size
-        is_pil = isinstance(image, Image.Image) and image.mode == "RGB"
-        is_tensor = type(image) in (torch.Tensor, tv_tensors.Image) and image.ndim == 3
-        usual = is_pil or (is_tensor and image.dtype in (torch.uint8, torch.float32))
-        if len(inputs) > 1 or not usual or min(v2.functional.get_size(image)) <= max(width, height) // 2:
-            return self.blur(*inputs)
+        if min(v2.functional.get_size(image)) <= max(width, height) // 2:
+            return self.blur(image)
+        is_pil = isinstance(image, Image.Image)
         sigma = torch.empty(1).uniform_(*self.blur.sigma).item()
         plain = transforms.functional.pil_to_tensor(image) if is_pil else image.as_subclass(torch.Tensor)
         blurred = self._along(self._along(plain.contiguous().float(), -1, width, sigma), -2, height, sigma)
@@ -54,8 +48,8 @@ class SeparableBlur(torch.nn.Module):
 
 
 def _change(part: Part) -> Part | None:
-    if part.is_a("GaussianBlur"):
-        return part.becomes(SeparableBlur(part.step), "Blurred in two 1-D passes.", 1)
+    if part.is_a("GaussianBlur") and part.given.alone and part.form != Form.OTHER:
+        return part.becomes(SeparableBlur, part).noted("Blurred in two 1-D passes.", 1)
     return None
 
 

@@ -1,0 +1,103 @@
+"""Running faster steps in the place of the originals, for as long as all is as it was checked."""
+
+import contextvars
+import warnings
+from typing import Any
+
+import torch
+from PIL import Image
+from torch.utils._pytree import tree_flatten
+from torchvision import tv_tensors
+
+from .outline import SEQUENCES, arguments_of, is_plain, name_of, parts_of, steps_of
+from .plan import Given, Swap
+
+# True while an object that speed_up() was given makes a sample.
+MAKING_SAMPLE = contextvars.ContextVar("making_sample", default=False)
+
+
+def is_image(value: Any) -> bool:
+    if isinstance(value, tv_tensors.TVTensor):
+        return isinstance(value, (tv_tensors.Image, tv_tensors.Video))
+    return isinstance(value, Image.Image) or getattr(value, "ndim", 0) >= 3
+
+
+def given_of(inputs: tuple[Any, ...]) -> Given:
+    if len(inputs) == 1 and is_image(inputs[0]):
+        return _given_image(inputs[0], alone=True)
+    found = {_given_image(leaf, alone=False) for leaf in tree_flatten(inputs)[0] if is_image(leaf)}
+    return found.pop() if len(found) == 1 else Given("other")
+
+
+def _given_image(image: Any, alone: bool) -> Given:
+    if isinstance(image, Image.Image):
+        return Given("PIL", image.mode, alone=alone)
+    # Every attribute of a tv_tensor costs many times that of a plain one.
+    plain = image.as_subclass(torch.Tensor) if isinstance(image, torch.Tensor) else None
+    if plain is None or plain.ndim != 3 or not plain.is_cpu or plain.requires_grad:
+        return Given("other")
+    return Given(type(image).__name__, str(plain.dtype), len(plain), plain.stride(0) > plain.stride(2), alone)
+
+
+def call_with_steps(container: Any, steps: list[Any], inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """Runs the container's own code on other steps."""
+    other = object.__new__(container.__class__)
+    vars(other).update(vars(container), transforms=steps, _modules=dict(enumerate(steps)))
+    return other(*inputs, **keywords)
+
+
+class Replacement:
+    """Stands for some steps. It runs the faster ones on inputs that they were checked on, and else the originals."""
+
+    __slots__ = ("__name__", "_checked_on", "_faster", "_is_shared", "_originals")
+
+    def __init__(self, originals: list[Any], swap: Swap, is_shared: bool) -> None:
+        self.__name__ = f"faster {' + '.join(map(name_of, originals))}"
+        self._originals = originals
+        self._faster = swap.faster(*originals)
+        self._checked_on = swap.checked_on
+        self._is_shared = is_shared
+
+    def __call__(self, *inputs: Any) -> Any:
+        is_wanted = MAKING_SAMPLE.get() or not self._is_shared
+        is_checked = is_wanted and torch.get_default_dtype() is torch.float32 and given_of(inputs) in self._checked_on
+        has_several = len(inputs) > 1
+        for step in self._faster if is_checked else self._originals:
+            output = step(*inputs)
+            inputs = output if has_several else (output,)
+        return output
+
+    def __repr__(self) -> str:
+        return self.__name__
+
+
+class FasterSteps:
+    """The steps of one container, with replacements. The container keeps its own list, which may still be edited."""
+
+    def __init__(self, container: Any, swaps: dict[int, Swap], is_shared: bool) -> None:
+        """`swaps` go by the position of their first step."""
+        self.is_shared = is_shared
+        self._steps = steps_of(container)
+        self._replaced: list[Any] = []
+        for start, swap in sorted(swaps.items(), reverse=True):
+            originals = self._steps[start : start + len(swap.lines)]
+            self._steps[start : start + len(originals)] = [Replacement(originals, swap, is_shared)]
+            self._replaced += originals
+        self._inner = _sequences_within(container)
+        self._checked_state = self._state(container)
+
+    def of(self, container: Any) -> list[Any]:
+        if self._state(container) == self._checked_state:
+            return self._steps
+        warnings.warn("The steps were changed after speed_up(), so the originals run. Run tune again.", stacklevel=1)
+        return parts_of(container)
+
+    def _state(self, container: Any) -> list[Any]:
+        # A chance may change, since each branch was checked.
+        arguments = [{**arguments_of(step), "p": None} for step in self._replaced]
+        return [arguments, *map(parts_of, (container, *self._inner))]
+
+
+def _sequences_within(container: Any) -> list[Any]:
+    sequences = [part for part in parts_of(container) if is_plain(part, SEQUENCES)]
+    return sequences + [inner for sequence in sequences for inner in _sequences_within(sequence)]

@@ -1,0 +1,93 @@
+"""Running the original on some samples, to see what each step is given, and where each list's output ends up."""
+
+import contextlib
+import copy
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ...runtime.speed_up.outline import CONTAINERS, containers_in, is_plain, outline_of, steps_of
+from ...runtime.speed_up.plan import Given
+from ...runtime.speed_up.replacing import call_with_steps, given_of, is_image
+from ...runtime.timing.leaves import leaves
+from ...runtime.tree.nodes import Node
+from ...runtime.tree.wrapping import Wrappers
+from .sites import SiteKey, Sites, key_of, new_site
+from .wrappers import followed_by_users_code
+
+# A call's arguments.
+Inputs = tuple[Any, ...]
+
+
+@dataclass
+class Called:
+    """A list of steps that other code calls, with what it was first called with for each sample."""
+
+    container: Any
+    inputs: list[Inputs]
+
+
+def observe(root: Any, samples: Iterable[Any]) -> tuple[Sites, list[Called]]:
+    """Iterating `samples` makes them."""
+    observer = _Observer(root)
+    with contextlib.closing(Wrappers(observer.around)) as wrappers:
+        for container in observer.containers.values():
+            wrappers.add(Node(container))
+        for sample in samples:
+            observer.end_sample(sample)
+    return observer.sites(), [called for called in observer.called.values() if called.inputs]
+
+
+class _Observer:
+    """Containers go by their ids."""
+
+    def __init__(self, root: Any) -> None:
+        outermost = containers_in(root)
+        steps = [line.step for container in outermost for line in outline_of(container)]
+        self.containers = {id(step): step for step in steps if is_plain(step, CONTAINERS)}
+        self.called = {id(container): Called(container, []) for container in outermost}
+        # These are read now, since a container no longer looks plain once its calls are wrapped.
+        self._keys = {number: key_of(container) for number, container in self.containers.items()}
+        self._steps = {number: steps_of(container) for number, container in self.containers.items()}
+        self._followed = {self._keys[number] for number in followed_by_users_code(root) & self.called.keys()}
+        self._seen: dict[SiteKey, list[Counter[Given]]] = {
+            self._keys[number]: [Counter() for _ in steps] for number, steps in self._steps.items()
+        }
+        # For the sample that is being made: the images that each has returned, with the count of writes to each.
+        self._returned: dict[int, list[tuple[Any, int]]] = {}
+
+    def around(self, container: Any, call: Callable[..., Any], inputs: Inputs, keywords: dict[str, Any]) -> Any:
+        number = id(container)
+        if keywords or not inputs:
+            return call(*inputs, **keywords)
+        if number in self.called and number not in self._returned:
+            self.called[number].inputs.append(copy.deepcopy(inputs))
+        counts = self._seen[self._keys[number]]
+        spies = [functools.partial(_spy, *pair) for pair in zip(self._steps[number], counts, strict=True)]
+        output = call_with_steps(container, spies, inputs, {})
+        if number in self.called:
+            images = [value for _, value in leaves(output) if is_image(value)]
+            self._returned.setdefault(number, []).extend((image, _writes_to(image)) for image in images)
+        return output
+
+    def end_sample(self, sample: Any) -> None:
+        ends = {id(value) for _, value in leaves(sample)}
+        for number, images in self._returned.items():
+            if any(id(image) not in ends or _writes_to(image) != writes for image, writes in images):
+                self._followed.add(self._keys[number])
+        self._returned = {}
+
+    def sites(self) -> Sites:
+        by_key = {key: self.containers[number] for number, key in self._keys.items()}
+        return {key: new_site(container, self._seen[key], key in self._followed) for key, container in by_key.items()}
+
+
+def _spy(step: Any, seen: Counter[Given], *inputs: Any) -> Any:
+    seen[given_of(inputs)] += 1
+    return step(*inputs)
+
+
+def _writes_to(image: Any) -> int:
+    return getattr(image, "_version", 0)
