@@ -135,11 +135,11 @@ def test_it_takes_a_transform_a_dataset_or_a_loader(calls):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda steps: setattr(steps[1], "size", (8, 8)), r"CenterCrop\(size=\[16, 16\]\), but .* has .*\[8, 8\]"),
-        (lambda steps: steps.append(T.RandomSolarize(0.5)), "no further step, but this Photos has .*Solarize"),
-        (lambda steps: steps.insert(0, abs), "has abs there"),
+        (lambda steps: setattr(steps[1], "size", (8, 8)), r"CenterCrop\(size=\[8, 8\]\) where .* has .*\[16, 16\]"),
+        (lambda steps: steps.append(T.RandomSolarize(0.5)), "this Photos has .*Solarize.* has no step"),
+        (lambda steps: steps.insert(0, abs), "has abs where"),
         (lambda steps: steps[3].register_forward_hook(lambda *_: None), "with hooks"),
-        (lambda steps: steps.__setitem__(2, type("ToTensor", (T.ToTensor,), {})()), "has ToTensor there"),
+        (lambda steps: steps.__setitem__(2, type("ToTensor", (T.ToTensor,), {})()), "has ToTensor where"),
     ],
 )
 def test_other_steps_are_refused_and_nothing_changes(edit, words):
@@ -229,7 +229,12 @@ class Telling(Photos):
 def test_workers_that_are_running_start_again():
     loader = DataLoader(Telling(steps(), ["RGB"]), num_workers=1, persistent_workers=True)
     assert list(loader) == [False]
-    assert list(written_for(Photos(steps())).speed_up(loader)) == [True]
+    speed_up = written_for(Photos(steps())).speed_up
+    speed_up(loader.dataset)
+    with pytest.warns(UserWarning, match="starts the running workers again"):
+        assert list(speed_up(loader)) == [True]
+    workers = loader._iterator
+    assert speed_up(loader)._iterator is workers
 
 
 def test_a_variable_turns_it_off(calls, monkeypatch):
@@ -303,3 +308,52 @@ def test_random_datasets_give_the_same_bits_from_the_whole_loader(trial_ratios):
         tuned = module.speed_up(random_dataset(seed))
         torch.testing.assert_close(epoch(tuned, workers), epoch(dataset, workers), rtol=0, atol=0, msg=f"seed {seed}")
     assert changed > 40
+
+
+def test_a_new_neighbour_of_a_wrapper_is_refused():
+    speed_up = written_for(Photos(T.Compose([Views(steps())])), CLOSE).speed_up
+    with pytest.raises(ValueError, match="not checked within a list of Views, sum"):
+        speed_up(Photos(T.Compose([Views(steps()), sum])))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda steps: steps[-1].transforms.append(torch.sign),
+        lambda steps: steps[-2].register_forward_hook(lambda _, __, output: -output),
+    ],
+)
+def test_a_later_edit_deep_inside_counts_and_a_second_call_stays_harmless(edit):
+    dataset, expected = (Photos(T.Compose([*steps().transforms, T.RandomApply([], p=1)])) for _ in range(2))
+    speed_up = written_for(dataset, CLOSE).speed_up
+    speed_up(dataset)
+    for one in (dataset, expected):
+        edit(one.transform.transforms)
+    with pytest.warns(UserWarning, match="changed after speed_up"):
+        assert torch.equal(speed_up(dataset)[0][0], expected[0][0])
+
+
+def test_a_class_does_not_hear_of_its_subclass(calls):
+    class Registered(Photos):
+        __slots__ = ("extra",)
+
+        def __init_subclass__(cls):
+            raise KeyError("registered already")
+
+    assert is_faster(calls, written_for(Photos(steps())).speed_up(Registered(Views(steps()))))
+
+
+def test_an_object_that_only_holds_loaders_is_refused():
+    holder = type("Data", (), {})()
+    holder.validation, holder.training = DataLoader(Photos(steps())), DataLoader(Photos(steps()))
+    with pytest.raises(ValueError, match="cannot change a Data"):
+        written_for(Photos(steps())).speed_up(holder)
+
+
+def test_an_exact_rewrite_keeps_the_layout_in_memory():
+    def make():
+        return v2.Compose([v2.Resize(8), v2.ToDtype(torch.float32, scale=True)])
+
+    original, image = make(), torch.zeros(3, 20, 20, dtype=torch.uint8)
+    tuned = load(written_text(original, map(original, [image]))).speed_up(make())
+    assert "faster Resize" in repr(tuned) and tuned(image).stride() == original(image).stride()

@@ -259,8 +259,26 @@ class Thresholded(ImageFolder):
         return super().__getitem__(index)[0] > 0
 
 
-def test_a_dataset_that_works_on_the_output_gets_only_exact_rewrites(photos):
-    tuned = tune(Thresholded(photos, T.Compose([T.Resize(40), T.CenterCrop(32), *FINISH])), tolerance="close")
+class LaterEpochs(ImageFolder):
+    epoch = 0
+
+    def __getitem__(self, index):
+        image = self.transform(self.loader(self.samples[index][0]))
+        if self.epoch:
+            image = torch.sign(image)
+        return image
+
+
+class RarelySolarized(ImageFolder):
+    strong = T.RandomSolarize(0.5, p=1e-6)
+
+    def __getitem__(self, index):
+        return self.strong(super().__getitem__(index)[0])
+
+
+@pytest.mark.parametrize("kind", [Thresholded, LaterEpochs, RarelySolarized])
+def test_a_dataset_that_may_work_on_the_output_gets_only_exact_rewrites(photos, kind):
+    tuned = tune(kind(photos, T.Compose([T.Resize(40), T.CenterCrop(32), *FINISH])), tolerance="close")
     assert (names(tuned["rewrites"]), tuned["outputs"]) == (["convert-once"], "identical")
 
 

@@ -83,10 +83,12 @@ def test_the_reports_two_lines_adopt_the_file_and_tuning_again_works(cli, forked
     (tuned,) = json.loads(cli("tune", "--script", "train.py", "--output", "new.py", "--format", "json").out)["tuned"]
     assert (tuned["outputs"], tuned["checked_on_script"], tuned["loader"]["workers"]) == ("identical", True, 0)
     assert tuned["end_to_end"]["ratio"] == pytest.approx(tuned["loader"]["original"] / tuned["loader"]["tuned"])
-    assert tuned["edit"] == "from new import speed_up\nphotos = speed_up(photos)"
+    assert tuned["edit"] == "from new import speed_up\nspeed_up(loader)"
     assert tuned["edit_place"] == "just above train.py, line 23: for images, _ in loader:"
     assert "pipeline =" not in tuned["code"] and "import train" not in tuned["code"]
-    write_script(tuned["edit"].replace("\n", "; ") + "; assert 'faster' in repr(photos)")
+    lines = SCRIPT.splitlines()
+    lines.insert(22, "    " + tuned["edit"].replace("\n", "; ") + "; assert 'faster' in repr(photos)")
+    Path("train.py").write_text("\n".join(lines))
     assert torch.equal(last_batch(), expected)
 
 

@@ -1,6 +1,7 @@
 """Whether two outputs are the same as `tune` promises it, which is far stricter than the audit."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,21 +36,40 @@ class PixelLimit:
         return float(np.max(apart * deviation * 255))
 
 
-def require_same_samples(expected: list[Snapshot], found: list[Snapshot], limit: PixelLimit) -> Agreement:
-    """A Dataset may return objects that cannot be compared beside its images, such as its own records."""
-    pairs = enumerate(zip(expected, found, strict=True), 1)
-    return Agreement.worst(require_same(a, b, limit, f"sample {n}", allows_unknown=True) for n, (a, b) in pairs)
-
-
-def are_same_samples(a: list[Snapshot], b: list[Snapshot]) -> bool:
+def require_same_samples(
+    expected: list[Snapshot], found: list[Snapshot], limit: PixelLimit, expected_again: Callable[[], list[Snapshot]]
+) -> Agreement:
+    """UNCHECKED where no image can be compared. A part that differs in the original's own next run is left out."""
+    if not any(sample.first(Role.PIXELS) for sample in expected):
+        return Agreement.UNCHECKED
     try:
-        require_same_samples(a, b, PixelLimit(0, []))
+        return _require_same_but(set(), expected, found, limit)
     except Mismatch:
-        return False
-    return True
+        pairs = list(zip(expected, expected_again(), strict=True))
+    unrepeatable = [(path, leaf) for a, b in pairs for path, leaf in a.leaves.items() if not _has_same(b, path, leaf)]
+    if any(leaf.role == Role.PIXELS for _, leaf in unrepeatable) or any(a.draws != b.draws for a, b in pairs):
+        return Agreement.UNCHECKED
+    return _require_same_but({path for path, _ in unrepeatable}, expected, found, limit)
 
 
-def require_same(expected: Snapshot, found: Snapshot, limit: PixelLimit, case: str, allows_unknown: bool) -> Agreement:
+def _has_same(sample: Snapshot, path: str, leaf: Leaf) -> bool:
+    other = sample.leaves.get(path)
+    return other is not None and compare_leaves(path, leaf, other, BETWEEN_BUILDS) == Agreement.IDENTICAL
+
+
+def _require_same_but(paths: set[str], expected: list[Snapshot], found: list[Snapshot], limit: PixelLimit) -> Agreement:
+    def compared(sample: Snapshot) -> Snapshot:
+        # A Dataset may return objects of its own beside its images.
+        leaves = {path: leaf for path, leaf in sample.leaves.items() if path not in paths and leaf.role != Role.OPAQUE}
+        return replace(sample, leaves=leaves)
+
+    pairs = enumerate(zip(expected, found, strict=True), 1)
+    return Agreement.worst(
+        require_same(compared(a), compared(b), limit, f"sample {number}") for number, (a, b) in pairs
+    )
+
+
+def require_same(expected: Snapshot, found: Snapshot, limit: PixelLimit, case: str) -> Agreement:
     if expected.draws != found.draws:
         raise Mismatch(f"it draws other random numbers on {case}")
     if list(expected.leaves) != list(found.leaves):
@@ -59,11 +79,14 @@ def require_same(expected: Snapshot, found: Snapshot, limit: PixelLimit, case: s
         b = found.leaves[path]
         where = f" at {path}" if path else ""
         agreement = compare_leaves(path, a, b, BETWEEN_BUILDS)
-        if agreement == Agreement.UNCHECKED and not allows_unknown:
+        if agreement == Agreement.UNCHECKED:
             raise Mismatch(f"the output{where} is a {a.form}, which cannot be compared")
-        if agreement not in (Agreement.IDENTICAL, Agreement.UNCHECKED):
+        if agreement != Agreement.IDENTICAL:
             _require_near(a, b, limit, where, case)
             worst = Agreement.CLOSE
+        elif a.layout != b.layout and not limit.levels:
+            # Later code would see that, as in the order in which it draws noise.
+            raise Mismatch(f"the output{where} has another layout in memory on {case}")
     return worst
 
 

@@ -14,7 +14,11 @@ def tuning_blocks(tuning: Tuning) -> list[Block]:
     for tuned in tuning.tuned:
         blocks += [Heading(tuned_title(tuned.task, tuned.variant)), *_outcome(tuned, bool(tuning.loaders))]
         if tuned.rejected:
-            blocks += [Paragraph("Rejected:"), Bullets([f"{one.name}: {one.reason}." for one in tuned.rejected])]
+            kept = [one.name for one in tuned.rewrites]
+            reasons = [
+                f"{one.name}{', once more' if one.name in kept else ''}: {one.reason}." for one in tuned.rejected
+            ]
+            blocks += [Paragraph("Rejected:"), Bullets(reasons)]
         ideas = [f"{one.description} End to end: {_speed(one.end_to_end)}." for one in tuned.ideas if one.end_to_end]
         if ideas:
             blocks.append(Paragraph("Not applied, since they change the output (each against the original):"))
@@ -54,7 +58,9 @@ def _gain(tuned: Tuned) -> str:
 def _delivery(tuned: Tuned, is_script: bool) -> list[Block]:
     written = f"Written to {tuned.file}." if tuned.file else "To have this written, add --output faster.py."
     blocks: list[Block] = [
-        Paragraph(f"{written} Two lines adopt it. The first goes with your imports, and the second {tuned.edit_place}"),
+        Paragraph(
+            f"{written} Two lines adopt it. The first goes with your imports, and the second goes {tuned.edit_place}"
+        ),
         Code(tuned.edit or ""),
     ]
     if is_script and tuned.file:

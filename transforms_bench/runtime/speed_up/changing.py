@@ -8,6 +8,7 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 from torchvision.datasets.vision import StandardTransform
 
@@ -23,21 +24,33 @@ def apply_to(root: Any) -> Any:
     twins: dict[int, Any] = {}
     if not is_plain(root, CONTAINERS):
         _give_twins(root, twins)
-    changes = [
-        change for container in containers_in(root, but=list(twins.values())) for change in _changes_in(container)
-    ]
     members: dict[str, Any] = {}
-    for container, swaps in changes:
-        earlier = getattr(type(container), "faster", None)
-        if container is root:
-            members = _running(FasterSteps(root, swaps, is_shared=False))
-        elif not isinstance(earlier, FasterSteps) or earlier.is_shared:
-            _change_class(container, _running(FasterSteps(container, swaps, is_shared=True)))
-    if any(container is not root for container, _ in changes):
+    has_shared = False
+    for outermost in containers_in(root, but=list(twins.values())):
+        for container, swaps in _changes_in(outermost):
+            faster = FasterSteps(container, swaps, outermost, is_shared=container is not root)
+            earlier = faster_steps_of(container)
+            has_shared |= faster.is_shared
+            if container is root:
+                members = _running(faster)
+            elif earlier is None or earlier.is_shared:
+                _change_class(container, _running(faster))
+    if has_shared:
         members = members | _marking_samples(root.__class__, members)
     if members:
         _change_class(root, members | _applied_again_in_copies(root.__class__))
     return root
+
+
+def faster_steps_of(step: Any) -> Any:
+    found = vars(type(step)).get("faster")
+    return found if isinstance(found, FasterSteps) else None
+
+
+def sample_methods_of(kind: type) -> list[str]:
+    """Those by which it makes samples."""
+    names = ["__getitem__", "__getitems__", "__iter__", "__next__", "__call__", "forward"]
+    return [name for name in names if any(name in vars(base) for base in inspect.getmro(kind))]
 
 
 def _changes_in(container: Any) -> list[tuple[Any, dict[int, Swap]]]:
@@ -80,7 +93,9 @@ def _change_class(value: Any, members: dict[str, Any]) -> None:
         return _blank_root if state and state[0] else _whole_root, tuple(call), *state
 
     same = {"__class__": own, "__module__": own.__module__, "__slots__": (), "__reduce_ex__": __reduce_ex__}
-    set_class(value, type(own)(own.__name__, (own,), same | members))
+    # A class may register its subclasses, and must not hear of this one.
+    with mock.patch.object(own, "__init_subclass__", lambda: None):
+        set_class(value, type(own)(own.__name__, (own,), same | members))
 
 
 def _running(faster: FasterSteps) -> dict[str, Any]:
@@ -95,7 +110,7 @@ def _running(faster: FasterSteps) -> dict[str, Any]:
 
 
 def _marking_samples(own: type, members: dict[str, Any]) -> dict[str, Any]:
-    """The methods by which it makes samples, each telling the replacements that they are wanted."""
+    """Methods that tell the replacements that they are wanted."""
 
     def marked(name: str) -> Callable[..., Any]:
         @functools.wraps(getattr(own, name))
@@ -107,9 +122,7 @@ def _marking_samples(own: type, members: dict[str, Any]) -> dict[str, Any]:
 
         return method
 
-    names = ["__getitem__", "__getitems__", "__iter__", "__next__", "__call__"]
-    defined = [name for name in names if any(name in vars(kind) for kind in inspect.getmro(own))]
-    return {"marks_samples": True, **{name: marked(name) for name in defined}}
+    return {"marks_samples": True, **{name: marked(name) for name in sample_methods_of(own)}}
 
 
 def _making_sample(call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:

@@ -9,7 +9,7 @@ from PIL import Image
 from torch.utils._pytree import tree_flatten
 from torchvision import tv_tensors
 
-from .outline import SEQUENCES, arguments_of, is_plain, name_of, parts_of, steps_of
+from .outline import CONTAINERS, arguments_of, has_hooks, is_plain, name_of, parts_of, steps_of, texts_of
 from .plan import Given, Swap
 
 # True while an object that speed_up() was given makes a sample.
@@ -74,16 +74,17 @@ class Replacement:
 class FasterSteps:
     """The steps of one container, with replacements. The container keeps its own list, which may still be edited."""
 
-    def __init__(self, container: Any, swaps: dict[int, Swap], is_shared: bool) -> None:
-        """`swaps` go by the position of their first step."""
+    def __init__(self, container: Any, swaps: dict[int, Swap], outermost: Any, is_shared: bool) -> None:
+        """`swaps` go by the position of their first step. `outermost` is the container that other code calls."""
         self.is_shared = is_shared
+        self.outline = texts_of(outermost)
         self._steps = steps_of(container)
         self._replaced: list[Any] = []
         for start, swap in sorted(swaps.items(), reverse=True):
             originals = self._steps[start : start + len(swap.lines)]
             self._steps[start : start + len(originals)] = [Replacement(originals, swap, is_shared)]
             self._replaced += originals
-        self._inner = _sequences_within(container)
+        self._lists = _lists_in(outermost)
         self._checked_state = self._state(container)
 
     def of(self, container: Any) -> list[Any]:
@@ -94,10 +95,11 @@ class FasterSteps:
 
     def _state(self, container: Any) -> list[Any]:
         # A chance may change, since each branch was checked.
-        arguments = [{**arguments_of(step), "p": None} for step in self._replaced]
-        return [arguments, *map(parts_of, (container, *self._inner))]
+        replaced = [({**arguments_of(step), "p": None}, has_hooks(step)) for step in self._replaced]
+        return [replaced, *map(parts_of, (container, *self._lists))]
 
 
-def _sequences_within(container: Any) -> list[Any]:
-    sequences = [part for part in parts_of(container) if is_plain(part, SEQUENCES)]
-    return sequences + [inner for sequence in sequences for inner in _sequences_within(sequence)]
+def _lists_in(step: Any) -> list[Any]:
+    if not is_plain(step, CONTAINERS):
+        return []
+    return [step, *(inner for part in parts_of(step) for inner in _lists_in(part))]

@@ -25,7 +25,7 @@ from ...runtime.timing.leaves import leaves
 from ...runtime.timing.snapshot import take_snapshot
 from ...runtime.tree.nodes import Tree
 from ...runtime.user_files.loading import describe_error
-from .observing import Inputs
+from .observing import Arguments
 from .original import Original
 
 _ODD_SIZES = {"tiny": (3, 4), "small": (30, 41), "thin": (9, 700), "tall": (500, 17)}
@@ -42,13 +42,15 @@ def pixel_limit(pipeline: Any, most_levels: float) -> PixelLimit:
 
 
 def check_steps(
-    pipeline: Any, switch: Switch, samples: list[Inputs], most_levels: float, limit_s: float, thorough: bool = True
+    pipeline: Any, switch: Switch, samples: list[Arguments], most_levels: float, limit_s: float, thorough: bool = True
 ) -> Agreement:
     """Raises Mismatch, with the reason, unless the switch changes its output by at most `most_levels` of 255."""
     seeds = iter(range(_FIRST_SEED, 2**31))
     both = _BothWays(pipeline, switch, pixel_limit(pipeline, most_levels), limit_s)
     cases = [(f"sample {number + 1} of the check", inputs) for number, inputs in enumerate(samples)]
     found = [both.compare(name, inputs, next(seeds)) for name, inputs in cases]
+    if not both.longest_s:
+        raise Mismatch("the original steps fail on a copy of their own input")
     both.limit_s = min(limit_s, max(_LIMIT_S, 20 * both.longest_s))
     odd = list(odd_inputs(samples[0])) if thorough else []
     for number, branches in enumerate(_forcings(both.objects) if thorough else []):
@@ -70,7 +72,7 @@ def whole_samples(original: Original, switch: Switch) -> list[Snapshot]:
         raise Mismatch(f"making a sample fails: {describe_error(error).splitlines()[0]}") from None
 
 
-def odd_inputs(inputs: Inputs) -> Iterator[tuple[str, Inputs]]:
+def odd_inputs(inputs: Arguments) -> Iterator[tuple[str, Arguments]]:
     image, *rest = inputs
     if not isinstance(image, Image.Image) and not (torch.is_tensor(image) and image.ndim == 3):
         return
@@ -104,7 +106,7 @@ class _BothWays:
         self.objects = Tree(pipeline).objects
         self._generators = Generators(self.objects)
 
-    def compare(self, case: str, inputs: Inputs, seed: int) -> Agreement:
+    def compare(self, case: str, inputs: Arguments, seed: int) -> Agreement:
         try:
             expected, types, left = self._run(inputs, seed)
         except (Exception, timer.OutOfTime):
@@ -118,16 +120,16 @@ class _BothWays:
             raise Mismatch(f"it changes its input on {case}")
         if types != tuned_types:
             raise Mismatch(f"it returns other types on {case}")
-        return require_same(expected, output, self._limit, case, allows_unknown=False)
+        return require_same(expected, output, self._limit, case)
 
-    def _run(self, inputs: Inputs, seed: int) -> tuple[Snapshot, list[type], Any]:
+    def _run(self, inputs: Arguments, seed: int) -> tuple[Snapshot, list[type], Any]:
         """Its output, the types in that, and what it has left of its input."""
         inputs = copy.deepcopy(inputs)
-        start = time.monotonic()
+        start = time.perf_counter()
         with timer.guarded(self.limit_s, []):
             self._generators.seed(seed)
             output = self._pipeline(*inputs)
-        self.longest_s = max(self.longest_s, time.monotonic() - start)
+        self.longest_s = max(self.longest_s, time.perf_counter() - start)
         snapshot = replace(take_snapshot(output), draws=self._generators.draws_made())
         return snapshot, [type(one) for _, one in leaves(output)], take_snapshot(inputs[0], whole=False).checksums
 

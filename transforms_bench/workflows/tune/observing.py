@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,13 +13,14 @@ from ...runtime.speed_up.outline import CONTAINERS, containers_in, is_plain, out
 from ...runtime.speed_up.plan import Given
 from ...runtime.speed_up.replacing import call_with_steps, given_of, is_image
 from ...runtime.timing.leaves import leaves
-from ...runtime.tree.nodes import Node
+from ...runtime.tree.libraries import is_function
+from ...runtime.tree.nodes import Node, Tree
 from ...runtime.tree.wrapping import Wrappers
+from ...runtime.user_files.imports import is_users
 from .sites import SiteKey, Sites, key_of, new_site
-from .wrappers import followed_by_users_code
+from .wrappers import followed_by_users_code, passes_result_on
 
-# A call's arguments.
-Inputs = tuple[Any, ...]
+Arguments = tuple[Any, ...]
 
 
 @dataclass
@@ -26,15 +28,16 @@ class Called:
     """A list of steps that other code calls, with what it was first called with for each sample."""
 
     container: Any
-    inputs: list[Inputs]
+    inputs: list[Arguments]
 
 
 def observe(root: Any, samples: Iterable[Any]) -> tuple[Sites, list[Called]]:
     """Iterating `samples` makes them."""
     observer = _Observer(root)
     with contextlib.closing(Wrappers(observer.around)) as wrappers:
-        for container in observer.containers.values():
-            wrappers.add(Node(container))
+        beside = [node for node in Tree(root).children if not is_function(node.target)]
+        for node in (*beside, *map(Node, observer.containers.values())):
+            wrappers.add(node)
         for sample in samples:
             observer.end_sample(sample)
     return observer.sites(), [called for called in observer.called.values() if called.inputs]
@@ -58,9 +61,10 @@ class _Observer:
         # For the sample that is being made: the images that each has returned, with the count of writes to each.
         self._returned: dict[int, list[tuple[Any, int]]] = {}
 
-    def around(self, container: Any, call: Callable[..., Any], inputs: Inputs, keywords: dict[str, Any]) -> Any:
+    def around(self, container: Any, call: Callable[..., Any], inputs: Arguments, keywords: dict[str, Any]) -> Any:
         number = id(container)
-        if keywords or not inputs:
+        self._note_handed_on((inputs, keywords))
+        if keywords or not inputs or number not in self.containers:
             return call(*inputs, **keywords)
         if number in self.called and number not in self._returned:
             self.called[number].inputs.append(copy.deepcopy(inputs))
@@ -68,9 +72,18 @@ class _Observer:
         spies = [functools.partial(_spy, *pair) for pair in zip(self._steps[number], counts, strict=True)]
         output = call_with_steps(container, spies, inputs, {})
         if number in self.called:
+            if _callers_pass_result_on():
+                self._followed.add(self._keys[number])
             images = [value for _, value in leaves(output) if is_image(value)]
             self._returned.setdefault(number, []).extend((image, _writes_to(image)) for image in images)
         return output
+
+    def _note_handed_on(self, arguments: Any) -> None:
+        """A transform may return its input untouched on all but rare draws."""
+        given = {id(value) for _, value in leaves(arguments)}
+        for number, images in self._returned.items():
+            if any(id(image) in given for image, _ in images):
+                self._followed.add(self._keys[number])
 
     def end_sample(self, sample: Any) -> None:
         ends = {id(value) for _, value in leaves(sample)}
@@ -82,6 +95,15 @@ class _Observer:
     def sites(self) -> Sites:
         by_key = {key: self.containers[number] for number, key in self._keys.items()}
         return {key: new_site(container, self._seen[key], key in self._followed) for key, container in by_key.items()}
+
+
+def _callers_pass_result_on() -> bool:
+    for frame, line in traceback.walk_stack(None):
+        if frame.f_code is observe.__code__:
+            break
+        if is_users(frame.f_code.co_filename) and passes_result_on(frame.f_code, line):
+            return True
+    return False
 
 
 def _spy(step: Any, seen: Counter[Given], *inputs: Any) -> Any:

@@ -97,6 +97,7 @@ class _TrialSteps:
 
     def __init__(self, pipeline: Any, switch: Switch) -> None:
         self.pipeline = pipeline
+        # The engine does not look into our functions, so it sees none of the switch's objects.
         self._on = lambda: switch.on()
 
     def __call__(self, *inputs: Any) -> Any:
@@ -118,7 +119,6 @@ class _TrialDataset:
         self.dataset = own.dataset
         self.transform = steps = _Steps()
 
-        # The engine does not look into our functions, so it sees none of the switch's objects.
         def make(call: Callable[..., Any], *arguments: Any) -> Any:
             with switch.on(), contextlib.closing(Wrappers(steps)) as wrappers:
                 for container in switch.containers:

@@ -9,6 +9,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...model.enums import Word
+from ...runtime.speed_up import steps
 from ...runtime.speed_up.outline import CONTAINERS, is_plain, parts_of
 from ...runtime.speed_up.plan import Given
 from ...runtime.tree.libraries import runs_plainly, step_name
@@ -160,7 +161,7 @@ def keeps_differences_small(part: Part) -> bool:
         return interpolation(part) in ("bilinear", "nearest", "nearest-exact")
     if part.is_a("ToDtype", "ConvertImageDtype"):
         return is_conversion(part)
-    is_ours = type(part.step).__module__.startswith(f"{__package__}.rules.")
+    is_ours = type(part.step).__module__.startswith(f"{steps.__name__}.")
     return is_ours or part.is_a(
         *("RandomHorizontalFlip", "RandomVerticalFlip", "CenterCrop", "RandomCrop", "Pad", "RandomErasing", "Identity"),
         *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Normalize", "Grayscale", "RandomGrayscale"),

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from ...analysis.sameness import Mismatch, PixelLimit, are_same_samples, require_same_samples
+from ...analysis.sameness import Mismatch, PixelLimit, require_same_samples
 from ...analysis.summary import JudgedRatio
 from ...analysis.throughput import summarise_loader
 from ...analysis.tuning import LoaderGain, Tuned
@@ -27,9 +27,6 @@ from .original import CHECKED_SAMPLES
 
 _EPOCHS = 8
 _EPOCH_LIMIT_S = 2
-_UNREPEATABLE = (
-    "The script gives other samples in each run, even from the same seeds, so its two runs could not be compared."
-)
 
 
 def check_real_script(study: Study, tuned: Tuned, limit: PixelLimit, progress: Progress) -> None:
@@ -62,19 +59,18 @@ def _check(study: Study, tuned: Tuned, limit: PixelLimit, progress: Progress) ->
     try:
         if run_study(study, progress, measure_task=measure, whole_batches=False).interrupted:
             raise KeyboardInterrupt
-    except InputError:
-        progress.say("It does not run twice at once. Running it once after the other ...")
+    except InputError as error:
+        progress.say(f"{error}\nRunning it once after the other ...")
         samples = [_samples_alone(command, study, progress) for command in (without, with_file)]
         tuned.notes.append(
-            "Two of the script cannot run at once, so its loader was not timed. `watch --apply` does so."
+            "Two of the script did not run at once, so its loader was not timed. `watch --apply` does so."
         )
-    try:
-        tuned.outputs = Agreement.worst([tuned.outputs, require_same_samples(samples[0], samples[1], limit)])
-        tuned.checked_on_script = True
-    except Mismatch:
-        if are_same_samples(samples[0], _samples_alone(without, study, progress)):
-            raise
-        tuned.notes.append(_UNREPEATABLE)
+    found = require_same_samples(samples[0], samples[1], limit, lambda: _samples_alone(without, study, progress))
+    tuned.checked_on_script = found != Agreement.UNCHECKED
+    if tuned.checked_on_script:
+        tuned.outputs = Agreement.worst([tuned.outputs, found])
+    else:
+        tuned.notes.append("Two fresh runs of the script could not be compared, even from the same seeds.")
 
 
 def _add_gain(tuned: Tuned, task: TaskRun, study: Study) -> None:
@@ -85,6 +81,8 @@ def _add_gain(tuned: Tuned, task: TaskRun, study: Study) -> None:
             raise Mismatch(f"the loader fails {failures[1]}")
         tuned.notes.append(f"The script's loader could not be timed, since it fails {failures[0]}")
         return
+    # Persistent workers start once in a whole training.
+    task.benchmark.epochs = [epoch for epoch in task.benchmark.epochs if not epoch.has_one_time_start]
     found = summarise_loader(task.benchmark, run, study, [], processors=1)
     (gain,) = found.comparisons
     if gain.low is not None and gain.low > 1:

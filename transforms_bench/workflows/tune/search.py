@@ -21,7 +21,8 @@ from .writing import has_changes, load, module_text
 _TRIAL_S = 3.0
 # A smaller gain is not worth a change to anyone's code.
 _LEAST_GAIN = 0.01
-_CHECKED_SAMPLES = 6
+# A candidate is checked on so many. The file that is written gets all.
+_SAMPLES_FOR_A_CANDIDATE = 6
 
 
 @dataclass
@@ -47,7 +48,7 @@ class RewriteSearch:
                 self.progress.say(f"Trying {rewrite.name} ...")
                 module = load(module_text(root, candidate))
                 try:
-                    self.check(module, candidate, _CHECKED_SAMPLES)
+                    self.check(module, candidate, _SAMPLES_FOR_A_CANDIDATE)
                 except Mismatch as mismatch:
                     self._reject(rewrite, f"it failed the check: {mismatch}")
                     continue

@@ -33,7 +33,7 @@ from .pipeline import pipeline_ending
 from .real_script import check_real_script
 from .sites import Sites
 from .trials import Trials
-from .tuning import tune_variant, withdrawn
+from .variant import tune_variant, withdrawn
 from .writing import module_text
 
 _DEFAULT_SAMPLES = 400
@@ -88,7 +88,7 @@ def tune_study(
 
 def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -> Tuning:
     with open_study(study, progress, in_memory, whole_batches=False) as (jobs, (runner,)):
-        place = "x", "where x is the transform, or a Dataset or a DataLoader that has it:"
+        place = "x = speed_up(x)", "wherever `x` is the transform, or a Dataset or a DataLoader that has it:"
         if isinstance(runner, ScriptRunner):
             found = _tune_remotely(runner, study, request, progress)
             place = place_in_script(runner)
@@ -104,8 +104,8 @@ def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -
         )
     for tuned, limit in found:
         if tuned.code:
-            variable, tuned.edit_place = place
-            tuned.edit = f"from {Path(request.path).stem} import speed_up\n{variable} = speed_up({variable})"
+            call, tuned.edit_place = place
+            tuned.edit = f"from {Path(request.path).stem} import speed_up\n{call}"
         try:
             if tuned.code and study.what.runs_script():
                 check_real_script(study, tuned, limit, progress)

@@ -1,8 +1,4 @@
-"""The rewrites, one in each file: when it applies, why it is sound, and what it builds.
-
-A helper is copied into the written file with the imports that it names, so it may use nothing else of ours. It is only
-called on inputs of the form that its rule saw, and it must not let a small difference in its input grow.
-"""
+"""The rewrites, one in each file: when it applies, and why it is sound. Their steps are in `runtime/speed_up/steps`."""
 
 from . import convert_late, convert_once, iou_crop, kept_window, separable_blur, uint8_resize
 

@@ -7,25 +7,12 @@ overshoot, which 8 bits would clip.
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
-from torchvision.transforms import v2
-
+from ....runtime.speed_up.steps.cropping import BatchedIoUCrop, CropWithoutPadding
 from ..parts import Change, Part, Rewrite, is_conversion, is_flip, is_plain_crop, is_smooth_resize, least_side
-from .iou_crop import BatchedIoUCrop
 
 # Half a level for each rounding, and a little for the weights, which are rounded too.
 _RESIZE_ERROR = 1.25
-
-
-class CropWithoutPadding:
-    """What a CenterCrop keeps. The crop itself comes later, and pads an image that is too small."""
-
-    def __init__(self, crop: Any) -> None:
-        self.size = crop.size
-
-    def __call__(self, image: Any) -> Any:
-        return v2.functional.center_crop(image, list(map(min, self.size, v2.functional.get_size(image))))
 
 
 def _apply(parts: list[Part]) -> Iterator[Change]:

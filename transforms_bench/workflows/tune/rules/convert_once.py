@@ -4,35 +4,11 @@ Exact: the conversion from 8 bits always makes a new tensor, which nothing else 
 follow in the same order.
 """
 
-import copy
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
-import numpy as np
-import torch
-
+from ....runtime.speed_up.steps.converting import ToNormalizedTensor, in_place
 from ..parts import Change, Part, Rewrite, is_conversion
-
-
-class ToNormalizedTensor:
-    """ToTensor and Normalize of an RGB image in one float tensor, where they would make three."""
-
-    def __init__(self, normalize: Any) -> None:
-        self.mean = torch.as_tensor(normalize.mean, dtype=torch.float32).reshape(-1, 1, 1)
-        self.std = torch.as_tensor(normalize.std, dtype=torch.float32).reshape(-1, 1, 1)
-
-    def __call__(self, image: Any) -> Any:
-        # Pillow takes a channel out faster than torch can gather it.
-        planes = np.frombuffer(bytearray().join(image.tobytes("raw", band) for band in "RGB"), np.uint8)
-        pixels = torch.from_numpy(planes).view(3, image.height, image.width)
-        return pixels.float().div_(255).sub_(self.mean).div_(self.std)
-
-
-def in_place(normalize: Any) -> Any:
-    changed = copy.copy(normalize)
-    changed.inplace = True
-    return changed
 
 
 def normalized_in_place(normalize: Part) -> Part:

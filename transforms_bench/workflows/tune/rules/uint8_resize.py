@@ -6,55 +6,14 @@ most a level for each pass. The crop is drawn by the original's own code. A cont
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
-
-import numpy as np
-import torch
-from torchvision.transforms import v2
 
 from ....runtime.speed_up.plan import Given
-from ..parts import Change, Form, Part, Rewrite, is_conversion, is_flip, is_plain_crop, is_smooth_resize
+from ....runtime.speed_up.steps.converting import ToFloat
+from ....runtime.speed_up.steps.resizing import ResizeAsUint8, ResizeChannelsLast, resize_of_v2
+from ..parts import Change, Form, Part, Rewrite, is_flip, is_plain_crop, is_smooth_resize
 from .convert_once import normalized_in_place
 
 _RESIZED = Given("Tensor", "torch.uint8", channels=3, alone=True)
-
-
-class ResizeAsUint8:
-    """A Resize or a RandomResizedCrop that takes an RGB image and gives a uint8 tensor."""
-
-    def __init__(self, resize: Any) -> None:
-        self.resize = resize
-
-    def __call__(self, image: Any) -> Any:
-        resize = self.resize
-        if hasattr(resize, "scale"):
-            if isinstance(resize, v2.Transform):
-                top, left, height, width = resize.make_params([image]).values()
-            else:
-                top, left, height, width = resize.get_params(image, resize.scale, resize.ratio)
-            image = image.crop((left, top, left + width, top + height))
-        pixels = torch.from_numpy(np.frombuffer(bytearray(image.tobytes()), np.uint8))
-        pixels = pixels.view(image.height, image.width, 3).permute(2, 0, 1)
-        return v2.functional.resize(pixels, resize.size, max_size=getattr(resize, "max_size", None), antialias=True)
-
-
-class ToFloat:
-    """What ToTensor makes of an image's uint8 tensor."""
-
-    def __call__(self, image: Any) -> Any:
-        return image.contiguous().float().div_(255)
-
-
-class ChannelsLast:
-    """The same image, with the channels of each pixel side by side in memory."""
-
-    def __call__(self, image: Any) -> Any:
-        plain = image.as_subclass(torch.Tensor).permute(1, 2, 0).contiguous().permute(2, 0, 1)
-        return plain.as_subclass(type(image))
-
-
-def resize_of_v2(resize: Any) -> Any:
-    return v2.Resize(resize.size, max_size=resize.max_size)
 
 
 def _apply(parts: list[Part]) -> Iterator[Change]:
@@ -68,14 +27,9 @@ def _apply(parts: list[Part]) -> Iterator[Change]:
             if part.is_a("Resize") and part.given.image == "Tensor":
                 native = part.becomes(resize_of_v2, part).noted("v2 resizes uint8 as it is.", 1.25)
                 yield Change(index, index + 1, [native])
-        elif part.form == Form.UINT8 and part.given.planar and all(map(_ignores_layout, parts[index + 1 :])):
-            laid_out = replace(part, error=0, comment="In the layout that is resized fastest.").becomes(ChannelsLast)
-            yield Change(index, index + 1, [laid_out, replace(part, given=part.given._replace(planar=False))])
-
-
-def _ignores_layout(part: Part) -> bool:
-    """Noise, for one, is drawn in the order in which the pixels lie."""
-    return is_flip(part) or is_plain_crop(part) or is_conversion(part) or part.is_a("Normalize", "ToPureTensor")
+        elif part.form == Form.UINT8 and part.is_v2 and part.given.planar:
+            laid_out = part.becomes(ResizeChannelsLast, part).noted("Resized in the layout that is fastest.")
+            yield Change(index, index + 1, [laid_out])
 
 
 def _from_pil(parts: list[Part], start: int) -> Iterator[Change]:

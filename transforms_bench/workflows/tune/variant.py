@@ -1,8 +1,9 @@
 """Tuning one variant, in the process that has its objects."""
 
 from collections.abc import Callable
+from functools import partial
 
-from ...analysis.sameness import Mismatch, are_same_samples, require_same_samples
+from ...analysis.sameness import Mismatch, require_same_samples
 from ...analysis.tuning import Rejected, Tuned
 from ...model.enums import Agreement
 from ...model.errors import InputError
@@ -87,17 +88,16 @@ def _confirm(tuned: Tuned, search: RewriteSearch) -> None:
         module = load(tuned.code or "")
         on = Switch(original.root, module.speed_up)
     tuned.outputs = search.check(module, search.sites)
-    expected = whole_samples(original, off)
-    try:
-        limit = pixel_limit(original.root, search.most_levels)
-        whole = require_same_samples(expected, whole_samples(original, on), limit)
-        tuned.outputs = Agreement.worst([tuned.outputs, whole])
-    except Mismatch:
-        if are_same_samples(expected, whole_samples(original, off)):
-            raise
+    expected = partial(whole_samples, original, off)
+    limit = pixel_limit(original.root, search.most_levels)
+    whole = require_same_samples(expected(), whole_samples(original, on), limit, expected)
+    if whole == Agreement.UNCHECKED:
         tuned.notes.append(
-            "Its samples do not repeat from a seed, so only what its lists of steps return was compared."
+            "Only what the lists of steps return was compared: whole samples do not repeat from a seed, or keep their "
+            "images in objects of their own."
         )
+    else:
+        tuned.outputs = Agreement.worst([tuned.outputs, whole])
     found = search.time(off, on, FRESH, _FINAL_S)
     if reason := why_not_faster(found):
         raise Mismatch(reason)
