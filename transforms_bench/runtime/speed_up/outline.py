@@ -17,6 +17,8 @@ from torchvision.transforms import v2
 SEQUENCES = (transforms.Compose, v2.Compose, torch.nn.Sequential)
 CHOICES = (transforms.RandomChoice, v2.RandomChoice)
 CONTAINERS = (*SEQUENCES, *CHOICES, transforms.RandomApply, v2.RandomApply)
+# The attributes through which a Module's call can be changed.
+HOOKS = ("forward", "_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl")
 # How many objects deep the search goes. A longer list or dict than the second is data.
 _DEEPEST = 24
 _LONGEST = 256
@@ -33,9 +35,7 @@ class Line(NamedTuple):
 
 
 def has_hooks(step: Any) -> bool:
-    return any(
-        vars(step).get(name) for name in ("forward", "_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl")
-    )
+    return any(vars(step).get(name) for name in HOOKS)
 
 
 def is_plain(step: Any, kinds: tuple[type, ...]) -> bool:

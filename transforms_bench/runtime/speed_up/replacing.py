@@ -1,6 +1,8 @@
 """Running faster steps in the place of the originals, for as long as all is as it was checked."""
 
+import contextlib
 import contextvars
+import copy
 import warnings
 from typing import Any
 
@@ -9,7 +11,7 @@ from PIL import Image
 from torch.utils._pytree import tree_flatten
 from torchvision import tv_tensors
 
-from .outline import CONTAINERS, arguments_of, has_hooks, is_plain, name_of, parts_of, steps_of, texts_of
+from .outline import CONTAINERS, HOOKS, arguments_of, is_plain, name_of, parts_of, steps_of, texts_of
 from .plan import Given, Swap
 
 # True while an object that speed_up() was given makes a sample.
@@ -79,24 +81,31 @@ class FasterSteps:
         self.is_shared = is_shared
         self.outline = texts_of(outermost)
         self._steps = steps_of(container)
-        self._replaced: list[Any] = []
+        replaced = []
         for start, swap in sorted(swaps.items(), reverse=True):
             originals = self._steps[start : start + len(swap.lines)]
             self._steps[start : start + len(originals)] = [Replacement(originals, swap, is_shared)]
-            self._replaced += originals
+            replaced += originals
         self._lists = _lists_in(outermost)
-        self._checked_state = self._state(container)
+        # Where each argument of a replaced step is kept. A chance may change, since each branch was checked.
+        self._arguments = [
+            (vars(step), name) for step in replaced for name in (*arguments_of(step), *HOOKS) if name != "p"
+        ]
+        self._checked_state = [
+            copy.copy(one) if isinstance(one, (list, dict)) else one for one in self._state(container)
+        ]
 
     def of(self, container: Any) -> list[Any]:
-        if self._state(container) == self._checked_state:
-            return self._steps
+        # A new array or tensor does not tell whether it is equal.
+        with contextlib.suppress(ValueError, RuntimeError):
+            if self._state(container) == self._checked_state:
+                return self._steps
         warnings.warn("The steps were changed after speed_up(), so the originals run. Run tune again.", stacklevel=1)
         return parts_of(container)
 
     def _state(self, container: Any) -> list[Any]:
-        # A chance may change, since each branch was checked.
-        replaced = [({**arguments_of(step), "p": None}, has_hooks(step)) for step in self._replaced]
-        return [replaced, *map(parts_of, (container, *self._lists))]
+        """It is read for every sample, so it must be quick."""
+        return [*(own.get(name) for own, name in self._arguments), *map(parts_of, (container, *self._lists))]
 
 
 def _lists_in(step: Any) -> list[Any]:
