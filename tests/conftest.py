@@ -13,6 +13,7 @@ from support import COCO_SAMPLE, DIALECTS, need
 from transforms_bench.cli.main import main
 from transforms_bench.runtime.timing.timer import Usage
 from transforms_bench.runtime.worker.interpreter import find_interpreter
+from transforms_bench.workflows.tune.loader_gain import TIMING
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
 
 WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
@@ -124,6 +125,12 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
+@pytest.fixture(autouse=True)
+def one_round_of_tunes_loaders(monkeypatch):
+    """That gives no interval, so noise cannot withdraw a rewrite."""
+    monkeypatch.setitem(TIMING, "loader_rounds", 1)
+
+
 @pytest.fixture
 def trial_ratios(monkeypatch):
     """The engine runs each of tune's trials, and then the times that it read are replaced by these."""
@@ -138,4 +145,5 @@ def trial_ratios(monkeypatch):
         return found
 
     monkeypatch.setattr(Trials, "run", run)
+    monkeypatch.setattr("transforms_bench.workflows.tune.variant.add_gain_of_one_worker", lambda *_: None)
     return ratios

@@ -15,7 +15,7 @@ import numpy as np
 from .analysis.runs import compare_runs
 from .analysis.summarise import summarise
 from .analysis.times import steps_us, used_attempts
-from .model.enums import Format, Tolerance
+from .model.enums import Format
 from .model.errors import InputError
 from .model.ids import TOTAL
 from .model.interfaces import Progress
@@ -187,17 +187,21 @@ def tune(
     *,
     variant: str | None = None,
     tolerance: str = "exact",
+    also: str | list[str] | None = None,
+    decoded_dir: StrPath | None = None,
+    decoded_limit: float | None = None,
     output: StrPath | None = None,
     progress: bool = True,
     **options: Any,
 ) -> Findings:
     """Find a faster pipeline that gives the same output, as `tune` does. `output` is the .py file to write."""
+    from .workflows.tune.wishes import wishes_from
     from .workflows.tune.workflow import tune_study
 
-    check_keys([tolerance], Tolerance, "tolerance")
     study, in_memory = _study(task_or_variants, options)
     path = os.fspath(output) if output else None
-    found = tune_study(study, variant, Tolerance(tolerance), path, _progress(progress), in_memory)
+    wishes = wishes_from(tolerance, also, decoded_dir, decoded_limit, study.data.cache_dir)
+    found = tune_study(study, variant, wishes, path, _progress(progress), in_memory)
     return Findings(lambda: tuning_report(found))
 
 

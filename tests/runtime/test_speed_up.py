@@ -21,7 +21,7 @@ from written_files import written_for, written_text
 import transforms_bench
 from transforms_bench.workflows.tune.writing import load
 
-CLOSE = 2
+CLOSE = "close"
 
 
 def picture(seed, mode="RGB", size=(50, 40)):
@@ -162,7 +162,7 @@ def test_an_input_that_was_not_checked_goes_the_originals_way(mode):
     module = written_for(Photos(steps()), CLOSE)
     tuned = module.speed_up(steps())
     assert torch.equal(tuned(picture(0, mode)), steps()(picture(0, mode)))
-    assert "ResizeKeptWindow" in vars(module) and "faster Resize + CenterCrop" in repr(tuned)
+    assert "faster Resize" in repr(tuned)
 
 
 def test_so_does_a_tensor_of_another_dtype_or_layout():
@@ -183,7 +183,7 @@ def test_so_does_a_tensor_of_another_dtype_or_layout():
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda steps: setattr(steps[1], "size", (8, 8)),
+        lambda steps: setattr(steps[0], "size", 20),
         lambda steps: steps[3].mean.__setitem__(0, 0.1),
         lambda steps: steps.__setitem__(0, T.Resize(30)),
         lambda steps: steps.pop(),

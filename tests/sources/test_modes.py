@@ -113,7 +113,7 @@ def test_a_pipeline_for_grey_images_is_pointed_to_keep_mode(cli, digits, command
 
 def test_tunes_trials_keep_the_mode_too(cli, digits):
     (tuned,) = json.loads(cli("tune", *digits, "--keep-mode", "--format", "json").out)["tuned"]
-    assert [idea["name"] for idea in tuned["ideas"]] == ["reduced-decoding"]
+    assert [idea["name"] for idea in tuned["ideas"]] == ["keep-decoded"]
 
 
 def test_a_few_grey_images_are_not_blamed(cli, photos):

@@ -256,6 +256,15 @@ def test_albumentations_coins_fall_apart():
     assert shares[0] != shares[1]
 
 
+def test_an_albumentations_step_is_taken_only_where_its_coin_says_so():
+    need_library("albumentations")
+    import albumentations as A
+
+    (step,) = run(A.Compose([A.HorizontalFlip(p=0.5), A.Resize(8, 8)]), num_samples=40)["variants"][0]["steps"]
+    flip, resize = (child["taken"] for child in step["children"])
+    assert 0.25 < flip < 0.75 and resize == 1
+
+
 def test_a_function_that_two_datasets_share_is_timed_in_both(clock):
     shared = partial(spend, 100)
     found = run(ConcatDataset([Numbers(shared), Numbers(shared)]))["variants"][0]

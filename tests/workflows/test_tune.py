@@ -2,6 +2,9 @@ import json
 import runpy
 import subprocess
 import sys
+import time
+import types
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -18,6 +21,7 @@ from transforms_bench.model.tasks import TARGET_STEPS, TASKS
 from transforms_bench.runtime.speed_up.outline import texts_of
 from transforms_bench.runtime.variants.build import build_variants
 from transforms_bench.workflows.tune import rules
+from transforms_bench.workflows.tune.changes import Changes
 from transforms_bench.workflows.tune.parts import Change, Rewrite
 from transforms_bench.workflows.tune.pipeline import pipeline_ending
 from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
@@ -69,7 +73,8 @@ def tune(what, **options):
 
 
 def names(entries):
-    return [one["name"] for one in entries]
+    """Without the one that any Dataset of JPEG files gets here."""
+    return [one["name"] for one in entries if one["name"] != "direct-decoding"]
 
 
 def test_a_task_is_tuned_exactly_and_the_gain_is_measured_afresh(capsys):
@@ -93,7 +98,8 @@ def test_what_is_not_surely_faster_writes_no_file(ratios, half):
 def test_exact_says_what_close_would_allow_and_ideas_stay_apart():
     exact = tune([T.Resize(40), T.CenterCrop(32), *FINISH])
     assert names(exact["rewrites"]) == ["convert-once"] and "--tolerance close" in exact["rejected"][0]["reason"]
-    assert names(exact["ideas"]) == ["reduced-decoding", "uint8-output"] and "draft" not in exact["code"]
+    assert names(exact["ideas"]) == ["close-tolerance", "uint8-output", "keep-decoded", "reduced-decoding"]
+    assert "Reader" not in exact["code"]
 
 
 def test_a_step_that_magnifies_differences_stops_a_close_rewrite():
@@ -122,7 +128,7 @@ def test_a_files_pipeline_is_its_own_object_and_runs_in_spawned_workers_without_
     Path("own").mkdir()
     Path("own/mine.py").write_text(OWN)
     tuned = tune("own/mine.py", tolerance="close", output="faster.py")
-    assert "kept-window" in names(tuned["rewrites"]) and "rotate" not in tuned["code"]
+    assert "uint8-resize" in names(tuned["rewrites"]) and "rotate" not in tuned["code"]
     assert type(runpy.run_path("faster.py")["pipeline"]).__name__ == "Views"
     Path("train.py").write_text(TRAIN)
     done = subprocess.run([forked_python.path, "train.py"], capture_output=True, text=True)
@@ -139,7 +145,7 @@ def test_a_datasets_transform_is_as_before(photos):
 
 def test_a_datasets_pipeline_that_reaches_the_end_untouched_may_move_pixels(photos):
     dataset = ImageFolder(photos, T.Compose([T.Resize(40), T.CenterCrop(32), *FINISH]))
-    assert "kept-window" in names(tune(dataset, tolerance="close")["rewrites"])
+    assert "uint8-resize" in names(tune(dataset, tolerance="close")["rewrites"])
 
 
 def test_a_pipeline_that_cannot_be_repeated_is_left_alone():
@@ -181,7 +187,7 @@ class Chained(Rarely):
 @pytest.mark.parametrize("wrapper", [Rarely, Chained])
 def test_a_rare_branch_in_a_wrapper_stops_a_close_rewrite(wrapper):
     tuned = tune({"mine": wrapper(T.Compose([T.Resize(40), T.CenterCrop(32), T.ToTensor()]))}, tolerance="close")
-    assert not tuned["rewrites"] and "your own code" in tuned["rejected"][0]["reason"]
+    assert tuned["outputs"] == "identical" and "your own code" in tuned["rejected"][0]["reason"]
 
 
 def test_a_transform_that_a_function_calls_is_found(photos):
@@ -216,7 +222,7 @@ def test_a_built_in_tasks_steps_can_be_written_as_a_pipeline(task):
     spec = Spec(task, task, TASKS[task].kind, input_types=["Tensor"], api_versions=["v2"])
     ((variant,), _) = build_variants(spec)
     root = v2.Compose([step.call for step in variant.steps if step.name not in TARGET_STEPS.values()])
-    module = load(module_text(root, {}, ending=pipeline_ending(root, {}, spec, "", "faster.py")))
+    module = load(module_text(root, Changes({}), ending=pipeline_ending(root, {}, spec, "", "faster.py")))
     assert texts_of(module.pipeline) == texts_of(root)
 
 
@@ -236,7 +242,7 @@ def test_a_step_of_the_users_may_be_named_as_a_choice():
 
 def test_the_options_of_a_choice_are_not_joined():
     tuned = tune([T.RandomChoice([T.Resize(40), T.CenterCrop(32)]), T.ToTensor()], tolerance="close")
-    assert not tuned["rewrites"] and not tuned["rejected"]
+    assert "kept-window" not in names(tuned["rewrites"] + tuned["rejected"])
 
 
 class Preset:
@@ -303,3 +309,71 @@ def test_a_promising_trial_that_is_unsure_runs_longer(ratios, monkeypatch):
     ratios[SEARCH], lengths, run = 0.96, [], Trials.run
     monkeypatch.setattr(Trials, "run", lambda *given, **options: lengths.append(given[3]) or run(*given, **options))
     assert not tune(FINISH)["rewrites"] and lengths[1] == 4 * lengths[0]
+
+
+JITTERED = [T.RandomResizedCrop(24), T.RandomSolarize(128), *FINISH]
+
+
+def test_step_allows_what_a_later_step_magnifies_and_tells_the_end():
+    found = transforms_bench.tune({"mine": T.Compose(JITTERED)}, tolerance="step", num_samples=6, progress=False)
+    (tuned,) = found.summary()["tuned"]
+    assert "uint8-resize" in names(tuned["rewrites"]) and 0 < tuned["difference"]["mean"] < tuned["difference"]["most"]
+    assert "Each replaced step is within 4 levels" in " ".join(str(found).split())
+
+
+def test_a_stricter_tolerance_says_what_the_wider_one_gains():
+    idea = tune(JITTERED)["ideas"][0]
+    assert (idea["name"], idea["ratio"]) == ("step-tolerance", 0.8) and "uint8-resize" in idea["description"]
+
+
+def brighter_by(levels):
+    def apply(parts):
+        if not parts[0].is_replacement:
+            yield Change(
+                0,
+                1,
+                [replace(parts[0], code=f"lambda image: {parts[0].code}(image).point(lambda value: value + {levels})")],
+            )
+
+    return Rewrite("brighter", "Brighter", apply)
+
+
+@pytest.mark.parametrize(("levels", "reason"), [(5, "5 levels of 255 off"), (1, "moves the mean by")])
+def test_the_check_of_a_step_finds_a_large_difference_and_a_drift(monkeypatch, levels, reason):
+    monkeypatch.setattr(rules, "REWRITES", [brighter_by(levels)])
+    assert reason in tune(JITTERED, tolerance="step")["rejected"][0]["reason"]
+
+
+def slow(image):
+    time.sleep(0.002)
+    return image
+
+
+def test_nothing_worth_changing_says_why():
+    tuned = tune([slow, T.Resize((200, 200)), T.RandomSolarize(128), T.RandomHorizontalFlip(1)])
+    obstacles = {cost["name"]: cost["obstacle"] for cost in tuned["costs"]}
+    assert not tuned["rewrites"] and (obstacles["slow"], obstacles["Resize"]) == ("unknown", "barred")
+
+
+def test_keep_decoded_is_offered_with_its_size_and_written_when_asked_for(photos, capsys):
+    dataset = ImageFolder(photos, T.Compose([T.Resize((8, 8)), T.PILToTensor()]))
+    offered = tune(dataset)
+    assert offered["rewrites"][0]["name"] == "direct-decoding" and offered["outputs"] == "identical"
+    assert {"keep-decoded", "reduced-decoding"} <= set(names(offered["ideas"])) and offered["disk"]["images"] == 12
+    found = transforms_bench.tune(dataset, also="keep-decoded,reduced-decoding", decoded_dir="kept", num_samples=6)
+    (tuned,) = found.summary()["tuned"]
+    assert names(tuned["rewrites"]) == ["keep-decoded", "reduced-decoding"] and tuned["difference"]["mean"] > 0
+    assert repr(str(Path("kept").absolute())) in tuned["code"] and "12 images needs about" in capsys.readouterr().err
+    assert isinstance(Image.OPEN["JPEG"][0], types.FunctionType)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        (["--also", "keep"], "keep-decoded"),
+        (["--decoded-limit", 5], "go with --also"),
+        (["--also", "keep-decoded", "--decoded-limit", 0], "above 0"),
+    ],
+)
+def test_bad_options_are_refused(refused, options, words):
+    assert words in refused("tune", "classification-simple", *options)

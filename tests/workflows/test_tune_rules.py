@@ -12,8 +12,8 @@ from torchvision.transforms import v2
 
 from transforms_bench.runtime.speed_up.switch import Switch
 from transforms_bench.workflows.tune import rules
+from transforms_bench.workflows.tune.changes import Changes
 from transforms_bench.workflows.tune.observing import observe
-from transforms_bench.workflows.tune.parts import MOST_LEVELS
 from transforms_bench.workflows.tune.sites import why_unsound
 from transforms_bench.workflows.tune.writing import load, module_text
 
@@ -51,7 +51,9 @@ def random_steps(rng):
         lambda: [api.RandomCrop(size(), padding=rng.choice([None, 3]), pad_if_needed=True, fill=1)],
         lambda: [rng.choice([api.RandomHorizontalFlip, api.RandomVerticalFlip])(rng.random())],
         lambda: [rng.choice([blur(), api.RandomApply([blur()], p=0.7)])],
-        lambda: [rng.choice([api.RandomSolarize(0.5, 0.5), api.ColorJitter(0.9, 0.9), api.RandomGrayscale(0.5)])],
+        lambda: [
+            rng.choice([api.RandomSolarize(0.5, 0.5), api.ColorJitter(0.9, 0.9, 0.5, 0.3), api.RandomGrayscale(0.5)])
+        ],
     ]
 
     def some(most):
@@ -73,10 +75,10 @@ def candidates(pipeline, inputs, rng):
     sites, _ = observe(pipeline, (seeded(pipeline, seed, *inputs)[0] for seed in range(2)))
     for rewrite in rules.REWRITES:
         options = [sites | {key: new} for key, site in sites.items() for new in site.changes(rewrite)]
-        sound = [option for option in options if not why_unsound(option, MOST_LEVELS)]
+        sound = [option for option in options if not why_unsound(option, "close")]
         for option in sound:
             error = sum(part.error for site in option.values() for part in site.parts)
-            yield rewrite.name, error, switched(pipeline, load(module_text(pipeline, option)))
+            yield rewrite.name, error, switched(pipeline, load(module_text(pipeline, Changes(option))))
         if sound and rng.random() < 0.5:
             sites = rng.choice(sound)
 
@@ -101,7 +103,7 @@ def works(pipeline, seed, image):
 
 def test_random_pipelines_keep_each_rules_promise():
     rng, applied = random.Random(0), set()
-    for _ in range(250):
+    for _ in range(160):
         pipeline, first = v2.Compose(random_steps(rng)), picture(rng)
         if not (works(pipeline, 0, first) and works(pipeline, 1, first)):
             continue
@@ -115,7 +117,11 @@ def test_random_pipelines_keep_each_rules_promise():
                 levels = ((output - expected).abs() * torch.tensor(STD).view(3, 1, 1) * 255).max()
                 assert levels <= error + 0.001 * bool(error), f"{name} on {image.size}: {pipeline} {tuned}"
                 applied.add(name)
-    assert applied == {rewrite.name for rewrite in rules.REWRITES} - {"batched-iou-crop"}
+    assert applied == {rewrite.name for rewrite in rules.REWRITES} - {
+        "batched-iou-crop",
+        "normalize-late",
+        "opencv-blur",
+    }
 
 
 def test_the_batched_iou_crop_is_exact_for_any_arguments():

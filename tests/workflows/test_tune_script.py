@@ -59,8 +59,7 @@ def write_script(setup=""):
 
 
 @pytest.fixture(autouse=True)
-def faster(monkeypatch):
-    monkeypatch.setattr(real_script, "_EPOCHS", 2)
+def faster():
     write_script()
     steps = T.Compose([T.ToTensor(), T.Normalize([0.5], [0.2]), T.CenterCrop(8), scale])
     Path("faster.py").write_text(written_text(steps, map(steps, [Image.new("RGB", (9, 9))])))

@@ -1,7 +1,7 @@
 """Whether two outputs are the same as `tune` promises it, which is far stricter than the audit."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, field, replace
 
 import numpy as np
 
@@ -12,10 +12,22 @@ from .nearness import BETWEEN_BUILDS
 
 # In levels: what float32 adds to a difference of whole levels.
 _ROUNDING = 0.001
+# Of levels. It is finite, since JSON has no infinity.
+NO_LIMIT = 1e9
 
 
 class Mismatch(Exception):
     """Two outputs do not agree. Its text says on what."""
+
+
+@dataclass
+class Difference:
+    """Between two images, in levels of 255."""
+
+    most: float = 0
+    mean: float = 0
+    # The mean with its sign.
+    drift: float = 0
 
 
 @dataclass
@@ -26,14 +38,22 @@ class PixelLimit:
     levels: float
     # The `std` of each Normalize on the way, by which a level is scaled.
     deviations: list[list[float]]
+    # Of each pair of images that has been held to it.
+    differences: list[Difference] = field(default_factory=list)
 
-    def levels_apart(self, a: np.ndarray, b: np.ndarray) -> float:
-        apart = np.abs(a.astype(float) - b)
-        if a.dtype.kind != "f":
-            return float(apart.max())
-        fitting = [one for one in self.deviations if a.ndim >= 3 and len(one) in (1, a.shape[-3])]
-        deviation = np.reshape(max(fitting, key=np.mean), (-1, 1, 1)) if fitting else 1
-        return float(np.max(apart * deviation * 255))
+    def add(self, a: np.ndarray, b: np.ndarray) -> Difference:
+        apart = b.astype(np.float32) - a
+        if a.dtype.kind == "f":
+            fitting = [one for one in self.deviations if a.ndim >= 3 and len(one) in (1, a.shape[-3])]
+            apart *= 255 * (np.reshape(max(fitting, key=np.mean), (-1, 1, 1)) if fitting else 1)
+        self.differences.append(
+            Difference(float(np.abs(apart).max()), float(np.abs(apart).mean()), float(apart.mean()))
+        )
+        return self.differences[-1]
+
+    def overall(self) -> Difference:
+        most, mean, drift = np.transpose([astuple(one) for one in self.differences or [Difference()]])
+        return Difference(float(most.max()), float(mean.mean()), float(drift.mean()))
 
 
 def require_same_samples(
@@ -49,6 +69,7 @@ def require_same_samples(
     unrepeatable = [(path, leaf) for a, b in pairs for path, leaf in a.leaves.items() if not _has_same(b, path, leaf)]
     if any(leaf.role == Role.PIXELS for _, leaf in unrepeatable) or any(a.draws != b.draws for a, b in pairs):
         return Agreement.UNCHECKED
+    limit.differences.clear()
     return _require_same_but({path for path, _ in unrepeatable}, expected, found, limit)
 
 
@@ -87,12 +108,14 @@ def require_same(expected: Snapshot, found: Snapshot, limit: PixelLimit, case: s
         elif a.layout != b.layout and not limit.levels:
             # Later code would see that, as in the order in which it draws noise.
             raise Mismatch(f"the output{where} has another layout in memory on {case}")
+        elif a.role == Role.PIXELS:
+            limit.differences.append(Difference())
     return worst
 
 
 def _require_near(a: Leaf, b: Leaf, limit: PixelLimit, where: str, case: str) -> None:
     if a.role != Role.PIXELS or (a.form, a.shape) != (b.form, b.shape) or a.values is None or b.values is None:
         raise Mismatch(f"the output{where} differs on {case}")
-    levels = limit.levels_apart(a.values, b.values)
+    levels = limit.add(a.values, b.values).most
     if not limit.levels or not levels <= limit.levels + _ROUNDING:
         raise Mismatch(f"a pixel{where} is {levels:.2g} levels of 255 off on {case}")

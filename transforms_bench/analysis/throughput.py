@@ -108,8 +108,8 @@ def _comparisons(
     found = []
     for epochs in configured[1:]:
         baseline = configured[0]
-        new = _microseconds_a_sample(epochs, run)
-        old = _microseconds_a_sample(baseline, run)
+        new = microseconds_a_sample(epochs, run)
+        old = microseconds_a_sample(baseline, run)
         ratio = unpaired_ratio(new, old, (np.arange(len(new)), np.arange(len(old))))
         if (_kind(epochs) == EpochKind.STEADY) != (_kind(baseline) == EpochKind.STEADY):
             # Only one of them counts its start-up.
@@ -127,7 +127,7 @@ def _comparisons(
     return found
 
 
-def _microseconds_a_sample(epochs: list[Epoch], run: LoaderRun) -> np.ndarray:
+def microseconds_a_sample(epochs: list[Epoch], run: LoaderRun) -> np.ndarray:
     """In each epoch that is like those of a long training."""
     usual = [epoch for epoch in epochs if not epoch.has_one_time_start] or epochs
     wholes = [_samples_and_seconds(epoch, run) for epoch in usual]

@@ -2,11 +2,22 @@
 
 import msgspec
 
-from ..model.enums import Agreement, Tolerance, Verdict
+from ..model.enums import Agreement, Also, Tolerance, Verdict, Word
 from ..model.loaders import ScriptLoaders
 from ..results.schema import Environment
+from .sameness import Difference
 from .summary import JudgedRatio
 from .wording import Notice
+
+
+class Wishes(msgspec.Struct):
+    """What `tune` may change."""
+
+    tolerance: Tolerance
+    also: list[Also]
+    # For keep-decoded. The limit is in GB.
+    decoded_dir: str
+    decoded_limit: float
 
 
 class Kept(msgspec.Struct):
@@ -26,7 +37,7 @@ class Rejected(msgspec.Struct):
 
 
 class Idea(msgspec.Struct):
-    """A change that alters the output."""
+    """A change that is measured, but not made: against the original, or for --also against the tuned one."""
 
     name: str
     description: str
@@ -34,8 +45,36 @@ class Idea(msgspec.Struct):
     end_to_end: JudgedRatio | None
 
 
+class Obstacle(Word):
+    """Why a part of a sample's time stays as it is."""
+
+    UNKNOWN = "unknown"
+    FAST = "fast"
+    BARRED = "barred"
+    DECODING = "decoding"
+    NO_STEP = "no-step"
+
+
+class Cost(msgspec.Struct):
+    """A step or a stage, with its share of a sample's time."""
+
+    name: str
+    share: float
+    obstacle: Obstacle
+
+
+class DiskNeed(msgspec.Struct):
+    """What keep-decoded takes."""
+
+    image_mb: float
+    # Of the whole Dataset, where that is known.
+    images: int | None
+    folder: str
+    limit_gb: float
+
+
 class LoaderGain(msgspec.Struct):
-    """What a script's own DataLoader delivers as it is configured, in samples a second."""
+    """The samples a second of a script's own DataLoader as it is configured, or else of one with a worker."""
 
     workers: int
     original: float
@@ -56,7 +95,7 @@ class Tuned(msgspec.Struct):
     ratio: float = 1.0
     low: float | None = 1.0
     high: float | None = 1.0
-    # For a script, that of its whole loader, where `loader` is set.
+    # That of the whole loader, where `loader` is set.
     end_to_end: JudgedRatio | None = msgspec.field(
         default_factory=lambda: JudgedRatio(ratio=1.0, low=1.0, high=1.0, verdict=Verdict.SAME)
     )
@@ -76,6 +115,18 @@ class Tuned(msgspec.Struct):
     loader: LoaderGain | None = None
     # Whether the samples of two fresh runs of the script were compared.
     checked_on_script: bool = False
+    # At the end of the pipeline, over the samples that were checked.
+    difference: Difference | None = None
+    disk: DiskNeed | None = None
+    # Where nothing was worth changing.
+    costs: list[Cost] = []
+
+    def has(self, name: str) -> bool:
+        return any(rewrite.name == name for rewrite in self.rewrites)
+
+    @property
+    def keeps_decoded(self) -> bool:
+        return self.has(Also.KEEP_DECODED)
 
 
 class Tuning(msgspec.Struct):

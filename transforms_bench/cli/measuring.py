@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Callable
 
-from ..model.enums import Tolerance
 from ..render.progress import progress_on_stderr
 from ..study.scripts import refuse_file_of_script
 from ..workflows import interrupts
@@ -65,12 +64,14 @@ def profile_command(arguments: Namespace) -> int:
 
 
 def tune_command(arguments: Namespace) -> int:
+    from ..workflows.tune.wishes import wishes_from
     from ..workflows.tune.workflow import tune_study
 
     study = study_from(arguments)
+    wishes = wishes_from(
+        arguments.tolerance, arguments.also, arguments.decoded_dir, arguments.decoded_limit, study.data.cache_dir
+    )
     with interrupts.handled(), prints_to_stderr():
-        found = tune_study(
-            study, arguments.variant, Tolerance(arguments.tolerance), arguments.output, progress_on_stderr()
-        )
+        found = tune_study(study, arguments.variant, wishes, arguments.output, progress_on_stderr())
     deliver(tuning_report(found), study.saving.format, file=None)
     return Status.DONE

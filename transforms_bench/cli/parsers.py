@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from .. import __version__
-from ..model.enums import Tolerance
+from ..model.enums import DEFAULT_DECODED_LIMIT_GB, Also, Tolerance
 from ..model.tasks import KERNELS
 from .flags import add_options, switch
 from .help import HELP, examples_of
@@ -95,8 +95,16 @@ def _tune(parser: Parser) -> None:
     parser.add_argument(
         "--variant", metavar="NAME", help="a variant's name or letter (default: 'Tensor, v2' of a task; else all)"
     )
-    tolerance = "exact gives the same bits (the default); close allows each pixel 2 levels of 255"
+    tolerance = (
+        "exact gives the same bits (the default); close allows each pixel 2 levels of 255 at the end; "
+        "step allows 4 in each replaced step"
+    )
     parser.add_argument("--tolerance", choices=tuple(Tolerance), default=Tolerance.EXACT, help=tolerance)
+    also = f"change how images are read, too: {','.join(Also)}"
+    parser.add_argument("--also", metavar="LIST", action="append", help=also)
+    parser.add_argument("--decoded-dir", metavar="DIR", help="for keep-decoded (default: decoded in --cache-dir)")
+    limit = f"the most that keep-decoded keeps (default {DEFAULT_DECODED_LIMIT_GB})"
+    parser.add_argument("--decoded-limit", metavar="GB", type=float, help=limit)
     parser.add_argument("--output", metavar="FILE.py", help="write the faster steps here, with speed_up()")
 
 

@@ -9,6 +9,7 @@ API_VERSIONS = ("v1", "v2")
 LARGEST_SIDE = 8192
 # For a variant that has no DataLoader of its own.
 DEFAULT_BATCH_SIZE = 16
+DEFAULT_DECODED_LIMIT_GB = 50
 DECODERS = ("pil", "draft", "opencv", "torchvision", "torchcodec")
 MEMORY_LAYOUTS = ("contiguous", "channels_last")
 DTYPES = ("uint8", "float16", "bfloat16", "float32", "float64")
@@ -84,6 +85,14 @@ class Tolerance(Word):
 
     EXACT = "exact"
     TWO_LEVELS = "close"
+    EACH_STEP = "step"
+
+
+class Also(Word):
+    """A change to how images are read, which `tune` makes only when it is asked to."""
+
+    KEEP_DECODED = "keep-decoded"
+    REDUCED_DECODING = "reduced-decoding"
 
 
 class RemarkKind(Word):

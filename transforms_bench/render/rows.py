@@ -66,3 +66,5 @@ def tuning_rows(tuning: Tuning) -> Rows:
         for idea in tuned.ideas:
             ratio = idea.end_to_end.ratio if idea.end_to_end else None
             yield tuned.task, tuned.variant, "idea", idea.name, ratio, idea.description
+        for cost in tuned.costs:
+            yield tuned.task, tuned.variant, "cost", cost.name, cost.share, cost.obstacle

@@ -3,6 +3,7 @@
 An object gets a subclass of its own, which still answers to the name of the original class.
 """
 
+import abc
 import copy
 import functools
 import inspect
@@ -12,8 +13,8 @@ from unittest import mock
 
 from torchvision.datasets.vision import StandardTransform
 
-from .outline import CONTAINERS, containers_in, is_plain, outline_of
-from .plan import CHECKED, Swap
+from .outline import containers_in, is_container, outline_of
+from .plan import CHECKED, READERS, Swap
 from .replacing import MAKING_SAMPLE, FasterSteps, call_with_steps
 
 set_class = vars(object)["__class__"].__set__
@@ -22,7 +23,7 @@ set_class = vars(object)["__class__"].__set__
 def apply_to(root: Any) -> Any:
     """Changes the lists of steps that are as they were checked. They run the faster steps only for this root."""
     twins: dict[int, Any] = {}
-    if not is_plain(root, CONTAINERS):
+    if not is_container(root):
         _give_twins(root, twins)
     members: dict[str, Any] = {}
     has_shared = False
@@ -35,7 +36,10 @@ def apply_to(root: Any) -> Any:
                 members = _running(faster)
             elif earlier is None or earlier.is_shared:
                 _change_class(container, _running(faster))
-    if has_shared:
+    readers = [] if callable(root) else READERS
+    for reader in readers:
+        reader.start()
+    if has_shared or readers:
         members = members | _marking_samples(root.__class__, members)
     if members:
         _change_class(root, members | _applied_again_in_copies(root.__class__))
@@ -69,7 +73,7 @@ def _give_twins(holder: Any, twins: dict[int, Any]) -> None:
     """A list of steps in the holder's own attribute gives way to a twin with the same state, and itself stays."""
     own = vars(holder)
     for name, value in list(own.items()):
-        if is_plain(value, CONTAINERS) and _changes_in(value):
+        if is_container(value) and _changes_in(value):
             if id(value) not in twins:
                 twin = object.__new__(value.__class__)
                 object.__setattr__(twin, "__dict__", vars(value))
@@ -93,9 +97,10 @@ def _change_class(value: Any, members: dict[str, Any]) -> None:
         return _blank_root if state and state[0] else _whole_root, tuple(call), *state
 
     same = {"__class__": own, "__module__": own.__module__, "__slots__": (), "__reduce_ex__": __reduce_ex__}
-    # A class may register its subclasses, and must not hear of this one.
+    # A class or its metaclass may register its subclasses, and must not hear of this one.
+    make_class: Any = abc.ABCMeta.__new__ if isinstance(own, abc.ABCMeta) else type.__new__
     with mock.patch.object(own, "__init_subclass__", lambda: None):
-        set_class(value, type(own)(own.__name__, (own,), same | members))
+        set_class(value, make_class(type(own), own.__name__, (own,), same | members))
 
 
 def _running(faster: FasterSteps) -> dict[str, Any]:

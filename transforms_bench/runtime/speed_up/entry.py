@@ -11,7 +11,7 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .changing import apply_to, faster_steps_of, sample_methods_of
 from .outline import containers_in, name_of, outline_of, steps_of, texts_of
-from .plan import CHECKED
+from .plan import CHECKED, READERS
 
 
 def speed_up(x: Any) -> Any:
@@ -28,6 +28,8 @@ def speed_up(x: Any) -> Any:
     if difference := _difference_in(root):
         remedy = "Run `transforms-bench tune` again, or leave the call out for these steps."
         raise ValueError(f"speed_up changed nothing: {difference}. {remedy}")
+    if callable(root) and any(reader.kept or reader.is_lazy for reader in READERS):
+        warnings.warn("To have images read faster too, give speed_up the Dataset or the DataLoader.", stacklevel=2)
     apply_to(root)
     if loader is not None and not vars(loader).get("_is_sped_up"):
         vars(loader)["_is_sped_up"] = True

@@ -19,6 +19,15 @@ CHOICES = (transforms.RandomChoice, v2.RandomChoice)
 CONTAINERS = (*SEQUENCES, *CHOICES, transforms.RandomApply, v2.RandomApply)
 # The attributes through which a Module's call can be changed.
 HOOKS = ("forward", "_forward_hooks", "_forward_pre_hooks", "_compiled_call_impl")
+# By how the names of their modules start.
+_LIBRARIES = {
+    "torchvision.transforms.v2": "v2",
+    "torchvision.transforms": "transforms",
+    "timm.data": "timm",
+    "albumentations": "A",
+}
+# What a step keeps of its state is no argument.
+_NO_ARGUMENTS = ("training", "transforms", "params", "seed")
 # How many objects deep the search goes. A longer list or dict than the second is data.
 _DEEPEST = 24
 _LONGEST = 256
@@ -47,6 +56,19 @@ def is_plain(step: Any, kinds: tuple[type, ...]) -> bool:
     return all(getattr(step.__class__, name, None) is getattr(kind, name, None) for name in methods)
 
 
+def is_container(step: Any) -> bool:
+    kind = step.__class__
+    if kind.__name__ == "Compose" and kind.__module__.startswith("albumentations."):
+        # One that records its steps must be given its own.
+        return not getattr(step, "save_applied_params", False) and not step.replay_mode
+    return is_plain(step, CONTAINERS)
+
+
+def library_name(step: Any) -> str:
+    """Empty unless its class is one that a known library defines."""
+    return next((name for start, name in _LIBRARIES.items() if step.__class__.__module__.startswith(start)), "")
+
+
 def parts_of(container: Any) -> list[Any]:
     return list(container if isinstance(container, torch.nn.Sequential) else container.transforms)
 
@@ -62,7 +84,7 @@ def steps_of(container: Any) -> list[Any]:
 
 def arguments_of(step: Any) -> dict[str, Any]:
     """As plain values, which later changes to the step do not reach."""
-    names = [name for name in vars(step) if name[0] != "_" and name not in ("training", "transforms")]
+    names = [name for name in vars(step) if name[0] != "_" and name not in _NO_ARGUMENTS]
     return {name: _plain(vars(step)[name]) for name in names}
 
 
@@ -86,20 +108,19 @@ def name_of(value: Any) -> str:
 
 
 def describe(step: Any) -> str:
-    """A step that is not torchvision's is never replaced, so its name is enough."""
-    module = step.__class__.__module__
+    """A step of the user's own is always called as it is, so its name is enough."""
+    library = library_name(step)
     if is_plain(step, SEQUENCES):
         return "Compose"
-    if not module.startswith("torchvision.transforms"):
+    if not library or not hasattr(step, "__dict__"):
         return name_of(step)
     arguments = ", ".join(f"{name}={value!r}" for name, value in sorted(arguments_of(step).items()))
-    api = "v2" if isinstance(step, v2.Transform) else "transforms"
-    return f"{api}.{name_of(step)}({arguments})" + (" with hooks" if has_hooks(step) else "")
+    return f"{library}.{name_of(step)}({arguments})" + (" with hooks" if has_hooks(step) else "")
 
 
 def outline_of(step: Any, container: Any = None, position: int = 0, indent: str = "") -> list[Line]:
     lines = [Line(indent + describe(step), step, container, position)]
-    if is_plain(step, CONTAINERS):
+    if is_container(step):
         for number, inner in enumerate(steps_of(step)):
             lines += outline_of(inner, step, number, indent + "  ")
     return lines
@@ -115,9 +136,9 @@ def containers_in(root: Any, but: Sequence[Any] = ()) -> list[Any]:
     seen = {id(value) for value in (root, *but)}
     waiting = [(root, 0)]
     for value, depth in waiting:
-        if is_plain(value, CONTAINERS):
+        if is_container(value):
             found.append(value)
-            held = [line.step for line in outline_of(value) if not is_plain(line.step, CONTAINERS)]
+            held = [line.step for line in outline_of(value) if not is_container(line.step)]
         else:
             held = _held_by(value)
         for inner in held:

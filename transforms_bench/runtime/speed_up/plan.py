@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 class Given(NamedTuple):
     """What a step is called with."""
 
-    # "PIL", or the class of a tensor with three dimensions on the CPU. Anything else is "other".
+    # "PIL", or the class of an array, or of a tensor on the CPU, with three dimensions. Anything else is "other".
     image: str
-    # A PIL image's mode, or a tensor's dtype.
+    # A PIL image's mode, or else the dtype.
     pixels: str = ""
     channels: int = 0
     # Whether a tensor's channels lie one after the other in memory.
@@ -36,4 +36,6 @@ class Checked(NamedTuple):
     swaps: list[Swap]
 
 
+# What changes how images are read while a Dataset makes a sample. Each has a method `start`.
+READERS: list[Any] = []
 CHECKED: list[Checked] = []

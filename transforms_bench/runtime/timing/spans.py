@@ -43,6 +43,8 @@ class LiveSpan:
 
     def __post_init__(self) -> None:
         self.child_by_target = {id(child.target): child for child in self.children}
+        library = library_of(self.target)
+        self.was_skipped = library.was_skipped if library else None
 
     @property
     def target(self) -> Any:
@@ -186,4 +188,5 @@ class Recorder:
         finally:
             spent_ns = self._clock() - self.load_ns - start
             self._current = parent
-            self.times_ns[span] = self.times_ns.get(span, 0) + spent_ns
+            if not (span.was_skipped and span.was_skipped(target)):
+                self.times_ns[span] = self.times_ns.get(span, 0) + spent_ns

@@ -32,6 +32,8 @@ class Library:
     named_by: dict[str, str] = field(default_factory=dict)
     # Whether its transforms take and return keywords.
     takes_keywords: bool = False
+    # Where a transform is called for every sample and then throws its own coin: whether its last call did nothing.
+    was_skipped: Callable[[Any], bool] | None = None
     # Where its transforms have generators of their own: how to seed those of one pipeline, and how to read one.
     seed: Callable[[list[Any], int], None] | None = None
     generator_state: Callable[[Any], object] | None = None
@@ -61,6 +63,7 @@ TORCHVISION_DATASETS = Library(
 ALBUMENTATIONS = Library(
     ("albumentations",),
     takes_keywords=True,
+    was_skipped=lambda one: vars(one).get("params") == {} and one.p < 1,
     seed=_seed_albumentations,
     generator_state=lambda one: (one.random_generator.bit_generator.state, one.py_random.getstate()),
 )

@@ -42,7 +42,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
 
 def _measure_task(study: Study, start_method: str | None, progress: Progress, task: TaskRun) -> None:
     cells = plan_cells(study, start_method, task.variants, len(task.job.source))
-    epochs = _Epochs(study, task, cells)
+    epochs = Epochs(study, task, cells)
     if any(planned.is_own_loader for planned in cells):
         # Timing the steps fetches samples in the process from which the workers are forked, so it comes second.
         epochs.measure(progress)
@@ -52,13 +52,7 @@ def _measure_task(study: Study, start_method: str | None, progress: Progress, ta
         epochs.measure(progress)
 
 
-def measure_as_configured(study: Study, task: TaskRun, progress: Progress) -> None:
-    """Only the epochs of scripts' loaders with their own settings."""
-    cells = plan_cells(study, None, task.variants, len(task.job.source))
-    _Epochs(study, task, [planned for planned in cells if planned.as_configured]).measure(progress)
-
-
-class _Epochs:
+class Epochs:
     """Adds the epochs that a task's benchmark lacks."""
 
     def __init__(self, study: Study, task: TaskRun, cells: list[PlannedCell]) -> None:
@@ -104,8 +98,7 @@ class _Epochs:
     def _add_epoch(self, planned: PlannedCell) -> None:
         runner = self._runner_of(planned)
         cell = planned.cell
-        # Another order each time, or an epoch that is cut short would find its files in the system's cache.
-        seed = sample_seed(self._study.data.seed, len(self._benchmark.epochs))
+        seed = sample_seed(self._study.data.seed, self._order_of(planned))
         limit_s = self._study.loading.epoch_limit
         if planned.is_own_loader:
             if planned not in self._peak_bytes:
@@ -125,6 +118,10 @@ class _Epochs:
         epoch.cut = timing.cut
         epoch.has_one_time_start = timing.has_one_time_start
         self._benchmark.epochs.append(epoch)
+
+    def _order_of(self, planned: PlannedCell) -> int:
+        """A number for the order of its next epoch. Another each time, or a cut epoch would find its files cached."""
+        return len(self._benchmark.epochs)
 
     def _try(self, planned: PlannedCell, work: Callable[[], None]) -> None:
         """Does nothing for a cell that has failed."""

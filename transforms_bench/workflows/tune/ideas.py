@@ -1,4 +1,4 @@
-"""Changes that alter the output. They are measured, so that the user can weigh them, and never applied."""
+"""Changes that the tolerance does not allow. They are measured, so that the user can weigh them, and never applied."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,41 +6,54 @@ from typing import Any
 from torchvision.transforms import v2
 
 from ...analysis.tuning import Idea
-from ...model.enums import DEFAULT_TARGET_KEYS
+from ...model.enums import DEFAULT_TARGET_KEYS, Tolerance
+from ...model.interfaces import Progress
 from ...model.spec import expand_target_keys
-from ...runtime.loaders.dataset import DatasetLoader
-from ...runtime.speed_up.switch import Switch
-from .original import Original
+from .changes import Changes
 from .parts import Change, is_conversion
-from .sites import Site, Sites
-from .trials import FRESH, Trials
-from .writing import load, module_text
+from .search import TRIAL_S, Candidate, RewriteSearch
+from .sites import Site, why_unsound
+from .trials import FRESH
 
-_SECONDS = 2.0
 _FOR_ANY_DTYPE = ("SanitizeBoundingBoxes", "ToPureTensor", "ConvertBoundingBoxFormat")
 
 
-def measure_ideas(original: Original, sites: Sites, trials: Trials) -> Iterator[Idea]:
-    before = {"original": original.as_variant(Switch(original.root))}
-    runs: list[tuple[str, str, dict[str, Any], dict[str, Any]]] = []
-    loader = original.loader
-    if not isinstance(loader, DatasetLoader) or loader.folders:
-        text = "Decode JPEGs at a reduced size (Pillow's draft). Crops then have less detail."
-        runs.append(("reduced-decoding", text, before, {"decoders": ["pil", "draft"]}))
+def measure_ideas(search: RewriteSearch) -> Iterator[Idea]:
+    for name, text, changes in (*_looser_tolerance(search), *_uint8_output(search)):
+        candidate = Candidate(search.original.root, changes)
+        for found in search.time(search.unchanged, candidate, FRESH, TRIAL_S).comparisons:
+            yield Idea(name, text, found.ratio, found.end_to_end)
+    (keys,) = search.trials.job.spec.target_keys
+    unused = [key for key in expand_target_keys(keys) if key not in DEFAULT_TARGET_KEYS]
+    if unused and search.original.pipeline is not None:
+        text = f"Leave {', '.join(unused)} out of target_keys, if the model does not use them."
+        variants = {"original": search.original.pipeline}
+        for found in search.trials.run(variants, FRESH, TRIAL_S, target_keys=[keys, "default"]).comparisons:
+            yield Idea("fewer-targets", text, found.ratio, found.end_to_end)
+
+
+def _looser_tolerance(search: RewriteSearch) -> Iterator[tuple[str, str, Changes]]:
+    if not search.barred_steps:
+        return
+    search.progress.say("Measuring what a wider --tolerance would gain ...")
+    looser = RewriteSearch(
+        search.original, search.trials, search.unchanged, search.called, Tolerance.EACH_STEP, Progress()
+    )
+    looser.run()
+    sites = looser.best.changes.sites
+    enough = next(tolerance for tolerance in Tolerance if not why_unsound(sites, tolerance))
+    if why_unsound(sites, search.tolerance):
+        names = ", ".join(dict.fromkeys(one.name for one in looser.kept))
+        yield f"{enough}-tolerance", f"--tolerance {enough}: It takes {names}.", Changes(sites)
+
+
+def _uint8_output(search: RewriteSearch) -> Iterator[tuple[str, str, Changes]]:
+    sites = search.unchanged.changes.sites
     if changed := {key: new for key, site in sites.items() if (new := _left_as_uint8(site))}:
-        eight_bit = Switch(original.root, load(module_text(original.root, changed)).apply_to)
         text = (
             "Leave the images as uint8, and convert and normalise each batch on the GPU. That work is not counted here."
         )
-        runs.append(("uint8-output", text, before | {"uint8": original.as_variant(eight_bit)}, {}))
-    (keys,) = trials.job.spec.target_keys
-    unused = [key for key in expand_target_keys(keys) if key not in DEFAULT_TARGET_KEYS]
-    if unused and not isinstance(loader, DatasetLoader):
-        text = f"Leave {', '.join(unused)} out of target_keys, if the model does not use them."
-        runs.append(("fewer-targets", text, before, {"target_keys": [keys, "default"]}))
-    for name, text, variants, options in runs:
-        for found in trials.run(variants, FRESH, _SECONDS, **options).comparisons:
-            yield Idea(name, text, found.ratio, found.end_to_end)
+        yield "uint8-output", text, Changes(changed)
 
 
 def to_uint8() -> Any:

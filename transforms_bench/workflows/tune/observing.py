@@ -7,9 +7,9 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...runtime.speed_up.outline import CONTAINERS, containers_in, is_plain, outline_of, steps_of
+from ...runtime.speed_up.outline import containers_in, is_container, outline_of, steps_of
 from ...runtime.speed_up.plan import Given
 from ...runtime.speed_up.replacing import call_with_steps, given_of, is_image
 from ...runtime.timing.leaves import leaves
@@ -20,7 +20,12 @@ from ...runtime.user_files.imports import is_users
 from .sites import SiteKey, Sites, key_of, new_site
 from .wrappers import followed_by_users_code, passes_result_on
 
-Arguments = tuple[Any, ...]
+
+class Arguments(NamedTuple):
+    """Those of one call."""
+
+    inputs: tuple[Any, ...]
+    keywords: dict[str, Any]
 
 
 @dataclass
@@ -49,7 +54,7 @@ class _Observer:
     def __init__(self, root: Any) -> None:
         outermost = containers_in(root)
         steps = [line.step for container in outermost for line in outline_of(container)]
-        self.containers = {id(step): step for step in steps if is_plain(step, CONTAINERS)}
+        self.containers = {id(step): step for step in steps if is_container(step)}
         self.called = {id(container): Called(container, []) for container in outermost}
         # These are read now, since a container no longer looks plain once its calls are wrapped.
         self._keys = {number: key_of(container) for number, container in self.containers.items()}
@@ -61,16 +66,18 @@ class _Observer:
         # For the sample that is being made: the images that each has returned, with the count of writes to each.
         self._returned: dict[int, list[tuple[Any, int]]] = {}
 
-    def around(self, container: Any, call: Callable[..., Any], inputs: Arguments, keywords: dict[str, Any]) -> Any:
+    def around(
+        self, container: Any, call: Callable[..., Any], inputs: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
         number = id(container)
         self._note_handed_on((inputs, keywords))
-        if keywords or not inputs or number not in self.containers:
+        if bool(keywords) == bool(inputs) or number not in self.containers:
             return call(*inputs, **keywords)
         if number in self.called and number not in self._returned:
-            self.called[number].inputs.append(copy.deepcopy(inputs))
+            self.called[number].inputs.append(copy.deepcopy(Arguments(inputs, keywords)))
         counts = self._seen[self._keys[number]]
         spies = [functools.partial(_spy, *pair) for pair in zip(self._steps[number], counts, strict=True)]
-        output = call_with_steps(container, spies, inputs, {})
+        output = call_with_steps(container, spies, inputs, keywords)
         if number in self.called:
             if _callers_pass_result_on():
                 self._followed.add(self._keys[number])
@@ -106,9 +113,9 @@ def _callers_pass_result_on() -> bool:
     return False
 
 
-def _spy(step: Any, seen: Counter[Given], *inputs: Any) -> Any:
-    seen[given_of(inputs)] += 1
-    return step(*inputs)
+def _spy(step: Any, seen: Counter[Given], /, *inputs: Any, **keywords: Any) -> Any:
+    seen[given_of(inputs, keywords)] += 1
+    return step(*inputs, **keywords)
 
 
 def _writes_to(image: Any) -> int:

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import torch
-from torchvision import transforms
 from torchvision.transforms import v2
 
 from ...model.enums import Word
-from ...runtime.speed_up import steps
-from ...runtime.speed_up.outline import CONTAINERS, is_plain, parts_of
+from ...runtime.speed_up.outline import is_container, library_name, name_of, parts_of
 from ...runtime.speed_up.plan import Given
 from ...runtime.tree.libraries import runs_plainly, step_name
 
 # What --tolerance close allows at the end of the pipeline, in levels of 255.
 MOST_LEVELS = 2
+# What --tolerance step allows at the end of each replacement.
+MOST_LEVELS_OF_A_STEP = 4
 _TENSORS = ("Tensor", "Image")
+# timm's steps that treat an RGB image as torchvision's of these names do.
+_AS_TORCHVISIONS = {"MaybeToTensor": "ToTensor", "MaybePILToTensor": "PILToTensor"}
 
 
 class Form(Word):
@@ -25,12 +27,15 @@ class Form(Word):
     PIL = "an RGB PIL image"
     UINT8 = "a uint8 tensor"
     FLOAT = "a float32 tensor"
+    ARRAY = "a uint8 array, as Albumentations takes it"
     OTHER = "anything else"
 
 
 def form_of(given: Given) -> Form:
     if given.image in _TENSORS:
         return {"torch.uint8": Form.UINT8, "torch.float32": Form.FLOAT}.get(given.pixels, Form.OTHER)
+    if given.image == "ndarray":
+        return Form.ARRAY if given.pixels == "uint8" else Form.OTHER
     return Form.PIL if given.pixels == "RGB" else Form.OTHER
 
 
@@ -51,6 +56,8 @@ class Part:
     # For the written file.
     comment: str = ""
     helpers: tuple[Any, ...] = ()
+    # The first step that its own was made from.
+    made_from: "Part | None" = None
 
     @property
     def form(self) -> Form:
@@ -61,9 +68,21 @@ class Part:
         return isinstance(self.step, v2.Transform)
 
     def is_a(self, *names: str) -> bool:
-        """Only torchvision's own class as it comes, of v1 or v2. A subclass may do anything."""
-        classes = {getattr(api, name, None) for name in names for api in (transforms, v2)}
-        return type(self.step) in classes and runs_plainly(self.step, type(self.step))
+        """Only a library's own class as it comes, since a subclass may do anything.
+
+        torchvision's go by their names, of v1 or v2. The others go by names such as "timm.RandAugment" and "A.Resize".
+        """
+        library = library_name(self.step)
+        name = name_of(self.step)
+        if library == "timm" and name in _AS_TORCHVISIONS:
+            name = _AS_TORCHVISIONS[name]
+        elif library in ("timm", "A"):
+            name = f"{library}.{name}"
+        return bool(library) and name in names and runs_plainly(self.step, type(self.step))
+
+    @property
+    def original(self) -> "Part":
+        return self.made_from.original if self.made_from else self
 
     def noted(self, comment: str, error: float = 0) -> "Part":
         return replace(self, error=self.error + error, comment=f"{self.comment} {comment}".strip())
@@ -73,7 +92,7 @@ class Part:
         code = f"{helper.__name__}({', '.join(part.code for part in parts)})"
         others = [part for part in parts if part is not self]
         helpers = *(inner for part in parts for inner in part.helpers), helper
-        made = replace(self, step=helper(*(part.step for part in parts)), code=code, helpers=helpers)
+        made = replace(self, step=helper(*(part.step for part in parts)), code=code, helpers=helpers, made_from=self)
         return made.noted(" ".join(part.comment for part in others), sum(part.error for part in others))
 
 
@@ -115,16 +134,22 @@ def each_step(change: Callable[[Part], Part | None]) -> Callable[[list[Part]], I
     return apply
 
 
-def interpolation(part: Part) -> str:
-    mode = part.step.interpolation
-    return str(getattr(mode, "value", mode))
+def is_resize(part: Part) -> bool:
+    return part.is_a(
+        *("Resize", "RandomResizedCrop", "RandomShortestSize", "RandomResize", "ScaleJitter"),
+        *("timm.RandomResizedCropAndInterpolation", "timm.ResizeKeepRatio"),
+    )
+
+
+def filters_of(part: Part) -> set[str]:
+    """Of a resize. timm's may choose among several."""
+    modes = part.step.interpolation
+    return {str(getattr(mode, "value", mode)) for mode in (modes if isinstance(modes, list | tuple) else [modes])}
 
 
 def is_smooth_resize(part: Part) -> bool:
     """Its weights are never negative, and Pillow and torch agree on them."""
-    return (
-        part.is_a("Resize", "RandomResizedCrop") and interpolation(part) == "bilinear" and part.step.antialias is True
-    )
+    return part.is_a("Resize", "RandomResizedCrop") and filters_of(part) == {"bilinear"} and part.step.antialias is True
 
 
 def is_conversion(part: Part) -> bool:
@@ -155,17 +180,20 @@ def least_side(part: Part) -> int:
 
 def keeps_differences_small(part: Part) -> bool:
     """No pixel of its output differs by more levels than one of its input did. Its draws do not depend on them."""
-    if is_plain(part.step, CONTAINERS):
+    if part.made_from:
+        return keeps_differences_small(part.made_from)
+    if is_container(part.step):
         return all(keeps_differences_small(replace(part, step=step)) for step in parts_of(part.step))
-    if part.is_a("Resize", "RandomResizedCrop"):
-        return interpolation(part) in ("bilinear", "nearest", "nearest-exact")
+    if is_resize(part):
+        return filters_of(part) <= {"bilinear", "nearest", "nearest-exact"}
     if part.is_a("ToDtype", "ConvertImageDtype"):
         return is_conversion(part)
-    is_ours = type(part.step).__module__.startswith(f"{steps.__name__}.")
-    return is_ours or part.is_a(
+    return part.is_a(
         *("RandomHorizontalFlip", "RandomVerticalFlip", "CenterCrop", "RandomCrop", "Pad", "RandomErasing", "Identity"),
         *("ToTensor", "PILToTensor", "ToImage", "ToPureTensor", "Normalize", "Grayscale", "RandomGrayscale"),
-        *("GaussianBlur", "SanitizeBoundingBoxes", "ClampBoundingBoxes", "ConvertBoundingBoxFormat"),
+        *("GaussianBlur", "RandomIoUCrop", "SanitizeBoundingBoxes", "ClampBoundingBoxes", "ConvertBoundingBoxFormat"),
+        *("timm.RandomErasing", "timm.ToNumpy", "A.Normalize", "A.ToTensorV2", "A.HorizontalFlip", "A.VerticalFlip"),
+        *("A.CenterCrop", "A.RandomCrop"),
     )
 
 
@@ -174,9 +202,9 @@ def why_too_far(parts: list[Part], most: float) -> str | None:
     first = next((index for index, part in enumerate(parts) if part.error), len(parts))
     total = sum(part.error for part in parts)
     if total > most:
-        together = " together with the changes before it" if most else ""
+        together = " together with other changes" if total > parts[first].error else ""
         return f"it could move a pixel by {total:g} levels of 255{together}"
     for part in parts[first + 1 :]:
         if not keeps_differences_small(part):
-            return f"{step_name(part.step)} comes after it, and could magnify a small difference"
+            return f"{step_name(part.original.step)} comes after it, and could magnify a small difference"
     return None

@@ -76,5 +76,5 @@ def _made_again(transform: Any) -> list[Code]:
         return []
     return [
         *definitions_of(ours),
-        Code(f"# A new pipeline like the one that was tuned.\npipeline = speed_up({expression})"),
+        Code(f"# A new pipeline like the one that was tuned.\npipeline = apply_to({expression})"),
     ]

@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.sameness import Mismatch, PixelLimit, require_same_samples
-from ...analysis.summary import JudgedRatio
-from ...analysis.throughput import summarise_loader
-from ...analysis.tuning import LoaderGain, Tuned
+from ...analysis.tuning import Tuned
 from ...model.enums import Agreement
 from ...model.errors import InputError
 from ...model.interfaces import Progress, Runner, StepFailed, WorkerLost
@@ -19,14 +17,11 @@ from ...runtime.worker.remote import start
 from ...study.schema import Study
 from ...study.specs import make_specs
 from ..jobs import Job, job_on_own_samples
-from ..loader.workflow import measure_as_configured
 from ..run import TaskRun, run_study
 from ..scripts.command import TrainingCommand, commands_of
 from ..scripts.runner import ScriptRunner
+from .loader_gain import TIMING, add_loader_gain
 from .original import CHECKED_SAMPLES
-
-_EPOCHS = 8
-_EPOCH_LIMIT_S = 2
 
 
 def check_real_script(study: Study, tuned: Tuned, limit: PixelLimit, progress: Progress) -> None:
@@ -38,8 +33,7 @@ def check_real_script(study: Study, tuned: Tuned, limit: PixelLimit, progress: P
         file.write_text(tuned.code or "", encoding="utf-8")
         what = {name: getattr(study.what, name) for name in ("script", "script_args", "command", "nth_loader")}
         options = {"seed": study.data.seed, "time_limit": study.process.time_limit, "num_samples": CHECKED_SAMPLES}
-        timing = {"cold_heap": True, "loader_rounds": _EPOCHS, "epoch_limit": _EPOCH_LIMIT_S}
-        both = Study(**what, **options, **timing, apply=str(file))
+        both = Study(**what, **options, **TIMING, apply=str(file))
         try:
             _check(both, tuned, limit, progress)
         except (InputError, StepFailed, WorkerLost) as error:
@@ -52,8 +46,7 @@ def _check(study: Study, tuned: Tuned, limit: PixelLimit, progress: Progress) ->
 
     def measure(task: TaskRun) -> None:
         # The epochs come first, since workers inherit the files that fetching opens.
-        measure_as_configured(study, task, progress)
-        _add_gain(tuned, task, study)
+        add_loader_gain(tuned, task, study, progress)
         samples.extend(_samples_of(placement.runner, task.job) for placement in task.variants.placements)
 
     try:
@@ -71,25 +64,6 @@ def _check(study: Study, tuned: Tuned, limit: PixelLimit, progress: Progress) ->
         tuned.outputs = Agreement.worst([tuned.outputs, found])
     else:
         tuned.notes.append("Two fresh runs of the script could not be compared, even from the same seeds.")
-
-
-def _add_gain(tuned: Tuned, task: TaskRun, study: Study) -> None:
-    run = task.benchmark.loader
-    assert run
-    if failures := {failure.variant: failure.message for failure in run.failures}:
-        if 0 not in failures:
-            raise Mismatch(f"the loader fails {failures[1]}")
-        tuned.notes.append(f"The script's loader could not be timed, since it fails {failures[0]}")
-        return
-    # Persistent workers start once in a whole training.
-    task.benchmark.epochs = [epoch for epoch in task.benchmark.epochs if not epoch.has_one_time_start]
-    found = summarise_loader(task.benchmark, run, study, [], processors=1)
-    (gain,) = found.comparisons
-    if gain.low is not None and gain.low > 1:
-        raise Mismatch(f"the whole loader takes {gain.ratio:.2f} of the time")
-    before, after = found.rates
-    tuned.end_to_end = JudgedRatio(*gain.fields())
-    tuned.loader = LoaderGain(before.workers, before.samples_per_second, after.samples_per_second)
 
 
 def _samples_of(runner: Runner, job: Job) -> list[Snapshot]:

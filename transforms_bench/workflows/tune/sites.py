@@ -1,14 +1,17 @@
 """The lists of steps that rewrites may change, and whether a set of changes keeps the tolerance."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...runtime.speed_up.outline import CHOICES, CONTAINERS, is_plain, name_of, steps_of, texts_of
+from ...model.enums import Tolerance
+from ...runtime.speed_up.outline import CHOICES, is_container, name_of, steps_of, texts_of
 from ...runtime.speed_up.plan import Given
-from .parts import MOST_LEVELS, Change, Part, Rewrite, changed, why_too_far
+from ...runtime.tree.libraries import step_name
+from .parts import MOST_LEVELS, MOST_LEVELS_OF_A_STEP, Change, Part, Rewrite, changed, why_too_far
 
 # A site's outline. The written file knows a list of steps by that alone, so lists that look alike are one site.
 SiteKey = tuple[str, ...]
@@ -24,6 +27,8 @@ class Site:
     seen: list[Counter[Given]]
     # The user's own code may work on its output, and so make a small difference large.
     is_followed: bool = False
+    # The names of the original steps that the latest change has touched.
+    touched: tuple[str, ...] = ()
 
     def changes(self, rewrite: Rewrite) -> Iterator["Site"]:
         for change in rewrite.apply(self.parts):
@@ -33,7 +38,8 @@ class Site:
                 yield self.after(change)
 
     def after(self, change: Change) -> "Site":
-        return replace(self, parts=changed(self.parts, change))
+        touched = tuple(step_name(part.original.step) for part in self.parts[change.start : change.end])
+        return replace(self, parts=changed(self.parts, change), touched=touched)
 
     def checked_on(self, position: int) -> list[Given]:
         """The commonest input of an original step, and those that a rule treats in the same way."""
@@ -51,7 +57,7 @@ def key_of(container: Any) -> SiteKey:
 
 def new_site(container: Any, seen: list[Counter[Given]], is_followed: bool) -> Site:
     steps = steps_of(container)
-    names = [re.sub(r"(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name_of(step)).lower() for step in steps]
+    names = [re.sub(r"\W|(?<=[A-Za-z])(?=[A-Z][a-z])", "_", name_of(step)).lower() for step in steps]
     parts = []
     for position, (step, name) in enumerate(zip(steps, names, strict=True)):
         code = f"{name}_{position}" if names.count(name) > 1 else name
@@ -63,16 +69,20 @@ def _commonest(seen: Counter[Given]) -> Given:
     return max(seen, key=seen.__getitem__, default=Given("other"))
 
 
-def why_unsound(sites: Sites, most_levels: float) -> str | None:
+def why_unsound(sites: Sites, tolerance: Tolerance) -> str | None:
+    for site in sites.values():
+        for _, replacement in itertools.groupby(site.parts, lambda part: part.origin):
+            if reason := why_too_far(list(replacement), MOST_LEVELS_OF_A_STEP):
+                return reason
     with_errors = [(site, parts) for site in sites.values() if _error_of(parts := _with_inner_errors(site, sites))]
+    if tolerance == Tolerance.EACH_STEP or not with_errors:
+        return None
+    reasons = [why_too_far(parts, MOST_LEVELS) for _, parts in with_errors]
     if any(site.is_followed for site, _ in with_errors):
-        return "your own code may work on its output, and could magnify a small difference"
-    for _, parts in with_errors:
-        if reason := why_too_far(parts, MOST_LEVELS):
-            return reason
-    return (
-        "it changes pixels slightly, which --tolerance close would allow" if with_errors and not most_levels else None
-    )
+        reasons.insert(0, "your own code may work on its output, and could magnify a small difference")
+    if reason := next(filter(None, reasons), None):
+        return f"{reason}. --tolerance step would allow it"
+    return "it changes pixels slightly, which --tolerance close would allow" if tolerance == Tolerance.EXACT else None
 
 
 def _error_of(parts: list[Part]) -> float:
@@ -83,6 +93,6 @@ def _with_inner_errors(site: Site, sites: Sites) -> list[Part]:
     """A step that has steps of its own has their errors."""
     parts = []
     for part in site.parts:
-        inner = sites.get(key_of(part.step)) if is_plain(part.step, CONTAINERS) else None
+        inner = sites.get(key_of(part.step)) if is_container(part.step) else None
         parts.append(replace(part, error=_error_of(_with_inner_errors(inner, sites))) if inner else part)
     return parts

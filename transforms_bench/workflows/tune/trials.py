@@ -5,9 +5,9 @@ from typing import Any
 
 from ...analysis.summarise import summarise
 from ...analysis.summary import BenchmarkSummary
-from ...model.enums import DataKind
 from ...model.interfaces import Progress
 from ...protocol.stopping import Budget, StoppingRule
+from ...runtime.variants.user_dataset import is_dataset
 from ...study.schema import Study
 from ..jobs import Job
 from ..run import run_study
@@ -28,11 +28,11 @@ class Trials:
     study: Study
     job: Job
 
-    def decide(self, variants: dict[str, Any], half: int, seconds: float) -> BenchmarkSummary:
+    def decide(self, variants: dict[str, Any], half: int, seconds: float, **options: Any) -> BenchmarkSummary:
         """A gain that lies in a few slow samples needs a longer run to be sure. The first one is then set aside."""
-        found = self.run(variants, half, seconds)
+        found = self.run(variants, half, seconds, **options)
         unsure = any(one.ratio < _PROMISING and (one.high is None or one.high >= 1) for one in found.comparisons)
-        return self.run(variants, half, _LONGER * seconds) if unsure else found
+        return self.run(variants, half, _LONGER * seconds, **options) if unsure else found
 
     def run(self, variants: dict[str, Any], half: int, seconds: float, **options: Any) -> BenchmarkSummary:
         study = self.study
@@ -44,7 +44,7 @@ class Trials:
             "audit_samples": 0,
         }
         values |= {"threads": study.process.threads, "time_limit": study.process.time_limit, "name": job.spec.name}
-        if job.data.kind != DataKind.DATASET:
+        if not any(map(is_dataset, variants.values())):
             values |= {"samples": job.data.sample_file, "kind": job.spec.kind, "like_for_like": job.spec.like_for_like}
             values |= {"target_keys": study.what.target_keys, "keep_mode": study.data.keep_mode}
         stopping = StoppingRule(_MOST_PASSES, budget=Budget(seconds, _LEAST_SAMPLES))

@@ -7,8 +7,7 @@ import msgspec
 
 from ...analysis.notices import hints_on_data, notices_on_loaders
 from ...analysis.sameness import Mismatch, PixelLimit
-from ...analysis.tuning import Tuned, Tuning, tuned_title
-from ...model.enums import Tolerance
+from ...analysis.tuning import Tuned, Tuning, Wishes, tuned_title
 from ...model.errors import InputError
 from ...model.files import atomic_write, glimpse, refuse_source
 from ...model.ids import find_variant
@@ -16,6 +15,7 @@ from ...model.interfaces import Progress, StepFailed
 from ...model.spec import Spec
 from ...model.tasks import TASKS
 from ...render.progress import LogProgress
+from ...render.tuning import promise_of
 from ...results.store import check_writable, encode_json
 from ...runtime.attach.applying import SPEED_UP_VARIABLE, variable_set
 from ...runtime.process.seeds import preserved_state
@@ -26,12 +26,10 @@ from ...study.validate import refuse_kernels, refuse_options
 from ..jobs import Job, TaskVariants, job_on_own_samples, open_study
 from ..scripts.runner import ScriptRunner
 from .adoption import place_in_script
-from .check import pixel_limit
-from .original import OriginalDataset, OriginalSteps
-from .parts import MOST_LEVELS
+from .changes import Changes
+from .original import Original
 from .pipeline import pipeline_ending
 from .real_script import check_real_script
-from .sites import Sites
 from .trials import Trials
 from .variant import tune_variant, withdrawn
 from .writing import module_text
@@ -47,7 +45,7 @@ class _Request(msgspec.Struct):
     """What `tune` is asked beside the study."""
 
     variant: str | None
-    tolerance: Tolerance
+    wishes: Wishes
     # Where the file is or would be written. A script may change the working directory.
     path: str
     has_output: bool
@@ -60,7 +58,7 @@ _Found = list[tuple[Tuned, PixelLimit]]
 def tune_study(
     study: Study,
     variant: str | None,
-    tolerance: Tolerance,
+    wishes: Wishes,
     output: str | None,
     progress: Progress,
     in_memory: Any = None,
@@ -77,7 +75,7 @@ def tune_study(
     study = study.replace(num_samples=study.data.num_samples or _DEFAULT_SAMPLES)
     # Code that calls the speed_up of an earlier file is tuned as if it did not.
     with variable_set(SPEED_UP_VARIABLE, "0"):
-        tuning = _tune(study, _Request(variant, tolerance, str(path), bool(output)), progress, in_memory)
+        tuning = _tune(study, _Request(variant, wishes, str(path), bool(output)), progress, in_memory)
     for tuned in tuning.tuned:
         if output and tuned.code:
             with atomic_write(path) as file:
@@ -96,7 +94,7 @@ def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -
             found = _tune_jobs(runner, jobs, study, request, progress)
         tuning = Tuning(
             [],
-            request.tolerance,
+            request.wishes.tolerance,
             "; ".join(f"{job.data.kind} ({job.data.source})" for job in jobs),
             runner.environment(study.process.threads, "cpu"),
             loaders=[loaders for job in jobs for loaders in job.data.loaders],
@@ -152,19 +150,20 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
 def _tune_one(loader: Any, trials: Trials, request: _Request, progress: Progress) -> tuple[Tuned, PixelLimit]:
     spec = trials.job.spec
     name = str(loader.variant.id)
-    original = (OriginalDataset if loader.variant.dataset else OriginalSteps)(loader, trials.job.source)
-    most_levels = MOST_LEVELS if request.tolerance == Tolerance.TWO_LEVELS else 0
-    promise = f"to within {MOST_LEVELS} levels of 255" if most_levels else "bit for bit"
-    title = (
-        f"Faster steps for {tuned_title(spec.name, name)}, {_SIGNATURE}. Call speed_up() on the transform, the "
-        f"Dataset or the DataLoader. It then gives its own output {promise}, from the same random draws."
-    )
+    original = Original(loader, trials.job.source)
 
-    def write(sites: Sites) -> str:
-        return module_text(original.root, sites, title, pipeline_ending(original.root, sites, spec, name, request.path))
+    def write(changes: Changes) -> str:
+        title = (
+            f"Faster steps for {tuned_title(spec.name, name)}, {_SIGNATURE}. Call speed_up() on the transform, the "
+            f"Dataset or the DataLoader. {promise_of(request.wishes.tolerance, changes.reduces_images)}"
+        )
+        ending = pipeline_ending(
+            original.root if original.pipeline is None else original.pipeline, changes.sites, spec, name, request.path
+        )
+        return module_text(original.root, changes, title, ending)
 
     try:
-        return tune_variant(original, trials, most_levels, write, progress), pixel_limit(original.root, most_levels)
+        return tune_variant(original, trials, request.wishes, write, progress)
     except InputError:
         raise
     except Exception as error:

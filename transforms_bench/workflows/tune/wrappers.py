@@ -42,7 +42,7 @@ def _only_collects(wrapper: Any) -> bool:
     held = getattr(wrapper, "__dict__", {})
     sequences = [name for name, value in (held | held.get("_modules", {})).items() if not is_function(value)]
     method = getattr(type(wrapper), "forward" if isinstance(wrapper, torch.nn.Module) else "__call__", None)
-    function = _source_of(method)
+    function = source_of(method)
     if not isinstance(function, ast.FunctionDef) or function.decorator_list or not function.args.args:
         return False
     nodes = [node for statement in function.body for node in ast.walk(statement)]
@@ -70,7 +70,7 @@ def _only_collects(wrapper: Any) -> bool:
 @functools.lru_cache(256)
 def passes_result_on(code: types.CodeType, line: int) -> bool:
     """Whether a function may hand the image that one of its lines has got to other code, on any branch."""
-    function = _source_of(code)
+    function = source_of(code)
     if function is None:
         return False
     ast.increment_lineno(function, code.co_firstlineno - 1)
@@ -97,7 +97,7 @@ def _collects(call: ast.Call) -> bool:
     return callee in _COLLECTING or callee.endswith((".append", ".extend"))
 
 
-def _source_of(function: Any) -> ast.AST | None:
+def source_of(function: Any) -> ast.AST | None:
     try:
         return ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     except (OSError, TypeError, SyntaxError, ValueError):

@@ -4,30 +4,36 @@ import sys
 import textwrap
 import types
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import PIL
 import torch
 import torchvision
 
-from ...runtime.speed_up import changing, entry, outline, plan, replacing
+from ...runtime.speed_up import changing, entry, kept_pixels, outline, plan, reading, replacing
 from ...runtime.speed_up.outline import containers_in, outline_of, steps_of
+from .changes import Changes
 from .copying import Code, body_of, definition_of, joined
 from .sites import Site, Sites, key_of, new_site
 
 _ALWAYS_COPIED = (outline, replacing, changing, entry)
+_FOR_READING = (kept_pixels, reading)
 _WIDTH = 110
 
 
-def module_text(root: Any, sites: Sites, title: str = "", ending: Sequence[Code] = ()) -> str:
+def module_text(root: Any, changes: Changes, title: str = "", ending: Sequence[Code] = ()) -> str:
+    sites = changes.sites
     checked = "".join(dict.fromkeys(_checked(one, sites) for one in _checked_containers(root, sites)))
     # Its last statement is the empty list.
     plan_text = body_of(plan).text.removesuffix("]") + f"\n{textwrap.indent(checked, '    ')}]"
     sections = [replace(body_of(plan), text=plan_text)]
     sections += definitions_of([helper for site in sites.values() for part in site.parts for helper in part.helpers])
-    for module in _ALWAYS_COPIED:
+    for module in (*_ALWAYS_COPIED, *(_FOR_READING if changes.reading else ())):
         sections += [Code(_comment(module.__doc__ or "")), body_of(module)]
+    if changes.reading:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in asdict(changes.reading).items())
+        sections.append(Code(f"READERS.append(Reader({arguments}))"))
     versions = f"torch {torch.__version__}, torchvision {torchvision.__version__} and Pillow {PIL.__version__}"
     header = _comment(f"{title} It was checked with {versions}. Check it again after an upgrade.")
     return f"{header}\n\n{joined([*sections, *ending])}\n"

@@ -1,11 +1,17 @@
 """Blurring."""
 
+import functools
+import importlib
+import math
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageFilter
 from torchvision import transforms
 from torchvision.transforms import v2
+
+from .pillow import WithMethod, image_of, padded_pixels
 
 
 class SeparableBlur:
@@ -39,3 +45,31 @@ class SeparableBlur:
             for start in (reach - distance, reach + distance):
                 blurred.add_(padded.narrow(axis, start, image.shape[axis]), alpha=weight)
         return blurred
+
+
+def blurred_by_opencv(step: Any) -> Any:
+    """Where OpenCV is not installed, the step stays as it is."""
+    try:
+        cv2 = importlib.import_module("cv2")
+    except ImportError:
+        return step
+    return WithMethod(step, "filter", functools.partial(_blur_by_opencv, cv2))
+
+
+def _blur_by_opencv(cv2: Any, window: Any, filter: Any) -> Any:
+    """Pillow's GaussianBlur is three boxes in each direction, whose outermost taps count only in part."""
+    radius = getattr(filter, "radius", None)
+    if type(filter) is not ImageFilter.GaussianBlur or not isinstance(radius, (int, float)):
+        return None
+    variance = radius**2 / 3
+    whole = int((math.sqrt(12 * variance + 1) - 1) / 2)
+    # OpenCV's time grows with the box, and Pillow's does not.
+    if not 0 < radius <= 8:
+        return None
+    part = (2 * whole + 1) * (variance - whole * (whole + 1) / 3) / (2 * ((whole + 1) ** 2 - variance))
+    box = np.array([part, *[1] * (2 * whole + 1), part], np.float32)
+    box /= box.sum()
+    pixels = padded_pixels(window.source, window.box)
+    for _ in range(3):
+        pixels = cv2.sepFilter2D(pixels, -1, box, box, borderType=cv2.BORDER_REPLICATE)
+    return image_of(pixels, like=window)

@@ -1,5 +1,6 @@
 """Resizing."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,24 +8,51 @@ import torch
 from PIL import Image
 from torchvision.transforms import v2
 
+from .pillow import WithMethod, image_of, padded_pixels
 
-class ResizeAsUint8:
-    """A Resize or a RandomResizedCrop that takes an RGB image and gives a uint8 tensor."""
 
-    def __init__(self, resize: Any) -> None:
-        self.resize = resize
+def resized_by_torch(step: Any) -> Any:
+    return WithMethod(step, "resize", _resize_by_torch)
 
-    def __call__(self, image: Any) -> Any:
-        resize = self.resize
-        if hasattr(resize, "scale"):
-            if isinstance(resize, v2.Transform):
-                top, left, height, width = resize.make_params([image]).values()
-            else:
-                top, left, height, width = resize.get_params(image, resize.scale, resize.ratio)
-            image = image.crop((left, top, left + width, top + height))
-        pixels = torch.from_numpy(np.frombuffer(bytearray(image.tobytes()), np.uint8))
-        pixels = pixels.view(image.height, image.width, 3).permute(2, 0, 1)
-        return v2.functional.resize(pixels, resize.size, max_size=getattr(resize, "max_size", None), antialias=True)
+
+def _resize_by_torch(window: Any, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None) -> Any:
+    mode = {Image.Resampling.BILINEAR: "bilinear", Image.Resampling.BICUBIC: "bicubic"}.get(resample)
+    # Pillow's releases differ in what they do with a very tall image.
+    if mode is None or box or reducing_gap or min(size) < 1 or window.height > 100 * window.width:
+        return None
+    width, height = size
+    pixels = torch.from_numpy(padded_pixels(window.source, window.box))[None].permute(0, 3, 1, 2)
+    # What a bicubic pass overshoots is clipped before the next, so the two must come in Pillow's order.
+    loses_mostly_rows = window.height - height > 2 * max(window.width - width, 0)
+    if mode == "bicubic" and loses_mostly_rows and _can_begin_with_rows():
+        pixels = torch.nn.functional.interpolate(pixels, (height, window.width), mode=mode, antialias=True)
+    pixels = torch.nn.functional.interpolate(pixels, (height, width), mode=mode, antialias=True)
+    return image_of(pixels[0].permute(1, 2, 0).numpy(), like=window)
+
+
+@functools.cache
+def _can_begin_with_rows() -> bool:
+    """Pillow 13 first takes rows away where it loses over twice as many as columns. Earlier releases never do."""
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 12), np.uint8))
+    return noise.resize((9, 8)) == noise.resize((12, 8)).resize((9, 8))
+
+
+def decoded_smaller(step: Any) -> Any:
+    return WithMethod(step, "resize", _resize_from_reduced)
+
+
+def _resize_from_reduced(
+    window: Any, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
+) -> Any:
+    """A JPEG that is still undecoded is decoded at the smallest scale that leaves the window the output's pixels."""
+    left, top, right, bottom = (
+        side + window.box[number % 2] for number, side in enumerate(box or (0, 0, *window.size))
+    )
+    scale = next((one for one in (8, 4, 2) if right - left >= one * size[0] and bottom - top >= one * size[1]), None)
+    reduced = window.source.reduced(scale) if scale and hasattr(window.source, "reduced") else None
+    if reduced is None or not scale:
+        return None
+    return reduced.resize(size, resample, (left / scale, top / scale, right / scale, bottom / scale), reducing_gap)
 
 
 class ResizeChannelsLast:

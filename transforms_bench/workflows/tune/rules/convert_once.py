@@ -7,12 +7,8 @@ follow in the same order.
 from collections.abc import Iterator
 from itertools import pairwise
 
-from ....runtime.speed_up.steps.converting import ToNormalizedTensor, in_place
-from ..parts import Change, Part, Rewrite, is_conversion
-
-
-def normalized_in_place(normalize: Part) -> Part:
-    return normalize.becomes(in_place, normalize).noted("Normalized in place, since the tensor is new.")
+from ....runtime.speed_up.steps.converting import ToNormalizedTensor, ToTensorByPlanes, in_place
+from ..parts import Change, Form, Part, Rewrite, is_conversion
 
 
 def _apply(parts: list[Part]) -> Iterator[Change]:
@@ -23,7 +19,11 @@ def _apply(parts: list[Part]) -> Iterator[Change]:
             fused = convert.becomes(ToNormalizedTensor, normalize).noted("ToTensor and Normalize in one tensor.")
             yield Change(index, index + 2, [fused])
         elif not normalize.step.inplace:
-            yield Change(index, index + 2, [convert, normalized_in_place(normalize)])
+            changed = normalize.becomes(in_place, normalize).noted("Normalized in place, since the tensor is new.")
+            yield Change(index, index + 2, [convert, changed])
+    for index, part in enumerate(parts):
+        if part.is_a("ToTensor") and part.form == Form.PIL and part.given.alone:
+            yield Change(index, index + 1, [part.becomes(ToTensorByPlanes).noted("Converted one channel at a time.")])
 
 
 REWRITE = Rewrite("convert-once", "The image is converted once, and Normalize works in place", _apply)

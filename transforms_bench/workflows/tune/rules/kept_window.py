@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ....runtime.speed_up.steps.resizing import ResizeKeptWindow
-from ..parts import Change, Form, Part, Rewrite, interpolation, is_plain_crop
+from ..parts import Change, Form, Part, Rewrite, filters_of, is_plain_crop
 
 
 def _apply(parts: list[Part]) -> Iterator[Change]:
     for index, (resize, crop) in enumerate(pairwise(parts)):
-        resizes = resize.is_a("Resize") and resize.step.max_size is None and interpolation(resize) == "bilinear"
+        resizes = resize.is_a("Resize") and resize.step.max_size is None and filters_of(resize) == {"bilinear"}
         if resizes and resize.form == Form.PIL and resize.given.alone and is_plain_crop(crop):
             both = resize.becomes(ResizeKeptWindow, resize, crop)
             yield Change(index, index + 2, [both.noted("Only the window that the crop keeps is resized.", 2)])

@@ -1,0 +1,186 @@
+"""keep-decoded and reduced-decoding, as a written file does them."""
+
+import errno
+import importlib
+import io
+import multiprocessing
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile, ImageOps
+from support import need_library
+from torch.utils.data import Dataset
+from torchvision import transforms as T
+from torchvision.datasets.folder import pil_loader
+from written_files import written_for
+
+from transforms_bench.runtime.speed_up.steps.resizing import decoded_smaller
+from transforms_bench.workflows.tune.changes import Reading
+from transforms_bench.workflows.tune.reading import decoders_restored
+
+
+@pytest.fixture(autouse=True)
+def own_decoders():
+    with decoders_restored():
+        yield
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The sizes of the images that Pillow has decoded."""
+    sizes = []
+    own = ImageFile.ImageFile.load_prepare
+    monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", lambda self: sizes.append(self.size) or own(self))
+    return sizes
+
+
+def save(name, seed=0, size=(64, 48), mode="RGB", **options):
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1] // 16, size[0] // 16, 3), np.uint8)
+    Image.fromarray(pixels).resize(size).convert(mode).save(name, **options)
+    return name
+
+
+class Files(Dataset):
+    def __init__(self, files, read=pil_loader, transform=np.asarray):
+        self.files, self.read, self.transform = files, read, transform
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, index):
+        return self.transform(self.read(self.files[index]))
+
+
+def keeping(dataset, limit_gb=1):
+    return written_for(Files([]), reading=Reading(str(Path("kept").absolute()), limit_gb)).speed_up(dataset)
+
+
+def entries():
+    return [file for file in Path("kept").glob("*/*") if file.suffix != ".part"]
+
+
+READERS = {
+    "ImageFolder's": pil_loader,
+    "left open": Image.open,
+    "from bytes": lambda name: Image.open(io.BytesIO(Path(name).read_bytes())),
+    "turned": lambda name: ImageOps.exif_transpose(Image.open(name)),
+}
+
+
+@pytest.mark.parametrize("read", READERS.values(), ids=READERS)
+def test_kept_pixels_are_those_of_the_file_and_are_decoded_once(decoded, read):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    files = [save("a.jpg"), save("b.jpg", mode="L"), save("c.png", mode="RGBA"), save("d.jpg", exif=exif)]
+    odd = [save("e.png", mode="P"), save("f.jpg", mode="CMYK"), save("g.bmp")]
+    expected = list(Files(files + odd, read))
+    for _ in range(2):
+        decoded.clear()
+        assert all(map(np.array_equal, keeping(Files(files, read)), expected))
+    assert not decoded and len(entries()) == len(files)
+    assert all(map(np.array_equal, keeping(Files(files + odd, read)), expected))
+
+
+def test_only_that_dataset_uses_them():
+    keeping(Files([save("a.jpg")]))
+    Files(["a.jpg"])[0]
+    assert not entries()
+
+
+def test_opencvs_pixels_are_kept_by_their_flags():
+    need_library("cv2")
+    cv2 = importlib.import_module("cv2")
+    readers = [
+        lambda name: cv2.imread(name),
+        lambda name: cv2.imread(name, cv2.IMREAD_GRAYSCALE),
+        lambda name: cv2.imdecode(np.fromfile(name, np.uint8), flags=cv2.IMREAD_REDUCED_COLOR_2),
+    ]
+    with decoders_restored():
+        for read in readers * 2:
+            found = keeping(Files([save("a.jpg")], read))[0]
+            assert np.array_equal(found, read("a.jpg")) and found.flags.writeable
+        assert len(entries()) == 3 and keeping(Files(["missing.jpg"], readers[0], repr))[0] == "None"
+
+
+def test_a_changed_source_is_decoded_again():
+    dataset = keeping(Files([save("a.jpg")]))
+    dataset[0]
+    assert np.array_equal(dataset[0], dataset[0]) and np.array_equal(Files([save("a.jpg", 1)])[0], dataset[0])
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:4096], lambda data: data[:4096] + bytes(4096) + data[8192:]]
+)
+def test_a_damaged_entry_is_a_miss(damage):
+    dataset = keeping(Files([save("a.jpg")]))
+    expected = dataset[0]
+    (entry,) = entries()
+    whole = entry.read_bytes()
+    entry.write_bytes(damage(whole))
+    assert np.array_equal(dataset[0], expected) and entry.read_bytes() == whole
+
+
+def test_a_full_disk_only_ends_the_keeping(monkeypatch):
+    def write_half(path, data):
+        with open(path, "wb") as file:
+            file.write(bytes(data)[:100])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    expected = Files([save("a.jpg")])[0]
+    monkeypatch.setattr(Path, "write_bytes", write_half)
+    assert np.array_equal(keeping(Files(["a.jpg"]))[0], expected) and not list(Path("kept").glob("*/*"))
+
+
+def read_all(files, limit_gb):
+    for _ in range(2):
+        assert all(map(np.array_equal, keeping(Files(files), limit_gb), Files(files)))
+
+
+def test_jobs_at_once_and_a_killed_one_share_the_limit_and_get_right_images():
+    files = [save(f"{seed}.jpg", seed) for seed in range(40)]
+    jobs = [multiprocessing.get_context("fork").Process(target=read_all, args=(files, 4e-4)) for _ in range(3)]
+    for job in jobs:
+        job.start()
+    while not entries() and jobs[0].is_alive():
+        pass
+    jobs[0].kill()
+    for job in jobs:
+        job.join()
+    assert [job.exitcode for job in jobs[1:]] == [0, 0]
+    assert entries() and sum(file.stat().st_size for file in Path("kept").glob("*/*")) <= 4e5
+    read_all(files, 4e-4)
+
+
+@pytest.mark.parametrize("reading", [Reading(), Reading("kept", 1), Reading(is_lazy=True)])
+def test_a_file_that_is_cut_short_raises_where_it_did(reading):
+    def read(name):
+        try:
+            return pil_loader(name)
+        except OSError as error:
+            return str(error)
+
+    Path("cut.jpg").write_bytes(Path(save("a.jpg")).read_bytes()[:-200])
+    dataset = written_for(Files([]), reading=reading).speed_up(Files(["cut.jpg", "a.jpg"], read, lambda one: one))
+    assert "truncated" in dataset[0] and pickle.loads(pickle.dumps(dataset[1].copy())) == pil_loader("a.jpg")
+
+
+@pytest.mark.parametrize(("side", "size"), [(40, (80, 60)), (61, (160, 120)), (240, (320, 240)), (241, (640, 480))])
+def test_a_jpeg_is_reduced_only_while_it_has_the_outputs_pixels(decoded, side, size):
+    resize = T.Resize(side)
+    expected = np.asarray(resize(pil_loader(save("a.jpg", size=(640, 480)))), int)
+    dataset = written_for(Files([]), reading=Reading(is_lazy=True)).speed_up(
+        Files(["a.jpg"], transform=decoded_smaller(resize))
+    )
+    decoded.clear()
+    apart = np.asarray(dataset[0]) - expected
+    assert decoded == [size] and abs(apart).mean() < 8 and apart.any() == (size != (640, 480))
+
+
+def test_it_is_the_drawn_crop_that_counts(decoded):
+    crop = decoded_smaller(T.RandomResizedCrop(100, scale=(0.2, 0.2), ratio=(1, 1)))
+    written_for(Files([]), reading=Reading(is_lazy=True)).speed_up(
+        Files([save("a.jpg", size=(640, 480))], transform=crop)
+    )[0]
+    assert decoded == [(320, 240)]

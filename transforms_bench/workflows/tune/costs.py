@@ -1,0 +1,45 @@
+"""Why nothing was worth changing: where a sample's time goes, and what stands in the way there."""
+
+import re
+from collections.abc import Iterator
+
+from ...analysis.summary import StepFigures
+from ...analysis.tuning import Cost, Obstacle
+from ...runtime.tree.libraries import step_name
+from .parts import keeps_differences_small
+from .search import TRIAL_S, RewriteSearch
+from .trials import FRESH
+
+_MOST_COSTS = 5
+_LEAST_SHARE = 0.03
+
+
+def largest_costs(search: RewriteSearch) -> list[Cost]:
+    found = search.trials.run({"original": search.original.as_given()}, FRESH, TRIAL_S)
+    stages = found.variants[0].stages if found.variants else None
+    if not stages or not stages.whole:
+        return []
+    parts = [part for site in search.unchanged.changes.sites.values() for part in site.parts]
+    # The steps whose effect is known are the crops, flips and conversions that rewrites move or pass.
+    known = search.tried_steps | {step_name(part.step) for part in parts if keeps_differences_small(part)}
+    costs = [
+        Cost("reading and decoding", stages.load / stages.whole, Obstacle.DECODING),
+        Cost("the Dataset's own code", stages.other / stages.whole, Obstacle.UNKNOWN),
+        Cost("collating", stages.collate / stages.whole, Obstacle.NO_STEP),
+    ]
+    times: dict[str, float] = {}
+    for name, time_us in _innermost(found.variants[0].steps):
+        times[name] = times.get(name, 0) + time_us
+    for name, time_us in times.items():
+        obstacle = Obstacle.FAST if name in known else Obstacle.UNKNOWN
+        costs.append(Cost(name, time_us / stages.whole, Obstacle.BARRED if name in search.barred_steps else obstacle))
+    costs.sort(key=lambda cost: -cost.share)
+    return [cost for cost in costs[:_MOST_COSTS] if cost.share >= _LEAST_SHARE]
+
+
+def _innermost(steps: list[StepFigures]) -> Iterator[tuple[str, float]]:
+    """Each with its mean time over all samples. A step that holds others has only what those leave of its time."""
+    for step in steps:
+        inner_us = sum(child.mean * child.taken for child in step.children)
+        yield re.sub(r" #\d+$", "", step.name), step.mean * step.taken - inner_us
+        yield from _innermost(step.children)
