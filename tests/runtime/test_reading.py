@@ -5,6 +5,7 @@ import importlib
 import io
 import multiprocessing
 import pickle
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +15,10 @@ from support import need_library
 from torch.utils.data import Dataset
 from torchvision import transforms as T
 from torchvision.datasets.folder import pil_loader
-from written_files import written_for
+from written_files import written_for, written_text
 
 from transforms_bench.runtime.speed_up.steps.resizing import decoded_smaller
 from transforms_bench.workflows.tune.changes import Reading
-from transforms_bench.workflows.tune.reading import decoders_restored
-
-
-@pytest.fixture(autouse=True)
-def own_decoders():
-    with decoders_restored():
-        yield
 
 
 @pytest.fixture
@@ -97,11 +91,12 @@ def test_opencvs_pixels_are_kept_by_their_flags():
         lambda name: cv2.imread(name, cv2.IMREAD_GRAYSCALE),
         lambda name: cv2.imdecode(np.fromfile(name, np.uint8), flags=cv2.IMREAD_REDUCED_COLOR_2),
     ]
-    with decoders_restored():
-        for read in readers * 2:
-            found = keeping(Files([save("a.jpg")], read))[0]
-            assert np.array_equal(found, read("a.jpg")) and found.flags.writeable
-        assert len(entries()) == 3 and keeping(Files(["missing.jpg"], readers[0], repr))[0] == "None"
+    own = cv2.imread
+    for read in readers * 2:
+        found = keeping(Files([save("a.jpg")], read))[0]
+        assert np.array_equal(found, read("a.jpg")) and found.flags.writeable
+    assert len(entries()) == 3 and keeping(Files(["missing.jpg"], readers[0], repr))[0] == "None"
+    assert cv2.imread is own
 
 
 def test_a_changed_source_is_decoded_again():
@@ -163,7 +158,7 @@ def test_a_file_that_is_cut_short_raises_where_it_did(reading):
 
     Path("cut.jpg").write_bytes(Path(save("a.jpg")).read_bytes()[:-200])
     dataset = written_for(Files([]), reading=reading).speed_up(Files(["cut.jpg", "a.jpg"], read, lambda one: one))
-    assert "truncated" in dataset[0] and pickle.loads(pickle.dumps(dataset[1].copy())) == pil_loader("a.jpg")
+    assert "truncated" in dataset[0] and pickle.loads(pickle.dumps(dataset[1])) == pil_loader("a.jpg")
 
 
 @pytest.mark.parametrize(("side", "size"), [(40, (80, 60)), (61, (160, 120)), (240, (320, 240)), (241, (640, 480))])
@@ -184,3 +179,44 @@ def test_it_is_the_drawn_crop_that_counts(decoded):
         Files([save("a.jpg", size=(640, 480))], transform=crop)
     )[0]
     assert decoded == [(320, 240)]
+
+
+@pytest.mark.parametrize("reading", [Reading(), Reading("kept", 1), Reading(is_lazy=True)])
+def test_an_opened_image_and_its_copy_behave_as_pillows_do(reading):
+    def read(name):
+        with Image.open(name) as opened:
+            copy = opened.convert("RGB")
+        copy.thumbnail((16, 16))
+        copy.putpixel((0, 0), (1, 2, 3))
+        return opened.crop((0, 0, 9, 9)), copy, copy.format, getattr(opened, "text", None)
+
+    files = [save("a.jpg", size=(320, 240)), save("b.png")]
+    dataset = written_for(Files([]), reading=reading).speed_up(Files(files, read, tuple))
+    for _ in range(2):
+        for found, expected in zip(dataset, map(read, files), strict=True):
+            assert [one.tobytes() for one in found[:2]] == [one.tobytes() for one in expected[:2]]
+            assert found[2:] == expected[2:]
+
+
+def test_an_opened_image_can_be_pickled():
+    opened = keeping(Files([save("a.jpg")], Image.open, lambda one: one))[0]
+    loaded = pickle.loads(pickle.dumps(opened))
+    assert (type(loaded).__name__, loaded.tobytes()) == ("JpegImageFile", pil_loader("a.jpg").tobytes())
+
+
+def test_what_a_step_compresses_is_not_kept():
+    def compress(image):
+        image.save(file := io.BytesIO(), "JPEG")
+        return Image.open(file).convert("RGB")
+
+    keeping(Files([save("a.jpg")], transform=T.Compose([compress])))[0]
+    assert len(entries()) == 1
+
+
+def test_a_pickled_dataset_keeps_pixels_too(monkeypatch):
+    Path("keeping.py").write_text(written_text(Files([]), [], reading=Reading("kept", 1)))
+    monkeypatch.syspath_prepend(Path.cwd())
+    pickled = pickle.dumps(importlib.import_module("keeping").speed_up(Files([save("a.jpg")])))
+    del sys.modules["keeping"]
+    assert np.array_equal(pickle.loads(pickled)[0], Files(["a.jpg"])[0]) and len(entries()) == 1
+    del sys.modules["keeping"]

@@ -99,7 +99,7 @@ def test_exact_says_what_close_would_allow_and_ideas_stay_apart():
     exact = tune([T.Resize(40), T.CenterCrop(32), *FINISH])
     assert names(exact["rewrites"]) == ["convert-once"] and "--tolerance close" in exact["rejected"][0]["reason"]
     assert names(exact["ideas"]) == ["close-tolerance", "uint8-output", "keep-decoded", "reduced-decoding"]
-    assert "Reader" not in exact["code"]
+    assert "Reader(" not in exact["code"]
 
 
 def test_a_step_that_magnifies_differences_stops_a_close_rewrite():
@@ -359,11 +359,11 @@ def test_keep_decoded_is_offered_with_its_size_and_written_when_asked_for(photos
     dataset = ImageFolder(photos, T.Compose([T.Resize((8, 8)), T.PILToTensor()]))
     offered = tune(dataset)
     assert offered["rewrites"][0]["name"] == "direct-decoding" and offered["outputs"] == "identical"
-    assert {"keep-decoded", "reduced-decoding"} <= set(names(offered["ideas"])) and offered["disk"]["images"] == 12
+    assert {"keep-decoded", "reduced-decoding"} <= set(names(offered["ideas"])) and offered["disk"]["samples"] == 12
     found = transforms_bench.tune(dataset, also="keep-decoded,reduced-decoding", decoded_dir="kept", num_samples=6)
     (tuned,) = found.summary()["tuned"]
     assert names(tuned["rewrites"]) == ["keep-decoded", "reduced-decoding"] and tuned["difference"]["mean"] > 0
-    assert repr(str(Path("kept").absolute())) in tuned["code"] and "12 images needs about" in capsys.readouterr().err
+    assert repr(str(Path("kept").absolute())) in tuned["code"] and "12 samples needs about" in capsys.readouterr().err
     assert isinstance(Image.OPEN["JPEG"][0], types.FunctionType)
 
 
@@ -377,3 +377,13 @@ def test_keep_decoded_is_offered_with_its_size_and_written_when_asked_for(photos
 )
 def test_bad_options_are_refused(refused, options, words):
     assert words in refused("tune", "classification-simple", *options)
+
+
+def test_a_wrong_image_from_the_disk_is_found_under_any_tolerance(photos, monkeypatch):
+    def load_wrongly(text):
+        return load(text.replace("return pixels.reshape(", "return (pixels ^ 1).reshape("))
+
+    monkeypatch.setattr("transforms_bench.workflows.tune.search.load", load_wrongly)
+    dataset = ImageFolder(photos, T.Compose([T.CenterCrop(8), T.PILToTensor()]))
+    tuned = tune(dataset, tolerance="step", also="keep-decoded")
+    assert not tuned["rewrites"] and "1 levels of 255 off" in tuned["rejected"][-1]["reason"]

@@ -15,6 +15,7 @@ from written_files import written_text
 
 from transforms_bench.runtime.process.seeds import Generators
 from transforms_bench.runtime.speed_up.steps.colouring import _adjust_hue
+from transforms_bench.runtime.speed_up.steps.pillow import WithMethod
 from transforms_bench.runtime.tree.nodes import Tree
 from transforms_bench.workflows.tune.writing import load
 
@@ -107,13 +108,42 @@ def test_a_step_that_does_more_than_blur_is_left_alone():
     assert not load(written_text(pipeline, map(pipeline, [Image.new("RGB", (9, 9))]), "step")).CHECKED
 
 
-@pytest.mark.parametrize(("tolerance", "bound"), [("exact", 0), ("step", 1.25)])
-def test_albumentations_normalize_comes_late_and_boxes_stay(tolerance, bound):
+def test_a_blur_that_has_been_edited_is_refused():
+    def edited(image):
+        return image.filter(ImageFilter.GaussianBlur(random.uniform(0, 9))).point(abs)
+
+    edited.__name__ = "pillow_blur"
+    pipeline = T.Compose([with_opencv(pillow_blur)])
+    module = load(written_text(pipeline, map(pipeline, [Image.new("RGB", (9, 9))]), "step"))
+    with pytest.raises(ValueError, match="point"):
+        module.speed_up(T.Compose([edited]))
+
+
+def test_what_a_step_draws_on_its_image_stays():
+    def draw(image):
+        image.putpixel((0, 0), (1, 2, 3))
+        return image
+
+    assert WithMethod(draw, "filter", abs)(Image.new("RGB", (2, 2))).getpixel((0, 0)) == (1, 2, 3)
+
+
+RESIZES = {"Resize": (20, 17), "RandomResizedCrop": ((40, 17),), "SmallestMaxSize": (19,), "LongestMaxSize": (45,)}
+
+
+@pytest.mark.parametrize(
+    ("tolerance", "bound", "resize"), [("exact", 0, "Resize"), *(("step", 1.25, name) for name in RESIZES)]
+)
+def test_albumentations_normalize_comes_late_and_boxes_stay(tolerance, bound, resize):
     need_library("albumentations")
     A = importlib.import_module("albumentations")
 
     def make():
-        steps = [A.Normalize(std=(0.25,) * 3), A.RandomCrop(28, 28), A.HorizontalFlip(), A.Resize(20, 17)]
+        steps = [
+            A.Normalize(std=(0.25,) * 3),
+            A.RandomCrop(28, 28),
+            A.HorizontalFlip(),
+            getattr(A, resize)(*RESIZES[resize]),
+        ]
         return A.Compose([*steps, A.ToTensorV2()], A.BboxParams("pascal_voc", min_visibility=0.3))
 
     def sample(seed):
@@ -121,7 +151,7 @@ def test_albumentations_normalize_comes_late_and_boxes_stay(tolerance, bound):
         return {"image": image, "bboxes": np.array([[0, 0, 20, 20, 1], [15, 10, 50, 40, 2]], np.float32)}
 
     original, tuned = both(make, lambda one: one(**sample(0)), tolerance)
-    assert ("Resize" in tuned.faster_transforms[0].__name__) == bool(bound)
+    assert (resize in tuned.faster_transforms[0].__name__) == bool(bound)
     assert type(A.from_dict(A.to_dict(original))) is A.Compose
     for seed in range(30):
         (expected, draws), (output, tuned_draws) = (seeded(one, seed, **sample(seed)) for one in (original, tuned))

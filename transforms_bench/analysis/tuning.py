@@ -66,9 +66,9 @@ class Cost(msgspec.Struct):
 class DiskNeed(msgspec.Struct):
     """What keep-decoded takes."""
 
-    image_mb: float
+    sample_mb: float
     # Of the whole Dataset, where that is known.
-    images: int | None
+    samples: int | None
     folder: str
     limit_gb: float
 

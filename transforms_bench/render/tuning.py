@@ -20,7 +20,7 @@ _OBSTACLES = {
     Obstacle.NO_STEP: "not a step, so tune leaves it alone",
 }
 # For a Dataset of an unknown size.
-_SOME_IMAGES = 100_000
+_SOME_SAMPLES = 100_000
 
 
 def tuning_blocks(tuning: Tuning) -> list[Block]:
@@ -48,13 +48,15 @@ def promise_of(tolerance: Tolerance, reduces_images: bool) -> str:
 
 
 def disk_sentence(disk: DiskNeed) -> str:
-    images = disk.images or _SOME_IMAGES
-    whole_gb = images * disk.image_mb / 1000
+    samples = disk.samples or _SOME_SAMPLES
+    whole_gb = samples * disk.sample_mb / 1000
     size = f"{amount(whole_gb)} GB" if whole_gb >= 1 else f"{amount(1000 * whole_gb)} MB"
-    subject = f"The whole Dataset of {count(images, 'image')} needs" if disk.images else f"Each {images:,} images need"
+    subject = (
+        f"The whole Dataset of {count(samples, 'sample')} needs" if disk.samples else f"Each {samples:,} samples need"
+    )
     sentence = f"{subject} about {size} in {disk.folder}, where --decoded-limit allows {disk.limit_gb:g} GB."
-    if disk.images and whole_gb > disk.limit_gb:
-        sentence += f" So only {disk.limit_gb / whole_gb:.0%} of the images are kept, and only those gain from it."
+    if disk.samples and whole_gb > disk.limit_gb:
+        sentence += f" So only {disk.limit_gb / whole_gb:.0%} of them are kept, and the gain is for those alone."
     return sentence
 
 

@@ -4,6 +4,7 @@ An object gets a subclass of its own, which still answers to the name of the ori
 """
 
 import abc
+import contextlib
 import copy
 import functools
 import inspect
@@ -36,10 +37,7 @@ def apply_to(root: Any) -> Any:
                 members = _running(faster)
             elif earlier is None or earlier.is_shared:
                 _change_class(container, _running(faster))
-    readers = [] if callable(root) else READERS
-    for reader in readers:
-        reader.start()
-    if has_shared or readers:
+    if has_shared or (READERS and not callable(root)):
         members = members | _marking_samples(root.__class__, members)
     if members:
         _change_class(root, members | _applied_again_in_copies(root.__class__))
@@ -133,7 +131,8 @@ def _marking_samples(own: type, members: dict[str, Any]) -> dict[str, Any]:
 def _making_sample(call: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
     before = MAKING_SAMPLE.set(True)
     try:
-        return call(*arguments, **keywords)
+        with READERS[0].in_place() if READERS else contextlib.nullcontext():
+            return call(*arguments, **keywords)
     finally:
         MAKING_SAMPLE.reset(before)
 

@@ -108,14 +108,22 @@ def name_of(value: Any) -> str:
 
 
 def describe(step: Any) -> str:
-    """A step of the user's own is always called as it is, so its name is enough."""
     library = library_name(step)
     if is_plain(step, SEQUENCES):
         return "Compose"
     if not library or not hasattr(step, "__dict__"):
-        return name_of(step)
+        return _describe_users(step)
     arguments = ", ".join(f"{name}={value!r}" for name, value in sorted(arguments_of(step).items()))
     return f"{library}.{name_of(step)}({arguments})" + (" with hooks" if has_hooks(step) else "")
+
+
+def _describe_users(step: Any) -> str:
+    """Its name is enough, since it runs as it is. One that blurs may get another blur, so all that it names counts."""
+    is_function = isinstance(step, types.FunctionType)
+    function = step if is_function else getattr(step.__class__, "forward", step.__class__.__call__)
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    names = sorted(set(_names_in(code))) if code else []
+    return name_of(step) + (f", which names {' '.join(names)}" if "GaussianBlur" in names else "")
 
 
 def outline_of(step: Any, container: Any = None, position: int = 0, indent: str = "") -> list[Line]:

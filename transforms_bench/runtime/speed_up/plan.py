@@ -36,6 +36,6 @@ class Checked(NamedTuple):
     swaps: list[Swap]
 
 
-# What changes how images are read while a Dataset makes a sample. Each has a method `start`.
+# What changes how images are read while a Dataset makes a sample. It is empty, or has one Reader.
 READERS: list[Any] = []
 CHECKED: list[Checked] = []

@@ -43,8 +43,9 @@ class _PairedEpochs(Epochs):
         if self.keeps_pixels and not done:
             self._runner_of(planned).time_epoch(planned.cell, sample_seed(self._study.data.seed, 0), _FILLING_S)
         epochs = self._benchmark.epochs
-        is_between_rounds = len(epochs) == 2 * done
-        if not (is_between_rounds and done >= _LEAST_ROUNDS and sum(epoch.seconds for epoch in epochs) > _LONGEST_S):
+        has_time = done < _LEAST_ROUNDS or sum(epoch.seconds for epoch in epochs) < _LONGEST_S
+        ends_a_round = len(epochs) > 2 * done
+        if has_time or ends_a_round:
             super()._add_epoch(planned)
 
 

@@ -42,16 +42,17 @@ class Original:
         self.root = self._own.dataset
         # None where the user has given a Dataset.
         self.pipeline = None if self.variant.dataset else self.root.transform
-        self.size = len(source)
+        # They are of the half that the search for faster steps does not time.
+        self.checked_positions = range(FRESH, len(source), 2)[:CHECKED_SAMPLES]
 
     def samples(self) -> Iterator[Any]:
-        """Makes those that are checked, each from its own seed. They are of the half that the search does not time."""
+        """Makes those that are checked, each from its own seed."""
         own = self._own
         seed = self.generators.seed
         seed(0)
         # A stream is opened anew, since one that is open may hold on to the steps that it began with.
         stream = own.worker.call(iter, own.dataset) if own.is_stream else None
-        for position in range(FRESH, self.size, 2)[:CHECKED_SAMPLES]:
+        for position in self.checked_positions:
             seed(position)
             yield own.worker.call(next, stream) if stream else own.fetcher(position, seed)()
 

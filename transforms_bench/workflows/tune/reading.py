@@ -1,25 +1,25 @@
 """The changes to how images are read. Two of them are made only where the user asks, and are else offered."""
 
-import contextlib
-import sys
 import tempfile
-from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from unittest import mock
 
-from PIL import Image
-
+from ...analysis.sameness import NO_LIMIT, Difference, Mismatch, require_same_samples
 from ...analysis.tuning import DiskNeed, Idea, Tuned, Wishes
-from ...model.enums import Also
+from ...model.enums import Agreement, Also
 from ...render.tuning import disk_sentence
 from ...runtime.speed_up.steps.resizing import decoded_smaller
+from ...runtime.tree.nodes import Tree
 from ...runtime.variants.user_dataset import length_of
 from .changes import Changes, Reading
+from .check import pixel_limit, whole_samples
 from .parts import Change, Form, is_resize
 from .search import TRIAL_S, Candidate, RewriteSearch
 from .trials import FRESH
 
+# A reduced JPEG lacks only fine detail. More than this is another picture.
+_MOST_MEAN_LEVELS = 16
 _DIRECT = "direct-decoding"
 _DESCRIPTIONS = {
     _DIRECT: 'A JPEG is decoded straight into the image that convert("RGB") returns',
@@ -28,41 +28,55 @@ _DESCRIPTIONS = {
 }
 
 
-@contextlib.contextmanager
-def decoders_restored() -> Iterator[None]:
-    """A written file puts its Reader in front of Pillow's and OpenCV's for good."""
-    Image.preinit()
-    cv2 = sys.modules.get("cv2")
-    own = {kind: Image.OPEN[kind] for kind in ("JPEG", "PNG")}
-    with mock.patch.multiple(cv2, imread=cv2.imread, imdecode=cv2.imdecode) if cv2 else contextlib.nullcontext():
-        try:
-            yield
-        finally:
-            Image.OPEN.update(own)
-
-
 def tune_reading(search: RewriteSearch, wishes: Wishes, tuned: Tuned) -> Changes:
     """It goes on with the search, adds to `tuned` what it offers, and gives the changes that are to be written."""
     with tempfile.TemporaryDirectory() as folder:
         tuned.disk = _disk_need(search, wishes, folder)
-        if tuned.disk and Also.KEEP_DECODED in wishes.also:
+        if not tuned.disk:
+            for also in wishes.also:
+                search.reject(also, f"the Dataset read nothing by Pillow or OpenCV, or {Path(folder).parent} is full")
+            return search.best.changes
+        if Also.KEEP_DECODED in wishes.also:
             search.progress.say(disk_sentence(tuned.disk))
-        # Whoever has only a list of steps decodes in a way of their own.
-        if tuned.disk and not wishes.also and search.original.pipeline is None:
-            search.keep_if_faster(_DIRECT, _DESCRIPTIONS[_DIRECT], replace(search.best.changes, reading=Reading()))
-        for also in sorted(Also, key=lambda also: also not in wishes.also):
-            changes = _with(also, search.best.changes, folder, wishes) if tuned.disk else None
-            if also in wishes.also and changes:
+        for also in wishes.also:
+            if changes := _with(also, search.best.changes, folder, wishes):
                 search.keep_if_faster(also, _DESCRIPTIONS[also], changes)
-            elif also in wishes.also:
-                reason = "no step resizes a PIL image" if tuned.disk else "no image is read by Pillow or by OpenCV"
-                search.reject(also, reason)
-            elif changes:
+            else:
+                search.reject(also, "no step resizes a PIL image")
+        # The others include it. Whoever has only a list of steps decodes in a way of their own.
+        if not search.best.changes.reading and search.original.pipeline is None:
+            search.keep_if_faster(_DIRECT, _DESCRIPTIONS[_DIRECT], replace(search.best.changes, reading=Reading()))
+        for also in Also:
+            if also not in wishes.also and (changes := _with(also, search.best.changes, folder, wishes)):
                 tuned.ideas += _offer(also, changes, search)
     best = search.best.changes
     if best.reading and best.keeps_pixels:
         return replace(best, reading=replace(best.reading, folder=wishes.decoded_dir))
     return best
+
+
+def check_reading(search: RewriteSearch, final: Candidate) -> None:
+    """Apart from the steps, whose tolerance may hide a wrong image. It raises Mismatch."""
+    changes = final.changes
+    root = search.original.root
+    only_reduced = Reading(is_lazy=True) if changes.reduces_images else None
+    if changes.reading != only_reduced:
+        search.original.make_samples(final.switch)  # What is compared has then come from the disk.
+        _difference(search, Candidate(root, replace(changes, reading=only_reduced)), final, levels=0)
+    if changes.reduces_images:
+        apart = _difference(search, Candidate(root, replace(changes, reading=None)), final, NO_LIMIT)
+        if apart is None:
+            raise Mismatch("its samples do not repeat from a seed, so the change to their pixels cannot be measured")
+        if apart.mean > _MOST_MEAN_LEVELS:
+            raise Mismatch(f"reduced decoding moves its pixels by {apart.mean:.0f} levels of 255 on average")
+
+
+def _difference(search: RewriteSearch, before: Candidate, after: Candidate, levels: float) -> Difference | None:
+    original = search.original
+    limit = pixel_limit(Tree(original.root).objects, levels)
+    expected = partial(whole_samples, original, before.switch)
+    found = require_same_samples(expected(), whole_samples(original, after.switch), limit, expected)
+    return None if found == Agreement.UNCHECKED else limit.overall()
 
 
 def _with(also: Also, changes: Changes, folder: str, wishes: Wishes) -> Changes | None:
@@ -87,13 +101,21 @@ def _disk_need(search: RewriteSearch, wishes: Wishes, folder: str) -> DiskNeed |
     sizes = [file.stat().st_size for file in Path(folder).glob("*/*")]
     if not sizes:
         return None
-    images = length_of(original.root) if original.pipeline is None else None
-    return DiskNeed(sum(sizes) / len(sizes) / 1e6, images, wishes.decoded_dir, wishes.decoded_limit)
+    samples = length_of(original.root) if original.pipeline is None else None
+    sample_mb = sum(sizes) / len(original.checked_positions) / 1e6
+    return DiskNeed(sample_mb, samples, wishes.decoded_dir, wishes.decoded_limit)
 
 
 def _offer(also: Also, changes: Changes, search: RewriteSearch) -> list[Idea]:
     search.progress.say(f"Measuring --also {also} ...")
-    found = search.time(search.best, Candidate(search.original.root, changes), FRESH, TRIAL_S)
-    effect = "The output stays the same." if also == Also.KEEP_DECODED else "That changes pixels."
+    candidate = Candidate(search.original.root, changes)
+    effect = "The output stays the same."
+    if also == Also.REDUCED_DECODING:
+        try:
+            apart = _difference(search, search.best, candidate, NO_LIMIT)
+        except Mismatch:
+            return []
+        effect = f"That moves pixels by {apart.mean:.2f} levels of 255 on average." if apart else "That changes pixels."
+    found = search.time(search.best, candidate, FRESH, TRIAL_S)
     text = f"--also {also}: {_DESCRIPTIONS[also]}. {effect}"
     return [Idea(also, text, one.ratio, one.end_to_end) for one in found.comparisons]

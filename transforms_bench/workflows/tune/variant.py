@@ -19,7 +19,7 @@ from .ideas import measure_ideas
 from .loader_gain import add_gain_of_one_worker
 from .observing import Called, observe
 from .original import Original
-from .reading import decoders_restored, tune_reading
+from .reading import check_reading, tune_reading
 from .search import Candidate, RewriteSearch, why_not_faster
 from .sites import Sites, key_of
 from .trials import FRESH, Trials
@@ -34,22 +34,21 @@ def tune_variant(
     """`write` gives the text of the file. With the result comes how far a pixel of a whole sample may move."""
     tuned = Tuned(trials.job.spec.name, str(original.variant.id))
     sites, called = _lists_to_tune(original, tuned, trials)
-    with decoders_restored():
-        unchanged = Candidate(original.root, Changes(sites))
-        search = RewriteSearch(original, trials, unchanged, called, wishes.tolerance, progress)
-        search.run()
-        changes = tune_reading(search, wishes, tuned)
-        tuned.rejected = search.rejected
-        levels = NO_LIMIT if changes.reduces_images else LEVELS_AT_THE_END[wishes.tolerance]
-        limit = pixel_limit(Tree(original.root).objects, levels)
-        if search.kept:
-            tuned.rewrites = search.kept
-            tuned.code = write(changes)
-            try:
-                _confirm(tuned, search, changes, limit)
-            except Mismatch as mismatch:
-                tuned = withdrawn(tuned, f"in the last run, on other samples, {mismatch}")
-        tuned.ideas = [*measure_ideas(search), *tuned.ideas]
+    unchanged = Candidate(original.root, Changes(sites))
+    search = RewriteSearch(original, trials, unchanged, called, wishes.tolerance, progress)
+    search.run()
+    changes = tune_reading(search, wishes, tuned)
+    tuned.rejected = search.rejected
+    levels = NO_LIMIT if changes.reduces_images else LEVELS_AT_THE_END[wishes.tolerance]
+    limit = pixel_limit(Tree(original.root).objects, levels)
+    if search.kept:
+        tuned.rewrites = search.kept
+        tuned.code = write(changes)
+        try:
+            _confirm(tuned, search, changes, limit)
+        except Mismatch as mismatch:
+            tuned = withdrawn(tuned, f"in the last run, on other samples, {mismatch}")
+    tuned.ideas = [*measure_ideas(search), *tuned.ideas]
     if not tuned.rewrites:
         tuned.costs = largest_costs(search)
     return tuned, limit
@@ -96,12 +95,9 @@ def _confirm(tuned: Tuned, search: RewriteSearch, changes: Changes, limit: Pixel
     with variable_set(SPEED_UP_VARIABLE, "1"):
         final = Candidate(original.root, changes, tuned.code)
     tuned.outputs = search.check(final)
-    if changes.keeps_pixels:
-        original.make_samples(final.switch)  # What is compared has then come from the disk.
+    check_reading(search, final)
     expected = partial(whole_samples, original, search.unchanged.switch)
     whole = require_same_samples(expected(), whole_samples(original, final.switch), limit, expected)
-    if whole == Agreement.UNCHECKED and changes.reduces_images:
-        raise Mismatch("its samples do not repeat from a seed, so the change to their pixels cannot be measured")
     if whole == Agreement.UNCHECKED:
         tuned.notes.append(
             "Only what the lists of steps return was compared: whole samples do not repeat from a seed, or keep their "
@@ -111,7 +107,10 @@ def _confirm(tuned: Tuned, search: RewriteSearch, changes: Changes, limit: Pixel
         tuned.outputs = Agreement.worst([tuned.outputs, whole])
         tuned.difference = limit.overall()
     found = search.time(search.unchanged, final, FRESH, _FINAL_S)
-    if reason := why_not_faster(found, changes_reading=bool(changes.reading)):
+    reason = why_not_faster(found, changes_reading=False)
+    if reason and changes.reading:
+        reason = why_not_faster(found, changes_reading=True)
+    if reason:
         raise Mismatch(reason)
     gain = found.comparisons[0]
     tuned.ratio = gain.ratio

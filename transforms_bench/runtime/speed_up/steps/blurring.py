@@ -61,11 +61,11 @@ def _blur_by_opencv(cv2: Any, window: Any, filter: Any) -> Any:
     radius = getattr(filter, "radius", None)
     if type(filter) is not ImageFilter.GaussianBlur or not isinstance(radius, (int, float)):
         return None
-    variance = radius**2 / 3
-    whole = int((math.sqrt(12 * variance + 1) - 1) / 2)
     # OpenCV's time grows with the box, and Pillow's does not.
     if not 0 < radius <= 8:
         return None
+    variance = radius**2 / 3
+    whole = int((math.sqrt(12 * variance + 1) - 1) / 2)
     part = (2 * whole + 1) * (variance - whole * (whole + 1) / 3) / (2 * ((whole + 1) ** 2 - variance))
     box = np.array([part, *[1] * (2 * whole + 1), part], np.float32)
     box /= box.sum()

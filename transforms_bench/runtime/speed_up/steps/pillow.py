@@ -56,8 +56,10 @@ class Window(Image.Image):
         is_whole = box is not None and all(isinstance(side, int) for side in box) and not self._is_cut_out
         if not is_whole or not (0 <= box[0] < box[2] <= self.width and 0 <= box[1] < box[3] <= self.height):
             return super().crop(box)
-        moved = tuple(side + self.box[number % 2] for number, side in enumerate(box))
-        return Window(self.source, moved, self._methods)
+        return Window(self.source, self.in_source(box), self._methods)
+
+    def in_source(self, box: Any) -> tuple[Any, ...]:
+        return tuple(side + self.box[number % 2] for number, side in enumerate(box))
 
     def resize(self, *arguments: Any, **keywords: Any) -> Any:
         return self._call("resize", arguments, keywords)
@@ -87,6 +89,8 @@ class WithMethod:
         window = Window(image, (0, 0, *image.size), self.methods)
         output = self.step(window, *rest)
         first = output[0] if rest else output
-        if isinstance(first, Window):
-            first = image if first is window else first.source.crop(first.box)
+        if first is window and not window._is_cut_out:
+            first = image
+        elif isinstance(first, Window):
+            first = first.copy()
         return (first, *output[1:]) if rest else first

@@ -45,14 +45,12 @@ def _resize_from_reduced(
     window: Any, size: Any, resample: Any = None, box: Any = None, reducing_gap: Any = None
 ) -> Any:
     """A JPEG that is still undecoded is decoded at the smallest scale that leaves the window the output's pixels."""
-    left, top, right, bottom = (
-        side + window.box[number % 2] for number, side in enumerate(box or (0, 0, *window.size))
-    )
-    scale = next((one for one in (8, 4, 2) if right - left >= one * size[0] and bottom - top >= one * size[1]), None)
-    reduced = window.source.reduced(scale) if scale and hasattr(window.source, "reduced") else None
-    if reduced is None or not scale:
+    left, top, right, bottom = window.in_source(box or (0, 0, *window.size))
+    scales = [one for one in (8, 4, 2) if right - left >= one * size[0] and bottom - top >= one * size[1]]
+    reduced = window.source.reduced(scales[0]) if scales and hasattr(window.source, "reduced") else None
+    if reduced is None:
         return None
-    return reduced.resize(size, resample, (left / scale, top / scale, right / scale, bottom / scale), reducing_gap)
+    return reduced.resize(size, resample, [side / scales[0] for side in (left, top, right, bottom)], reducing_gap)
 
 
 class ResizeChannelsLast:

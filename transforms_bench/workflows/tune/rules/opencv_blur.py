@@ -6,6 +6,7 @@ OpenCV three times, but each pass averages the errors before it, so that they st
 
 import ast
 import importlib.util
+import re
 from typing import Any
 
 from ....runtime.speed_up.steps.blurring import blurred_by_opencv
@@ -13,13 +14,13 @@ from ....runtime.tree.libraries import is_function
 from ..parts import Form, Part, Rewrite, each_step
 from ..wrappers import source_of
 
-_DRAWING = ("random.", "np.random.", "numpy.random.", "torch.rand", "torch.empty", "float")
+_DRAWING = re.compile(r"(np\.|numpy\.)?random\.\w+|torch\.(rand|empty)(\(.*\)\.(item|uniform_))?|float")
 
 
 def _only_blurs(step: Any) -> bool:
     source = source_of(step if is_function(step) else getattr(step, "forward", type(step).__call__))
     calls = [ast.unparse(node.func) for node in ast.walk(source) if isinstance(node, ast.Call)] if source else []
-    others = [call for call in calls if not call.startswith(_DRAWING)]
+    others = [call for call in calls if not _DRAWING.fullmatch(call)]
     return sorted(call.rpartition(".")[2] for call in others) == ["GaussianBlur", "filter"]
 
 
