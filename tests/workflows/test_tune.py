@@ -387,3 +387,9 @@ def test_a_wrong_image_from_the_disk_is_found_under_any_tolerance(photos, monkey
     dataset = ImageFolder(photos, T.Compose([T.CenterCrop(8), T.PILToTensor()]))
     tuned = tune(dataset, tolerance="step", also="keep-decoded")
     assert not tuned["rewrites"] and "1 levels of 255 off" in tuned["rejected"][-1]["reason"]
+
+
+def test_a_rewrite_is_not_tried_on_its_own_result():
+    assert names(tune([v2.Resize(8, v2.InterpolationMode.NEAREST), v2.ColorJitter(hue=0.1)])["rewrites"]) == [
+        "hue-tables"
+    ]

@@ -113,7 +113,7 @@ def _sameness(tuned: Tuned, tolerance: Tolerance) -> list[str]:
     if (apart := tuned.difference) and not is_exact:
         sentences.append(
             f"At the end, pixels differ by {apart.mean:.2f} levels on average and by {apart.most:.0f} at most, and "
-            f"their mean moves by {apart.drift:+.2f}."
+            f"their mean moves by {round(apart.drift, 2) or 0:.2f}."
         )
     if tuned.checked_on_script:
         sentences.append("That was also checked in fresh runs of the script, with and without the file.")

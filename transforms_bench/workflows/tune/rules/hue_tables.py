@@ -9,7 +9,9 @@ from ..parts import Form, Part, Rewrite, each_step
 
 
 def _change(part: Part) -> Part | None:
-    if part.form == Form.PIL and part.is_a("ColorJitter", "RandomPhotometricDistort") and part.step.hue:
+    # What it makes of a v2 step is of that step's class.
+    is_original = part.is_a("ColorJitter", "RandomPhotometricDistort") and not part.made_from
+    if is_original and part.form == Form.PIL and part.step.hue:
         return part.becomes(with_hue_tables if part.is_v2 else JitterByTables, part).noted("The hue is looked up.")
     return None
 
