@@ -46,9 +46,8 @@ class PixelLimit:
         if a.dtype.kind == "f":
             fitting = [one for one in self.deviations if a.ndim >= 3 and len(one) in (1, a.shape[-3])]
             apart *= 255 * (np.reshape(max(fitting, key=np.mean), (-1, 1, 1)) if fitting else 1)
-        self.differences.append(
-            Difference(float(np.abs(apart).max()), float(np.abs(apart).mean()), float(apart.mean()))
-        )
+        distances = np.abs(apart)
+        self.differences.append(Difference(float(distances.max()), float(distances.mean()), float(apart.mean())))
         return self.differences[-1]
 
     def overall(self) -> Difference:

@@ -8,12 +8,17 @@ from .changing import set_class
 from .outline import containers_in, outline_of
 
 
-class Switch:
-    """`change` is a written file's `speed_up`. Without one, it changes nothing."""
+def steps_in(root: Any) -> list[Any]:
+    """Each list of steps that it holds, and each of their steps."""
+    return [line.step for container in containers_in(root) for line in outline_of(container)]
 
-    def __init__(self, root: Any, change: Callable[[Any], Any] = lambda root: root) -> None:
+
+class Switch:
+    """`change` is a written file's `speed_up`."""
+
+    def __init__(self, root: Any, change: Callable[[Any], Any]) -> None:
         self._root = root
-        objects = [root, *(line.step for container in containers_in(root) for line in outline_of(container))]
+        objects = [root, *steps_in(root)]
         classes = [type(one) for one in objects]
         attributes = dict(getattr(root, "__dict__", {}))
         change(root)

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...runtime.speed_up.outline import containers_in, is_container, outline_of, steps_of
+from ...runtime.speed_up.outline import containers_in, is_container, steps_of
 from ...runtime.speed_up.plan import Given
 from ...runtime.speed_up.replacing import call_with_steps, given_of, is_image
+from ...runtime.speed_up.switch import steps_in
 from ...runtime.timing.leaves import leaves
 from ...runtime.tree.libraries import is_function
 from ...runtime.tree.nodes import Node, Tree
@@ -52,10 +53,8 @@ class _Observer:
     """Containers go by their ids."""
 
     def __init__(self, root: Any) -> None:
-        outermost = containers_in(root)
-        steps = [line.step for container in outermost for line in outline_of(container)]
-        self.containers = {id(step): step for step in steps if is_container(step)}
-        self.called = {id(container): Called(container, []) for container in outermost}
+        self.containers = {id(step): step for step in steps_in(root) if is_container(step)}
+        self.called = {id(container): Called(container, []) for container in containers_in(root)}
         # These are read now, since a container no longer looks plain once its calls are wrapped.
         self._keys = {number: key_of(container) for number, container in self.containers.items()}
         self._steps = {number: steps_of(container) for number, container in self.containers.items()}

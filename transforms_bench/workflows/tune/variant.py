@@ -9,7 +9,8 @@ from ...model.enums import Agreement
 from ...model.errors import InputError
 from ...model.interfaces import Progress
 from ...runtime.attach.applying import SPEED_UP_VARIABLE, variable_set
-from ...runtime.speed_up.outline import containers_in, is_container, library_name, outline_of
+from ...runtime.speed_up.outline import is_container, library_name, outline_of
+from ...runtime.speed_up.switch import steps_in
 from ...runtime.tree.libraries import has_faster_steps
 from ...runtime.tree.nodes import Tree
 from .changes import Changes
@@ -61,7 +62,7 @@ def withdrawn(tuned: Tuned, reason: str) -> Tuned:
 
 def _lists_to_tune(original: Original, tuned: Tuned, trials: Trials) -> tuple[Sites, list[Called]]:
     variant = original.variant
-    steps = [line.step for container in containers_in(original.root) for line in outline_of(container)]
+    steps = steps_in(original.root)
     if any(map(has_faster_steps, steps)):
         raise InputError(f"speed_up has changed '{variant.id}' already. Give tune the original.")
     is_known = any(library_name(step) for step in steps if not is_container(step))
