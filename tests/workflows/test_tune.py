@@ -393,3 +393,11 @@ def test_a_rewrite_is_not_tried_on_its_own_result():
     assert names(tune([v2.Resize(8, v2.InterpolationMode.NEAREST), v2.ColorJitter(hue=0.1)])["rewrites"]) == [
         "hue-tables"
     ]
+
+
+def test_the_output_may_have_a_name_that_is_no_identifier(monkeypatch):
+    monkeypatch.syspath_prepend(Path.cwd())
+    scope = {"x": T.Compose(FINISH)}
+    exec(tune(FINISH, output="faster-1.py")["edit"], scope)
+    del sys.modules["faster-1"]
+    assert "faster ToTensor" in repr(scope["x"])

@@ -103,7 +103,7 @@ def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -
     for tuned, limit in found:
         if tuned.code:
             call, tuned.edit_place = place
-            tuned.edit = f"from {Path(request.path).stem} import speed_up\n{call}"
+            tuned.edit = f"{_import_line(Path(request.path).stem)}\n{call}"
         try:
             if tuned.code and study.what.runs_script():
                 check_real_script(study, tuned, limit, progress)
@@ -111,6 +111,10 @@ def _tune(study: Study, request: _Request, progress: Progress, in_memory: Any) -
             tuned = withdrawn(tuned, f"in a fresh run of the script, {mismatch}")
         tuning.tuned.append(tuned)
     return tuning
+
+
+def _import_line(module: str) -> str:
+    return f"from {module} import speed_up" if module.isidentifier() else f"speed_up = __import__({module!r}).speed_up"
 
 
 def _tune_remotely(runner: ScriptRunner, study: Study, request: _Request, progress: Progress) -> _Found:
@@ -177,8 +181,6 @@ def _check_output(path: Path, study: Study) -> None:
         raise InputError(
             f"--output {path.name} is the faster pipeline, a .py file. For the report, use --format and >."
         )
-    if not path.stem.isidentifier():
-        raise InputError(f"--output {path.name} could not be imported. Give it a name such as faster.py.")
     own = [Path(task) for task in (*study.what.tasks, *study.what.scripts()) if task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
