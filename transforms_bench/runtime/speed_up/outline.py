@@ -27,7 +27,7 @@ _LIBRARIES = {
     "albumentations": "A",
 }
 # What a step keeps of its state is no argument.
-_NO_ARGUMENTS = ("training", "transforms", "params", "seed")
+_NO_ARGUMENTS = ("training", "transforms", "params", "seed", "random_generator", "py_random")
 # How many objects deep the search goes. A longer list or dict than the second is data.
 _DEEPEST = 24
 _LONGEST = 256
