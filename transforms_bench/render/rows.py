@@ -67,4 +67,4 @@ def tuning_rows(tuning: Tuning) -> Rows:
             ratio = idea.end_to_end.ratio if idea.end_to_end else None
             yield tuned.task, tuned.variant, "idea", idea.name, ratio, idea.description
         for cost in tuned.costs:
-            yield tuned.task, tuned.variant, "cost", cost.name, cost.share, cost.obstacle
+            yield tuned.task, tuned.variant, "cost", cost.name, None, f"{cost.share:.0%} of a sample: {cost.obstacle}"
