@@ -27,6 +27,13 @@ def decoded(monkeypatch):
     sizes = []
     own = ImageFile.ImageFile.load_prepare
     monkeypatch.setattr(ImageFile.ImageFile, "load_prepare", lambda self: sizes.append(self.size) or own(self))
+    own_frombytes = Image.Image.frombytes
+
+    def frombytes(self, data, codec="raw", *arguments):
+        sizes.extend([self.size] if codec == "jpeg" else [])
+        return own_frombytes(self, data, codec, *arguments)
+
+    monkeypatch.setattr(Image.Image, "frombytes", frombytes)
     return sizes
 
 
@@ -75,6 +82,18 @@ def test_kept_pixels_are_those_of_the_file_and_are_decoded_once(decoded, read):
         assert all(map(np.array_equal, keeping(Files(files, read)), expected))
     assert not decoded and len(entries()) == len(files)
     assert all(map(np.array_equal, keeping(Files(files + odd, read)), expected))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L"])
+def test_an_image_from_kept_pixels_may_be_drawn_on(mode):
+    def drawn_on(image):
+        image.paste(7, (0, 0, 9, 9))
+        image.putalpha(99)
+        return np.asarray(image)
+
+    files = [save("a.png", mode=mode)]
+    (expected,) = Files(files, Image.open, drawn_on)
+    assert all(np.array_equal(keeping(Files(files, Image.open, drawn_on))[0], expected) for _ in range(3))
 
 
 def test_only_that_dataset_uses_them():

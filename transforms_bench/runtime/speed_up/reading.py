@@ -17,6 +17,7 @@ from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin, features
 
 from .kept_pixels import KeptPixels
 from .replacing import MAKING_SAMPLE
+from .steps.pillow import image_over
 
 _END_OF_JPEG = b"\xff\xd9"
 # How the pixels of each mode are kept. For RGB, Pillow has four bytes in memory.
@@ -147,21 +148,15 @@ class _Opened(ImageFile.ImageFile):
         path = kept.path_of(encoded, f"{_PILLOW_BUILD} {self.mode} {self.size} {ImageFile.LOAD_TRUNCATED_IMAGES}")
         pixels = kept.get(path)
         if pixels is not None:
-            return Image.frombytes(self.mode, self.size, pixels.data, "raw", layout)
+            return image_over(pixels, self.mode)
         decoded = self._decoded(encoded)
         if decoded is not None:
             kept.put(path, np.frombuffer(decoded.tobytes("raw", layout), np.uint8).reshape(self.height, self.width, -1))
         return decoded
 
     def _decoded(self, encoded: bytes) -> Any:
-        """None where Pillow fails, or learns more than the pixels, as from a PNG whose EXIF tags come last."""
-        try:
-            fresh = self._pillows_class(io.BytesIO(encoded))
-            info = fresh.info.copy()
-            fresh.load()
-        except Exception:
-            return None
-        return fresh._new(fresh.im) if (fresh.mode, fresh.size, fresh.info) == (self.mode, self.size, info) else None
+        """Its pixels as a new image. None where Pillow's own code must run, such as to raise its error."""
+        raise NotImplementedError
 
 
 class _OpenedJpeg(_Opened, JpegImagePlugin.JpegImageFile):
@@ -180,6 +175,15 @@ class _OpenedJpeg(_Opened, JpegImagePlugin.JpegImageFile):
         self._held = encoded
         self._let_go_of_file()
         return converted
+
+    def _decoded(self, encoded: bytes) -> Any:
+        codec, _, _, arguments = self.tile[0]
+        decoded = Image.new(self.mode, self.size, None)
+        try:
+            decoded.frombytes(encoded, codec, arguments)
+        except (OSError, ValueError):
+            return None
+        return decoded
 
     def _as_new_image(self, encoded: bytes) -> Any:
         # A file that is cut short must raise here, where the Dataset may expect that.
@@ -216,6 +220,16 @@ class _OpenedPng(_Opened, PngImagePlugin.PngImageFile):
     """A PNG file that a Dataset has opened."""
 
     _pillows_class = PngImagePlugin.PngImageFile
+
+    def _decoded(self, encoded: bytes) -> Any:
+        try:
+            fresh = PngImagePlugin.PngImageFile(io.BytesIO(encoded))
+            info = fresh.info.copy()
+            fresh.load()
+        except Exception:
+            return None
+        # Pillow may learn more than the pixels, as where the EXIF tags come last.
+        return fresh._new(fresh.im) if (fresh.mode, fresh.size, fresh.info) == (self.mode, self.size, info) else None
 
     def _let_go_of_file(self) -> None:
         # Pillow does this after the last pixel.

@@ -13,6 +13,7 @@ import torchvision
 
 from ...runtime.speed_up import changing, entry, kept_pixels, outline, plan, reading, replacing
 from ...runtime.speed_up.outline import containers_in, outline_of, steps_of
+from ...runtime.speed_up.steps.pillow import image_over
 from .changes import Changes
 from .copying import Code, body_of, definition_of, joined
 from .sites import Site, Sites, key_of, new_site
@@ -29,6 +30,7 @@ def module_text(root: Any, changes: Changes, title: str = "", ending: Sequence[C
     plan_text = body_of(plan).text.removesuffix("]") + f"\n{textwrap.indent(checked, '    ')}]"
     sections = [replace(body_of(plan), text=plan_text)]
     sections += definitions_of([helper for site in sites.values() for part in site.parts for helper in part.helpers])
+    sections += definitions_of([image_over] if changes.reading else [])
     for module in (*_ALWAYS_COPIED, *(_FOR_READING if changes.reading else ())):
         sections += [Code(_comment(module.__doc__ or "")), body_of(module)]
     if changes.reading:

@@ -18,10 +18,15 @@ def padded_pixels(image: Any, box: Any = None) -> Any:
 
 
 def image_of(padded: Any, like: Any) -> Any:
-    height, width, _ = padded.shape
-    image = Image.frombytes("RGB", (width, height), np.ascontiguousarray(padded).data, "raw", "RGBX")
+    image = image_over(np.ascontiguousarray(padded), "RGB")
     image.info = like.info.copy()
     return image
+
+
+def image_over(pixels: Any, mode: str) -> Any:
+    """It takes the array over, with no copy. Image.frombuffer would do so only for other modes than RGB."""
+    height, width, _ = pixels.shape
+    return Image.Image()._new(Image.core.map_buffer(pixels, (width, height), "raw", 0, (mode, 0, 1)))
 
 
 def planes_of(image: Any) -> Any:
