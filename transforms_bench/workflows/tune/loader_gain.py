@@ -12,6 +12,7 @@ from ...analysis.sameness import Mismatch
 from ...analysis.summary import JudgedRatio
 from ...analysis.throughput import microseconds_a_sample
 from ...analysis.tuning import LoaderGain, Tuned
+from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.ids import sample_seed
 from ...model.interfaces import Progress
 from ...study.schema import Study
@@ -28,21 +29,27 @@ _LEAST_ROUNDS = 5
 _SURELY_SLOWER = 1.02
 # An epoch that fills the disk with pixels. A later one goes further in the same time, so it is far longer.
 _FILLING_S = 6
+# An epoch has at least three batches, so slow samples get small ones, or few rounds would fit.
+_BATCH_US = 150_000
+_LEAST_BATCH_SIZE = 4
 
 
 class _PairedEpochs(Epochs):
-    """Both sides of a round have the same order and the same draws. With `keeps_pixels`, so have all rounds."""
+    """Both sides of a round have the same order and the same draws."""
 
     keeps_pixels = False
 
     def _order_of(self, planned: PlannedCell) -> int:
-        return 0 if self.keeps_pixels else len(self._epochs_of(planned))
+        # A script's loader may shuffle, and only the samples that an earlier epoch has met are kept.
+        must_repeat = self.keeps_pixels and self._study.what.runs_script()
+        return 0 if must_repeat else len(self._epochs_of(planned))
 
     def _add_epoch(self, planned: PlannedCell) -> None:
         done = len(self._epochs_of(planned))
-        if self.keeps_pixels and not done:
-            self._runner_of(planned).time_epoch(planned.cell, sample_seed(self._study.data.seed, 0), _FILLING_S)
         epochs = self._benchmark.epochs
+        if self.keeps_pixels and not epochs:
+            tuned = self._cells[-1]
+            self._runner_of(tuned).time_epoch(tuned.cell, sample_seed(self._study.data.seed, 0), _FILLING_S)
         has_time = done < _LEAST_ROUNDS or sum(epoch.seconds for epoch in epochs) < _LONGEST_S
         ends_a_round = len(epochs) > 2 * done
         if has_time or ends_a_round:
@@ -72,13 +79,16 @@ def add_loader_gain(tuned: Tuned, task: TaskRun, study: Study, progress: Progres
     tuned.loader = LoaderGain(cells[0].workers, 1e6 / float(before.mean()), 1e6 / float(after.mean()))
 
 
-def add_gain_of_one_worker(tuned: Tuned, variants: dict[str, Any], study: Study, progress: Progress) -> None:
+def add_gain_of_one_worker(
+    tuned: Tuned, variants: dict[str, Any], sample_us: float, study: Study, progress: Progress
+) -> None:
     """For objects in this process. They reach only a forked worker, which is safe on Linux, with one thread."""
     if sys.platform != "linux" or study.process.threads != [1]:
         return
     progress.say("Timing a DataLoader with and without the changes ...")
     options = {"seed": study.data.seed, "time_limit": study.process.time_limit, "num_samples": 16}
-    study = Study(**options, **TIMING, workers=[1], start_method="fork")
+    batch_size = int(np.clip(_BATCH_US / sample_us, _LEAST_BATCH_SIZE, DEFAULT_BATCH_SIZE))
+    study = Study(**options, **TIMING, workers=[1], batch_size=batch_size, start_method="fork")
 
     def measure(task: TaskRun) -> None:
         add_loader_gain(tuned, task, study, Progress())

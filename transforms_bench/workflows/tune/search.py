@@ -65,7 +65,8 @@ class RewriteSearch:
         self.progress.say(f"Trying {name} ...")
         candidate = Candidate(self.original.root, changes)
         try:
-            self.check(candidate, _SAMPLES_FOR_A_CANDIDATE)
+            if changes.sites is not self.best.changes.sites:
+                self.check(candidate, _SAMPLES_FOR_A_CANDIDATE)
         except Mismatch as mismatch:
             self.reject(name, f"it failed the check: {mismatch}")
             return False

@@ -121,4 +121,6 @@ def _confirm(tuned: Tuned, search: RewriteSearch, changes: Changes, limit: Pixel
     if not search.trials.job.spec.script:
         variants = {"before": search.unchanged, "after": final}
         loaders = {name: original.as_variant(one.switch) for name, one in variants.items()}
-        add_gain_of_one_worker(tuned, loaders, search.trials.study, search.progress)
+        stages = found.variants[0].stages
+        assert stages
+        add_gain_of_one_worker(tuned, loaders, stages.whole, search.trials.study, search.progress)
