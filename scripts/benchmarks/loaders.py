@@ -6,6 +6,7 @@ original, and with two things that a user would try by hand: v2 on uint8 tensors
 
 import argparse
 import importlib.util
+import itertools
 import json
 import os
 import re
@@ -104,10 +105,12 @@ def cases(root):
     yield "Hugging Face", ["--script", "hugging_face.py", "--", images, plain], lambda: make(images, plain), None, {}
 
 
-def gains_over_first(by_way, collate_fn, rounds):
+def gains_over_first(by_way, collate_fn, least_rounds, least_s):
     """The first epoch of each is not counted."""
     seconds = dict.fromkeys(by_way, 0.0)
-    for number in range(rounds + 1):
+    for number in itertools.count():
+        if number > least_rounds and sum(seconds.values()) > least_s:
+            break
         for way in list(by_way)[:: 1 if number % 2 else -1]:
             torch.manual_seed(number)
             start = time.perf_counter()
@@ -133,7 +136,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
             told[way] = 1 / tuned["end_to_end"]["ratio"], run.seconds, [one["name"] for one in tuned["rewrites"]]
             if file.exists():
                 by_way[way] = load(file).speed_up(make_dataset())
-        gains = gains_over_first(by_way, collate_fn, arguments.rounds)
+        gains = gains_over_first(by_way, collate_fn, arguments.rounds, arguments.seconds)
         for way, (gain, seconds, rewrites) in told.items():
             seen, least = gains.get(way, 1.0), LEAST[way].get(name, 1.0)
             found[way].append(seen)
@@ -156,4 +159,4 @@ def load(file):
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, only="", rounds=4)
+    main(measure, coco=None, only="", rounds=4, seconds=60)
