@@ -83,6 +83,7 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
 
 def test_collation():
     assert collate([(torch.zeros(3, 2),)] * 4)[0].shape == (4, 3, 2)
+    assert type(collate([{"image": torch.zeros(3, 2), "bboxes": torch.zeros(1, 4)}] * 4)) is list
     for batch in ([(torch.zeros(3, 2), {"boxes": torch.zeros(1, 4)})] * 4, [(torch.zeros(n), n) for n in range(4)]):
         assert [(type(column), len(column)) for column in collate(batch)] == [(tuple, 4)] * 2
 

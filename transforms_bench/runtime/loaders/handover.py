@@ -26,7 +26,8 @@ def collate(batch: list[Any]) -> Any:
 
 def _has_objects(sample: Any) -> bool:
     """Their number differs from one image to the next, even where those of one batch happen to agree."""
-    return isinstance(sample, tuple) and len(sample) == 2 and isinstance(sample[1], dict) and "boxes" in sample[1]
+    target = sample[1] if isinstance(sample, tuple) and len(sample) == 2 else sample
+    return isinstance(target, dict) and ("boxes" in target or "bboxes" in target)
 
 
 def hand_over(samples: Any, collate_fn: Callable[[Any], Any], dataset: Any = None) -> None:
