@@ -17,6 +17,7 @@ from torchvision import transforms as T
 from torchvision.datasets.folder import pil_loader
 from written_files import written_for, written_text
 
+from transforms_bench.runtime.speed_up.kept_pixels import room_in
 from transforms_bench.runtime.speed_up.steps.resizing import decoded_smaller
 from transforms_bench.workflows.tune.changes import Reading
 
@@ -144,7 +145,14 @@ def test_a_full_disk_only_ends_the_keeping(monkeypatch):
 
     expected = Files([save("a.jpg")])[0]
     monkeypatch.setattr(Path, "write_bytes", write_half)
-    assert np.array_equal(keeping(Files(["a.jpg"]))[0], expected) and not list(Path("kept").glob("*/*"))
+    with pytest.warns(UserWarning, match="No more decoded images are kept in .*kept: .*No space"):
+        assert np.array_equal(keeping(Files(["a.jpg"]))[0], expected) and not list(Path("kept").glob("*/*"))
+
+
+def test_the_room_is_what_earlier_runs_have_left():
+    assert room_in(Path("kept").absolute(), 1e-4) == pytest.approx(1e-4)
+    keeping(Files([save("a.jpg")]))[0]
+    assert room_in(Path("kept"), 1e-4) == pytest.approx(1e-4 - 4 * 4096e-9)
 
 
 def read_all(files, limit_gb):
@@ -203,11 +211,12 @@ def test_it_is_the_drawn_crop_that_counts(decoded):
 @pytest.mark.parametrize("reading", [Reading(), Reading("kept", 1), Reading(is_lazy=True)])
 def test_an_opened_image_and_its_copy_behave_as_pillows_do(reading):
     def read(name):
-        with Image.open(name) as opened:
-            copy = opened.convert("RGB")
-        copy.thumbnail((16, 16))
+        with Image.open(name) as opened, opened.convert("RGB") as copy:
+            pass
+        for image in (opened, copy):
+            image.thumbnail((16, 16))
         copy.putpixel((0, 0), (1, 2, 3))
-        return opened.crop((0, 0, 9, 9)), copy, copy.format, getattr(opened, "text", None)
+        return opened.crop((0, 0, 9, 9)), copy, copy.format, getattr(opened, "text", None), copy == copy.copy()
 
     files = [save("a.jpg", size=(320, 240)), save("b.png")]
     dataset = written_for(Files([]), reading=reading).speed_up(Files(files, read, tuple))

@@ -70,6 +70,19 @@ def means(steps):
     return {step["name"]: step["mean"] for step in steps}
 
 
+def test_a_format_that_decodes_in_its_own_method_counts_as_load(clock, monkeypatch):
+    class Opened(Numbers):
+        def __getitem__(self, index):
+            return Image.open("a.webp").convert("RGB").width
+
+    Image.new("RGB", (4, 4)).save("a.webp")
+    kind = type(Image.open("a.webp"))
+    own = kind.load
+    monkeypatch.setattr(kind, "load", lambda self: spend(700, own(self)))
+    stages = run(Opened(abs))["variants"][0]["stages"]
+    assert stages["load"] >= 700 and stages["other"] == 0
+
+
 def test_the_stages_are_exact_and_add_up(clock):
     def loader(step_us):
         dataset = Numbers(transforms.Compose([Cost(step_us, lazy=True), lambda value: spend(20, value)]))

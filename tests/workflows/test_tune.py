@@ -371,6 +371,7 @@ def test_keep_decoded_is_offered_with_its_size_and_written_when_asked_for(photos
     ("options", "words"),
     [
         (["--also", "keep"], "keep-decoded"),
+        (["--also", "keep-decoded", "--decoded-dir", f"{__file__}/below"], "Choose another --decoded-dir"),
         (["--decoded-limit", 5], "go with --also"),
         (["--also", "keep-decoded", "--decoded-limit", 0], "above 0"),
     ],

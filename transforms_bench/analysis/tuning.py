@@ -71,6 +71,8 @@ class DiskNeed(msgspec.Struct):
     samples: int | None
     folder: str
     limit_gb: float
+    # What the limit and the disk left free before `tune` began.
+    room_gb: float
 
 
 class LoaderGain(msgspec.Struct):

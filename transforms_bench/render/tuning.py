@@ -13,7 +13,7 @@ _PROMISES = {
     Tolerance.EACH_STEP: "Each replaced step is within 4 levels of 255",
 }
 _OBSTACLES = {
-    Obstacle.UNKNOWN: "unknown to tune, which has no rewrite for it",
+    Obstacle.UNKNOWN: "unknown to tune, which has no rewrite for it in this form",
     Obstacle.FAST: "already fast: no rewrite makes it faster",
     Obstacle.BARRED: "its rewrite is barred by the tolerance",
     Obstacle.DECODING: "only --also changes much of that",
@@ -34,6 +34,8 @@ def tuning_blocks(tuning: Tuning) -> list[Block]:
                 f"{one.name}{', once more' if tuned.has(one.name) else ''}: {one.reason}." for one in tuned.rejected
             ]
             blocks += [Paragraph("Rejected:"), Bullets(reasons)]
+        if tuned.disk and any(one.name == Also.KEEP_DECODED for one in tuned.rejected):
+            blocks.append(Paragraph(disk_sentence(tuned.disk)))
         if ideas := [_idea(one, tuned) for one in tuned.ideas if one.end_to_end]:
             blocks += [
                 Paragraph("Measured, but not applied:"),
@@ -50,14 +52,20 @@ def promise_of(tolerance: Tolerance, reduces_images: bool) -> str:
 def disk_sentence(disk: DiskNeed) -> str:
     samples = disk.samples or _SOME_SAMPLES
     whole_gb = samples * disk.sample_mb / 1000
-    size = f"{amount(whole_gb)} GB" if whole_gb >= 1 else f"{amount(1000 * whole_gb)} MB"
     subject = (
         f"The whole Dataset of {count(samples, 'sample')} needs" if disk.samples else f"Each {samples:,} samples need"
     )
-    sentence = f"{subject} about {size} in {disk.folder}, where --decoded-limit allows {disk.limit_gb:g} GB."
-    if disk.samples and whole_gb > disk.limit_gb:
-        sentence += f" So only {disk.limit_gb / whole_gb:.0%} of them are kept, and the gain is for those alone."
+    sentence = (
+        f"{subject} about {_gigabytes(whole_gb)} in {disk.folder}. There is room for {_gigabytes(disk.room_gb)} more, "
+        f"by its disk and the --decoded-limit of {disk.limit_gb:g} GB."
+    )
+    if disk.samples and whole_gb > disk.room_gb:
+        sentence += f" That is {disk.room_gb / whole_gb:.0%} of the samples, and only those that are kept gain."
     return sentence
+
+
+def _gigabytes(size_gb: float) -> str:
+    return f"{amount(size_gb)} GB" if size_gb >= 1 else f"{amount(1000 * size_gb)} MB"
 
 
 def _speed(found: Ratio) -> str:

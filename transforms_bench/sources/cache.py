@@ -27,7 +27,7 @@ _REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cach
 
 def cache_folder(chosen: str | None) -> Path:
     default = os.environ.get("TRANSFORMS_BENCH_CACHE") or platformdirs.user_cache_dir("transforms_bench")
-    return Path(chosen or default).expanduser().absolute()
+    return Path(os.path.expanduser(chosen or default)).absolute()
 
 
 def cached_files(folder: Path) -> dict[Path, int]:

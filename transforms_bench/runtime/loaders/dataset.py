@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -49,6 +50,10 @@ class DatasetLoader(VariantLoader):
             self._decoder = FileDecoder(variant.decoder_name, least_side_of(transforms))
 
     def wrap_calls(self) -> None:
+        # Pillow would import these only with the first such file, which is too late for them to be timed.
+        for name in ("WebP", "Tiff", "Avif"):
+            with contextlib.suppress(ImportError):
+                importlib.import_module(f"PIL.{name}ImagePlugin")
         self._spans.wrap_calls()
 
     def fetcher(self, loaded: Position) -> Callable[[], Any]:

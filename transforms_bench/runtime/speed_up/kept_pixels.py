@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import uuid
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 # A checksum of all that follows it, and the height, the width and the channels.
 _HEADER = struct.Struct("<4Q")
 # The ledger has a byte for each block that was set aside. Appending to it needs no lock.
+_LEDGER = "ledger"
 _BLOCK_BYTES = 4096
 # Checkpoints and logs must still fit on the disk.
 _LEAST_FREE_BYTES = 2e9
@@ -62,18 +64,29 @@ class KeptPixels:
             if not self._is_full:
                 unfinished.write_bytes(words.data)
                 unfinished.replace(path)
-        except OSError:
+        except OSError as error:
+            warnings.warn(f"No more decoded images are kept in {self._folder}: {error}", stacklevel=1)
             self._is_full = True
             with contextlib.suppress(OSError):
                 unfinished.unlink()
 
     def _set_aside(self, size: int) -> bool:
         blocks = size // _BLOCK_BYTES + 1
-        with open(self._folder / "ledger", "ab", buffering=0) as ledger:
-            if ledger.tell() + blocks > self._most_blocks or shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+        with open(self._folder / _LEDGER, "ab", buffering=0) as ledger:
+            if ledger.tell() + blocks > self._most_blocks:
                 return False
+            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+                raise OSError(f"its disk has less than {_LEAST_FREE_BYTES / 1e9:g} GB free")
             ledger.write(bytes(blocks))
             return ledger.tell() <= self._most_blocks
+
+
+def room_in(folder: Path, limit_gb: float) -> float:
+    """How many more GB it takes. It may not be there yet."""
+    ledger = folder / _LEDGER
+    used = ledger.stat().st_size * _BLOCK_BYTES if ledger.exists() else 0
+    free = shutil.disk_usage(next(one for one in (folder, *folder.parents) if one.exists())).free
+    return max(min(limit_gb * 1e9 - used, free - _LEAST_FREE_BYTES), 0) / 1e9
 
 
 def _checksum(words: Any) -> int:

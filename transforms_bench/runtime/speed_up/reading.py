@@ -176,6 +176,10 @@ class _OpenedJpeg(_Opened, JpegImagePlugin.JpegImageFile):
         self._let_go_of_file()
         return converted
 
+    def draft(self, *arguments: Any, **keywords: Any) -> Any:
+        """After convert(), Pillow's own image has its pixels, so thumbnail() would not decode it at a smaller scale."""
+        return None if self._held else super().draft(*arguments, **keywords)
+
     def _decoded(self, encoded: bytes) -> Any:
         codec, _, _, arguments = self.tile[0]
         decoded = Image.new(self.mode, self.size, None)
@@ -190,6 +194,7 @@ class _OpenedJpeg(_Opened, JpegImagePlugin.JpegImageFile):
         if self._reader.is_lazy and encoded.endswith(_END_OF_JPEG):
             lazy = _UndecodedCopy(io.BytesIO(encoded))
             lazy._reader = self._reader
+            lazy._held = encoded
             return lazy
         return self._from_kept(encoded) if self._reader.kept else self._decoded(encoded)
 
@@ -205,15 +210,18 @@ class _OpenedJpeg(_Opened, JpegImagePlugin.JpegImageFile):
 
 
 class _UndecodedCopy(_OpenedJpeg):
-    """What convert("RGB") returns is no JPEG to other code. Pillow's thumbnail(), for one, would reduce a JPEG."""
+    """What convert("RGB") returns is a plain image to other code."""
 
     format = None  # type: ignore[assignment]
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return object.__new__, (Image.Image,), self.copy().__getstate__()
 
-    def draft(self, *arguments: Any, **keywords: Any) -> None:
-        return None
+    def __eq__(self, other: object) -> bool:
+        return bool(self.copy() == other)
+
+    def __exit__(self, *_: object) -> None:
+        pass
 
 
 class _OpenedPng(_Opened, PngImagePlugin.PngImageFile):

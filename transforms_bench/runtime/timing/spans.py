@@ -23,12 +23,13 @@ AroundStep = Callable[..., Any]
 # The usual readers and decoders: each one's module, and the attributes that lead to it.
 _READERS = [
     ("PIL.Image", "open"),
-    ("PIL.ImageFile", "ImageFile", "load"),
     ("numpy", "load"),
     ("cv2", "imread"),
     ("cv2", "imdecode"),
     *(("torchvision.io", name) for name in ("read_file", "read_image", "decode_image", "decode_jpeg", "decode_png")),
 ]
+# The second is that of a file which `tune` has written.
+_DECODING_METHODS = ("load", "_as_new_image")
 
 
 @dataclass(eq=False)
@@ -87,6 +88,15 @@ def _as_spans(nodes: list[Node]) -> list[LiveSpan]:
     ]
 
 
+def _image_file_classes() -> list[type]:
+    """Some of Pillow's formats, such as WebP and TIFF, decode in a method of their own."""
+    module = sys.modules.get("PIL.ImageFile")
+    classes = [module.ImageFile] if module else []
+    for kind in classes:
+        classes += [subclass for subclass in kind.__subclasses__() if subclass not in classes]
+    return classes
+
+
 class Recorder:
     """Records the time of each span, and of loading, while one sample is made."""
 
@@ -127,6 +137,9 @@ class Recorder:
             if module and attributes[0] in vars(module):
                 path = tuple(paths.Key(paths.ATTRIBUTE, name) for name in attributes)
                 self._load_wrappers.add_function(Node(module), path)
+        for kind in _image_file_classes():
+            for name in vars(kind).keys() & _DECODING_METHODS:
+                self._load_wrappers.add_function(Node(kind), (paths.Key(paths.ATTRIBUTE, name),))
         for holder in tree.objects:
             if callable(getattr(holder, "__dict__", {}).get("loader")):
                 self._load_wrappers.add_function(Node(holder), (paths.Key(paths.ATTRIBUTE, "loader"),))

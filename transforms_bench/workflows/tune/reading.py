@@ -9,6 +9,7 @@ from ...analysis.sameness import NO_LIMIT, Difference, Mismatch, require_same_sa
 from ...analysis.tuning import DiskNeed, Idea, Tuned, Wishes
 from ...model.enums import Agreement, Also
 from ...render.tuning import disk_sentence
+from ...runtime.speed_up.kept_pixels import room_in
 from ...runtime.speed_up.steps.resizing import decoded_smaller
 from ...runtime.tree.nodes import Tree
 from ...runtime.variants.user_dataset import length_of
@@ -20,6 +21,7 @@ from .trials import FRESH
 
 # A reduced JPEG lacks only fine detail. More than this is another picture.
 _MOST_MEAN_LEVELS = 16
+_NOTHING_READ = "the Dataset opened no JPEG or PNG file with Pillow, and called neither cv2.imread nor cv2.imdecode"
 _DIRECT = "direct-decoding"
 _DESCRIPTIONS = {
     _DIRECT: 'A JPEG is decoded straight into the image that convert("RGB") returns',
@@ -34,12 +36,12 @@ def tune_reading(search: RewriteSearch, wishes: Wishes, tuned: Tuned) -> Changes
         tuned.disk = _disk_need(search, wishes, folder)
         if not tuned.disk:
             for also in wishes.also:
-                search.reject(also, f"the Dataset read nothing by Pillow or OpenCV, or {Path(folder).parent} is full")
+                search.reject(also, f"{_NOTHING_READ}, or {Path(folder).parent} is full")
             return search.best.changes
         if Also.KEEP_DECODED in wishes.also:
             search.progress.say(disk_sentence(tuned.disk))
         for also in wishes.also:
-            if changes := _with(also, search.best.changes, folder, wishes):
+            if changes := _with(also, search.best.changes, wishes.decoded_dir, wishes):
                 search.keep_if_faster(also, _DESCRIPTIONS[also], changes)
             else:
                 search.reject(also, "no step resizes a PIL image")
@@ -49,10 +51,7 @@ def tune_reading(search: RewriteSearch, wishes: Wishes, tuned: Tuned) -> Changes
         for also in Also:
             if also not in wishes.also and (changes := _with(also, search.best.changes, folder, wishes)):
                 tuned.ideas += _offer(also, changes, search)
-    best = search.best.changes
-    if best.reading and best.keeps_pixels:
-        return replace(best, reading=replace(best.reading, folder=wishes.decoded_dir))
-    return best
+    return search.best.changes
 
 
 def check_reading(search: RewriteSearch, final: Candidate) -> None:
@@ -103,7 +102,8 @@ def _disk_need(search: RewriteSearch, wishes: Wishes, folder: str) -> DiskNeed |
         return None
     samples = length_of(original.root) if original.pipeline is None else None
     sample_mb = sum(sizes) / len(original.checked_positions) / 1e6
-    return DiskNeed(sample_mb, samples, wishes.decoded_dir, wishes.decoded_limit)
+    room_gb = room_in(Path(wishes.decoded_dir), wishes.decoded_limit)
+    return DiskNeed(sample_mb, samples, wishes.decoded_dir, wishes.decoded_limit, room_gb)
 
 
 def _offer(also: Also, changes: Changes, search: RewriteSearch) -> list[Idea]:

@@ -1,12 +1,14 @@
 """From the options of `tune` to what it may change."""
 
 import math
+import os
 from pathlib import Path
 from typing import Any
 
 from ...analysis.tuning import Wishes
 from ...model.enums import DEFAULT_DECODED_LIMIT_GB, Also, Tolerance
 from ...model.errors import InputError
+from ...results.store import check_writable
 from ...sources.cache import cache_folder
 from ...study.option import check_keys, words
 
@@ -20,7 +22,7 @@ def wishes_from(tolerance: str, also: Any, decoded_dir: Any, decoded_limit: Any,
     limit = DEFAULT_DECODED_LIMIT_GB if decoded_limit is None else decoded_limit
     if not isinstance(limit, int | float) or not 0 < limit < math.inf:
         raise InputError(f"--decoded-limit {limit}: give a finite number of GB above 0.")
-    folder = Path(decoded_dir).expanduser().absolute() if decoded_dir else cache_folder(cache_dir) / "decoded"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"--decoded-dir {folder} is a file. Name a folder.")
+    folder = Path(os.path.expanduser(decoded_dir)).absolute() if decoded_dir else cache_folder(cache_dir) / "decoded"
+    if Also.KEEP_DECODED in names:
+        check_writable(folder / "an image", "--decoded-dir")
     return Wishes(Tolerance(tolerance), list(map(Also, names)), str(folder), limit)
