@@ -6,7 +6,6 @@ original, and with two things that a user would try by hand: v2 on uint8 tensors
 
 import argparse
 import importlib.util
-import itertools
 import json
 import os
 import re
@@ -24,6 +23,8 @@ from torchvision import datasets
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
 OPTIONS = {"step": [], "kept": ["--also", "keep-decoded"]}
+# A shared machine's speed moves by a third within seconds, so a slow pipeline gets a part of the images in each turn.
+TURN_S = 1.5
 LEAST = {
     "step": {"timm": 1.2, "MoCo v2": 1.2, "DINOv2": 1.2, "the geometric mean": 1.3},
     "kept": {"imagenet-train": 2.1, "imagenet-eval": 2.1, "the geometric mean": 1.8},
@@ -105,19 +106,31 @@ def cases(root):
     yield "Hugging Face", ["--script", "hugging_face.py", "--", images, plain], lambda: make(images, plain), None, {}
 
 
-def gains_over_first(by_way, collate_fn, least_rounds, least_s):
-    """The first epoch of each is not counted."""
-    seconds = dict.fromkeys(by_way, 0.0)
-    for number in itertools.count():
-        if number > least_rounds and sum(seconds.values()) > least_s:
-            break
-        for way in list(by_way)[:: 1 if number % 2 else -1]:
-            torch.manual_seed(number)
-            start = time.perf_counter()
-            for _ in DataLoader(by_way[way], 16, num_workers=1, collate_fn=collate_fn):
-                pass
-            seconds[way] += time.perf_counter() - start if number else 0
-    return {way: seconds["original"] / own for way, own in seconds.items()}
+def time_epoch(dataset, indices, collate_fn, seed):
+    torch.manual_seed(seed)
+    start = time.perf_counter()
+    for _ in DataLoader(dataset, 16, sampler=indices, num_workers=1, collate_fn=collate_fn):
+        pass
+    return time.perf_counter() - start
+
+
+def gains_over_original(by_way, collate_fn, least_s):
+    """After one whole epoch of the original and of the one that keeps pixels, which is not counted."""
+    everything = range(len(by_way["original"]))
+    first_s = time_epoch(by_way["original"], everything, collate_fn, 0)
+    time_epoch(by_way.get("kept", by_way["original"]), everything, collate_fn, 0)
+    parts = max(round(first_s / TURN_S), 1)
+    rounds = []
+    while sum(sum(seconds.values()) for seconds in rounds) < least_s:
+        number = len(rounds)
+        # What a user would try by hand is only shown, so it gets fewer turns.
+        ways = [way for way in by_way if way in ("original", *OPTIONS) or number % 3 == 0]
+        indices = everything[number % parts :: parts]
+        rounds.append({way: time_epoch(by_way[way], indices, collate_fn, number) for way in ways[:: (-1) ** number]})
+    return {
+        way: sum(one["original"] for one in rounds if way in one) / sum(one.get(way, 0) for one in rounds)
+        for way in by_way
+    }
 
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
@@ -136,7 +149,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
             told[way] = 1 / tuned["end_to_end"]["ratio"], run.seconds, [one["name"] for one in tuned["rewrites"]]
             if file.exists():
                 by_way[way] = load(file).speed_up(make_dataset())
-        gains = gains_over_first(by_way, collate_fn, arguments.rounds, arguments.seconds)
+        gains = gains_over_original(by_way, collate_fn, arguments.seconds)
         for way, (gain, seconds, rewrites) in told.items():
             seen, least = gains.get(way, 1.0), LEAST[way].get(name, 1.0)
             found[way].append(seen)
@@ -159,4 +172,4 @@ def load(file):
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, only="", rounds=4, seconds=60)
+    main(measure, coco=None, only="", seconds=60)
