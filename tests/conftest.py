@@ -145,5 +145,7 @@ def trial_ratios(monkeypatch):
         return found
 
     monkeypatch.setattr(Trials, "run", run)
+    monkeypatch.setattr("transforms_bench.workflows.tune.trials._LEAST_SAMPLES", 2)
+    monkeypatch.setattr("transforms_bench.workflows.run.WARM_UP_SAMPLES", 1)
     monkeypatch.setattr("transforms_bench.workflows.tune.variant.add_gain_of_one_worker", lambda *_: None)
     return ratios

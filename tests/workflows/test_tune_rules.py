@@ -10,6 +10,7 @@ from torchvision import transforms as T
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
+from transforms_bench.runtime.speed_up.steps.colouring import _hue_tables
 from transforms_bench.runtime.speed_up.switch import Switch
 from transforms_bench.workflows.tune import rules
 from transforms_bench.workflows.tune.changes import Changes
@@ -66,7 +67,7 @@ def random_steps(rng):
 
 
 def seeded(pipeline, seed, *inputs):
-    torch.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
     return pipeline(*inputs), torch.get_rng_state()
 
 
@@ -84,6 +85,8 @@ def candidates(pipeline, inputs, rng):
 
 
 def switched(pipeline, module):
+    # Or each written file would make the same tables again.
+    module._hue_tables = _hue_tables
     switch = Switch(pipeline, module.speed_up)
 
     def tuned(*inputs):
