@@ -27,6 +27,7 @@ def formats(isolated):
         shutil.make_archive(f"{kind}/shard-000", kind, IMAGES)
     write("my yolo/settings/other.yaml", "names: [cat]"), shutil.copy("zip/shard-000.zip", "arrays.npz")
     write("table/data/train-00000.parquet", "PAR1 PAR1")
+    write("cvat/annotations.xml", '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n  <version>1.1</version>')
     write("phone/IMG_1.HEIC", "").write_bytes(HEIC)
 
 
@@ -37,6 +38,7 @@ def formats(isolated):
         (["my yolo", "my yolo/data.yaml", "my yolo/labels", "my yolo/labels/train/1.txt", "darknet"], "YOLO"),
         (["voc", "voc/VOC2012", "voc/VOC2012/Annotations", "voc/VOC2012/Annotations/1.xml"], "Pascal VOC"),
         (["tar", "tar/shard-000.tar", "zip/shard-000.zip", "gztar/shard-000.tar.gz", "xztar", "bztar"], "an archive"),
+        (["cvat", "cvat/annotations.xml"], "CVAT's XML"),
         (["table", "table/data/train-00000.parquet"], "Parquet"),
         (["phone", "phone/IMG_1.HEIC"], "a HEIC image"),
         (["arrays.npz"], "a file of arrays"),

@@ -58,6 +58,9 @@ _FORMATS = (
     Foreign(
         name="a Pascal VOC annotation", suffixes=(".xml",), start=rb".*<annotation[\s>]", remedy=_LABELS, by_name=True
     ),
+    Foreign(
+        name="an export in CVAT's XML", suffixes=(".xml",), start=rb".*<annotations[\s>]", remedy=_LABELS, by_name=True
+    ),
     Foreign(name="a Parquet table", suffixes=(".parquet", ".pq"), start=rb"PAR1", remedy=_TABLE),
     Foreign(name="an Arrow table", suffixes=(".arrow",), start=rb"ARROW1|\xff{4}", remedy=_TABLE),
     Foreign(
