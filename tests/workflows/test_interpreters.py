@@ -5,6 +5,7 @@ import shlex
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -161,3 +162,8 @@ def test_a_neighbour_that_hides_the_builds_own_module_is_named(cli):
         f"mylib from {Path('code/mylib.py').absolute()}, not the installed {Path('installed/mylib.py').absolute()}"
         in message
     )
+
+
+def test_windows_is_told_that_it_has_no_other_interpreters(refused, monkeypatch):
+    monkeypatch.setattr("transforms_bench.runtime.worker.interpreter.sys", SimpleNamespace(platform="win32"))
+    assert "does not work on Windows" in refused("detection-hflip", *TINY, "--python", "old=envs/old")

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -38,6 +39,10 @@ class InterpreterRunner(RemoteRunner):
     """Has another interpreter run `serve.py`."""
 
     def __init__(self, build: str, path: str, limit_s: float) -> None:
+        if sys.platform == "win32":
+            raise InputError(
+                "--python does not work on Windows. Use WSL, or run each build alone and `compare` the two results."
+            )
         super().__init__(build, f"--python {build}", limit_s)
         self._executable = find_interpreter(build, path)
 
