@@ -16,14 +16,15 @@ concurrency:
 
 jobs:
   comment:
+    # A job that runs out of time concludes as cancelled. So does one that a later push ends, whose report is stale.
     if: >-
       github.event.workflow_run.event == 'pull_request' &&
-      contains(fromJSON('["success", "failure", "timed_out"]'), github.event.workflow_run.conclusion)
+      contains(fromJSON('["success", "failure", "cancelled", "timed_out"]'), github.event.workflow_run.conclusion)
     runs-on: ubuntu-latest
     timeout-minutes: 5
     steps:
-      # There is none if a side did not build.
-      - uses: actions/download-artifact@v5
+      # There is none if a side did not build, or the time ran out.
+      - uses: actions/download-artifact@v8
         continue-on-error: true
         with:
           name: kernels-report

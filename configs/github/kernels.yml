@@ -14,7 +14,8 @@ concurrency:
   cancel-in-progress: true
 
 env:
-  # Set these two. Each is what follows `pip install`, and TORCH must be one that your branch builds with.
+  # Set these two. Each is what follows `pip install`. TORCH must be the one that your branch is paired with: for
+  # torchvision's main branch that is the nightly, `--pre torch --index-url` and the address of PyTorch's nightlies.
   BENCH: git+https://github.com/OWNER/transforms_bench
   TORCH: torch
 
@@ -39,12 +40,17 @@ jobs:
           sudo apt-get install --yes libjpeg-turbo8-dev libpng-dev
           read -ra torch <<<"$TORCH"
           python -m pip install uv
+          # Both sides get the same torch, also if a nightly comes out between them.
+          touch pinned.txt
           # uv links each environment to one copy of torch, which the runner's disk has room for.
           for side in base change; do
             uv venv "envs/$side"
-            uv pip install --python "envs/$side" "${torch[@]}"
+            uv pip install --python "envs/$side" --constraint pinned.txt "${torch[@]}"
+            uv pip freeze --python "envs/$side" >pinned.txt
             uv pip install --python "envs/$side" numpy pillow pycocotools setuptools wheel ninja
             PATH="$PWD/envs/$side/bin:$PATH" uv pip install --python "envs/$side" --no-build-isolation --no-deps "./$side"
+            # This fails where torchvision does not fit that torch.
+            "envs/$side/bin/python" -c 'import torchvision'
           done
           uv venv envs/bench
           uv pip install --python envs/bench "$BENCH"
@@ -56,7 +62,7 @@ jobs:
             --fail-on-regression --format markdown --output report/result.json >report/comment.md || status=$?
           cat report/comment.md >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: kernels-report
