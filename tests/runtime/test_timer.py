@@ -7,6 +7,7 @@ import sys
 import pytest
 import torch
 from support import TINY, need, read_samples, write
+from torchvision.transforms import v2
 
 from transforms_bench.model.spec import Spec
 from transforms_bench.runtime.process.machine import usable_cpus
@@ -46,11 +47,30 @@ def test_a_cuda_variant_gets_the_synchronisation(monkeypatch):
     assert events == ["sync", "step", "sync"]
 
 
+def test_a_gpus_work_counts_for_the_inner_span_that_queued_it(monkeypatch):
+    now, queued = [0], []
+
+    def synchronize():
+        now[0] += sum(queued)
+        queued.clear()
+
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    launches = [v2.Lambda(lambda image, cost=cost: queued.append(cost) or image) for cost in (700, 30)]
+    bench = LocalRunner(60, {"a": [v2.RandomApply(launches, p=1)]}, clock=lambda: now[0])
+    bench.select(Spec("", "mine", "classification"))
+    bench.load(read_samples(num_samples=1)[0][1])
+    bench.variants[0].device = "cuda"
+    timing = bench.time(0, 0)
+    bench.close()
+    assert (timing.steps_ns, timing.inner_ns[0], timing.inner_ns[-1]) == ([730], 700, 30)
+
+
 def test_the_transfer_is_a_step_after_the_conversion():
     _, steps = with_transfer([], [Step("Wrap", abs), Step("ToImage", abs), Step("Resize", abs)], "meta")
     assert [step.name for step in steps] == ["Wrap", "ToImage", "ToDevice", "Resize"]
     image, target = steps[2].call(torch.zeros(1), {"boxes": torch.zeros(1), "image_id": 3})
     assert image.is_meta and target["boxes"].is_meta and target["image_id"] == 3
+    assert all(view.is_meta for view in steps[2].call({"views": [torch.zeros(1), torch.zeros(1)]})["views"])
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

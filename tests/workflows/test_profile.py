@@ -111,6 +111,9 @@ def test_on_a_gpu_the_devices_time_and_memory_are_shown(cli, monkeypatch):
             inner = event("aten::inner", 10, 20, device_memory_usage=4096)
             inner.append_kernel("kernel", 0, 250)
             step.append_cpu_child(outer), outer.append_cpu_child(inner)
+            overhead = event("Activity Buffer Request", 30, 70)
+            overhead.append_kernel("kernel", 0, 250)
+            outer.append_cpu_child(overhead)
             found += [step, event(step.name, 0, 999, device_type=torch.autograd.DeviceType.CUDA)]
         return found
 
@@ -127,8 +130,10 @@ def test_on_a_gpu_the_devices_time_and_memory_are_shown(cli, monkeypatch):
         write("mine.py", "from torchvision.transforms import v2\nvariants = {'a': [v2.ToImage()]}"),
         *TINY,
     )
-    device = steps(cli(*command, "--device", "cuda", "--format", "json"))["ToDevice"]["device"]
-    assert device == {
+    found = steps(cli(*command, "--device", "cuda", "--format", "json"))["ToDevice"]
+    assert {one["name"]: one["self_us"] for one in found["operators"]} == {"aten::outer": 25, "aten::inner": 10}
+    assert found["python_share"] == pytest.approx(15 / 50)
+    assert found["device"] == {
         "time_us": 250,
         "allocated_bytes": 4096,
         "operators": [{"name": "aten::inner", "self_us": 250, "calls": 1}],

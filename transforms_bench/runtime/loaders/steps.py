@@ -124,7 +124,7 @@ class StepsLoader(VariantLoader):
     def _time(self, calls: list[Any], given: Arguments, image_form: ImageForm | None) -> tuple[Timing, Any]:
         times_ns: list[int] = []
         synchronize = torch.cuda.synchronize if self.variant.device == "cuda" else None
-        self.recorder.begin()
+        self.recorder.begin(synchronize)
         # Copying the input has pushed the timer's own code out of the processor's caches.
         time_steps([_unchanged], given[:1], [], self.clock)
         try:

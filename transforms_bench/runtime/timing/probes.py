@@ -22,6 +22,20 @@ from .snapshot import layout_of
 Call = Callable[..., Any]
 # What was seen of one step on one sample.
 Seen = dict[str, Any]
+# CUPTI's kinds of overhead. Before 2.14, torch lists them as operators, with the kernels of the one they interrupt.
+_PROFILERS_OWN = {
+    "Activity Buffer Request",
+    "Buffer Flush",
+    "Command Buffer Full",
+    "Driver Compiler",
+    "Instrumentation",
+    "Lazy Function Loading",
+    "Resource",
+    "Runtime Triggered Module Loading",
+    "UVM Activity Init",
+    "Unknown",
+    "Unrecognized",
+}
 
 
 def probe(run: Call, device: str) -> list[Seen]:
@@ -108,23 +122,27 @@ def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) ->
 
 
 def _count_operators(seen: Seen, step: Any) -> None:
-    def below(event: Any) -> Iterator[Any]:
-        for child in event.cpu_children:
-            yield child
-            yield from below(child)
-
-    seen["profiled_us"] += step.cpu_time_total
-    seen["operator_calls"] += len(step.cpu_children)
-    seen["in_operators_us"] += sum(child.cpu_time_total for child in step.cpu_children)
-    seen["operators"] += [(event.name, event.self_cpu_time_total, 1) for event in below(step)]
-    seen["allocated_bytes"] += sum(max(event.self_cpu_memory_usage, 0) for event in below(step))
+    events = list(_below(step))
+    overhead_us = sum(event.self_cpu_time_total for event in events if event.name in _PROFILERS_OWN)
+    operators = [event for event in events if event.name not in _PROFILERS_OWN]
+    seen["profiled_us"] += step.cpu_time_total - overhead_us
+    seen["operator_calls"] += sum(child.name not in _PROFILERS_OWN for child in step.cpu_children)
+    seen["in_operators_us"] += sum(child.cpu_time_total for child in step.cpu_children) - overhead_us
+    seen["operators"] += [(event.name, event.self_cpu_time_total, 1) for event in operators]
+    seen["allocated_bytes"] += sum(max(event.self_cpu_memory_usage, 0) for event in operators)
     if "device_us" in seen:
         # Before torch 2.4, these say cuda.
         word = "device" if hasattr(step, "device_time_total") else "cuda"
-        own_us = [(event.name, getattr(event, f"self_{word}_time_total"), 1) for event in below(step)]
-        seen["device_us"] += getattr(step, f"{word}_time_total")
+        own_us = [(event.name, getattr(event, f"self_{word}_time_total"), 1) for event in operators]
+        seen["device_us"] += getattr(step, f"self_{word}_time_total") + sum(time_us for _, time_us, _ in own_us)
         seen["device_operators"] += [cost for cost in own_us if cost[1]]
-        seen["device_bytes"] += sum(max(getattr(event, f"self_{word}_memory_usage"), 0) for event in below(step))
+        seen["device_bytes"] += sum(max(getattr(event, f"self_{word}_memory_usage"), 0) for event in operators)
+
+
+def _below(event: Any) -> Iterator[Any]:
+    for child in event.cpu_children:
+        yield child
+        yield from _below(child)
 
 
 def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:

@@ -108,6 +108,7 @@ class Recorder:
         self._current: LiveSpan | None = None
         self._thread = 0
         self._is_loading = False
+        self._synchronize: Callable[[], None] | None = None
         self._around_steps: dict[LiveSpan, Callable[..., Any]] = {}
         # Of the last recording. A span that did not run has no time.
         self.times_ns: dict[LiveSpan, int] = {}
@@ -146,7 +147,9 @@ class Recorder:
         self._load_wrappers.add_globals(tree)
         self._span_wrappers.add_globals(tree)
 
-    def begin(self) -> None:
+    def begin(self, synchronize: Callable[[], None] | None = None) -> None:
+        """`synchronize` waits for a device, whose work would else count for whichever span waits next."""
+        self._synchronize = synchronize
         self.times_ns = {}
         self.load_ns = 0
         self.loaded_file = None
@@ -191,6 +194,8 @@ class Recorder:
         if span in self._around_steps:
             call = functools.partial(self._around_steps[span], call)
         self._current = span
+        if self._synchronize:
+            self._synchronize()
         # Pillow decodes lazily, so loading can happen inside a step. It is taken out of every span around it.
         start = self._clock() - self.load_ns
         try:
@@ -199,6 +204,8 @@ class Recorder:
             self.failed_in = span.name
             raise
         finally:
+            if self._synchronize:
+                self._synchronize()
             spent_ns = self._clock() - self.load_ns - start
             self._current = parent
             if not (span.was_skipped and span.was_skipped(target)):
