@@ -14,6 +14,7 @@ from transforms_bench.api import Result
 from transforms_bench.model.loaders import Cut
 from transforms_bench.results.schema import Epoch
 from transforms_bench.runtime.loaders.handover import collate
+from transforms_bench.workflows.loader.workflow import Epochs
 
 QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
 
@@ -79,6 +80,21 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
     assert "DataLoader: batches of 5, 1 epoch" in str(result)
     with pytest.raises(transforms_bench.InputError, match="option of loader"):
         transforms_bench.run("mine.py", workers=0)
+
+
+def test_variants_in_memory_are_forked_where_forkserver_is_the_default(monkeypatch):
+    monkeypatch.setattr("multiprocessing.get_all_start_methods", lambda: ["forkserver", "fork", "spawn"])
+    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=1, batch_size=1, epochs=1)
+    found = result.summary()["benchmarks"][0]["loader"]
+    assert found["start_method"] == "fork" and len(found["rates"]) == 1
+
+
+def test_no_worker_is_forked_once_a_step_has_started_cuda(cli, monkeypatch):
+    asked = []
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(Epochs, "_add_epoch", lambda _, planned: asked.append(planned.cell.setup.start_method))
+    cli("loader", write("mine.py", "variants = {'a': [lambda image: image]}"), *QUICK, "--workers", 1)
+    assert set(asked) == {saved("run.json").loader.start_method} == {"spawn"}
 
 
 def test_collation():

@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import sys
 from dataclasses import dataclass, replace
 
 from ...model.enums import DEFAULT_BATCH_SIZE
@@ -31,11 +32,14 @@ class PlannedCell:
         return self.cell.setup.workers
 
 
-def asked_start_method(study: Study) -> str | None:
+def asked_start_method(study: Study, is_in_memory: bool) -> str | None:
     """None leaves it to the DataLoader, or to the platform."""
     is_threaded = max(study.process.threads) > 1
     # OpenMP's thread pool does not survive a fork: a worker would wait for it for ever.
     method = study.loading.start_method or ("spawn" if is_threaded else None)
+    # From Python 3.14 on, that is no longer Linux's default.
+    if not method and is_in_memory and sys.platform == "linux":
+        method = "fork"
     if method and (method not in multiprocessing.get_all_start_methods() or (method == "fork" and is_threaded)):
         raise InputError(f"--start-method {method} cannot be used here, or with several --threads. Use spawn.")
     return method
@@ -43,6 +47,12 @@ def asked_start_method(study: Study) -> str | None:
 
 def default_start_method() -> str:
     return multiprocessing.get_all_start_methods()[0]
+
+
+def has_started_cuda() -> bool:
+    """A process that is forked after that cannot use CUDA."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized())
 
 
 def plan_cells(study: Study, start_method: str | None, variants: TaskVariants, samples: int) -> list[PlannedCell]:

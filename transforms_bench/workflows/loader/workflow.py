@@ -18,7 +18,7 @@ from ...study.schema import Study
 from ...study.validate import refuse_kernels, refuse_options
 from ..outcome import Outcome
 from ..run import TaskRun, run_study
-from .cells import PlannedCell, asked_start_method, default_start_method, in_turns, plan_cells
+from .cells import PlannedCell, asked_start_method, default_start_method, has_started_cuda, in_turns, plan_cells
 
 # Unless the DataLoader is the user's own, each is loaded for every variant, worker count and epoch.
 _DEFAULT_SAMPLES = 256
@@ -30,7 +30,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
     samples = study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES)
     # A warm heap would be inherited by forked workers, and count as their memory.
     study = study.replace(cold_heap=True, fail_on_regression=False, strict=False, num_samples=samples)
-    start_method = asked_start_method(study)
+    start_method = asked_start_method(study, in_memory is not None)
     if not study.what.runs_script():
         refuse_options(study, "without --script or --command, loader", "python")
         study.loading.start_method = start_method or default_start_method()
@@ -49,6 +49,8 @@ def _measure_task(study: Study, start_method: str | None, progress: Progress, ta
         task.time_steps()
     else:
         task.time_steps()
+        if not start_method and has_started_cuda():
+            epochs.use_start_method("spawn")
         epochs.measure(progress)
 
 
@@ -72,6 +74,10 @@ class Epochs:
             earlier = self._epochs_of(planned)
             if planned.is_own_loader and self._missing(planned) and not all(epoch.samples for epoch in earlier):
                 raise InputError("cannot resume: its epochs left the DataLoader's start-up out. Use another --output.")
+
+    def use_start_method(self, start_method: str) -> None:
+        self._cells = plan_cells(self._study, start_method, self._task.variants, len(self._task.job.source))
+        self._run.start_method = start_method
 
     def measure(self, progress: Progress) -> None:
         self._task.variants.select()

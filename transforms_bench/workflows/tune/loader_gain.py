@@ -16,7 +16,7 @@ from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.ids import sample_seed
 from ...model.interfaces import Progress
 from ...study.schema import Study
-from ..loader.cells import PlannedCell, plan_cells
+from ..loader.cells import PlannedCell, has_started_cuda, plan_cells
 from ..loader.workflow import Epochs
 from ..run import TaskRun, run_study
 
@@ -82,8 +82,8 @@ def add_loader_gain(tuned: Tuned, task: TaskRun, study: Study, progress: Progres
 def add_gain_of_one_worker(
     tuned: Tuned, variants: dict[str, Any], sample_us: float, study: Study, progress: Progress
 ) -> None:
-    """For objects in this process. They reach only a forked worker, which is safe on Linux, with one thread."""
-    if sys.platform != "linux" or study.process.threads != [1]:
+    """For objects in this process. They reach only a forked worker, which needs Linux, one thread and no CUDA."""
+    if sys.platform != "linux" or study.process.threads != [1] or has_started_cuda():
         return
     progress.say("Timing a DataLoader with and without the changes ...")
     options = {"seed": study.data.seed, "time_limit": study.process.time_limit, "num_samples": 16}
