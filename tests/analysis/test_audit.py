@@ -219,3 +219,9 @@ def test_odd_outputs(case):
     result = transforms_bench.run({"a": steps, "b": steps}, num_samples=2, audit_samples=1, progress=False)
     assert outputs(result) == ["unchecked" if case in ("no array", "holds itself") else "identical"]
     assert "<html" in result.report("html")
+
+
+@pytest.mark.parametrize("other", [[], [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]])
+def test_a_fixed_flip_is_other_work_and_no_other_draw(other):
+    found, _ = findings([v2.RandomHorizontalFlip(p=1)], [v2.Identity(), *other], "classification")
+    assert [one["kind"] for one in found] == ["different-pixels"]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ..analysis.audit import audit_groups, audit_into, digest
 from ..analysis.equality import Difference, compare_leaves
@@ -21,6 +21,8 @@ MOST_ADDED = 32
 MOST_FOR_DIFFERENT = 4
 _PICTURED_SAMPLES = 3
 _MOST_VERDICTS = 10_000
+# A coin falls alike so often once in a thousand times.
+_OTHER_SEEDS = 10
 
 
 @dataclass
@@ -39,6 +41,8 @@ class Auditor:
     # Whether a leaf differs, by its path, both checksums and the limits. Passes often bring the same again.
     _verdicts: dict[tuple[str, int, int, int], bool] = field(default_factory=dict)
     _audited: dict[SampleId, AuditedSample] = field(default_factory=dict)
+    # The variants whose output has been seen to depend on the seed.
+    _random: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._audited = {one.sample_id: one for one in self.benchmark.audit if not one.added}
@@ -57,6 +61,7 @@ class Auditor:
         audited = AuditedSample(sample_id, {}, [], added=added)
         for group in in_groups(self.benchmark.variants, self._variants()):
             snapshots: dict[int, Snapshot] = self.pool.each(group, "snapshot", seed)
+            self._ignore_idle_draws(snapshots, seed)
             for pair, comparison in audit_into(audited, self.benchmark.variants, snapshots).items():
                 known = self._known.setdefault(pair, {})
                 for path, agreement in comparison.leaves.items():
@@ -83,6 +88,19 @@ class Auditor:
         for index, output in audited.outputs.items():
             if index in sketches and output.digest not in (None, digest(sketches[index])):
                 self._find_unseeded(index, seed)
+
+    def _ignore_idle_draws(self, snapshots: dict[int, Snapshot], seed: int) -> None:
+        """A flip with p=1 draws a number that decides nothing, so other draws cannot explain its other output."""
+        streams = {snapshot.draws for snapshot in snapshots.values()}
+        if len(streams) < 2 or len(set(map(digest, snapshots.values()))) < 2:
+            return
+        for index in snapshots.keys() - self._random:
+            others = (self.pool.each([index], "snapshot", seed ^ n).get(index) for n in range(1, _OTHER_SEEDS + 1))
+            if any(other is None or digest(other) != digest(snapshots[index]) for other in others):
+                self._random.add(index)
+        reference = min(snapshots.keys() & self._random or snapshots)
+        for index in snapshots.keys() - self._random:
+            snapshots[index] = replace(snapshots[index], draws=snapshots[reference].draws)
 
     def _variants(self) -> list[int]:
         return [index for index in self.pool.placements if not self.benchmark.variants[index].id.twin]
