@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -18,6 +19,7 @@ RESULTS = [
     for path in sorted(release.glob("*.json"))
     if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (LATEST_RELEASE, "kernels-gate")]
 ]
+FIGURE = re.compile(r"\d(?:[\d,.]*\d)?")
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
 
@@ -52,7 +54,10 @@ def assert_reports_as_released(cli, release, name, *command):
     found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
     assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
-    released = Path(f"expected/{name}.txt").read_text("utf-8").splitlines()
+    tables, _, answer = Path(f"expected/{name}.txt").read_text("utf-8").partition("\nAnswer\n")
+    # The answer's sentences may be put better, but the report keeps each of their figures.
+    assert set(FIGURE.findall(answer)) <= set(FIGURE.findall(found["text"]))
+    released = tables.splitlines()
     if release == FIRST_RELEASE:
         # It said "the outputs agree" without a look at every leaf, and called a loader's epochs rounds.
         assert "the outputs agree" not in found["text"]

@@ -6,6 +6,7 @@ import pytest
 from support import make_record, with_loader
 
 import transforms_bench
+from transforms_bench.model.ids import Span
 from transforms_bench.results.schema import Failure
 from transforms_bench.results.store import write_record
 
@@ -26,7 +27,8 @@ def test_it_says_which_by_how_much_how_surely_why_and_whether_the_outputs_agree(
     assert answer(record()) == (
         "'new' is faster than 'old': the steps take 0.500 times as long (0.500 to 0.500), and a sample from file to "
         "batch takes 0.750 times as long (0.750 to 0.750), with 95% intervals. The main cause is Crop, which saves "
-        "60.0 µs a sample; the whole difference is 55.0 µs. Their outputs were not checked against each other in full. "
+        "60.0 µs a sample. The rest adds 5.00 µs, so the whole difference is 55.0 µs. "
+        "Their outputs were not checked against each other in full. "
         "Against 'old': 'bad' is slower (1.45); 'copy' is as fast (1.00). This is from 100 synthetic samples."
     )
 
@@ -73,3 +75,42 @@ def test_one_line_says_why_the_matrix_and_the_verdict_differ():
 def test_a_step_that_replaces_another_is_told_with_it():
     found = answer(make_record({"a": [100] * 3, "b": [110] * 3}, {"a": ["Old"], "b": ["New"]}))
     assert "the added New, which adds 110 µs a sample, partly offset by doing without Old, which saves 100 µs" in found
+
+
+def with_views(**blur_us):
+    """Each variant has one wrapper, with two views. Only every other sample takes the blur of the second."""
+    found = make_record({name: [100 + 2 * us, 100 + us] * 50 for name, us in blur_us.items()})
+    (benchmark,) = found.benchmarks
+    views = [Span(name, [Span("Crop"), Span("Blur")]) for name in ("Compose", "Compose #2")]
+    for variant in benchmark.variants:
+        variant.steps = [Span("TwoViews", views)]
+    for row in benchmark.rows:
+        for attempt in row.attempts:
+            blur = list(blur_us.values())[attempt.variant] * 1000
+            second = None if row.position % 2 else blur
+            attempt.inner_ns = 45_000 + blur, 45_000, blur, 45_000 + (second or 0), 45_000, second
+    return found
+
+
+@pytest.mark.parametrize(("blur_us", "named"), [(80, "Blur, with 120 µs"), (40, "Crop, with 90.0 µs")])
+def test_the_slowest_step_is_a_leaf_over_all_views(blur_us, named):
+    assert f"Its slowest step is {named}" in answer(with_views(a=blur_us))
+
+
+def test_the_cause_of_a_difference_is_a_leaf():
+    assert "cause is Blur, which saves 60.0 µs a sample; the whole difference is 60.0" in answer(with_views(a=80, b=40))
+
+
+def test_one_variants_rate_counts_decoding():
+    alone = make_record({"a": [1000]})
+    alone.benchmarks[0].rows[0].attempts[0].stages_ns = 3_000_000, 0, 1_000_000
+    report = transforms_bench.Result(alone)
+    assert "200 samples/s for 'a' from file to batch" in report.report("markdown")
+    assert "a: 200 samples/s in one process" in str(report) and "Only 1 sample:" in str(report)
+
+
+def test_samples_that_were_not_measured_again_still_count_as_disturbed():
+    found = make_record({"a": [10] * 32})
+    for row in found.benchmarks[0].rows[:28]:
+        row.disturbed = True
+    assert "Disturbed: 28 of 32 samples" in str(transforms_bench.Result(found))

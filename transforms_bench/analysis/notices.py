@@ -69,7 +69,7 @@ def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
     samples = summary.dataset.num_samples
     count = summary.measurements
     if 0 < samples < FEW_SAMPLES:
-        yield NoticeKind.FEW_SAMPLES.notice(samples, FEW_SAMPLES)
+        yield NoticeKind.FEW_SAMPLES.notice("1 sample" if samples == 1 else f"{samples} samples", FEW_SAMPLES)
     if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
         yield NoticeKind.BUSY_MACHINE.notice(max(summary.remeasured, summary.disturbed), count, summary.disturbed)
 

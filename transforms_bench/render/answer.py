@@ -1,6 +1,9 @@
 """The answer in a few plain sentences: which is faster, by how much, how surely, why, and whether the outputs agree."""
 
+from collections import defaultdict
+
 from ..analysis.findings import name_list
+from ..analysis.leaf_times import leaf_times
 from ..analysis.summary import (
     BenchmarkSummary,
     Change,
@@ -28,6 +31,9 @@ _OUTPUTS = {
 }
 _STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collation"}
 MOST_NAMED = 3
+# Of the main cause, and of the whole difference.
+_LEAST_OFFSET = 0.25
+_LEAST_REST = 0.02
 
 
 def pipelines_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -108,9 +114,9 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
     by_name = {variant.name: variant for variant in benchmark.variants}
     if judged.verdict not in (Verdict.FASTER, Verdict.SLOWER):
         return []
-    parts = {_part_name(step): step.difference_us for step in found.steps}
     new = by_name[found.variant]
     old = by_name[found.baseline]
+    parts = _differences(found.steps, new, old)
     whole = new.total.mean - old.total.mean
     if benchmark.judged_end_to_end and new.stages and old.stages:
         whole = new.stages.whole - old.stages.whole
@@ -120,12 +126,37 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
     if name is None or parts[name] * whole <= 0:
         return ["No single step explains it."]
 
-    def effect(name: str) -> str:
-        return f"{name}, which {'adds' if parts[name] > 0 else 'saves'} {amount(abs(parts[name]))} µs"
-
+    sentence = f"The main cause is {name}, which {_effect(parts[name])} a sample"
+    rest = whole - parts[name]
     against = min(parts, key=lambda name: parts[name] * whole)
-    offset = f", partly offset by {effect(against)}" if -parts[against] / parts[name] > 0.25 else ""
-    return [f"The main cause is {effect(name)} a sample{offset}; the whole difference is {amount(abs(whole))} µs."]
+    if -parts[against] / parts[name] > _LEAST_OFFSET:
+        sentence += f", partly offset by {against}, which {_effect(parts[against])}"
+        rest -= parts[against]
+    # So that the figures add up.
+    if abs(rest) > _LEAST_REST * abs(whole):
+        sentence += f". The rest {_effect(rest)}, so the whole difference is"
+    else:
+        sentence += "; the whole difference is"
+    return [f"{sentence} {amount(abs(whole))} µs."]
+
+
+def _effect(difference_us: float) -> str:
+    return f"{'adds' if difference_us > 0 else 'saves'} {amount(abs(difference_us))} µs"
+
+
+def _differences(steps: list[Contribution], new: VariantSummary, old: VariantSummary) -> dict[str, float]:
+    """A step that holds others gives way to those."""
+    parts: dict[str, float] = defaultdict(float)
+    for found in steps:
+        after = [step for step in new.steps if step.name == found.step]
+        before = [step for step in old.steps if step.name == found.baseline_step]
+        if not any(step.children for step in after + before):
+            parts[_part_name(found)] += found.difference_us
+            continue
+        for sign, side in ((1, after), (-1, before)):
+            for name, time_us in leaf_times(side).items():
+                parts[name] += sign * time_us
+    return parts
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -159,10 +190,10 @@ def _alone(variant: VariantSummary) -> str:
             f"'{variant.name}' takes {amount(variant.stages.whole)} µs a sample from file to batch. No step was found."
         )
     whole = f", and {amount(variant.stages.whole)} µs from file to batch" if variant.stages else ""
-    slowest = max(variant.steps, key=lambda step: step.mean)
+    slowest, time_us = max(leaf_times(variant.steps).items(), key=lambda leaf: leaf[1], default=("", 0))
     return (
         f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}. "
-        f"Its slowest step is {slowest.name}, with {amount(slowest.mean)} µs."
+        f"Its slowest step is {slowest}, with {amount(time_us)} µs."
     )
 
 

@@ -124,8 +124,13 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         cost = f"{amount(sample.total_us)} µs in {sample.variant}, most of it {sample.step}"
         slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
     measured = count(benchmark.measurements, "sample")
-    still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
-    blocks: list[Block] = [Paragraph(f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}.")]
+    if benchmark.disturbed > benchmark.remeasured:
+        # A stream cannot give a sample again, and on a saturated machine that is not tried.
+        line = f"Disturbed: {benchmark.disturbed:,} of {measured}, whose times include a wait for the processor."
+    else:
+        still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
+        line = f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."
+    blocks: list[Block] = [Paragraph(line)]
     if benchmark.rechecked:  # Only a result of version 2 has any.
         blocks.append(Paragraph(f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."))
     if not slowest:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ..analysis.findings import name_list
-from ..analysis.summary import BenchmarkSummary, Summary, VariantSummary
+from ..analysis.summary import Summary, VariantSummary
 from ..analysis.wording import NoticeKind
 from ..model.enums import Verdict
 from .numbers import amount
@@ -63,14 +63,11 @@ def pipelines_headline(summary: Summary) -> str:
     if baselines := list(dict.fromkeys(one.baseline for benchmark in benchmarks for one in benchmark.comparisons)):
         verdicts = ", ".join(f"{number} {verdict}" for verdict, number in _count_verdicts(summary).most_common())
         return f"Against {name_list(baselines)}: {verdicts}."
-    rates = [
-        f"{amount(_rate(benchmark, variant))} samples/s for '{variant.name}'"
-        for benchmark in benchmarks
-        for variant in benchmark.variants
-    ]
+    rates = [_rate(variant) for benchmark in benchmarks for variant in benchmark.variants]
     return f"{', '.join(rates)}." if rates else "Nothing was measured."
 
 
-def _rate(benchmark: BenchmarkSummary, variant: VariantSummary) -> float:
-    whole = benchmark.judged_end_to_end and variant.stages and variant.stages.whole
-    return 1e6 / whole if whole else variant.samples_per_second
+def _rate(variant: VariantSummary) -> str:
+    if variant.stages and variant.stages.whole:
+        return f"{amount(1e6 / variant.stages.whole)} samples/s for '{variant.name}' from file to batch"
+    return f"{amount(variant.samples_per_second)} samples/s for '{variant.name}' in its steps alone"

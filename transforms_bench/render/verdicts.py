@@ -48,9 +48,9 @@ def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Blo
     return blocks + span_blocks(benchmark) + _node_blocks(benchmark)
 
 
-def _rate_lines(variant: VariantSummary, benchmark: BenchmarkSummary) -> list[str]:
+def _rate_lines(variant: VariantSummary) -> list[str]:
     lines = []
-    if benchmark.judged_end_to_end and variant.stages and variant.stages.whole:
+    if variant.stages and variant.stages.whole:
         lines.append(
             f"{variant.name}: {amount(1e6 / variant.stages.whole)} samples/s in one process, from file to batch."
         )
@@ -62,7 +62,7 @@ def _rate_lines(variant: VariantSummary, benchmark: BenchmarkSummary) -> list[st
 def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Block]:
     comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
     if not comparisons:
-        return [Paragraph(line) for variant in benchmark.variants for line in _rate_lines(variant, benchmark)]
+        return [Paragraph(line) for variant in benchmark.variants for line in _rate_lines(variant)]
     rows = []
     for variant in benchmark.variants:
         found = comparisons.get(variant.name)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import msgspec
 
 from ...model.enums import WatchEnding
-from ...model.ids import NO_TRANSFORM
 from ...model.watching import WatchedLoader, WatchedProcess
 from ...results.schema import Benchmark, Record, Watched
+from ..leaf_times import leaf_times
 from ..stages import summarise_variant
 from ..summary import Stages, StepFigures, VariantSummary
 from ..times import read_series
@@ -143,19 +143,8 @@ def _costliest(stages: Stages, steps: list[StepFigures]) -> Costliest:
         for name, time_us in msgspec.structs.asdict(stages).items()
         if name != "transform"
     ]
-    for step in steps:
-        if step.name != NO_TRANSFORM:
-            name, time_us = _costliest_within(step, step.mean)
-            candidates.append(Costliest(name, True, share(time_us, stages.whole)))
+    candidates += [Costliest(name, True, share(time_us, stages.whole)) for name, time_us in leaf_times(steps).items()]
     return max(candidates, key=lambda candidate: candidate.share)
-
-
-def _costliest_within(step: StepFigures, time_us: float) -> tuple[str, float]:
-    """A wrapper is not named where one step inside it takes most of its time."""
-    for child in step.children:
-        if child.mean * child.taken > time_us / 2:
-            return _costliest_within(child, child.mean * child.taken)
-    return step.name, time_us
 
 
 def _notices(watched: Watched, leading: WatchedLoaderSummary | None) -> Iterator[Notice]:

@@ -1,9 +1,6 @@
 """Why nothing was worth changing: where a sample's time goes, and what stands in the way there."""
 
-import re
-from collections.abc import Iterator
-
-from ...analysis.summary import StepFigures
+from ...analysis.leaf_times import leaf_times
 from ...analysis.tuning import Cost, Obstacle
 from ...runtime.tree.libraries import step_name
 from .parts import keeps_differences_small
@@ -27,19 +24,9 @@ def largest_costs(search: RewriteSearch) -> list[Cost]:
         Cost("the Dataset's own code", stages.other / stages.whole, Obstacle.UNKNOWN),
         Cost("collating", stages.collate / stages.whole, Obstacle.NO_STEP),
     ]
-    times: dict[str, float] = {}
-    for name, time_us in _innermost(found.variants[0].steps):
-        times[name] = times.get(name, 0) + time_us
-    for name, time_us in times.items():
+    for shown, time_us in leaf_times(found.variants[0].steps).items():
+        name = shown.partition(" #")[0]
         obstacle = Obstacle.FAST if name in known else Obstacle.UNKNOWN
-        costs.append(Cost(name, time_us / stages.whole, Obstacle.BARRED if name in search.barred_steps else obstacle))
+        costs.append(Cost(shown, time_us / stages.whole, Obstacle.BARRED if name in search.barred_steps else obstacle))
     costs.sort(key=lambda cost: -cost.share)
     return [cost for cost in costs[:_MOST_COSTS] if cost.share >= _LEAST_SHARE]
-
-
-def _innermost(steps: list[StepFigures]) -> Iterator[tuple[str, float]]:
-    """Each with its mean time over all samples. A step that holds others has only what those leave of its time."""
-    for step in steps:
-        inner_us = sum(child.mean * child.taken for child in step.children)
-        yield re.sub(r" #\d+$", "", step.name), step.mean * step.taken - inner_us
-        yield from _innermost(step.children)
