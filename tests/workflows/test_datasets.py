@@ -70,6 +70,35 @@ def means(steps):
     return {step["name"]: step["mean"] for step in steps}
 
 
+def test_the_slow_lines_outside_steps_and_loading_are_named(clock, monkeypatch):
+    # It stands for a library's code, which counts for the line that calls it.
+    monkeypatch.setattr(spend, "__code__", spend.__code__.replace(co_filename=np.__file__))
+
+    class Slow(Numbers):
+        def __getitem__(self, index):
+            np.load("file")
+            spend(50)
+            scaled = spend(900, torch.tensor([index]) / 255)
+            return self.transform(scaled)
+
+    def collate(samples):
+        stacked = spend(800 * len(samples), torch.stack(samples))
+        return spend(10, stacked)
+
+    result = transforms_bench.run(DataLoader(Slow(Cost(1200)), 8, collate_fn=collate), progress=False)
+    lines = result.summary()["benchmarks"][0]["variants"][0]["slow_lines"]
+    assert {stage: [line.partition(": ")[2] for line in some] for stage, some in lines.items()} == {
+        "other": ["scaled = spend(900, torch.tensor([index]) / 255)"],
+        "collate": ["stacked = spend(800 * len(samples), torch.stack(samples))"],
+    }
+    assert lines["other"][0] in " ".join(result.report(brief=True).split())
+
+
+def test_decoders_are_not_advised_where_they_would_be_refused(clock):
+    words = " ".join(str(transforms_bench.run(Numbers(Cost(1)), progress=False)).split())
+    assert "work on load first" in words and "--decoders" not in words
+
+
 def test_a_format_that_decodes_in_its_own_method_counts_as_load(clock, monkeypatch):
     class Opened(Numbers):
         def __getitem__(self, index):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from ..model.enums import DecidedBy
+from ..model.enums import DecidedBy, RemarkKind
 from ..model.ids import TOTAL, Span
 from ..results.schema import Benchmark
 from .summary import Stages, StepFigures, VariantSummary
@@ -26,7 +26,15 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
         stages = Stages(load, total.mean, other, float(series.collate_us.mean()))
     # A Dataset in which no step was found has no rate but that of its whole samples.
     rate = divide(1e6, total.mean or (stages.whole if stages else 0))
-    return VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, rate, stages)
+    summary = VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, rate, stages)
+    for remark in benchmark.remarks:
+        if benchmark.variants[remark.variant] != series.info:
+            continue
+        if remark.kind == RemarkKind.SLOW_LINE:
+            summary.slow_lines.setdefault(str(remark.step), []).append(remark.detail)
+        elif remark.kind == RemarkKind.OWN_DECODING:
+            summary.takes_decoders = False
+    return summary
 
 
 def _inner_columns(series: Series, benchmark: Benchmark) -> Iterator[np.ndarray]:

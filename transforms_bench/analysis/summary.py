@@ -55,6 +55,10 @@ class VariantSummary(msgspec.Struct):
     samples_per_second: float
     # None in a result of version 1, with set-up steps, and in a loop.
     stages: Stages | None = None
+    # For `other` and `collate`, where they are large: the user's lines that take most of them, the slowest first.
+    slow_lines: dict[str, list[str]] = {}
+    # Whether --decoders works for it.
+    takes_decoders: bool = True
 
 
 class Ratio(msgspec.Struct):

@@ -15,6 +15,7 @@ from .auditor import Auditor
 from .order import Schedule, Visit
 from .pool import RunnerPool
 from .repeats import MOST_REPEATS, KeptAttempts, repeat_while_disturbed
+from .slow_lines import note_slow_lines
 from .stopping import StoppingRule
 
 
@@ -58,6 +59,9 @@ class Loop:
             missing = [visit for visit in visits if (pass_index, visit.position) not in done]
             if not visits or (missing and not self._measure_pass(missing)):
                 break
+        # A run without an audit makes no call that it does not time.
+        if self.benchmark.dataset.kind == DataKind.DATASET and self.auditor.samples:
+            note_slow_lines(self.benchmark, self.pool, self._load)
         self.benchmark.ended_by = self.stopping.ended_by
         self.benchmark.finished = True
 

@@ -11,6 +11,7 @@ from .headline import make_headline, pipelines_headline
 from .kernels import table_answer, table_blocks, table_headline
 from .loader import loader_answer, loader_blocks, loader_headline
 from .numbers import count
+from .stages import slow_line_blocks
 from .verdicts import comparison_blocks
 
 
@@ -76,7 +77,7 @@ def answer_blocks(summary: Summary, brief: bool) -> list[Block]:
             sentences += setup_sentences(benchmark)
         sentences += taken_loader_sentences(benchmark)
         sentences += basis_sentences(benchmark, summary)
-        blocks.append(Paragraph(" ".join(sentences)))
+        blocks += [Paragraph(" ".join(sentences)), *slow_line_blocks(benchmark)]
     failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
     warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings] + summary.warnings
     if brief:

@@ -5,14 +5,15 @@ from collections.abc import Iterator
 import msgspec
 
 from ..analysis.summary import BenchmarkSummary, Stages, StepFigures, VariantSummary
-from .blocks import Block, Details, Heading, Paragraph, Table
+from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, interval, level
 
-_REMEDIES = {
-    "load": "reading and decoding: try --decoders, or store smaller images",
-    "transform": "the steps: `tune` looks for a faster form",
-    "other": "the Dataset's own code: `profile` shows its functions",
-    "collate": "collating and handing the batch over: a smaller output, such as uint8, costs less",
+# What each is, and what to do about it.
+_STAGES = {
+    "load": ("reading and decoding", "try --decoders, or store smaller images"),
+    "transform": ("the steps", "`tune` looks for a faster form"),
+    "other": ("the Dataset's own code", "`profile` shows its functions"),
+    "collate": ("collating and handing the batch over", "a smaller output, such as uint8, costs less"),
 }
 
 
@@ -46,11 +47,30 @@ def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
 def advice(variant: VariantSummary, stages: Stages) -> str:
     name, largest = max(msgspec.structs.asdict(stages).items(), key=lambda stage: stage[1])
     whole = max(stages.whole, 1e-6)
-    most = whole / max(whole - stages.transform, 1e-6)
-    return (
-        f"In {variant.name}, work on {name} first ({largest / whole:.0%} of a sample), which is {_REMEDIES[name]}. "
-        f"Even transforms that took no time would make a sample at most {most:.2f} times as fast."
+    what, remedy = _STAGES[name]
+    if name in variant.slow_lines:
+        remedy = "the answer names its slow lines"
+    elif name == "load" and not variant.takes_decoders:
+        remedy = "store smaller images"
+    sentence = (
+        f"In {variant.name}, work on {name} first ({largest / whole:.0%} of a sample), which is {what}: {remedy}."
     )
+    if not 0 < stages.transform < whole:
+        return sentence
+    most = whole / (whole - stages.transform)
+    return f"{sentence} Even transforms that took no time would make a sample at most {most:.2f} times as fast."
+
+
+def slow_line_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+    """A line of code stands by itself, since it may hold any punctuation."""
+    blocks: list[Block] = []
+    for variant in benchmark.variants:
+        for stage, lines in variant.slow_lines.items():
+            assert variant.stages
+            share = getattr(variant.stages, stage) / variant.stages.whole
+            lead = f"In '{variant.name}', `{stage}` takes {share:.0%} of a sample. Most time goes to:"
+            blocks += [Paragraph(lead), Bullets(lines)]
+    return blocks
 
 
 def span_blocks(benchmark: BenchmarkSummary) -> list[Block]:

@@ -106,7 +106,10 @@ class LocalRunner:
             self._settings = apply_settings(self._own_settings, self._task_settings)
         self._spec = spec
         # What has been noticed of each variant since it was last timed.
-        self._remarks: dict[VariantId, list[Remark]] = {variant.id: [] for variant in self.variants}
+        self._remarks: dict[VariantId, list[Remark]] = {
+            loader.variant.id: [] if loader.takes_decoders else [Remark(RemarkKind.OWN_DECODING)]
+            for loader in self.loaders
+        }
         return TaskDescription(
             list(map(_describe_variant, self.loaders)),
             digest,
@@ -203,6 +206,13 @@ class LocalRunner:
         if self._draw and self._draw.is_stream:
             return None  # It may have given another sample, which is no step's doing.
         return find_unseeded(partial(self.run, index, seed), self.loaders[index].steps)
+
+    def time_lines(self, index: int, seed: int) -> dict[str, dict[str, int]]:
+        loader = self.loaders[index]
+        # Tracing is slow, and a variant that has been measured must not be given up for that.
+        with contextlib.suppress(StepFailed):
+            return self._guard(loader, seed, lambda: partial(loader.time_lines, self._loaded))[0]
+        return {}
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
         """One for each step, and for a Dataset one more for all that it does."""

@@ -43,6 +43,7 @@ class VariantLoader(ABC):
         self.clock = clock
         # Where the last call was, for the case that it raises.
         self.stage: str | None = None
+        self.takes_decoders = True
 
     @abstractmethod
     def wrap_calls(self) -> None:
@@ -55,6 +56,10 @@ class VariantLoader(ABC):
     @abstractmethod
     def batch_due(self, loaded: Any, output: Any) -> Batch | None:
         """What is to be handed over, now that this output has come."""
+
+    def time_lines(self, loaded: Any) -> dict[str, dict[str, int]]:
+        """For `other` and `collate`, what each of the user's own lines takes of one sample."""
+        return {}
 
     def use_decoder(self) -> Callable[[], None]:
         """Puts the variant's decoder into the user's objects, if it goes there. It gives what undoes that."""

@@ -15,6 +15,7 @@ from ...model.ids import sample_seed
 from ...model.interfaces import Position, Timing
 from ..process.seeds import Generators
 from ..timing.dataset_spans import DatasetSpans
+from ..timing.line_times import LineTimes
 from ..timing.spans import AroundStep, Recorder
 from ..timing.timer import Clock
 from ..tree.libraries import is_function
@@ -24,6 +25,8 @@ from ..variants.variant import Variant
 from . import handover
 from .base import Batch, TimedCall, VariantLoader
 from .decoders import FileDecoder, least_side_of
+
+_SMALL_BATCH = 2
 
 
 class DatasetLoader(VariantLoader):
@@ -40,6 +43,7 @@ class DatasetLoader(VariantLoader):
         self._has_handed_over = False
         # The datasets inside it that read through a `loader`, as ImageFolder does.
         self.folders = [one for one in self._objects if is_function(getattr(one, "__dict__", {}).get("loader"))]
+        self.takes_decoders = bool(self.folders)
         self._decoder: FileDecoder | None = None
         if variant.decoder_name:
             if not self.folders:
@@ -131,10 +135,21 @@ class DatasetLoader(VariantLoader):
         if not dataset.makes_batches:
             samples = copy.deepcopy(output)
         elif dataset.fetches_batches:
-            samples = copy.deepcopy(output[0][:2] if isinstance(output[0], list) else output[0])
+            samples = copy.deepcopy(output[0][:_SMALL_BATCH] if isinstance(output[0], list) else output[0])
         else:
-            samples = [copy.deepcopy(output), copy.deepcopy(output)]
+            samples = [copy.deepcopy(output) for _ in range(_SMALL_BATCH)]
         return dataset.worker.call(dataset.collate_fn or handover.collate, samples)
+
+    def time_lines(self, loaded: Position) -> dict[str, dict[str, int]]:
+        in_dataset, output = self._spans.time_own_lines(self.fetcher(loaded))
+        # A collate_fn may refuse a batch of two.
+        with LineTimes(self.clock) as lines, contextlib.suppress(Exception):
+            self.small_batch(output)
+        collated = _SMALL_BATCH if self.dataset.makes_batches else self.dataset.mean_row_samples
+        return {
+            "other": {line: self.for_one_sample(time_ns) for line, time_ns in in_dataset.items()},
+            "collate": {line: round(time_ns / collated) for line, time_ns in lines.times_ns().items()},
+        }
 
     def use_decoder(self) -> Callable[[], None]:
         return self._read_with(self._decoder) if self._decoder else super().use_decoder()

@@ -8,6 +8,7 @@ from typing import Any
 from ...model.ids import NO_TRANSFORM
 from ...model.interfaces import Timing
 from ..tree.nodes import Tree
+from .line_times import LineTimes
 from .spans import AroundStep, LiveSpan, Recorder, spans_of_dataset
 from .timer import Clock
 
@@ -27,6 +28,17 @@ class DatasetSpans:
         """Until the recorder is closed."""
         self._recorder.wrap_spans(self.root)
         self._recorder.wrap_readers(self.tree)
+
+    def time_own_lines(self, fetch: Callable[[], Any]) -> tuple[dict[str, int], Any]:
+        """What each of the user's lines takes outside the steps and loading, and the output."""
+        recorder = self._recorder
+
+        def clock_of_other() -> int:
+            return self._clock() - recorder.load_ns - sum(recorder.times_ns.get(step, 0) for step in self.steps)
+
+        with LineTimes(clock_of_other, lambda: recorder.is_directly_in(self.root)) as lines:
+            _, output = self.time(fetch)
+        return lines.times_ns(), output
 
     def time(self, fetch: Callable[[], Any], around: AroundStep | None = None) -> tuple[Timing, Any]:
         recorder = self._recorder

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import sys
 import time
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -21,7 +22,12 @@ class LineTimes:
     It sees nothing where a debugger or a coverage tool traces the thread already.
     """
 
-    def __init__(self) -> None:
+    def __init__(
+        self, clock: Callable[[], int] = time.perf_counter_ns, counts: Callable[[], bool] = lambda: True
+    ) -> None:
+        """A call that begins where `counts` says no is not looked into."""
+        self._clock = clock
+        self._counts = counts
         self._times_ns: collections.Counter[tuple[str, int]] = collections.Counter()
         # The running line of each of the user's frames, the innermost last.
         self._lines: list[tuple[str, int]] = []
@@ -39,6 +45,9 @@ class LineTimes:
         if self._is_tracing:
             sys.settrace(None)
 
+    def times_ns(self) -> dict[str, int]:
+        return {describe_line(*line): time_ns for line, time_ns in self._times_ns.items()}
+
     def take_slowest(self) -> str:
         """Since it was last asked. Empty if none of the user's lines ran."""
         slowest = self._times_ns.most_common(1)
@@ -50,7 +59,7 @@ class LineTimes:
         return describe_line(*slowest[0][0]) if slowest else ""
 
     def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
-        if not self._goes_on() or not is_users(frame.f_code.co_filename):
+        if not self._goes_on() or not self._counts() or not is_users(frame.f_code.co_filename):
             return None
         self._charge()
         self._lines.append((frame.f_code.co_filename, frame.f_lineno))
@@ -74,7 +83,7 @@ class LineTimes:
         return self._events <= _MOST_EVENTS
 
     def _charge(self) -> None:
-        now = time.perf_counter_ns()
+        now = self._clock()
         if self._lines:
             self._times_ns[self._lines[-1]] += now - self._charged_until
         self._charged_until = now

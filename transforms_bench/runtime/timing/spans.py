@@ -167,6 +167,10 @@ class Recorder:
             self._current = None
             self._around_steps = {}
 
+    def is_directly_in(self, span: LiveSpan) -> bool:
+        """In none of its children, and not loading."""
+        return self._current is span and not self._is_loading
+
     def load(self, reader: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a reader of our own, and counts its time as loading."""
         return self._time_load(reader, reader, arguments, {})
