@@ -149,3 +149,25 @@ def test_a_real_gpu_shows_its_time_and_memory(cli):
     assert (
         found["ToDtype"]["device"]["time_us"] > 0 and found["ToDtype"]["device"]["allocated_bytes"] >= 3 * 224 * 224 * 4
     )
+
+
+def test_the_collate_fn_is_profiled_and_packages_keep_their_names(cli):
+    code = """
+import torch, torchvision
+def stack_slowly(samples):
+    return torch.stack([torchvision.transforms.v2.functional.horizontal_flip(one) for one in samples])
+variants = {"a": torch.utils.data.DataLoader(torch.utils.data.Subset(torch.rand(8, 3, 4, 4), range(8)), 4)}
+variants["a"].collate_fn = stack_slowly
+"""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("transforms_bench.analysis.profile._LISTED_COSTS", 99)
+        found = steps(cli("profile", write("mine.py", code), "--num-samples", 2, "--format", "json"))["(collate_fn)"]
+    calls = {one["name"].rpartition(":")[0]: one["calls"] for one in found["functions"]}
+    assert calls["horizontal_flip (torchvision/transforms/v2/functional/_geometry.py"] == 1
+
+
+def test_a_long_profile_ends_unless_its_samples_were_asked_for(cli, monkeypatch):
+    monkeypatch.setattr("transforms_bench.workflows.profile.LONGEST_S", -1)
+    file = write("mine.py", "variants = {'a': [lambda image: image]}")
+    assert "with 1 of 16 samples" in cli("profile", file).words
+    assert "on 3 samples" in (words := cli("profile", file, "--num-samples", 3).words) and "ended" not in words

@@ -140,6 +140,10 @@ class NoticeKind(Word):
         "ready-batches",
         "Each item of the Dataset is a ready batch of about {:.0f} samples, and the figures are for a whole item.",
     )
+    PROFILE_ENDED = (
+        "profile-ended",
+        "Profiling ended after {:g} s, with {} of {} samples. With --num-samples it takes as long as those need.",
+    )
     INCIDENT = ("incident", "{}")
     MISSING_SHARDS = ("missing-shards", "Partial result: shards {} of {} are missing. Run them, and merge again.")
     PARTIAL = ("partial", "Partial result: the run stopped after {} samples. {}.")

@@ -198,9 +198,14 @@ class LocalRunner:
     def _small_batch(self, loader: DatasetLoader, seed: int, output: Any) -> Any:
         """So that the audit sees what the collate_fn does too. One that refuses a batch of two stays unchecked."""
         try:
-            return self._guard(loader, seed, lambda: partial(loader.small_batch, output))[0]
+            return self._collate_copies(loader, seed, output, lambda batch: batch.collate_fn(batch.samples))
         except StepFailed:
             return object()
+
+    def _collate_copies(self, loader: DatasetLoader, seed: int, output: Any, collate: Callable[[Batch], T]) -> T:
+        return self._guard(
+            loader, seed, lambda: partial(loader.dataset.worker.call, collate, loader.small_batch(output))
+        )[0]
 
     def find_unseeded(self, index: int, seed: int) -> str | None:
         if self._draw and self._draw.is_stream:
@@ -215,7 +220,7 @@ class LocalRunner:
         return {}
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
-        """One for each step, and for a Dataset one more for all that it does."""
+        """One for each step, and for a Dataset one for all of its sample, and one for its collate_fn."""
         loader = self.loaders[index]
         run = partial(self.run, index, seed)
         found = probes.probe(run, loader.variant.device)
@@ -224,7 +229,10 @@ class LocalRunner:
             def fetch_as_one_step(around: AroundStep) -> None:
                 self._guard(loader, seed, lambda: partial(around, 0, loader.fetcher(self._loaded)))
 
-            found.append(probes.probe_whole(run, fetch_as_one_step))
+            timing, output = run()
+            found.append(probes.probe_whole(timing, fetch_as_one_step))
+            with contextlib.suppress(StepFailed):  # A collate_fn may refuse so small a batch.
+                found.append(probes.probe_collate(partial(self._collate_copies, loader, seed, output), self._clock))
         return found
 
     def start_trace(self, device: str) -> None:

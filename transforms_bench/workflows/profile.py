@@ -1,7 +1,9 @@
 """`profile`: looking inside each step, apart from any timed run."""
 
 import itertools
+import math
 import os
+import time
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,8 @@ from ..study.validate import refuse_options
 from .jobs import Job, Runners, TaskVariants, environments_of, open_study
 
 DEFAULT_SAMPLES = 16
+# Profilers slow a sample of many Python objects down a hundredfold.
+LONGEST_S = 20
 # A trace of many samples is too large to open.
 _TRACED_SAMPLES = 4
 
@@ -93,6 +97,7 @@ class _ProfiledTask:
         self._seed = seed
         self._pass_index = choice.pass_number - 1
         self._positions = _positions(job, choice.sample)
+        self._longest_s = math.inf if choice.samples else LONGEST_S
         self._all = TaskVariants(job, runners)
         self._chosen = _variants(self._all, job, choice.variant)
 
@@ -103,9 +108,15 @@ class _ProfiledTask:
         pool = self._all.pool([], [])
         probes = []
         with progress.stage(f"Profiling {job.spec.name}", len(self._positions)) as advance:
+            start = time.monotonic()
             for position in self._positions:
                 probes.append(pool.retrying(partial(self._call, pool, "probe", position)))
                 advance()
+                if time.monotonic() - start > self._longest_s:
+                    break
+        if len(probes) < len(self._positions):
+            profile.warnings.append(NoticeKind.PROFILE_ENDED.notice(self._longest_s, len(probes), len(self._positions)))
+            self._positions = self._positions[: len(probes)]
         self._chosen = [index for index in self._chosen if index in pool.placements]
         profile.failures += name_failures(pool.failures, self._all.names)
         if pool.failures and is_user_file(job.spec.task):
@@ -115,6 +126,8 @@ class _ProfiledTask:
             names = self._all.variants[index].step_names()
             if job.data.kind == DataKind.DATASET:
                 names.append("(the whole sample)")
+                if all(len(seen[index]) > len(names) for seen in probes):
+                    names.append("(collate_fn)")
             steps = [step_profile(name, [seen[index][step] for seen in probes]) for step, name in enumerate(names)]
             profile.variants.append(VariantProfile(job.spec.name, self._all.names[index], ids, steps))
 

@@ -129,26 +129,27 @@ class DatasetLoader(VariantLoader):
         self._has_handed_over = True
         return Batch(batches[0], collate_fn, size, dataset.dataset)
 
-    def small_batch(self, output: Any) -> Any:
-        """Made of copies of one output, for the audit."""
+    def small_batch(self, output: Any) -> Batch:
+        """Of copies of one output, for those who look into the collate_fn."""
         dataset = self.dataset
+        collate_fn = dataset.collate_fn or handover.collate
         if not dataset.makes_batches:
-            samples = copy.deepcopy(output)
-        elif dataset.fetches_batches:
-            samples = copy.deepcopy(output[0][:_SMALL_BATCH] if isinstance(output[0], list) else output[0])
-        else:
-            samples = [copy.deepcopy(output) for _ in range(_SMALL_BATCH)]
-        return dataset.worker.call(dataset.collate_fn or handover.collate, samples)
+            return Batch(copy.deepcopy(output), collate_fn, dataset.mean_row_samples)
+        if not dataset.fetches_batches:
+            return Batch([copy.deepcopy(output) for _ in range(_SMALL_BATCH)], collate_fn, _SMALL_BATCH)
+        if isinstance(output[0], list):
+            return Batch(copy.deepcopy(output[0][:_SMALL_BATCH]), collate_fn, len(output[0][:_SMALL_BATCH]))
+        return Batch(copy.deepcopy(output[0]), collate_fn, dataset.mean_row_samples)
 
     def time_lines(self, loaded: Position) -> dict[str, dict[str, int]]:
         in_dataset, output = self._spans.time_own_lines(self.fetcher(loaded))
-        # A collate_fn may refuse a batch of two.
+        batch = self.small_batch(output)
+        # A collate_fn may refuse so small a batch.
         with LineTimes(self.clock) as lines, contextlib.suppress(Exception):
-            self.small_batch(output)
-        collated = _SMALL_BATCH if self.dataset.makes_batches else self.dataset.mean_row_samples
+            self.dataset.worker.call(batch.collate_fn, batch.samples)
         return {
             "other": {line: self.for_one_sample(time_ns) for line, time_ns in in_dataset.items()},
-            "collate": {line: round(time_ns / collated) for line, time_ns in lines.times_ns().items()},
+            "collate": {line: round(time_ns / batch.size) for line, time_ns in lines.times_ns().items()},
         }
 
     def use_decoder(self) -> Callable[[], None]:

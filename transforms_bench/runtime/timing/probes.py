@@ -17,6 +17,8 @@ import torch
 from PIL import Image
 
 from ...model.files import copy_file
+from ...model.interfaces import Timing
+from ..user_files.lines import short_path
 from .snapshot import layout_of
 
 Call = Callable[..., Any]
@@ -48,12 +50,31 @@ def probe(run: Call, device: str) -> list[Seen]:
     return steps
 
 
-def probe_whole(run: Call, fetch: Call) -> Seen:
+def probe_whole(timing: Timing, fetch: Call) -> Seen:
     """All that a Dataset does for the sample. `fetch` does that, with a wrap around it as its one step."""
-    timing = run()[0]
     whole = _blank(sum(timing.steps_ns) + (timing.load_ns or 0) + timing.other_ns)
     _instrument([whole], fetch)
     return whole
+
+
+def probe_collate(with_batch: Call, clock: Callable[[], int]) -> Seen:
+    """For one sample of a small batch. `with_batch` makes that anew, and calls a function on it."""
+
+    def timed(batch: Any) -> tuple[int, float]:
+        start = clock()
+        batch.collate_fn(batch.samples)
+        return clock() - start, batch.size
+
+    with_batch(timed)  # To warm up.
+    time_ns, size = with_batch(timed)
+    seen = _blank(time_ns)
+    _instrument([seen], lambda around: with_batch(lambda batch: around(0, batch.collate_fn, batch.samples)))
+    for key, value in seen.items():
+        if isinstance(value, list):
+            seen[key] = [(name, self_us / size, calls / size) for name, self_us, calls in value]
+        elif not isinstance(value, str):
+            seen[key] = value / size
+    return seen
 
 
 def _blank(nanoseconds: int) -> Seen:
@@ -193,5 +214,7 @@ def describe(value: Any) -> str:
 def _function_name(code: Any) -> str:
     if isinstance(code, str):
         return code
-    place = os.sep.join(code.co_filename.split(os.sep)[-2:])
+    # The folder tells the standard library's many __init__.py apart.
+    file = code.co_filename
+    place = short_path(file) if "site-packages" in file else os.sep.join(file.split(os.sep)[-2:])
     return f"{code.co_name} ({place}:{code.co_firstlineno})"

@@ -15,7 +15,7 @@ from .imports import is_ours, is_users
 
 def describe_line(file: str, number: int) -> str:
     source = linecache.getline(file, number).strip()
-    place = f"{_short(file)}, line {number}"
+    place = f"{short_path(file)}, line {number}"
     return f"{place}: {source}" if source else place
 
 
@@ -47,7 +47,7 @@ def line_naming(name: str, function: Any) -> str:
     return defining_line(function)
 
 
-def _short(path: str) -> str:
+def short_path(path: str) -> str:
     """Reports are passed around, so they name no more of a path than tells the file."""
     if "site-packages" in path:
         return path.rpartition("site-packages" + os.sep)[2]
