@@ -402,3 +402,11 @@ def test_the_output_may_have_a_name_that_is_no_identifier(monkeypatch):
     exec(tune(FINISH, output="faster-1.py")["edit"], scope)
     del sys.modules["faster-1"]
     assert "faster ToTensor" in repr(scope["x"])
+
+
+def test_reduced_decoding_is_not_offered_for_png_files(photos):
+    for file in list(photos.glob("*/*")):
+        Image.open(file).save(file.with_suffix(".png"))
+        file.unlink()
+    tuned = tune(ImageFolder(photos, v2.Compose([v2.Resize(4), v2.ToImage()])))
+    assert "reduced-decoding" not in names(tuned["ideas"]) and "reduced-decoding" in names(tuned["rejected"])

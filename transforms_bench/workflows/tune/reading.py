@@ -115,6 +115,9 @@ def _offer(also: Also, changes: Changes, search: RewriteSearch) -> list[Idea]:
             apart = _difference(search, search.best, candidate, NO_LIMIT)
         except Mismatch:
             return []
+        if apart and not apart.most:
+            search.reject(also, "no sample was a JPEG with a crop of twice the output's sides")
+            return []
         effect = f"That moves pixels by {apart.mean:.2f} levels of 255 on average." if apart else "That changes pixels."
     found = search.time(search.best, candidate, FRESH, TRIAL_S)
     text = f"--also {also}: {_DESCRIPTIONS[also]}. {effect}"
