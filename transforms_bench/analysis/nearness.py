@@ -78,12 +78,17 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | Non
     exact: Any = np.float64 if a.dtype == np.float64 else np.float32
     first = a.astype(exact, copy=False).reshape(channels, -1)
     second = b.astype(exact, copy=False).reshape(channels, -1)
-    level: Any
     if a.dtype == np.uint8:
         largest = max(a.max(), b.max(), 1)
-        level = min(1.0, largest / _SMALL_WHOLE_NUMBERS)
-    else:
-        level = _levels(first, second)
+        return _apart_in_levels(first, second, min(1.0, largest / _SMALL_WHOLE_NUMBERS), limits)
+    # No level is smaller than this, so what agrees by it agrees. Finding the levels costs far more.
+    least_level = _grid_step(first[0, :: _stride_of(first)])
+    if least_level and not _apart_in_levels(first, second, least_level, limits):
+        return None
+    return _apart_in_levels(first, second, _levels(first, second), limits)
+
+
+def _apart_in_levels(first: np.ndarray, second: np.ndarray, level: Any, limits: AuditLimits) -> str | None:
     with np.errstate(all="ignore"):
         signed = np.nan_to_num((first - second) / level, copy=False)
         levels = np.abs(signed)
@@ -101,8 +106,7 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | Non
 
 def _levels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """For each channel, a 255th of the range of most of its values."""
-    # An odd stride does not fall on the same few columns of each row.
-    stride = max(first.shape[1] // _SCALE_SAMPLES, 1) | 1
+    stride = _stride_of(first)
     scales = []
     for one, other in zip(first, second, strict=True):
         values = np.concatenate([one[::stride], other[::stride]])
@@ -115,6 +119,11 @@ def _levels(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     levels = np.maximum(own, borrowed) / 255
     step = max(_grid_step(channel[::stride]) for side in (first, second) for channel in side)
     return np.maximum(levels, step)[:, None]
+
+
+def _stride_of(channels: np.ndarray) -> int:
+    # An odd stride does not fall on the same few columns of each row.
+    return int(max(channels.shape[1] // _SCALE_SAMPLES, 1) | 1)
 
 
 def _scale(values: np.ndarray) -> float:
