@@ -74,8 +74,8 @@ def test_loader_and_profile_take_a_script(cli, photos):
     steps = json.loads(cli("profile", *FOLDER, "--num-samples", 2, "--format", "json", "--", photos).out)["variants"][
         0
     ]["steps"]
-    assert [step["name"] for step in steps[-2:]] == ["ToDtype", "(the whole sample)"]
-    assert steps[-1]["operator_calls"] > steps[-2]["operator_calls"] > 0
+    assert [step["name"] for step in steps[-3:]] == ["ToDtype", "(the whole sample)", "(collate_fn)"]
+    assert steps[-2]["operator_calls"] > steps[-3]["operator_calls"] > 0
 
 
 def test_decoders_reach_an_image_folder(cli, photos):
