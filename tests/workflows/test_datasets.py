@@ -94,6 +94,22 @@ def test_the_slow_lines_outside_steps_and_loading_are_named(clock, monkeypatch):
     assert lines["other"][0] in " ".join(result.report(brief=True).split())
 
 
+def test_a_stream_is_not_read_through_again_for_its_slow_lines(clock):
+    given = []
+
+    class Slow(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            for number in range(100):
+                given.append(number)
+                yield spend(900, torch.tensor([number]))
+
+    assert not run(Slow(), num_samples=40, audit_samples=0)["variants"][0]["slow_lines"]
+    reads_without = given.count(39)
+    given.clear()
+    assert run(Slow(), num_samples=40, audit_samples=2)["variants"][0]["slow_lines"]["other"]
+    assert given.count(39) == reads_without
+
+
 def test_decoders_are_not_advised_where_they_would_be_refused(clock):
     words = " ".join(str(transforms_bench.run(Numbers(Cost(1)), progress=False)).split())
     assert "work on load first" in words and "--decoders" not in words

@@ -31,8 +31,9 @@ def note_slow_lines(benchmark: Benchmark, pool: RunnerPool, load: Callable[[int]
     def trace(position: int) -> dict[int, dict[str, dict[str, int]]]:
         return pool.each(large, "time_lines", load(position))
 
-    # The last ones, so that a stream goes on from where it is.
-    positions = [row.position for row in benchmark.rows[-_TRACED_SAMPLES:]]
+    # Early ones, since a stream is read again up to them. The very first may include its opening.
+    measured = sorted({row.position for row in benchmark.rows})
+    positions = measured[1 : 1 + _TRACED_SAMPLES] or measured
     sums_ns: dict[tuple[int, str], Counter[str]] = defaultdict(Counter)
     for position in positions:
         for variant, by_stage in pool.retrying(partial(trace, position)).items():
