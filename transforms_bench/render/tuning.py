@@ -5,7 +5,7 @@ from ..analysis.tuning import DiskNeed, Idea, Obstacle, Tuned, Tuning, tuned_tit
 from ..model.enums import Agreement, Also, Tolerance
 from .blocks import Block, Bullets, Code, Heading, Paragraph
 from .context import environment_lines, problem_blocks, taken_loader_blocks
-from .numbers import amount, count
+from .numbers import amount, count, size
 
 _PROMISES = {
     Tolerance.EXACT: "The output is the same, bit for bit",
@@ -56,16 +56,12 @@ def disk_sentence(disk: DiskNeed) -> str:
         f"The whole Dataset of {count(samples, 'sample')} needs" if disk.samples else f"Each {samples:,} samples need"
     )
     sentence = (
-        f"{subject} about {_gigabytes(whole_gb)} in {disk.folder}. There is room for {_gigabytes(disk.room_gb)} more, "
+        f"{subject} about {size(whole_gb * 1e9)} in {disk.folder}. There is room for {size(disk.room_gb * 1e9)} more, "
         f"by its disk and the --decoded-limit of {disk.limit_gb:g} GB."
     )
     if disk.samples and whole_gb > disk.room_gb:
         sentence += f" That is {disk.room_gb / whole_gb:.0%} of the samples, and only those that are kept gain."
     return sentence
-
-
-def _gigabytes(size_gb: float) -> str:
-    return f"{amount(size_gb)} GB" if size_gb >= 1 else f"{amount(1000 * size_gb)} MB"
 
 
 def _speed(found: Ratio) -> str:

@@ -29,7 +29,7 @@ from ..study.validate import refuse_options
 from .jobs import Job, Runners, TaskVariants, environments_of, open_study
 
 DEFAULT_SAMPLES = 16
-# Profilers slow a sample of many Python objects down a hundredfold.
+# Profilers are very slow on a sample of many Python objects.
 LONGEST_S = 20
 # A trace of many samples is too large to open.
 _TRACED_SAMPLES = 4
