@@ -5,14 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
 from ..model.enums import Kind, RemarkKind
 from ..model.errors import InputError
-from ..model.ids import VariantId
 from ..model.interfaces import Import, Position, Remark, Source, StepFailed, TaskDescription, Timing, VariantDescription
 from ..model.loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
 from ..model.sample import StoredImage
@@ -24,11 +23,11 @@ from .epochs.open_loader import OpenLoader
 from .loaders.base import Batch, VariantLoader
 from .loaders.build import draw_samples, make_loaders
 from .loaders.dataset import DatasetLoader
+from .loaders.guarded_calls import GuardedCalls
 from .loaders.handover import hand_over
 from .loaders.inputs import Inputs
 from .process.environment import collect_env, describe_environment
 from .process.heap import warm_heap
-from .process.settings import OPENCV_THREADS, THREADS, Settings, apply_settings, read_settings, with_threads
 from .timing import probes, timer
 from .timing.snapshot import take_snapshot
 from .timing.spans import AroundStep, Recorder
@@ -57,12 +56,9 @@ class LocalRunner:
         usage: Callable[[], timer.Usage] | None = None,
         interruptible: bool = True,
     ) -> None:
-        """Where no Ctrl-C can arrive, a KeyboardInterrupt is a step's own error."""
-        self._limit_s = limit_s
         self._in_memory = in_memory
-        self._interruptible = interruptible
         self._clock = clock
-        self._usage = usage or timer.usage_reader()
+        self.guarded = GuardedCalls(limit_s, usage or timer.usage_reader(), interruptible)
         self._recorder = Recorder(clock)
         # What puts the user's objects back as they were; None while they are untouched.
         self._changes: contextlib.ExitStack | None = None
@@ -71,11 +67,6 @@ class LocalRunner:
         self._open_loaders: dict[Cell, OpenLoader] = {}
         self.variants: list[Variant] = []
         self.loaders: list[VariantLoader] = []
-        # The settings as they are, and as the harness has them between variants. Threads are set only on demand.
-        self._settings = read_settings()
-        self._own_settings = {
-            name: value for name, value in self._settings.items() if name not in (THREADS, OPENCV_THREADS)
-        }
 
     def select(self, spec: Spec, warm: bool = False) -> TaskDescription:
         """Make this task's variants the current ones, and describe them. `warm` does now what the first load would."""
@@ -96,20 +87,14 @@ class LocalRunner:
         self.restore_objects()
         is_users_code = spec.task and spec.task not in built_in_tasks()
         self._imports = ImportWatch(spec.task, is_running=spec.script) if is_users_code else None
-        try:
+        with self.guarded.building_task():
             self.variants, digest = build_variants(spec, self._in_memory)
             self.loaders = make_loaders(self.variants, spec, self._recorder, self._clock)
             self._own_draw = draw_samples(self.loaders, spec)
-        finally:
-            # What the user's file sets as it is loaded holds for all of its variants.
-            self._task_settings = read_settings()
-            self._settings = apply_settings(self._own_settings, self._task_settings)
         self._spec = spec
-        # What has been noticed of each variant since it was last timed.
-        self._remarks: dict[VariantId, list[Remark]] = {
-            loader.variant.id: [] if loader.takes_decoders else [Remark(RemarkKind.OWN_DECODING)]
-            for loader in self.loaders
-        }
+        for loader in self.loaders:
+            if not loader.takes_decoders:
+                loader.remarks.append(Remark(RemarkKind.OWN_DECODING))
         return TaskDescription(
             list(map(_describe_variant, self.loaders)),
             digest,
@@ -162,15 +147,15 @@ class LocalRunner:
         if batch:
             timing.collate_ns = int(self._time_handover(loader, seed, batch) / batch.size)
         timing.imports = self._new_imports()
-        timing.remarks = self._remarks[loader.variant.id]
-        self._remarks[loader.variant.id] = []
+        timing.remarks = loader.remarks
+        loader.remarks = []
         return timing
 
     def run(self, index: int, seed: int, around: AroundStep | None = None, calls: int = 0) -> tuple[Timing, Any]:
         """The times and the output. `around` stands around each step, for a caller that looks into them."""
         loader = self.loaders[index]
         prepare = partial(loader.prepare, self._loaded, seed, around, calls)
-        (timing, output), used = self._guard(loader, seed, prepare)
+        (timing, output), used = self.guarded.call(loader, seed, prepare)
         timing.lost_ns = loader.for_one_sample(used.lost_ns)
         return timing, output
 
@@ -180,7 +165,7 @@ class LocalRunner:
         _, output = self.run(index, seed, partial(noting_ignored, ignored, loader.steps))
         draws = loader.generators.draws_made()
         for step, given in ignored.items():
-            self._remarks[loader.variant.id].append(Remark(RemarkKind.IGNORED_INPUT, given, step))
+            loader.remarks.append(Remark(RemarkKind.IGNORED_INPUT, given, step))
         return replace(self._snapshot(loader, seed, output, whole=True), draws=draws)
 
     def _snapshot(self, loader: VariantLoader, seed: int, output: Any, whole: bool) -> Snapshot:
@@ -203,9 +188,10 @@ class LocalRunner:
             return object()
 
     def _collate_copies(self, loader: DatasetLoader, seed: int, output: Any, collate: Callable[[Batch], T]) -> T:
-        return self._guard(
-            loader, seed, lambda: partial(loader.dataset.worker.call, collate, loader.small_batch(output))
-        )[0]
+        def prepare() -> Callable[[], T]:
+            return partial(loader.dataset.worker.call, collate, loader.small_batch(output))
+
+        return self.guarded.call(loader, seed, prepare)[0]
 
     def find_unseeded(self, index: int, seed: int) -> str | None:
         if self._draw and self._draw.is_stream:
@@ -216,7 +202,7 @@ class LocalRunner:
         loader = self.loaders[index]
         # Tracing is slow, and a variant that has been measured must not be given up for that.
         with contextlib.suppress(StepFailed):
-            return self._guard(loader, seed, lambda: partial(loader.time_lines, self._loaded))[0]
+            return self.guarded.call(loader, seed, lambda: partial(loader.time_lines, self._loaded))[0]
         return {}
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
@@ -227,7 +213,7 @@ class LocalRunner:
         if isinstance(loader, DatasetLoader):
 
             def fetch_as_one_step(around: AroundStep) -> None:
-                self._guard(loader, seed, lambda: partial(around, 0, loader.fetcher(self._loaded)))
+                self.guarded.call(loader, seed, lambda: partial(around, 0, loader.fetcher(self._loaded)))
 
             timing, output = run()
             found.append(probes.probe_whole(timing, fetch_as_one_step))
@@ -261,18 +247,13 @@ class LocalRunner:
     def _with_loader(self, cell: Cell, source: Source | None, use: Callable[[OpenLoader], T]) -> T:
         self.restore_objects()
         loader = self.loaders[cell.index]
-        settings = self._task_settings if cell.keeps_threads else self.settings_of(loader.variant)
+        settings = self.guarded.task_settings if cell.keeps_threads else self.guarded.settings_of(loader.variant)
         try:
             if cell not in self._open_loaders:
                 self._open_loaders[cell] = OpenLoader(loader, cell, self._spec, settings, source, self._clock)
             return use(self._open_loaders[cell])
         except BaseException as error:
-            if isinstance(error, KeyboardInterrupt) and self._interruptible:
-                raise
-            raise StepFailed(None, timer.describe_failure(error, self._limit_s)) from None
-
-    def settings_of(self, variant: Variant) -> Settings:
-        return {**with_threads(self._task_settings, variant.threads), **variant.own_settings}
+            raise self.guarded.failure_from(error, None) from None
 
     def _time_handover(self, loader: VariantLoader, seed: int, batch: Batch) -> int:
         def timed_call() -> int:
@@ -281,49 +262,9 @@ class LocalRunner:
             hand_over(batch.samples, batch.collate_fn, batch.dataset)
             return self._clock() - start
 
-        elapsed_ns, used = self._guard(loader, seed, lambda: timed_call)
+        elapsed_ns, used = self.guarded.call(loader, seed, lambda: timed_call)
         # A batch is collated only once, so lost time is taken off, where a sample would run again.
         return used.without_loss(elapsed_ns)
-
-    def _guard(self, loader: VariantLoader, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, timer.Usage]:
-        """What the prepared call gives, and what it used. Any error of the user's code becomes StepFailed.
-
-        A call during which the process was suspended is made again.
-        """
-        with self._settings_for(loader.variant):
-            while True:
-                suspensions: list[int] = []
-                try:
-                    call = prepare()
-                    with timer.guarded(self._limit_s, suspensions):
-                        loader.generators.seed(seed)
-                        before = self._usage()
-                        result = call()
-                        used = self._usage().since(before)
-                    if not suspensions:
-                        return result, used
-                except BaseException as error:
-                    if isinstance(error, KeyboardInterrupt) and self._interruptible:
-                        raise
-                    if not suspensions:
-                        raise StepFailed(loader.stage, timer.describe_failure(error, self._limit_s)) from None
-
-    @contextlib.contextmanager
-    def _settings_for(self, variant: Variant) -> Iterator[None]:
-        """Gives the process the variant's settings, and notes those that the variant then changes."""
-        before = apply_settings(self.settings_of(variant), self._settings)
-        try:
-            yield
-        finally:
-            after = read_settings()
-            if after != before:
-                changed = {name: after[name] for name in before if after[name] != before[name]}
-                new = [name for name in changed if name not in variant.own_settings]
-                self._remarks[variant.id] += [Remark(RemarkKind.SETTING, name) for name in new]
-                variant.own_settings.update(changed)
-                # A library that a step has imported brings settings of its own.
-                self._task_settings = {**after, **self._task_settings}
-            self._settings = apply_settings(self._own_settings, after)
 
 
 def _describe_variant(loader: VariantLoader) -> VariantDescription:

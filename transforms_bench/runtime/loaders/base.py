@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ...model.interfaces import Timing
+from ...model.interfaces import Remark, Timing
 from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
@@ -44,6 +44,8 @@ class VariantLoader(ABC):
         # Where the last call was, for the case that it raises.
         self.stage: str | None = None
         self.takes_decoders = True
+        # What has been noticed of the variant since it was last timed.
+        self.remarks: list[Remark] = []
 
     @abstractmethod
     def wrap_calls(self) -> None:

@@ -146,7 +146,7 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
         loader = runner.loaders[index]
         progress.say(f"Tuning {tuned_title(job.spec.name, str(loader.variant.id))} ...")
         with preserved_state(), loader.objects_restored():
-            apply_settings(runner.settings_of(loader.variant), read_settings())
+            apply_settings(runner.guarded.settings_of(loader.variant), read_settings())
             found.append(_tune_one(loader, Trials(study, job), request, progress))
     return found
 
