@@ -90,7 +90,8 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | Non
 
 def _apart_in_levels(first: np.ndarray, second: np.ndarray, level: Any, limits: AuditLimits) -> str | None:
     with np.errstate(all="ignore"):
-        signed = np.nan_to_num((first - second) / level, copy=False)
+        # Channels of zeros have no level, and are no levels apart.
+        signed = (first - second) / np.maximum(level, np.finfo(first.dtype).tiny, dtype=first.dtype)
         levels = np.abs(signed)
         # Zeros on both sides, as around a peak or in padding, do not water the mean down.
         nonzero = np.count_nonzero((first != 0) | (second != 0))

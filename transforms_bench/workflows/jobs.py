@@ -21,6 +21,7 @@ from ..model.tasks import built_in_tasks
 from ..protocol.pool import Placement, RunnerPool
 from ..results.plan import in_groups, make_plan
 from ..results.schema import Benchmark, DataInfo, Environment, Failure, LeftOut, VariantInfo
+from ..runtime.process.importing import importing_torch
 from ..runtime.worker.interpreter import InterpreterRunner
 from ..runtime.worker.remote import start
 from ..sources.cache import open_samples
@@ -144,8 +145,9 @@ def open_runners(study: Study, progress: Progress, in_memory: Any = None) -> Ite
     elif process.python:
         workers = [InterpreterRunner(name, path, process.time_limit) for name, path in process.python.items()]
     else:
-        from ..runtime.process.seeds import preserved_state
-        from ..runtime.runner import LocalRunner
+        with importing_torch():
+            from ..runtime.process.seeds import preserved_state
+            from ..runtime.runner import LocalRunner
 
         with preserved_state(process.device), contextlib.closing(LocalRunner(process.time_limit, in_memory)) as runner:
             yield [runner]

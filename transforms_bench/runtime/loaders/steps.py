@@ -22,9 +22,10 @@ from .base import Batch, TimedCall, VariantLoader
 from .decoders import Decoder, least_side_of, make_decoder
 from .inputs import Inputs
 
-# An output is handed over for each of the first samples, and then for every so many.
+# An output is handed over for each of the first samples, and then for every so many. It costs about as much as
+# the steps do. Intervals allow for the few that are measured: see `Series.collate_us`.
 _FIRST_HANDOVERS = 32
-_HANDOVER_STRIDE = 16
+_HANDOVER_STRIDE = 64
 _SETUP_SALT = 0x5E70B
 
 Arguments = tuple[Any, ...]

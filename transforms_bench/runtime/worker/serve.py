@@ -7,7 +7,6 @@ _FOLDER = os.path.dirname(os.path.realpath(__file__))
 # Python puts this file's folder first, where our modules would hide others of the same name.
 sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _FOLDER]
 
-import gc
 import runpy
 import socket
 
@@ -18,6 +17,7 @@ def main(address: str, limit_s: str) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"this is Python {sys.version.split()[0]}; the oldest that is supported is 3.9")
     runpy.run_path(os.path.join(_FOLDER, "own_package.py"))
+    from transforms_bench.runtime.process.importing import importing_torch
     from transforms_bench.runtime.worker.lifeline import die_with
     from transforms_bench.runtime.worker.requirements import missing_requirement
 
@@ -26,16 +26,13 @@ def main(address: str, limit_s: str) -> None:
     for end in (connection, lifeline):
         end.connect(address)
     die_with(lifeline)
-    # Every round pays for these imports. Collections would take a fifth of their time, and find nothing.
-    gc.disable()
-    if problem := missing_requirement("torch", "torchvision", "PIL", "pycocotools"):
-        sys.exit(problem)
-    from transforms_bench.runtime.runner import LocalRunner
-    from transforms_bench.runtime.worker import wire
-    from transforms_bench.runtime.worker.serving import serve
+    with importing_torch():
+        if problem := missing_requirement("torch", "torchvision", "PIL", "pycocotools"):
+            sys.exit(problem)
+        from transforms_bench.runtime.runner import LocalRunner
+        from transforms_bench.runtime.worker import wire
+        from transforms_bench.runtime.worker.serving import serve
 
-    gc.freeze()
-    gc.enable()
     runner = LocalRunner(float(limit_s), interruptible=False)
     wire.send(connection, {"value": None})
     serve(connection, runner)

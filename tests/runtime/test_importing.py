@@ -1,0 +1,26 @@
+import gc
+import subprocess
+import sys
+
+import torch  # noqa: F401
+
+from transforms_bench.runtime.process.importing import importing_torch
+
+
+def test_a_program_that_has_torch_keeps_its_collector():
+    frozen = gc.get_freeze_count()
+    with importing_torch():
+        assert gc.isenabled()
+    assert gc.get_freeze_count() == frozen
+
+
+def test_garbage_is_collected_again_after_a_first_import():
+    code = """
+import gc
+from transforms_bench.runtime.process.importing import importing_torch
+with importing_torch():
+    print(gc.isenabled())
+print(gc.isenabled(), gc.get_freeze_count() > 0)
+"""
+    printed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert printed.split() == ["False", "True", "True"]
