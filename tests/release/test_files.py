@@ -20,6 +20,10 @@ RESULTS = [
     if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (LATEST_RELEASE, "kernels-gate")]
 ]
 FIGURE = re.compile(r"\d(?:[\d,.]*\d)?")
+# These sentences may be put better, as long as the report keeps each of their figures.
+REWORDED = re.compile(
+    r"^(Answer\n(?s:.*)|In .*, work on |- .*, most of it|- Warning: Only \d|.*, without decoding).*\n(  .*\n)*", re.M
+)
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
 
@@ -52,12 +56,15 @@ def table(text):
 
 def assert_reports_as_released(cli, release, name, *command):
     found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
+    # Where the data has no more samples, the releases advised --num-samples, which cannot help.
+    found["json"] = found["json"].replace(
+        "The data has no more, so give it 100 or more", "Use 100 or more (--num-samples)"
+    )
     assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
-    tables, _, answer = Path(f"expected/{name}.txt").read_text("utf-8").partition("\nAnswer\n")
-    # The answer's sentences may be put better, but the report keeps each of their figures.
-    assert set(FIGURE.findall(answer)) <= set(FIGURE.findall(found["text"]))
-    released = tables.splitlines()
+    text = Path(f"expected/{name}.txt").read_text("utf-8")
+    assert set(FIGURE.findall(text)) <= set(FIGURE.findall(found["text"]))
+    released = REWORDED.sub("", text).splitlines()
     if release == FIRST_RELEASE:
         # It said "the outputs agree" without a look at every leaf, and called a loader's epochs rounds.
         assert "the outputs agree" not in found["text"]

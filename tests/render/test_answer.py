@@ -6,7 +6,7 @@ import pytest
 from support import make_record, with_loader
 
 import transforms_bench
-from transforms_bench.model.ids import Span
+from transforms_bench.model.ids import NO_TRANSFORM, Span
 from transforms_bench.results.schema import Failure
 from transforms_bench.results.store import write_record
 
@@ -114,3 +114,50 @@ def test_samples_that_were_not_measured_again_still_count_as_disturbed():
     for row in found.benchmarks[0].rows[:28]:
         row.disturbed = True
     assert "Disturbed: 28 of 32 samples" in str(transforms_bench.Result(found))
+
+
+def words_of(record, format="text"):
+    return " ".join(transforms_bench.Result(record).report(format).split())
+
+
+def test_a_slow_sample_names_its_leaf_and_says_most_only_of_over_half():
+    assert "0: 260 µs in a, most of it Blur" in words_of(with_views(a=80))
+    assert "0: 180 µs in a, 50% of it Crop" in words_of(with_views(a=40))
+
+
+def test_a_stage_that_costs_more_than_any_step_is_named():
+    alone = make_record({"a": [1000]})
+    assert "costs most" not in answer(alone)
+    alone.benchmarks[0].rows[0].attempts[0].stages_ns = 3_000_000, 0, 1_000_000
+    assert "What costs most is reading and decoding, with 3,000 µs." in answer(alone)
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "load_us", "advice"),
+    [
+        ("a", "variant", 0, "`tune` looks"),
+        ("a @ old", "interpreter", 0, "`profile` shows"),
+        ("a", "variant", 9000, "try --decoders"),
+        ("a", "decoder", 9000, "decoding: store smaller"),
+    ],
+)
+def test_no_command_is_advised_that_would_refuse_the_runs_options(name, label, load_us, advice):
+    alone = make_record({name: [1000]})
+    alone.benchmarks[0].variants[0].labels[label] = "a"
+    alone.benchmarks[0].rows[0].attempts[0].stages_ns = load_us * 1000, 0, 0
+    assert advice in words_of(alone)
+
+
+@pytest.mark.parametrize(("asked", "remedy"), [(3, "(--num-samples)"), (500, "The data has no more")])
+def test_more_samples_are_asked_for_only_where_there_are_some(asked, remedy):
+    assert remedy in answer(make_record({"a": [10] * 3}, num_samples=asked))
+
+
+@pytest.mark.parametrize("format", ["text", "markdown", "html"])
+def test_datasets_without_steps_get_no_tables_of_zeros(format):
+    times = {"a": [0] * 3, "b": [0] * 3}
+    found = make_record(times, dict.fromkeys(times, (NO_TRANSFORM,)))
+    for attempt in (attempt for row in found.benchmarks[0].rows for attempt in row.attempts):
+        attempt.stages_ns = 0, 50_000, 10_000
+    words = words_of(found, format)
+    assert "End to end" in words and "25% quantile" not in words and "Slowdown" not in words

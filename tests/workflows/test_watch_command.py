@@ -195,3 +195,11 @@ def test_lightnings_check_before_training_is_no_training(watch, photos, monkeypa
     monkeypatch.setenv("BATCH_SIZE", "4")
     loaders = watch(sys.executable, SETUPS / "with_lightning.py", photos)["loaders"]
     assert [(one["trains"], one["samples"], one["findings"]) for one in loaders] == [(False, 16, []), (True, 12, [])]
+
+
+@pytest.mark.parametrize(("slow", "first"), [("transform", "tune"), ("getitem", "run --brief")])
+def test_the_next_command_fits_what_costs_most(watch, slow, first):
+    text = script(transform="lambda n: time.sleep(0.01) or n" if slow == "transform" else "double").read_text()
+    if slow == "getitem":
+        write("train.py", text.replace("return self.transform", "time.sleep(0.01); return self.transform"))
+    assert f"\ntransforms-bench {first} --command -- " in watch(sys.executable, "train.py")["err"]

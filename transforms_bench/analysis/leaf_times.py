@@ -24,3 +24,7 @@ def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
         if step.name != NO_TRANSFORM:
             add(step, step.name, step.mean)
     return dict(times)
+
+
+def slowest_leaf(steps: Iterable[StepFigures]) -> tuple[str, float]:
+    return max(leaf_times(steps).items(), key=lambda leaf: leaf[1], default=("", 0))

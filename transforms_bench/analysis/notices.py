@@ -38,6 +38,8 @@ def benchmark_notices(
     spent_budget = summary.ended_by == Ending.BUDGET
     if summary.table and summary.table.cut_short:
         yield NoticeKind.CUT_SHORT.notice(len(measured.open_pairs))
+    if not summary.table and 0 < summary.dataset.num_samples < FEW_SAMPLES:
+        yield _few_samples(benchmark, summary, study)
     yield from _on_attempts(benchmark) if summary.table else _on_samples(summary)
     if summary.control and summary.control.verdict in (Verdict.FASTER, Verdict.SLOWER):
         yield NoticeKind.NOISY_CONTROL.notice()
@@ -65,11 +67,20 @@ def benchmark_notices(
     yield from map(NoticeKind.INCIDENT.notice, dict.fromkeys(benchmark.incidents))
 
 
-def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
+def _few_samples(benchmark: Benchmark, summary: BenchmarkSummary, study: Study) -> Notice:
     samples = summary.dataset.num_samples
+    is_of_all_data = not study.measuring.shard and not study.data.samples
+    if summary.ended_by == Ending.BUDGET and benchmark.planned >= FEW_SAMPLES:
+        remedy = "Raise --budget."
+    elif is_of_all_data and benchmark.planned <= samples < (study.data.num_samples or FEW_SAMPLES):
+        remedy = f"The data has no more, so give it {FEW_SAMPLES} or more."
+    else:
+        remedy = f"Use {FEW_SAMPLES} or more (--num-samples)."
+    return NoticeKind.FEW_SAMPLES.notice("1 sample" if samples == 1 else f"{samples} samples", remedy)
+
+
+def _on_samples(summary: BenchmarkSummary) -> Iterator[Notice]:
     count = summary.measurements
-    if 0 < samples < FEW_SAMPLES:
-        yield NoticeKind.FEW_SAMPLES.notice("1 sample" if samples == 1 else f"{samples} samples", FEW_SAMPLES)
     if summary.remeasured > max(BUSY_REMEASURED * count, 3) or summary.disturbed > max(BUSY_DISTURBED * count, 1):
         yield NoticeKind.BUSY_MACHINE.notice(max(summary.remeasured, summary.disturbed), count, summary.disturbed)
 

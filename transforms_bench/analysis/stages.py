@@ -37,6 +37,12 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
     return summary
 
 
+def steps_on_sample(series: Series, place: int, benchmark: Benchmark) -> list[StepFigures]:
+    one = slice(place, place + 1)
+    inner = (column[one] for column in _inner_columns(series, benchmark))
+    return [_step(span, series.columns[span.name][one], inner) for span in series.info.steps]
+
+
 def _inner_columns(series: Series, benchmark: Benchmark) -> Iterator[np.ndarray]:
     """For each descendant in turn, with NaN where a sample did not take it."""
     attempts = used_attempts(benchmark)[benchmark.variants.index(series.info)][1]

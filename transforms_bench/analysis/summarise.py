@@ -8,9 +8,10 @@ from ..model.tasks import LEAST_JUDGED_SAMPLES
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import MeasuredPairs
 from .findings import has_peers, list_findings, overall_agreement
+from .leaf_times import slowest_leaf
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
-from .stages import summarise_variant
+from .stages import steps_on_sample, summarise_variant
 from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, TableSummary
 from .sweeps import list_sweeps
 from .throughput import summarise_loader
@@ -112,14 +113,22 @@ def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[N
 
 def _slowest(benchmark: Benchmark, series: list[Series]) -> list[SlowSample]:
     """Each row is named once, with the variant that took longest on it."""
-    candidates = []
-    for one in [one for one in series if one.total_us.any()]:
-        for place in np.argsort(-one.total_us, kind="stable")[:_SLOWEST_SAMPLES]:
-            row = benchmark.rows[one.rows[place]]
-            step = one.info.steps[one.steps_us[place].argmax()].name
-            slow = SlowSample(row.sample_id, row.pass_index, str(one.info.id), step, float(one.total_us[place]))
-            candidates.append((int(one.rows[place]), slow))
-    by_row: dict[int, SlowSample] = {}
-    for number, slow in sorted(candidates, key=lambda candidate: -candidate[1].total_us):
-        by_row.setdefault(number, slow)
-    return list(by_row.values())[:_SLOWEST_SAMPLES]
+    candidates = [
+        (one, int(place))
+        for one in series
+        if one.total_us.any()
+        for place in np.argsort(-one.total_us, kind="stable")[:_SLOWEST_SAMPLES]
+    ]
+    candidates.sort(key=lambda candidate: -candidate[0].total_us[candidate[1]])
+    by_row: dict[int, tuple[Series, int]] = {}
+    for one, place in candidates:
+        by_row.setdefault(int(one.rows[place]), (one, place))
+    return [_slow_sample(benchmark, one, place) for one, place in list(by_row.values())[:_SLOWEST_SAMPLES]]
+
+
+def _slow_sample(benchmark: Benchmark, series: Series, place: int) -> SlowSample:
+    row = benchmark.rows[series.rows[place]]
+    steps = steps_on_sample(series, place, benchmark)
+    step = max(steps, key=lambda step: step.mean)
+    total_us = float(series.total_us[place])
+    return SlowSample(row.sample_id, row.pass_index, str(series.info.id), step.name, total_us, *slowest_leaf(steps))

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from ..model.enums import Agreement, DataKind, Ending, EpochKind, FindingKind, Verdict
-from ..model.ids import SampleId, VariantId
+from ..model.ids import NO_TRANSFORM, SampleId, VariantId
 from ..model.loaders import ScriptLoaders
 from ..results.schema import Environment, LeftOut
 from .wording import Notice
@@ -163,6 +163,9 @@ class SlowSample(msgspec.Struct):
     variant: str
     step: str
     total_us: float
+    # The same among the innermost steps.
+    leaf: str
+    leaf_us: float
 
 
 class SweepPoint(Ratio):
@@ -301,6 +304,10 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
 
     # Whether verdicts on whole variants go by the stages' sum, and not by the steps alone.
     judged_end_to_end: bool = False
+
+    def has_steps(self) -> bool:
+        """A Dataset may have none, and then its tables of steps would hold only zeros."""
+        return any(step.name != NO_TRANSFORM for variant in self.variants for step in variant.steps)
 
     def decisive(self, comparison: Comparison) -> JudgedRatio:
         return (self.judged_end_to_end and comparison.end_to_end) or comparison

@@ -23,7 +23,7 @@ class NoticeKind(Word):
 
     FEW_SAMPLES = (
         "few-samples",
-        "Only {}: rare slow ones may be missing, which makes the intervals too narrow. Use {} or more (--num-samples).",
+        "Only {}: rare slow ones may be missing, which makes the intervals too narrow. {}",
     )
     BUSY_MACHINE = (
         "busy-machine",

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ..analysis.findings import name_list
-from ..analysis.leaf_times import leaf_times
+from ..analysis.leaf_times import leaf_times, slowest_leaf
 from ..analysis.summary import (
     BenchmarkSummary,
     Change,
@@ -27,7 +27,7 @@ _OUTPUTS = {
     Agreement.IDENTICAL: "Their outputs are identical.",
     Agreement.CLOSE: "Their outputs are close, but not bit for bit.",
     Agreement.UNCHECKED: "Their outputs were not checked against each other in full.",
-    Agreement.DIFFERENT: "Their outputs differ, so they do not do the same work.",
+    Agreement.DIFFERENT: "Their outputs differ, so they may not do the same work.",
 }
 _STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collation"}
 MOST_NAMED = 3
@@ -180,21 +180,29 @@ def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) ->
         worst = max(own, key=lambda one: benchmark.decisive(one).ratio)
         name = benchmark.ids[worst.variant].without_build()
         sentences.append(f"{'At worst, in' if own[1:] else 'In'} all of '{name}', {_ratios(worst, benchmark)}")
+        if not summary.separate_runs:
+            sentences += _cause(worst, benchmark)
         sentences.append(outputs_sentence(own))
     return sentences
 
 
 def _alone(variant: VariantSummary) -> str:
-    if variant.stages and not variant.total.mean:
-        return (
-            f"'{variant.name}' takes {amount(variant.stages.whole)} µs a sample from file to batch. No step was found."
-        )
-    whole = f", and {amount(variant.stages.whole)} µs from file to batch" if variant.stages else ""
-    slowest, time_us = max(leaf_times(variant.steps).items(), key=lambda leaf: leaf[1], default=("", 0))
-    return (
-        f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}. "
-        f"Its slowest step is {slowest}, with {amount(time_us)} µs."
-    )
+    stages = variant.stages
+    slowest, slowest_us = slowest_leaf(variant.steps)
+    if stages and not variant.total.mean:
+        sentences = [
+            f"'{variant.name}' takes {amount(stages.whole)} µs a sample from file to batch. No step was found."
+        ]
+    else:
+        whole = f", and {amount(stages.whole)} µs from file to batch" if stages else ""
+        sentences = [
+            f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}.",
+            f"Its slowest step is {slowest}, with {amount(slowest_us)} µs.",
+        ]
+    stage = max(_STAGES, key=lambda stage: getattr(stages, stage, 0))
+    if stages and getattr(stages, stage) > slowest_us:
+        sentences.append(f"What costs most is {_STAGES[stage]}, with {amount(getattr(stages, stage))} µs.")
+    return " ".join(sentences)
 
 
 def basis_sentences(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:

@@ -121,7 +121,9 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     slowest = []
     for sample in benchmark.slowest:
         which_pass = f" (--pass {sample.pass_index + 1})" if sample.pass_index else ""
-        cost = f"{amount(sample.total_us)} µs in {sample.variant}, most of it {sample.step}"
+        share = sample.leaf_us / max(sample.total_us, 1e-6)
+        part = "most" if share > 0.5 else f"{share:.0%}"
+        cost = f"{amount(sample.total_us)} µs in {sample.variant}, {part} of it {sample.leaf}"
         slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
     measured = count(benchmark.measurements, "sample")
     if benchmark.disturbed > benchmark.remeasured:

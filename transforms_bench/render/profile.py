@@ -1,6 +1,7 @@
 """What `profile` found, as blocks."""
 
 from ..analysis.profile import Profile, StepProfile, VariantProfile
+from ..model.ids import NO_TRANSFORM
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .context import builds_blocks, problem_blocks, taken_loader_blocks
 from .numbers import amount, count, size
@@ -27,10 +28,11 @@ def profile_blocks(profile: Profile) -> list[Block]:
 def _variant(variant: VariantProfile) -> list[Block]:
     ids = variant.sample_ids
     samples = f"sample {ids[0]}" if len(ids) == 1 else count(len(ids), "sample")
-    blocks: list[Block] = [Heading(f"{variant.task}: {variant.name}, on {samples}"), _steps_table(variant.steps)]
-    if remarks := [f"{step.name} {remark}." for step in variant.steps for remark in step.remarks]:
+    steps = [step for step in variant.steps if step.name != NO_TRANSFORM]
+    blocks: list[Block] = [Heading(f"{variant.task}: {variant.name}, on {samples}"), _steps_table(steps)]
+    if remarks := [f"{step.name} {remark}." for step in steps for remark in step.remarks]:
         blocks.append(Bullets(remarks))
-    blocks += [Details(f"{step.name} in {variant.name}", _step(step)) for step in variant.steps]
+    blocks += [Details(f"{step.name} in {variant.name}", _step(step)) for step in steps]
     return blocks
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import msgspec
 
 from ..analysis.summary import BenchmarkSummary, Stages, StepFigures, VariantSummary
+from ..model.ids import VariantId
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, interval, level
 
@@ -40,18 +41,21 @@ def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     return [
         Heading("End to end, from file to batch (mean µs for one sample)"),
         Table(headers, rows, align),
-        Paragraph(advice(first_variant, first_stages)),
+        Paragraph(_advice(first_variant, first_stages, benchmark.ids[first_variant.name])),
     ]
 
 
-def advice(variant: VariantSummary, stages: Stages) -> str:
+def _advice(variant: VariantSummary, stages: Stages, variant_id: VariantId) -> str:
     name, largest = max(msgspec.structs.asdict(stages).items(), key=lambda stage: stage[1])
     whole = max(stages.whole, 1e-6)
     what, remedy = _STAGES[name]
     if name in variant.slow_lines:
         remedy = "the answer names its slow lines"
-    elif name == "load" and not variant.takes_decoders:
+    elif name == "load" and ("decoder" in variant.labels or not variant.takes_decoders):
         remedy = "store smaller images"
+    elif name == "transform" and (variant_id.build or variant_id.point):
+        # `tune` takes neither --python nor a sweep.
+        remedy = "`profile` shows what each spends its time on"
     sentence = (
         f"In {variant.name}, work on {name} first ({largest / whole:.0%} of a sample), which is {what}: {remedy}."
     )

@@ -26,7 +26,8 @@ def quantile_table(steps: Sequence[Figures], total: Figures) -> Table:
 
 def sample_count(benchmark: BenchmarkSummary) -> str:
     passes = f" in {benchmark.passes} passes" if benchmark.passes > 1 else ""
-    return f"Results computed for {benchmark.dataset.num_samples:_} samples{passes} and reported in µs"
+    samples = benchmark.dataset.num_samples
+    return f"Results computed for {samples:_} sample{'' if samples == 1 else 's'}{passes} and reported in µs"
 
 
 def step_tables(benchmark: BenchmarkSummary) -> list[Block]:

@@ -76,6 +76,10 @@ def _idea(idea: Idea, tuned: Tuned) -> str:
     against = "with the changes above" if tuned.rewrites and idea.name in list(Also) else "in the original"
     if found.high is not None and found.high >= 1:
         return f"{idea.description} That gains nothing here."
+    # Smaller images make the steps faster too, which says nothing about a tolerance.
+    has_same_images = not tuned.has(Also.REDUCED_DECODING)
+    if idea.name.endswith("-tolerance") and has_same_images and idea.ratio >= tuned.ratio:
+        return f"{idea.description} That gains nothing more here."
     return f"{idea.description} A sample is then {_speed(found)} as {against}.{disk}"
 
 

@@ -8,6 +8,7 @@ from ..analysis.summary import (
     Changes,
     Comparison,
     Contribution,
+    StepFigures,
     Summary,
     Unmatched,
     VariantSummary,
@@ -55,7 +56,7 @@ def _rate_lines(variant: VariantSummary) -> list[str]:
             f"{variant.name}: {amount(1e6 / variant.stages.whole)} samples/s in one process, from file to batch."
         )
     if variant.total.mean:
-        lines.append(f"{variant.name}: {amount(variant.samples_per_second)} samples/s, without decoding.")
+        lines.append(f"{variant.name}: {amount(variant.samples_per_second)} samples/s in its steps alone.")
     return lines
 
 
@@ -63,6 +64,8 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
     comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
     if not comparisons:
         return [Paragraph(line) for variant in benchmark.variants for line in _rate_lines(variant)]
+    if not benchmark.has_steps():
+        return []
     rows = []
     for variant in benchmark.variants:
         found = comparisons.get(variant.name)
@@ -97,7 +100,7 @@ def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
         return []
     pair = (benchmark.variants[places[name]] for name in (found.variant, found.baseline))
     skewed = max(pair, key=lambda variant: abs(math.log(divide(variant.total.mean, variant.total.median))))
-    step = max(skewed.steps, key=lambda step: abs(step.mean - step.median))
+    step = _most_skewed(skewed.steps)
     factor = divide(skewed.total.mean, skewed.total.median)
     return [
         Paragraph(
@@ -106,6 +109,17 @@ def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
             f"of '{skewed.name}' {factor:.1f} times its median: training speed follows the means of the verdict."
         )
     ]
+
+
+def _most_skewed(steps: list[StepFigures]) -> StepFigures:
+    """The innermost step whose mean lies furthest from its median."""
+
+    def gap_us(step: StepFigures) -> float:
+        median = step.median if step.taken > 0.5 else 0
+        return abs(step.mean * step.taken - median)
+
+    step = max(steps, key=gap_us)
+    return _most_skewed(step.children) if step.children else step
 
 
 def baseline_title(benchmark: BenchmarkSummary) -> str:

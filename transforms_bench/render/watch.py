@@ -29,8 +29,8 @@ def watch_answer(summary: WatchSummary) -> list[Block]:
     return blocks + problem_blocks([], summary.warnings)
 
 
-def watch_blocks(summary: WatchSummary, next_commands: list[str]) -> list[Block]:
-    """`next_commands` run `tune` and `profile` on the same training."""
+def watch_blocks(summary: WatchSummary, command: str) -> list[Block]:
+    """`command` is the one that trained, and is empty for a block of Python."""
     loaders = summary.watched.loaders
     leading = leading_loader(loaders)
     if leading is None:
@@ -41,9 +41,20 @@ def watch_blocks(summary: WatchSummary, next_commands: list[str]) -> list[Block]
     for loader in of_rank:
         if loader is leading or loader.trains:
             blocks += _step_blocks(loader)
-    if leading.trains and leading.bottleneck == Bottleneck.SAMPLES and next_commands:
-        blocks += [Paragraph("To look for faster transforms, or inside the steps:"), Code("\n".join(next_commands))]
+    if leading.trains and leading.bottleneck == Bottleneck.SAMPLES and command:
+        blocks += _next_steps(leading, command)
     return [*blocks, Details("Environment", _environment(summary))]
+
+
+def _next_steps(loader: WatchedLoaderSummary, command: str) -> list[Block]:
+    if loader.costliest and not loader.costliest.is_step and loader.costliest.name in ("other", "collate"):
+        aim = "To find the slow lines of your own code, or the slow functions:"
+        first = "run --brief"
+    else:
+        aim = "To look for faster transforms, or inside the steps:"
+        first = "tune"
+    lines = [f"transforms-bench {name} --command -- {command}" for name in (first, "profile")]
+    return [Paragraph(aim), Code("\n".join(lines))]
 
 
 def watch_rows(summary: WatchSummary) -> Iterator[tuple[Any, ...]]:

@@ -43,9 +43,7 @@ def tuning_report(tuning: Tuning) -> Report:
 
 def watch_report(record: Record) -> Report:
     summary = summarise_watch(record)
-    command = shlex.join(record.study.what.command)
-    next_commands = [f"transforms-bench {name} --command -- {command}" for name in ("tune", "profile") if command]
-    blocks = watch_blocks(summary, next_commands)
+    blocks = watch_blocks(summary, shlex.join(record.study.what.command))
     return Report(summary, watch_rows(summary), "watch", blocks, watch_answer(summary), charts=lambda: _waiting(record))
 
 

@@ -46,8 +46,9 @@ def export(report: Report) -> list[str]:
             parts.append(charts.distribution_chart(found))
         if gallery := galleries.get(benchmark.task):
             parts += [Heading("Samples as each variant returns them"), gallery]
-        if benchmark.variants:
-            parts += [Details("Time of each step", step_tables(benchmark)), *measurement_blocks(benchmark)]
+        if benchmark.has_steps():
+            parts.append(Details("Time of each step", step_tables(benchmark)))
+        parts += measurement_blocks(benchmark)
     parts += [Title("Environment"), *environment_blocks(summary)]
     if summary.command:
         parts += [Paragraph(f"Run at {summary.created}. To repeat it:"), Code(summary.command)]
@@ -69,7 +70,7 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
     parts: list[Block | Picture] = []
     if benchmark.loader and benchmark.loader.rates:
         parts.append(charts.loader_chart(benchmark.loader))
-    if len(benchmark.variants) > 1:
+    if len(benchmark.variants) > 1 and benchmark.has_steps():
         parts += [Heading("Slowdown: row / column, from median Totals"), matrix_table(benchmark)]
     for changes in benchmark.changes:
         if entries := changes.entries[:_CHANGES_DRAWN]:

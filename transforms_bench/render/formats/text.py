@@ -43,7 +43,7 @@ def _summary(summary: Summary) -> str:
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
     text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
     prints_steps = layout_of(benchmark).prints_steps
-    if prints_steps and benchmark.variants and not summary.separate_runs:
+    if prints_steps and benchmark.has_steps() and not summary.separate_runs:
         text += _tables(benchmark)
     blocks = source_blocks(benchmark) + data_notes(benchmark) + main_blocks(benchmark, summary)
     if prints_steps:

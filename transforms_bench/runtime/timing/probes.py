@@ -18,6 +18,7 @@ from PIL import Image
 
 from ...model.files import copy_file
 from ...model.interfaces import Timing
+from ..user_files.imports import is_ours
 from ..user_files.lines import short_path
 from .snapshot import layout_of
 
@@ -137,9 +138,17 @@ def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
 def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
     profiler = cProfile.Profile()
     output = profiler.runcall(call, *inputs, **named)
-    costs = [(_function_name(one.code), one.inlinetime * 1e6, one.callcount) for one in profiler.getstats()]
-    seen["functions"] += [cost for cost in costs if "_lsprof" not in cost[0]]
+    for one in profiler.getstats():
+        if _is_measured_code(one.code):
+            seen["functions"].append((_function_name(one.code), one.inlinetime * 1e6, one.callcount))
     return output
+
+
+def _is_measured_code(code: Any) -> bool:
+    """The harness's own functions are not, but the built-in pipelines' are."""
+    if isinstance(code, str):
+        return "_lsprof" not in code
+    return not is_ours(code.co_filename) or Path(code.co_filename).parent.name in ("tasks", "speed_up")
 
 
 def _count_operators(seen: Seen, step: Any) -> None:
