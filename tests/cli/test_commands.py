@@ -15,7 +15,7 @@ from support import FIXTURES, PROGRAM, ROOT, TINY, read_json, start, write
 
 from transforms_bench import __version__
 from transforms_bench.cli.help import HELP
-from transforms_bench.cli.parsers import COMMANDS
+from transforms_bench.cli.parsers import COMMANDS, make_parser
 from transforms_bench.study.schema import FLAT_GROUPS, options_of
 
 RESULT = FIXTURES / "result-v1.json"
@@ -217,3 +217,9 @@ def test_no_output_replaces_a_source_file(refused, command, name):
     os.symlink("train.py", "link.json")
     assert "source file" in refused(*command, name)
     assert {source: Path(source).read_text() for source in sources} == sources
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_gives_each_default_once(command):
+    for action in make_parser(command)._actions:
+        assert (action.help or "").count("default") <= 1, action.option_strings

@@ -161,3 +161,9 @@ def test_datasets_without_steps_get_no_tables_of_zeros(format):
         attempt.stages_ns = 0, 50_000, 10_000
     words = words_of(found, format)
     assert "End to end" in words and "25% quantile" not in words and "Slowdown" not in words
+
+
+def test_a_step_that_does_the_work_of_several_is_one_cause():
+    names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", "Both"]}
+    found = answer(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names))
+    assert "cause is 'Both' in place of 2 steps, which saves 250 µs a sample; the whole difference is 250" in found

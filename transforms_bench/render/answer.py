@@ -11,6 +11,7 @@ from ..analysis.summary import (
     Comparison,
     Contribution,
     JudgedRatio,
+    StepFigures,
     Summary,
     VariantSummary,
 )
@@ -147,6 +148,13 @@ def _effect(difference_us: float) -> str:
 def _differences(steps: list[Contribution], new: VariantSummary, old: VariantSummary) -> dict[str, float]:
     """A step that holds others gives way to those."""
     parts: dict[str, float] = defaultdict(float)
+    added = _steps_only_in(new, old)
+    absent = _steps_only_in(old, new)
+    if len(added) == 1 and len(absent) > 1:
+        # One step does the work of several, as tune's do, so none of those is simply saved.
+        name = f"'{added[0].name}' in place of {len(absent)} steps"
+        parts[name] = added[0].mean - sum(step.mean for step in absent)
+        steps = [found for found in steps if found.step == found.baseline_step]
     for found in steps:
         after = [step for step in new.steps if step.name == found.step]
         before = [step for step in old.steps if step.name == found.baseline_step]
@@ -157,6 +165,11 @@ def _differences(steps: list[Contribution], new: VariantSummary, old: VariantSum
             for name, time_us in leaf_times(side).items():
                 parts[name] += sign * time_us
     return parts
+
+
+def _steps_only_in(variant: VariantSummary, other: VariantSummary) -> list[StepFigures]:
+    names = {step.name for step in other.steps}
+    return [step for step in variant.steps if step.name not in names]
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -200,7 +213,7 @@ def _alone(variant: VariantSummary) -> str:
             f"Its slowest step is {slowest}, with {amount(slowest_us)} µs.",
         ]
     stage = max(_STAGES, key=lambda stage: getattr(stages, stage, 0))
-    if stages and getattr(stages, stage) > slowest_us:
+    if stages and getattr(stages, stage) > variant.total.mean:
         sentences.append(f"What costs most is {_STAGES[stage]}, with {amount(getattr(stages, stage))} µs.")
     return " ".join(sentences)
 

@@ -211,8 +211,8 @@ class Measuring(OptionGroup):
     rounds: A[
         int | None,
         Option(
-            f"how often each --python gets fresh workers (default {DEFAULT_ROUNDS}; for a gate, as often as it needs), "
-            f"or each of several scripts is started (default {SCRIPT_ROUNDS})",
+            f"how often each --python, or each of several scripts, is started afresh (default {DEFAULT_ROUNDS}; "
+            f"{SCRIPT_ROUNDS} for scripts; as many as a gate needs)",
             metavar="N",
             least=2,
             most=1000,
