@@ -134,7 +134,10 @@ def warnings_of(found):
 @pytest.mark.parametrize(
     "start", [[v2.ToImage(), v2.Resize((48, 48))], [v2.Resize((48, 48)), v2.ToImage()]], ids=["identical", "close"]
 )
-def test_a_rare_branch_is_caught_past_the_audited_samples(start):
+def test_a_rare_branch_is_caught_past_the_audited_samples(start, monkeypatch):
+    # Variants that have agreed so far are screened however long the run is.
+    monkeypatch.setattr("transforms_bench.protocol.auditor.SCREENED_FOR_DIFFERENT", 0)
+
     def rarely(change):
         def branch(image):
             if torch.rand(1) < 0.02:

@@ -93,10 +93,12 @@ def _apart_in_levels(first: np.ndarray, second: np.ndarray, level: Any, limits: 
         # Channels of zeros have no level, and are no levels apart.
         signed = (first - second) / np.maximum(level, np.finfo(first.dtype).tiny, dtype=first.dtype)
         levels = np.abs(signed)
+        most = levels.max()
+        if most <= limits.mean:
+            return None
         # Zeros on both sides, as around a peak or in padding, do not water the mean down.
         nonzero = np.count_nonzero((first != 0) | (second != 0))
         mean = float(levels.sum(dtype=float) / max(nonzero, 1))
-        most = levels.max()
         # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
         largest_shift = float(np.abs(signed.mean(axis=1, dtype=float)).max())
         mean = max(mean, largest_shift)

@@ -19,6 +19,8 @@ from .pool import RunnerPool
 # Samples that sketches may add to the audit; and of those, for pairs that are known to differ elsewhere.
 MOST_ADDED = 32
 MOST_FOR_DIFFERENT = 4
+# Those pairs are screened on only so many samples, since no later one can change that they differ.
+SCREENED_FOR_DIFFERENT = 200
 _PICTURED_SAMPLES = 3
 _MOST_VERDICTS = 10_000
 # A coin falls alike so often once in a thousand times.
@@ -112,7 +114,8 @@ class Auditor:
         """The variants of the pairs whose sketches show something that the audit has not yet seen of them."""
         if len(self._verdicts) > _MOST_VERDICTS:
             self._verdicts.clear()
-        has_room_for_different = self._count_added() < MOST_FOR_DIFFERENT
+        is_early = len(self.benchmark.rows) < SCREENED_FOR_DIFFERENT
+        has_room_for_different = is_early and self._count_added() < MOST_FOR_DIFFERENT
         found: set[int] = set()
         for members, limits in self._groups:
             for pair in itertools.combinations([index for index in members if index in sketches], 2):

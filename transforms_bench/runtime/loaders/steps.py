@@ -22,10 +22,11 @@ from .base import Batch, TimedCall, VariantLoader
 from .decoders import Decoder, least_side_of, make_decoder
 from .inputs import Inputs
 
-# An output is handed over for each of the first samples, and then for every so many. It costs about as much as
-# the steps do. Intervals allow for the few that are measured: see `Series.collate_us`.
-_FIRST_HANDOVERS = 32
+# Handing an output over costs about as much as the steps, so it is timed on the first samples and then on every so
+# many. Intervals allow for that: see `Series.collate_us`. Decoders are judged by the whole time, and so get more.
+_FIRST_HANDOVERS = 16
 _HANDOVER_STRIDE = 64
+_HANDOVER_STRIDE_FOR_DECODERS = 8
 _SETUP_SALT = 0x5E70B
 
 Arguments = tuple[Any, ...]
@@ -91,7 +92,8 @@ class StepsLoader(VariantLoader):
         if self.variant.device != "cpu" or not self.variant.has_stages():
             return None
         visit = loaded.stored.visit
-        is_due = visit < _FIRST_HANDOVERS or visit % _HANDOVER_STRIDE == 0
+        stride = _HANDOVER_STRIDE_FOR_DECODERS if self._decoder else _HANDOVER_STRIDE
+        is_due = visit < _FIRST_HANDOVERS or visit % stride == 0
         return Batch([output], handover.collate, 1) if is_due else None
 
     def make_sample(self, stored: StoredImage, seed: int) -> Any:
