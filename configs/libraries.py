@@ -3,8 +3,11 @@
     pip install ".[libraries]"
     transforms-bench configs/libraries.py
 
-The harness holds OpenCV to --threads, and seeds Albumentations' own generators. docs/pipelines.md says what the audit
-makes of the three.
+The harness holds OpenCV to --threads, and seeds Albumentations' own generators.
+
+The three do not do quite the same work, and the audit says so. Albumentations draws from its own generator, so it flips
+other images, and only distributions compare. That also hides that its Resize does not antialias, which is less work.
+Kornia draws alike, but antialiases by blurring first, so its pixels differ on some images.
 """
 
 import os

@@ -3,9 +3,9 @@
 import argparse
 
 import torch
+from torch import nn
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
-from torchvision.models import resnet18
 from torchvision.transforms import v2
 
 transform = v2.Compose(
@@ -22,11 +22,15 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", help="it holds a folder of images for each class")
     dataset = ImageFolder(parser.parse_args().folder, transform)
-    model = resnet18(num_classes=len(dataset.classes))
+    loader = DataLoader(dataset, batch_size=16, shuffle=True, num_workers=2, persistent_workers=True)
+    # So small that a CPU trains it about as fast as a GPU trains a real model.
+    layers = [nn.Conv2d(3, 32, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Linear(32, len(dataset.classes)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
-    for images, labels in DataLoader(dataset, batch_size=16, shuffle=True, num_workers=2):
-        optimizer.zero_grad()
-        loss = torch.nn.functional.cross_entropy(model(images), labels)
-        loss.backward()
-        optimizer.step()
-        print(f"loss {loss.item():.3f}")
+    for epoch in range(5):
+        for images, labels in loader:
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(images), labels)
+            loss.backward()
+            optimizer.step()
+        print(f"epoch {epoch}: loss {loss.item():.3f}")

@@ -1,7 +1,15 @@
 """A stand-in for `python` that saves the seconds which importing torch takes.
 
 A server imports torch once. The stand-in is a small client, which has the server fork a child to run the program.
-docs/architecture.md lists how that differs from a fresh interpreter.
+It runs SCRIPT, -m and -c with the caller's arguments, environment, folder and standard streams, and honours PYTHONPATH
+and a sitecustomize there. It differs from a fresh interpreter in these ways:
+
+- torch and the other modules named in conftest.py are imported before sitecustomize runs, so no import hook sees them.
+- Variables that are read at start-up have no effect, such as OMP_NUM_THREADS, PYTHONHASHSEED and the locale.
+- The program leads a session of its own, and is not the caller's child. HUP, INT, QUIT, TERM, USR1 and USR2 are
+  forwarded. For SIGSTOP, the program's children, or a kill that must be complete when `wait` returns, use `process_of`.
+- With an interpreter option such as -u, or an inherited file beside the standard streams, it starts a fresh
+  interpreter. So submitit's process and a spawned worker are always fresh.
 """
 
 import contextlib

@@ -1,4 +1,7 @@
-"""Intervals for a ratio of mean times, and the verdict that one supports. docs/method.md explains them."""
+"""Intervals for a ratio of mean times, and the verdict that one supports.
+
+Means decide, since throughput follows them. Detection Totals also have two humps, between which a median jumps.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Judging hundreds of pairs without false alarms. docs/kernels.md has the rule in words.
+"""Judging hundreds of pairs without false alarms.
 
 The first samples only pick the pairs that look changed. Chance has helped those, so they are judged on later ones.
 """
