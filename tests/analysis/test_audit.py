@@ -224,7 +224,13 @@ def test_odd_outputs(case):
     assert "<html" in result.report("html")
 
 
-@pytest.mark.parametrize("other", [[], [v2.RandomHorizontalFlip(), v2.RandomVerticalFlip()]])
-def test_a_fixed_flip_is_other_work_and_no_other_draw(other):
-    found, _ = findings([v2.RandomHorizontalFlip(p=1)], [v2.Identity(), *other], "classification")
+def test_a_fixed_flip_is_other_work_and_no_other_draw():
+    found, _ = findings([v2.RandomHorizontalFlip(p=1)], [v2.Identity()], "classification")
     assert [one["kind"] for one in found] == ["different-pixels"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_rare_branch_that_other_draws_have_moved_is_not_called_other_work(seed):
+    small, rare = v2.Resize((16, 16)), v2.RandomGrayscale(0.1)
+    found = run({"a": [small, rare], "b": [small, v2.RandomHorizontalFlip(0), rare]}, num_samples=10, seed=seed)
+    assert {one["kind"] for one in found["findings"]} <= {"different-draws"}

@@ -19,6 +19,7 @@ RESULTS = [
     for path in sorted(release.glob("*.json"))
     if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (LATEST_RELEASE, "kernels-gate")]
 ]
+CLAIM = re.compile(r"'[^']*' is (?:faster|slower|as fast)|It is unclear|outputs (?:are \w+|differ)")
 FIGURE = re.compile(r"\d(?:[\d,.]*\d)?")
 # These sentences may be put better, as long as the report keeps each of their figures.
 REWORDED = re.compile(
@@ -64,6 +65,7 @@ def assert_reports_as_released(cli, release, name, *command):
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
     text = Path(f"expected/{name}.txt").read_text("utf-8")
     assert set(FIGURE.findall(text)) <= set(FIGURE.findall(found["text"]))
+    assert set(CLAIM.findall(" ".join(text.split()))) <= set(CLAIM.findall(" ".join(found["text"].split())))
     released = REWORDED.sub("", text).splitlines()
     if release == FIRST_RELEASE:
         # It said "the outputs agree" without a look at every leaf, and called a loader's epochs rounds.

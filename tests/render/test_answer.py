@@ -6,7 +6,10 @@ import pytest
 from support import make_record, with_loader
 
 import transforms_bench
+from transforms_bench.analysis.summarise import summarise
+from transforms_bench.model.enums import Agreement, Ending
 from transforms_bench.model.ids import NO_TRANSFORM, Span
+from transforms_bench.render.answer import pipelines_answer
 from transforms_bench.results.schema import Failure
 from transforms_bench.results.store import write_record
 
@@ -163,7 +166,30 @@ def test_datasets_without_steps_get_no_tables_of_zeros(format):
     assert "End to end" in words and "25% quantile" not in words and "Slowdown" not in words
 
 
-def test_a_step_that_does_the_work_of_several_is_one_cause():
+@pytest.mark.parametrize(
+    ("outputs", "cause"),
+    [
+        (Agreement.CLOSE, "'Both' in place of 2 steps, which saves 250 µs a sample; the whole difference is 250"),
+        (Agreement.DIFFERENT, "doing without Scale, which saves 300 µs"),
+    ],
+)
+def test_a_step_that_does_the_work_of_several_is_one_cause(outputs, cause):
     names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", "Both"]}
-    found = answer(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names))
-    assert "cause is 'Both' in place of 2 steps, which saves 250 µs a sample; the whole difference is 250" in found
+    summary = summarise(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names))
+    summary.benchmarks[0].comparisons[0].outputs = outputs
+    assert f"cause is {cause}" in " ".join(pipelines_answer(summary.benchmarks[0], summary))
+
+
+@pytest.mark.parametrize(("blur_us", "named"), [(900, "Blur"), (10, "Wrapper")])
+def test_the_gap_between_median_and_mean_is_put_down_to_an_inner_step_only_if_that_explains_it(blur_us, named):
+    found = make_record({"a": [100, 100, 100, 1000], "b": [100] * 4})
+    found.benchmarks[0].variants[0].steps = [Span("Wrapper", [Span("Blur")])]
+    for row in found.benchmarks[0].rows:
+        row.attempts[0].inner_ns = (blur_us * 1000 if row.position == 3 else None,)
+    assert f"{named}'s slow samples make the mean" in words_of(found)
+
+
+def test_a_run_that_its_budget_cut_short_is_told_to_raise_that():
+    found = make_record({"a": [10] * 3}, budget=1)
+    found.benchmarks[0].planned, found.benchmarks[0].ended_by = 1000, Ending.BUDGET
+    assert "too narrow. Raise --budget." in answer(found)

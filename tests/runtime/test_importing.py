@@ -2,12 +2,10 @@ import gc
 import subprocess
 import sys
 
-import torch  # noqa: F401
-
 from transforms_bench.runtime.process.importing import importing_torch
 
 
-def test_a_program_that_has_torch_keeps_its_collector():
+def test_a_users_program_keeps_its_collector():
     frozen = gc.get_freeze_count()
     with importing_torch():
         assert gc.isenabled()
@@ -17,7 +15,8 @@ def test_a_program_that_has_torch_keeps_its_collector():
 def test_garbage_is_collected_again_after_a_first_import():
     code = """
 import gc
-from transforms_bench.runtime.process.importing import importing_torch
+from transforms_bench.runtime.process.importing import claim_process, importing_torch
+claim_process()
 with importing_torch():
     print(gc.isenabled())
 print(gc.isenabled(), gc.get_freeze_count() > 0)

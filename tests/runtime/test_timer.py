@@ -71,6 +71,7 @@ def test_the_transfer_is_a_step_after_the_conversion():
     image, target = steps[2].call(torch.zeros(1), {"boxes": torch.zeros(1), "image_id": 3})
     assert image.is_meta and target["boxes"].is_meta and target["image_id"] == 3
     assert all(view.is_meta for view in steps[2].call({"views": [torch.zeros(1), torch.zeros(1)]})["views"])
+    assert steps[2].call(type("Target", (dict,), {})(boxes=torch.zeros(1)))["boxes"].is_meta
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")

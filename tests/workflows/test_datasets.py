@@ -19,8 +19,10 @@ from torchvision.transforms import v2
 
 import transforms_bench
 from transforms_bench import InputError
+from transforms_bench.protocol.slow_lines import slow_lines
 from transforms_bench.runtime.loaders.handover import hand_over
 from transforms_bench.runtime.runner import LocalRunner
+from transforms_bench.runtime.timing.line_times import LineTimes
 from transforms_bench.runtime.timing.timer import Usage
 
 NOW = [0]
@@ -92,6 +94,23 @@ def test_the_slow_lines_outside_steps_and_loading_are_named(clock, monkeypatch):
         "collate": ["stacked = spend(800 * len(samples), torch.stack(samples))"],
     }
     assert lines["other"][0] in " ".join(result.report(brief=True).split())
+
+
+@pytest.mark.parametrize(("mean_us", "named"), [(5500, ["sleep"]), (9000, ["sleep", "loop"])])
+def test_the_tracers_own_time_is_not_held_against_a_loop(mean_us, named):
+    traced = {"loop": (30_000_000, 16_000), "sleep": (5_000_000, 1)}
+    assert slow_lines([traced, traced], 1000 * mean_us) == named
+
+
+@pytest.mark.parametrize(("most_events", "has_lines"), [(1000, True), (10, False)])
+def test_a_trace_that_was_ended_early_names_no_line(most_events, has_lines):
+    def work():
+        for number in range(20):
+            spend(number)
+
+    with LineTimes(lambda: NOW[0], most_events=most_events) as lines:
+        work()
+    assert bool(lines.costs(samples=1)) == has_lines
 
 
 def test_a_stream_is_not_read_through_again_for_its_slow_lines(clock):

@@ -164,7 +164,7 @@ def _on_remarks(benchmark: Benchmark) -> Iterator[Notice]:
     """Variants of which the same was noticed share a warning."""
     names_by_remark: dict[tuple[str, str, str | None, str | None], list[str]] = {}
     for remark in benchmark.remarks:
-        if remark.kind in (RemarkKind.SLOW_LINE, RemarkKind.OWN_DECODING):
+        if remark.kind == RemarkKind.SLOW_LINE:
             continue
         variant = replace(benchmark.variants[remark.variant].id, twin=False)
         build = variant.build if remark.kind == RemarkKind.SHADOW else None

@@ -27,13 +27,10 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
     # A Dataset in which no step was found has no rate but that of its whole samples.
     rate = divide(1e6, total.mean or (stages.whole if stages else 0))
     summary = VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, rate, stages)
+    summary.takes_decoders = series.info.takes_decoders
     for remark in benchmark.remarks:
-        if benchmark.variants[remark.variant] != series.info:
-            continue
-        if remark.kind == RemarkKind.SLOW_LINE:
+        if remark.kind == RemarkKind.SLOW_LINE and benchmark.variants[remark.variant] == series.info:
             summary.slow_lines.setdefault(str(remark.step), []).append(remark.detail)
-        elif remark.kind == RemarkKind.OWN_DECODING:
-            summary.takes_decoders = False
     return summary
 
 

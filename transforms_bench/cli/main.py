@@ -7,13 +7,16 @@ from argparse import ArgumentParser, Namespace
 
 from ..model.errors import InputError
 from ..model.tasks import KERNELS
+from ..runtime.process.importing import claim_process
 from .parsers import COMMANDS, make_parser
 
 _MEASURING_COMMANDS = ("run", "loader", "profile", "submit", "tune")
 
 
 def main(argv: list[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        claim_process()
+        argv = sys.argv[1:]
     command, rest = _split_command(argv)
     parser = make_parser(command, for_kernels=command == "run" and rest[:1] == [KERNELS])
     if not argv:

@@ -103,9 +103,8 @@ class RemarkKind(Word):
     SETTING = "changed-setting"
     SHADOW = "shadowed-module"
     UNSCREENED = "unscreened"
-    # These two are no warnings: they make the advice fit.
+    # No warning: the answer names it.
     SLOW_LINE = "slow-line"
-    OWN_DECODING = "own-decoding"
     # These are of the whole run.
     SATURATED = "saturated-machine"
     # Only in results of version 2.

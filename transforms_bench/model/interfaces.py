@@ -80,6 +80,10 @@ class Import:
     build: str | None = None
 
 
+# By the text of a user's line: the ns that it took under a tracer, and how often the tracer was called meanwhile.
+LineCosts = dict[str, tuple[float, float]]
+
+
 @dataclass
 class VariantDescription:
     """What a runner tells of one of its variants."""
@@ -89,6 +93,7 @@ class VariantDescription:
     steps: list[Span]
     group: Group
     own_loader: OwnLoader | None = None
+    takes_decoders: bool = True
 
 
 @dataclass
@@ -174,7 +179,7 @@ class Runner(Protocol):
     def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False, calls: int = 0) -> Timing: ...
     def find_unseeded(self, index: int, seed: int) -> str | None: ...
     def snapshot(self, index: int, seed: int) -> Any: ...
-    def time_lines(self, index: int, seed: int) -> dict[str, dict[str, int]]: ...
+    def time_lines(self, index: int, seed: int) -> dict[str, LineCosts]: ...
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]: ...
     def start_trace(self, device: str) -> None: ...
     def trace(self, index: int, seed: int) -> None: ...

@@ -43,8 +43,9 @@ class Auditor:
     # Whether a leaf differs, by its path, both checksums and the limits. Passes often bring the same again.
     _verdicts: dict[tuple[str, int, int, int], bool] = field(default_factory=dict)
     _audited: dict[SampleId, AuditedSample] = field(default_factory=dict)
-    # The variants whose output has been seen to depend on the seed.
+    # The variants whose output has been seen to depend on the seed, and those whose output has been seen not to.
     _random: set[int] = field(default_factory=set)
+    _fixed: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self._audited = {one.sample_id: one for one in self.benchmark.audit if not one.added}
@@ -92,17 +93,28 @@ class Auditor:
                 self._find_unseeded(index, seed)
 
     def _ignore_idle_draws(self, snapshots: dict[int, Snapshot], seed: int) -> None:
-        """A flip with p=1 draws a number that decides nothing, so other draws cannot explain its other output."""
-        streams = {snapshot.draws for snapshot in snapshots.values()}
-        if len(streams) < 2 or len(set(map(digest, snapshots.values()))) < 2:
+        """A flip with p=1 draws a number that decides nothing.
+
+        Other draws cannot explain a difference between two variants that each give the same from other seeds too.
+        """
+        candidates = sorted(snapshots.keys() - self._random)
+        streams = {snapshots[index].draws for index in candidates}
+        if len(streams) < 2 or len({digest(snapshots[index]) for index in candidates}) < 2:
             return
-        for index in snapshots.keys() - self._random:
-            others = (self.pool.each([index], "snapshot", seed ^ n).get(index) for n in range(1, _OTHER_SEEDS + 1))
-            if any(other is None or digest(other) != digest(snapshots[index]) for other in others):
+        fixed = [index for index in candidates if self._is_fixed(index, snapshots[index], seed)]
+        for index in fixed:
+            snapshots[index] = replace(snapshots[index], draws=snapshots[fixed[0]].draws)
+
+    def _is_fixed(self, index: int, snapshot: Snapshot, seed: int) -> bool:
+        # Once a coin has been ruled out, one more seed shows whether this one has met a rare branch.
+        count = 1 if index in self._fixed else _OTHER_SEEDS
+        for number in range(1, count + 1):
+            other: Snapshot | None = self.pool.each([index], "snapshot", seed ^ number).get(index)
+            if other is None or digest(other) != digest(snapshot):
                 self._random.add(index)
-        reference = min(snapshots.keys() & self._random or snapshots)
-        for index in snapshots.keys() - self._random:
-            snapshots[index] = replace(snapshots[index], draws=snapshots[reference].draws)
+                return False
+        self._fixed.add(index)
+        return True
 
     def _variants(self) -> list[int]:
         return [index for index in self.pool.placements if not self.benchmark.variants[index].id.twin]

@@ -16,6 +16,7 @@ from ..analysis.summary import (
     VariantSummary,
 )
 from ..model.enums import Agreement, DataKind, Ending, Verdict
+from ..model.ids import NO_TRANSFORM, STAGE_WORDS
 from .numbers import amount, change, change_interval, count, interval, level
 
 CLAIMS = {
@@ -30,7 +31,6 @@ _OUTPUTS = {
     Agreement.UNCHECKED: "Their outputs were not checked against each other in full.",
     Agreement.DIFFERENT: "Their outputs differ, so they may not do the same work.",
 }
-_STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collation"}
 MOST_NAMED = 3
 # Of the main cause, and of the whole difference.
 _LEAST_OFFSET = 0.25
@@ -117,11 +117,11 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
         return []
     new = by_name[found.variant]
     old = by_name[found.baseline]
-    parts = _differences(found.steps, new, old)
+    parts = _differences(found, new, old)
     whole = new.total.mean - old.total.mean
     if benchmark.judged_end_to_end and new.stages and old.stages:
         whole = new.stages.whole - old.stages.whole
-        for stage, words in _STAGES.items():
+        for stage, words in STAGE_WORDS.items():
             parts[words] = getattr(new.stages, stage) - getattr(old.stages, stage)
     name = max(parts, key=lambda name: parts[name] * whole, default=None)
     if name is None or parts[name] * whole <= 0:
@@ -145,12 +145,14 @@ def _effect(difference_us: float) -> str:
     return f"{'adds' if difference_us > 0 else 'saves'} {amount(abs(difference_us))} µs"
 
 
-def _differences(steps: list[Contribution], new: VariantSummary, old: VariantSummary) -> dict[str, float]:
+def _differences(comparison: Comparison, new: VariantSummary, old: VariantSummary) -> dict[str, float]:
     """A step that holds others gives way to those."""
     parts: dict[str, float] = defaultdict(float)
+    steps = comparison.steps
     added = _steps_only_in(new, old)
     absent = _steps_only_in(old, new)
-    if len(added) == 1 and len(absent) > 1:
+    outputs_agree = comparison.outputs in (Agreement.IDENTICAL, Agreement.CLOSE)
+    if outputs_agree and len(added) == 1 and len(absent) > 1 and not added[0].children:
         # One step does the work of several, as tune's do, so none of those is simply saved.
         name = f"'{added[0].name}' in place of {len(absent)} steps"
         parts[name] = added[0].mean - sum(step.mean for step in absent)
@@ -169,7 +171,7 @@ def _differences(steps: list[Contribution], new: VariantSummary, old: VariantSum
 
 def _steps_only_in(variant: VariantSummary, other: VariantSummary) -> list[StepFigures]:
     names = {step.name for step in other.steps}
-    return [step for step in variant.steps if step.name not in names]
+    return [step for step in variant.steps if step.name not in names and step.name != NO_TRANSFORM]
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -212,9 +214,9 @@ def _alone(variant: VariantSummary) -> str:
             f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}.",
             f"Its slowest step is {slowest}, with {amount(slowest_us)} µs.",
         ]
-    stage = max(_STAGES, key=lambda stage: getattr(stages, stage, 0))
+    stage = max(STAGE_WORDS, key=lambda stage: getattr(stages, stage, 0))
     if stages and getattr(stages, stage) > variant.total.mean:
-        sentences.append(f"What costs most is {_STAGES[stage]}, with {amount(getattr(stages, stage))} µs.")
+        sentences.append(f"What costs most is {STAGE_WORDS[stage]}, with {amount(getattr(stages, stage))} µs.")
     return " ".join(sentences)
 
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import msgspec
 
 from ..analysis.summary import BenchmarkSummary, Stages, StepFigures, VariantSummary
-from ..model.ids import VariantId
+from ..model.ids import STAGE_WORDS, VariantId
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .numbers import amount, interval, level
 
 # What each is, and what to do about it.
 _STAGES = {
-    "load": ("reading and decoding", "try --decoders, or store smaller images"),
+    "load": (STAGE_WORDS["load"], "try --decoders, or store smaller images"),
     "transform": ("the steps", "`tune` looks for a faster form"),
-    "other": ("the Dataset's own code", "`profile` shows its functions"),
-    "collate": ("collating and handing the batch over", "a smaller output, such as uint8, costs less"),
+    "other": (STAGE_WORDS["other"], "`profile` shows its functions"),
+    "collate": (f"{STAGE_WORDS['collate']} and handing the batch over", "a smaller output, such as uint8, costs less"),
 }
 
 

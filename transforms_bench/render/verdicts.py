@@ -112,14 +112,20 @@ def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
 
 
 def _most_skewed(steps: list[StepFigures]) -> StepFigures:
-    """The innermost step whose mean lies furthest from its median."""
+    """The step whose mean lies furthest from its median, or the step inside it that makes up most of that."""
 
     def gap_us(step: StepFigures) -> float:
-        median = step.median if step.taken > 0.5 else 0
-        return abs(step.mean * step.taken - median)
+        return abs(step.mean - step.median)
+
+    def inner_gap_us(inner: StepFigures) -> float:
+        # Its figures are over the samples that took it.
+        return abs(inner.mean * inner.taken - (inner.median if inner.taken > 0.5 else 0))
 
     step = max(steps, key=gap_us)
-    return _most_skewed(step.children) if step.children else step
+    least_us = gap_us(step) / 2
+    while (inner := max(step.children, key=inner_gap_us, default=None)) and inner_gap_us(inner) > least_us:
+        step = inner
+    return step
 
 
 def baseline_title(benchmark: BenchmarkSummary) -> str:

@@ -10,9 +10,9 @@ from ..analysis.watching.summary import (
     leading_loader,
 )
 from ..model.enums import LoaderFault, WatchEnding
+from ..model.ids import STAGE_WORDS
 from .numbers import amount, count
 
-_STAGES = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collating"}
 _LEAST_TOLD_SHARE = 0.02
 # Below this, the sampled batches do not stand for all.
 _LEAST_TIMED_SHARE = 0.7
@@ -116,7 +116,7 @@ def _costliest(loader: WatchedLoaderSummary) -> list[str]:
     costliest = loader.costliest
     if costliest is None or loader.stages is None:
         return []
-    what = costliest.name if costliest.is_step else f"{_STAGES[costliest.name]} ({costliest.name})"
+    what = costliest.name if costliest.is_step else f"{STAGE_WORDS[costliest.name]} ({costliest.name})"
     if loader.timed_share < _LEAST_TIMED_SHARE:
         return [
             f"Rare slow samples or batches take {1 - loader.timed_share:.0%} of the loader's work, and were not among "

@@ -38,6 +38,7 @@ class VariantInfo(msgspec.Struct):
     labels: dict[str, Any]
     steps: list[Span]
     group: Group = Group()
+    takes_decoders: bool = True
 
     def step_names(self) -> list[str]:
         return [step.name for step in self.steps]

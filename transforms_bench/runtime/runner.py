@@ -12,7 +12,17 @@ from typing import Any, TypeVar
 
 from ..model.enums import Kind, RemarkKind
 from ..model.errors import InputError
-from ..model.interfaces import Import, Position, Remark, Source, StepFailed, TaskDescription, Timing, VariantDescription
+from ..model.interfaces import (
+    Import,
+    LineCosts,
+    Position,
+    Remark,
+    Source,
+    StepFailed,
+    TaskDescription,
+    Timing,
+    VariantDescription,
+)
 from ..model.loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
 from ..model.sample import StoredImage
 from ..model.snapshot import Snapshot
@@ -92,9 +102,6 @@ class LocalRunner:
             self.loaders = make_loaders(self.variants, spec, self._recorder, self._clock)
             self._own_draw = draw_samples(self.loaders, spec)
         self._spec = spec
-        for loader in self.loaders:
-            if not loader.takes_decoders:
-                loader.remarks.append(Remark(RemarkKind.OWN_DECODING))
         return TaskDescription(
             list(map(_describe_variant, self.loaders)),
             digest,
@@ -198,7 +205,7 @@ class LocalRunner:
             return None  # It may have given another sample, which is no step's doing.
         return find_unseeded(partial(self.run, index, seed), self.loaders[index].steps)
 
-    def time_lines(self, index: int, seed: int) -> dict[str, dict[str, int]]:
+    def time_lines(self, index: int, seed: int) -> dict[str, LineCosts]:
         loader = self.loaders[index]
         # Tracing is slow, and a variant that has been measured must not be given up for that.
         with contextlib.suppress(StepFailed):
@@ -273,4 +280,4 @@ def _describe_variant(loader: VariantLoader) -> VariantDescription:
     if variant.dataset and variant.dataset.loader is not None:
         own_loader = describe_loader(variant.dataset.loader)
     steps = [step.describe() for step in loader.steps]
-    return VariantDescription(variant.id, variant.labels, steps, variant.group, own_loader)
+    return VariantDescription(variant.id, variant.labels, steps, variant.group, own_loader, loader.takes_decoders)

@@ -247,4 +247,5 @@ class TaskVariants:
 def _variant_info(variant: VariantDescription, build: str | None) -> VariantInfo:
     point = tuple((axis, value) for axis, value in variant.id.point)  # From a worker, it arrives as lists.
     labels = variant.labels | ({"interpreter": build} if build else {})
-    return VariantInfo(VariantId(variant.id.name, point, build), labels, variant.steps, variant.group)
+    variant_id = VariantId(variant.id.name, point, build)
+    return VariantInfo(variant_id, labels, variant.steps, variant.group, variant.takes_decoders)

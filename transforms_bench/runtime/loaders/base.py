@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ...model.interfaces import Remark, Timing
+from ...model.interfaces import LineCosts, Remark, Timing
 from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
@@ -59,7 +59,7 @@ class VariantLoader(ABC):
     def batch_due(self, loaded: Any, output: Any) -> Batch | None:
         """What is to be handed over, now that this output has come."""
 
-    def time_lines(self, loaded: Any) -> dict[str, dict[str, int]]:
+    def time_lines(self, loaded: Any) -> dict[str, LineCosts]:
         """For `other` and `collate`, what each of the user's own lines takes of one sample."""
         return {}
 

@@ -12,7 +12,7 @@ from typing import Any
 from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.errors import InputError
 from ...model.ids import sample_seed
-from ...model.interfaces import Position, Timing
+from ...model.interfaces import LineCosts, Position, Timing
 from ..process.seeds import Generators
 from ..timing.dataset_spans import DatasetSpans
 from ..timing.line_times import LineTimes
@@ -141,16 +141,16 @@ class DatasetLoader(VariantLoader):
             return Batch(copy.deepcopy(output[0][:_SMALL_BATCH]), collate_fn, len(output[0][:_SMALL_BATCH]))
         return Batch(copy.deepcopy(output[0]), collate_fn, dataset.mean_row_samples)
 
-    def time_lines(self, loaded: Position) -> dict[str, dict[str, int]]:
+    def time_lines(self, loaded: Position) -> dict[str, LineCosts]:
         in_dataset, output = self._spans.time_own_lines(self.fetcher(loaded))
-        batch = self.small_batch(output)
-        # A collate_fn may refuse so small a batch.
-        with LineTimes(self.clock) as lines, contextlib.suppress(Exception):
-            self.dataset.worker.call(batch.collate_fn, batch.samples)
-        return {
-            "other": {line: self.for_one_sample(time_ns) for line, time_ns in in_dataset.items()},
-            "collate": {line: round(time_ns / batch.size) for line, time_ns in lines.times_ns().items()},
-        }
+        costs = {"other": in_dataset.costs(self.dataset.mean_row_samples)}
+        # A sample may refuse to be copied, and a collate_fn so small a batch.
+        with contextlib.suppress(Exception):
+            batch = self.small_batch(output)
+            with LineTimes(self.clock) as in_collate_fn:
+                self.dataset.worker.call(batch.collate_fn, batch.samples)
+            costs["collate"] = in_collate_fn.costs(batch.size)
+        return costs
 
     def use_decoder(self) -> Callable[[], None]:
         return self._read_with(self._decoder) if self._decoder else super().use_decoder()

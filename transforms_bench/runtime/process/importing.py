@@ -2,17 +2,21 @@
 
 import contextlib
 import gc
-import sys
 from collections.abc import Iterator
+
+_is_own_process = False
+
+
+def claim_process() -> None:
+    """Says that this process is our program's. In a user's, the collector is left as it is."""
+    global _is_own_process
+    _is_own_process = True
 
 
 @contextlib.contextmanager
 def importing_torch() -> Iterator[None]:
-    """Later collections, and the one at exit, pass over all that exists by the block's end.
-
-    A program that has imported torch itself keeps its collector as it is.
-    """
-    if "torch" in sys.modules or not gc.isenabled():
+    """Later collections, and the one at exit, pass over all that exists by the block's end."""
+    if not _is_own_process:
         yield
         return
     gc.disable()

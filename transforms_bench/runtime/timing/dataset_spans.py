@@ -29,7 +29,7 @@ class DatasetSpans:
         self._recorder.wrap_spans(self.root)
         self._recorder.wrap_readers(self.tree)
 
-    def time_own_lines(self, fetch: Callable[[], Any]) -> tuple[dict[str, int], Any]:
+    def time_own_lines(self, fetch: Callable[[], Any]) -> tuple[LineTimes, Any]:
         """What each of the user's lines takes outside the steps and loading, and the output."""
         recorder = self._recorder
 
@@ -38,7 +38,7 @@ class DatasetSpans:
 
         with LineTimes(clock_of_other, lambda: recorder.is_directly_in(self.root)) as lines:
             _, output = self.time(fetch)
-        return lines.times_ns(), output
+        return lines, output
 
     def time(self, fetch: Callable[[], Any], around: AroundStep | None = None) -> tuple[Timing, Any]:
         recorder = self._recorder

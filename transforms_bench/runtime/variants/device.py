@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_map_only
 
 from ...model.errors import InputError
 from .variant import Step
@@ -19,10 +18,16 @@ class ToDevice:
     device: str
 
     def __call__(self, *inputs: Any) -> Any:
-        return tree_map_only(torch.Tensor, self._move, inputs if len(inputs) > 1 else inputs[0])
+        return self._move(inputs if len(inputs) > 1 else inputs[0])
 
-    def _move(self, tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.to(self.device)
+    def _move(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value.to(self.device)
+        if isinstance(value, dict):
+            return {key: self._move(inner) for key, inner in value.items()}
+        if isinstance(value, list):
+            return list(map(self._move, value))
+        return tuple(map(self._move, value)) if isinstance(value, tuple) else value
 
 
 def require_gpu() -> None:

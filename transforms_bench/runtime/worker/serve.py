@@ -17,7 +17,7 @@ def main(address: str, limit_s: str) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"this is Python {sys.version.split()[0]}; the oldest that is supported is 3.9")
     runpy.run_path(os.path.join(_FOLDER, "own_package.py"))
-    from transforms_bench.runtime.process.importing import importing_torch
+    from transforms_bench.runtime.process.importing import claim_process, importing_torch
     from transforms_bench.runtime.worker.lifeline import die_with
     from transforms_bench.runtime.worker.requirements import missing_requirement
 
@@ -26,6 +26,7 @@ def main(address: str, limit_s: str) -> None:
     for end in (connection, lifeline):
         end.connect(address)
     die_with(lifeline)
+    claim_process()
     with importing_torch():
         if problem := missing_requirement("torch", "torchvision", "PIL", "pycocotools"):
             sys.exit(problem)

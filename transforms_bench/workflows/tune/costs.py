@@ -2,6 +2,7 @@
 
 from ...analysis.leaf_times import leaf_times
 from ...analysis.tuning import Cost, Obstacle
+from ...model.ids import STAGE_WORDS
 from ...runtime.tree.libraries import step_name
 from .parts import keeps_differences_small
 from .search import TRIAL_S, RewriteSearch
@@ -20,9 +21,9 @@ def largest_costs(search: RewriteSearch) -> list[Cost]:
     # The steps whose effect is known are the crops, flips and conversions that rewrites move or pass.
     known = search.tried_steps | {step_name(part.step) for part in parts if keeps_differences_small(part)}
     costs = [
-        Cost("reading and decoding", stages.load / stages.whole, Obstacle.DECODING),
-        Cost("the Dataset's own code", stages.other / stages.whole, Obstacle.UNKNOWN),
-        Cost("collating", stages.collate / stages.whole, Obstacle.NO_STEP),
+        Cost(STAGE_WORDS["load"], stages.load / stages.whole, Obstacle.DECODING),
+        Cost(STAGE_WORDS["other"], stages.other / stages.whole, Obstacle.UNKNOWN),
+        Cost(STAGE_WORDS["collate"], stages.collate / stages.whole, Obstacle.NO_STEP),
     ]
     for shown, time_us in leaf_times(found.variants[0].steps).items():
         name = shown.partition(" #")[0]

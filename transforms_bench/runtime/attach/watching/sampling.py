@@ -14,7 +14,7 @@ from ....model.watching import SampledBatch
 from ...timing import timer
 from ...timing.dataset_spans import DatasetSpans
 from ...timing.leaves import leaves
-from ...timing.line_times import LineTimes
+from ...timing.line_times import MOST_EVENTS_IN_TRAINING, LineTimes
 from ...timing.spans import Recorder
 from ...timing.timer import Usage
 from ...tree.nodes import QUICK_WALK_OBJECTS, Tree
@@ -191,7 +191,7 @@ class LineSampling:
 
     def __init__(self, fetcher: Any) -> None:
         self._fetcher = fetcher
-        self._lines = LineTimes()
+        self._lines = LineTimes(most_events=MOST_EVENTS_IN_TRAINING)
         self.slowest_lines = ("", "")
 
     @staticmethod
