@@ -88,7 +88,9 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     call = f"import sys; sys.path[:0] = [{str(Path(__file__).parent)!r}]; import stages; stages.loop({str(folder)!r})"
     for seed in range(arguments.runs):
         plain = dict(zip(PIPELINES, map(float, execute(sys.executable, "-c", call).output.split()), strict=True))
-        own = wholes({name: DataLoader(Photos(folder, PIPELINES[name]), 16) for name in WHOLE}, seed=seed)
+        own = wholes(
+            {name: DataLoader(Photos(folder, PIPELINES[name]), 16, num_workers=1) for name in WHOLE}, seed=seed
+        )
         steps = wholes({name: PIPELINES[name] for name in ("before", "after", "uint8")}, images=folder, seed=seed)
         runs.append((plain, own, steps))
         print(*({name: round(us) for name, us in one.items()} for one in runs[-1]), flush=True)

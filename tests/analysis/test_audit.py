@@ -234,3 +234,8 @@ def test_a_rare_branch_that_other_draws_have_moved_is_not_called_other_work(seed
     small, rare = v2.Resize((16, 16)), v2.RandomGrayscale(0.1)
     found = run({"a": [small, rare], "b": [small, v2.RandomHorizontalFlip(0), rare]}, num_samples=10, seed=seed)
     assert {one["kind"] for one in found["findings"]} <= {"different-draws"}
+
+
+def test_two_views_against_one_image_are_one_finding():
+    found, _ = findings([v2.ToImage()], [v2.ToImage(), lambda image: [image, image]], "classification")
+    assert [one["variants"] for one in found] == [["other"]]

@@ -6,10 +6,8 @@ import pytest
 from support import make_record, with_loader
 
 import transforms_bench
-from transforms_bench.analysis.summarise import summarise
-from transforms_bench.model.enums import Agreement, Ending
+from transforms_bench.model.enums import Ending
 from transforms_bench.model.ids import NO_TRANSFORM, Span
-from transforms_bench.render.answer import pipelines_answer
 from transforms_bench.results.schema import Failure
 from transforms_bench.results.store import write_record
 
@@ -167,17 +165,26 @@ def test_datasets_without_steps_get_no_tables_of_zeros(format):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "cause"),
+    ("step", "cause"),
     [
-        (Agreement.CLOSE, "'Both' in place of 2 steps, which saves 250 µs a sample; the whole difference is 250"),
-        (Agreement.DIFFERENT, "doing without Scale, which saves 300 µs"),
+        ("faster Scale + Crop", "faster Scale + Crop, which saves 250 µs a sample; the whole difference is 250"),
+        ("Other", "doing without Scale, which saves 300 µs a sample, partly offset by the added Other"),
     ],
 )
-def test_a_step_that_does_the_work_of_several_is_one_cause(outputs, cause):
-    names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", "Both"]}
-    summary = summarise(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names))
-    summary.benchmarks[0].comparisons[0].outputs = outputs
-    assert f"cause is {cause}" in " ".join(pipelines_answer(summary.benchmarks[0], summary))
+def test_a_step_is_held_against_those_that_it_is_named_after(step, cause):
+    names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", step]}
+    assert f"cause is {cause}" in answer(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names))
+
+
+def test_the_list_of_differences_names_leaves_too():
+    assert "b: Blur -60.0 µs" in words_of(with_views(a=80, b=40))
+
+
+def test_a_costly_step_of_many_cheap_leaves_is_not_hidden():
+    found = make_record({"a": [[50, 90]]}, {"a": ["Crop", "Policy"]})
+    found.benchmarks[0].variants[0].steps[1] = Span("Policy", [Span("Shear"), Span("Rotate")])
+    found.benchmarks[0].rows[0].attempts[0].inner_ns = 45_000, 45_000
+    assert "slowest step is Crop, with 50.0 µs. The steps inside Policy take 90.0 µs together." in answer(found)
 
 
 @pytest.mark.parametrize(("blur_us", "named"), [(900, "Blur"), (10, "Wrapper")])

@@ -131,7 +131,7 @@ def test_a_stream_is_not_read_through_again_for_its_slow_lines(clock):
 
 def test_decoders_are_not_advised_where_they_would_be_refused(clock):
     words = " ".join(str(transforms_bench.run(Numbers(Cost(1)), progress=False)).split())
-    assert "work on load first" in words and "--decoders" not in words
+    assert "work on `load` first" in words and "--decoders" not in words
 
 
 def test_a_format_that_decodes_in_its_own_method_counts_as_load(clock, monkeypatch):
@@ -158,7 +158,7 @@ def test_the_stages_are_exact_and_add_up(clock):
     (comparison,) = found["comparisons"]
     assert comparison["ratio"] == pytest.approx(120 / 1020) and comparison["outputs"] == "identical"
     assert [comparison["end_to_end"][key] for key in ("ratio", "low", "high")] == pytest.approx([1200 / 2100] * 3)
-    assert "work on transform first (49% of a sample)" in (words := " ".join(str(result).split()))
+    assert "work on `transform` first (49% of a sample)" in (words := " ".join(str(result).split()))
     assert "at most 1.94 times as fast" in words
 
 
@@ -395,3 +395,43 @@ def test_collating_is_charged_its_work_wherever_the_processor_was_lost(monkeypat
     monkeypatch.setattr("transforms_bench.runtime.runner.LocalRunner", runner)
     found = run(DataLoader(list(range(40)), 8, collate_fn=collate))
     assert found["variants"][0]["stages"]["collate"] == expected_us / 8
+
+
+def test_a_dataset_without_steps_is_compared_by_its_whole_time_alone(clock):
+    class Inline(Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            return spend(3000, torch.tensor([index]))
+
+    result = transforms_bench.run({"inline": Inline(), "steps": Numbers(Cost(1000), size=40)}, progress=False)
+    found = result.summary()["benchmarks"][0]
+    (comparison,) = found["comparisons"]
+    assert comparison["ratio"] == comparison["end_to_end"]["ratio"] == pytest.approx(found["slowdown"][1][0])
+    for format in ("text", "markdown", "html"):
+        words = " ".join(result.report(format).split())
+        assert "the steps take" not in words and "Slowdown" not in words and "no transform found" not in words
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_only_a_loader_with_workers_pays_for_sending_its_batches(clock, monkeypatch, workers):
+    monkeypatch.setattr("transforms_bench.runtime.loaders.handover.hand_over", lambda *_: spend(800))
+    found = run(DataLoader(list(range(40)), 8, num_workers=workers))
+    assert found["variants"][0]["stages"]["collate"] == 100 * workers
+
+
+def test_the_line_of_rare_slow_samples_is_named(clock, monkeypatch):
+    monkeypatch.setattr(spend, "__code__", spend.__code__.replace(co_filename=np.__file__))
+
+    class Rare(Dataset):
+        def __len__(self):
+            return 40
+
+        def __getitem__(self, index):
+            if index == 17:
+                spend(200_000)
+            return spend(10, torch.tensor([index]))
+
+    (line,) = run(DataLoader(Rare(), 8))["variants"][0]["slow_lines"]["other"]
+    assert line.endswith("spend(200_000)")

@@ -122,7 +122,7 @@ def test_a_bare_except_and_a_temporary_folder_do_no_harm(cli):
                 pathlib.Path("trained").touch()
         """,
     )
-    assert "(no transform found)" in cli("--script", "train.py").out and not Path("trained").exists()
+    assert "No step was found" in cli("--script", "train.py").words and not Path("trained").exists()
 
 
 @pytest.mark.parametrize(

@@ -410,3 +410,9 @@ def test_reduced_decoding_is_not_offered_for_png_files(photos):
         file.unlink()
     tuned = tune(ImageFolder(photos, v2.Compose([v2.Resize(4), v2.ToImage()])))
     assert "reduced-decoding" not in names(tuned["ideas"]) and "reduced-decoding" in names(tuned["rejected"])
+
+
+def test_a_variant_that_fails_is_refused_before_any_other_is_tuned(refused, photos):
+    Path("mine.py").write_text("variants = {'good': [lambda image: image], 'bad': [lambda image: 1 / 0]}")
+    message = refused("tune", "mine.py", "--images", photos)
+    assert "--variant NAME" in message and "Tuning" not in message

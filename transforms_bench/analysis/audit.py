@@ -172,7 +172,7 @@ class _Outputs:
         by_builders: dict[tuple[int, ...], list[str]] = {}
         for path in dict.fromkeys(path for snapshot in self._snapshots.values() for path in snapshot.leaves):
             builders = tuple(index for index, snapshot in self._snapshots.items() if path in snapshot.leaves)
-            if len(builders) < len(self._snapshots):
+            if len(builders) < len(self._snapshots) and not self._has_parts_below(path):
                 by_builders.setdefault(builders, []).append(path)
         for builders, paths in by_builders.items():
             others = [index for index in self._snapshots if index not in builders]
@@ -182,6 +182,11 @@ class _Outputs:
             first = targets.get(cause, paths[0])
             paths = [first, *(path for path in paths if path != first)][:_MOST_PATHS]
             yield Observation(FindingKind.TARGETS, cause, list(builders), others, "", self._across_builds, paths)
+
+    def _has_parts_below(self, path: str) -> bool:
+        """Where one variant has a list of images and another one image, only the first returns further parts."""
+        inside = (f"{path}[", f"{path}.")
+        return any(other.startswith(inside) for snapshot in self._snapshots.values() for other in snapshot.leaves)
 
     def _odd_ones(self, among: list[int], differ: Callable[[int, int], list[Difference]]) -> Iterator[Observation]:
         classes: list[list[int]] = []

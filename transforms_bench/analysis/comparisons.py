@@ -7,20 +7,17 @@ import numpy as np
 
 from ..model.enums import Verdict
 from ..model.ids import END_TO_END
-from ..model.tasks import TARGET_STEPS
 from ..results.plan import builds_of, chosen_baseline, planned_pairs
 from ..results.schema import Benchmark
 from ..study.schema import Judging
 from .changes import Side, list_changes
 from .findings import agreement_of
 from .intervals import half_width, paired_ratio, samples_needed
+from .leaf_times import differences, main_differences
 from .pairs import Pair, VerdictRule, verdict_rule
 from .screening import screen
 from .summary import Changes, Comparison, Contribution, JudgedRatio, Ratio
 from .times import Series, divide, shown
-
-# Steps that do one job under two names.
-_COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
 
 # The fifths of a run of so many measurements seldom span this many half-widths of its interval by chance.
 _PARTS = 5
@@ -135,7 +132,7 @@ def _common_name(series: Series) -> str:
 
 
 def comparison(pair: Pair, rule: VerdictRule, name: str, baseline: str) -> Comparison:
-    found = Comparison(*rule.compare(pair).fields(), name, baseline)
+    found = Comparison(*rule.compare(pair, pair.total).fields(), name, baseline)
     found.end_to_end = rule.compare(pair, END_TO_END) if pair.has_stages else None
     # More samples do not narrow what rounds or stretches of time set.
     if found.verdict == Verdict.UNCLEAR and not pair.periods(pair.new):
@@ -146,18 +143,7 @@ def comparison(pair: Pair, rule: VerdictRule, name: str, baseline: str) -> Compa
 
 
 def contributions(new: Series, old: Series) -> list[Contribution]:
-    """The few steps whose mean times differ by a tenth or more of the Totals' difference."""
-    after = _mean_by_step(new)
-    before = _mean_by_step(old)
-    whole = abs(sum(after.values()) - sum(before.values()))
-    unmatched = {_COUNTERPARTS.get(name, name): name for name in before if name not in after}
-    found = []
-    for name, mean in after.items():
-        other = name if name in before else unmatched.pop(_COUNTERPARTS.get(name, name), None)
-        found.append(Contribution(name, other, mean - before.get(other or "", 0.0)))
-    found += [Contribution(None, name, -before[name]) for name in unmatched.values()]
-    found.sort(key=lambda contribution: -abs(contribution.difference_us))
-    return [contribution for contribution in found[:3] if abs(contribution.difference_us) >= whole / 10]
+    return main_differences(differences(_mean_by_step(new), _mean_by_step(old)))
 
 
 def _mean_by_step(series: Series) -> dict[str, float]:

@@ -5,7 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..model.ids import NO_TRANSFORM
-from .summary import StepFigures
+from ..model.tasks import TARGET_STEPS
+from .summary import Contribution, StepFigures
+
+# Steps that do the same job under another name.
+_COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
+_MOST_DIFFERENCES = 3
 
 
 def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
@@ -28,3 +33,31 @@ def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
 
 def slowest_leaf(steps: Iterable[StepFigures]) -> tuple[str, float]:
     return max(leaf_times(steps).items(), key=lambda leaf: leaf[1], default=("", 0))
+
+
+def leaf_differences(new: Iterable[StepFigures], old: Iterable[StepFigures]) -> list[Contribution]:
+    return differences(leaf_times(new), leaf_times(old))
+
+
+def differences(after: dict[str, float], before: dict[str, float]) -> list[Contribution]:
+    """Between two variants' times by step, the largest first. A step is held against those that it stands for."""
+    unmatched = [name for name in before if name not in after]
+    found = []
+    for name, time_us in after.items():
+        others = [name] if name in before else [other for other in unmatched if _stands_for(name, other)]
+        unmatched = [other for other in unmatched if other not in others]
+        difference_us = time_us - sum(before[other] for other in others)
+        found.append(Contribution(name, " + ".join(others) or None, difference_us))
+    found += [Contribution(None, name, -before[name]) for name in unmatched]
+    return sorted(found, key=lambda contribution: -abs(contribution.difference_us))
+
+
+def _stands_for(name: str, other: str) -> bool:
+    """tune names a faster step after all that it replaces."""
+    return _COUNTERPARTS.get(name, name) == _COUNTERPARTS.get(other, other) or other in name.split()
+
+
+def main_differences(found: list[Contribution]) -> list[Contribution]:
+    """The few that make up a tenth or more of their sum."""
+    whole_us = abs(sum(one.difference_us for one in found))
+    return [one for one in found[:_MOST_DIFFERENCES] if abs(one.difference_us) >= whole_us / 10]

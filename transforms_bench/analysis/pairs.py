@@ -48,6 +48,12 @@ class Pair:
         return self.new.stages_us is not None and self.old.stages_us is not None
 
     @property
+    def total(self) -> str:
+        """The column that stands for the Total. A Dataset without steps has none, so there it is the whole sample."""
+        lacks_steps = not (self.new.has_steps and self.old.has_steps)
+        return END_TO_END if lacks_steps and self.has_stages else TOTAL
+
+    @property
     def decisive(self) -> str:
         """The column that the verdict on the whole goes by."""
         return END_TO_END if END_TO_END in self.steps() else TOTAL

@@ -8,7 +8,7 @@ from ..model.tasks import LEAST_JUDGED_SAMPLES
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import MeasuredPairs
 from .findings import has_peers, list_findings, overall_agreement
-from .leaf_times import slowest_leaf
+from .leaf_times import leaf_differences, slowest_leaf
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
 from .stages import steps_on_sample, summarise_variant
@@ -79,6 +79,9 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         slowest=_slowest(benchmark, peers),
         failures=name_failures(benchmark.reported_failures(), benchmark.names()),
     )
+    by_name = {variant.name: variant for variant in variants}
+    for found in summary.comparisons:
+        found.leaves = leaf_differences(by_name[found.variant].steps, by_name[found.baseline].steps)
     if plan.is_table():
         cut_short = bool(measured.open_pairs) and len(rows) < LEAST_JUDGED_SAMPLES
         summary.table = TableSummary(plan.rows, plan.columns, benchmark.left_out, cut_short)
@@ -95,7 +98,8 @@ def name_failures(failures: list[Failure], names: list[str]) -> list[FailureSumm
 
 
 def _slowdown(pair: Pair) -> float:
-    return divide(pair.new.median_us, pair.old.median_us)
+    new, old = (float(np.median(side.column(pair.total))) for side in (pair.new, pair.old))
+    return divide(new, old)
 
 
 def _nodes(benchmark: Benchmark, series: list[Series], record: Record) -> list[NodeSummary]:

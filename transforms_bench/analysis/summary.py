@@ -98,6 +98,8 @@ class Comparison(JudgedRatio):
     outputs: Agreement = Agreement.UNCHECKED
     # Of the stages' sum.
     end_to_end: JudgedRatio | None = None
+    # As `steps`, but of all the innermost steps, the largest first.
+    leaves: list[Contribution] = []
 
 
 class Change(JudgedRatio):
@@ -305,9 +307,12 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     # Whether verdicts on whole variants go by the stages' sum, and not by the steps alone.
     judged_end_to_end: bool = False
 
-    def has_steps(self) -> bool:
-        """A Dataset may have none, and then its tables of steps would hold only zeros."""
-        return any(step.name != NO_TRANSFORM for variant in self.variants for step in variant.steps)
+    def variants_with_steps(self) -> list[VariantSummary]:
+        """A Dataset may have none, and then its table of steps would hold only zeros."""
+        return [variant for variant in self.variants if any(step.name != NO_TRANSFORM for step in variant.steps)]
+
+    def steps_compare(self) -> bool:
+        return 0 < len(self.variants_with_steps()) == len(self.variants)
 
     def decisive(self, comparison: Comparison) -> JudgedRatio:
         return (self.judged_end_to_end and comparison.end_to_end) or comparison

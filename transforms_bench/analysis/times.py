@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..model.enums import DecidedBy
-from ..model.ids import END_TO_END, TOTAL
+from ..model.ids import END_TO_END, NO_TRANSFORM, TOTAL
 from ..results.plan import builds_of
 from ..results.schema import Attempt, Benchmark, VariantInfo
 from .summary import Figures
@@ -44,7 +44,13 @@ class Series:
     def judged_columns(self) -> dict[str, np.ndarray]:
         if self.decided_by == DecidedBy.STEP:
             return {name: times for name, times in self.columns.items() if name != TOTAL}
+        if not self.has_steps and END_TO_END in self.columns:
+            return {END_TO_END: self.columns[END_TO_END]}
         return self.columns
+
+    @property
+    def has_steps(self) -> bool:
+        return self.info.step_names() != [NO_TRANSFORM]
 
     def column(self, name: str) -> np.ndarray:
         return self.end_to_end_us if name == END_TO_END else self.columns[name]
@@ -68,10 +74,6 @@ class Series:
     @cached_property
     def total_us(self) -> np.ndarray:
         return self.steps_us.sum(axis=1)
-
-    @cached_property
-    def median_us(self) -> float:
-        return float(np.median(self.total_us))
 
     def select(self, chosen: np.ndarray) -> "Series":
         return Series(
@@ -168,7 +170,9 @@ class Distributions:
 
 
 def distributions(benchmark: Benchmark) -> Distributions | None:
-    totals = {str(one.info.id): np.maximum(one.total_us, 0.01) for one in shown(read_series(benchmark))}
+    totals = {
+        str(one.info.id): np.maximum(one.total_us, 0.01) for one in shown(read_series(benchmark)) if one.has_steps
+    }
     if not totals:
         return None
     bins = int(np.clip(2 * np.sqrt(len(benchmark.rows)), 20, 80))

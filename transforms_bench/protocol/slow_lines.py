@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from ..analysis.stages import summarise_variant
 from ..analysis.summary import Stages
-from ..analysis.times import read_series
+from ..analysis.times import Series, read_series
 from ..model.enums import RemarkKind
 from ..model.interfaces import LineCosts, Remark
 from ..results.schema import Benchmark
 from .pool import RunnerPool
 
 _TRACED_SAMPLES = 4
+# Where the mean is so many times the median, the time goes to a few samples.
+_SKEWED = 2
 # A stage is looked into from so much on. A line is named from this share of its stage on.
 _LEAST_SHARE = 0.2
 _LEAST_US = 100
@@ -22,26 +26,34 @@ _LONGEST_EVENT_NS = 10_000
 
 def note_slow_lines(benchmark: Benchmark, pool: RunnerPool, load: Callable[[int], int]) -> None:
     """`load` has the runners load the sample at a position, and gives its seed."""
-    large: dict[int, dict[str, float]] = {}
+
+    def trace(variant: int, position: int) -> dict[str, LineCosts]:
+        traced: dict[int, dict[str, LineCosts]] = pool.each([variant], "time_lines", load(position))
+        return traced.get(variant, {})
+
     for series in read_series(benchmark):
         stages = summarise_variant(series, "", benchmark).stages
-        if stages and (found := _large_stages(stages)):
-            large[benchmark.variants.index(series.info)] = found
-    if not large:
-        return
-
-    def trace(position: int) -> dict[int, dict[str, LineCosts]]:
-        return pool.each(large, "time_lines", load(position))
-
-    # Early ones, since a stream is read again up to them. The very first may include its opening.
-    measured = sorted({row.position for row in benchmark.rows})
-    positions = measured[1 : 1 + _TRACED_SAMPLES] or measured
-    traces = [pool.retrying(partial(trace, position)) for position in positions]
-    for variant, means_us in large.items():
-        for stage, mean_us in means_us.items():
-            of_stage = [traced.get(variant, {}).get(stage, {}) for traced in traces]
-            lines = slow_lines(of_stage, 1000 * mean_us)
+        large = _large_stages(stages) if stages else {}
+        if not large:
+            continue
+        variant = benchmark.variants.index(series.info)
+        traces = [pool.retrying(partial(trace, variant, position)) for position in _positions(series, benchmark)]
+        for stage, mean_us in large.items():
+            lines = slow_lines([traced.get(stage, {}) for traced in traces], 1000 * mean_us)
             benchmark.add_remarks([Remark(RemarkKind.SLOW_LINE, line, stage) for line in lines], variant)
+
+
+def _positions(series: Series, benchmark: Benchmark) -> list[int]:
+    """Of the samples to trace."""
+    assert series.stages_us is not None
+    other_us = series.stages_us[:, 1]
+    positions = np.array([benchmark.rows[row].position for row in series.rows])
+    if other_us.mean() > _SKEWED * np.median(other_us):
+        slowest = np.argsort(-other_us)[:_TRACED_SAMPLES]
+        return sorted(set(positions[slowest].tolist()))
+    # Early ones, since a stream is read again up to them. The very first may include its opening.
+    measured = sorted(set(positions.tolist()))
+    return measured[1 : 1 + _TRACED_SAMPLES] or measured
 
 
 def slow_lines(traces: list[LineCosts], mean_ns: float) -> list[str]:

@@ -1,7 +1,5 @@
 """The answer in a few plain sentences: which is faster, by how much, how surely, why, and whether the outputs agree."""
 
-from collections import defaultdict
-
 from ..analysis.findings import name_list
 from ..analysis.leaf_times import leaf_times, slowest_leaf
 from ..analysis.summary import (
@@ -11,12 +9,11 @@ from ..analysis.summary import (
     Comparison,
     Contribution,
     JudgedRatio,
-    StepFigures,
     Summary,
     VariantSummary,
 )
 from ..model.enums import Agreement, DataKind, Ending, Verdict
-from ..model.ids import NO_TRANSFORM, STAGE_WORDS
+from ..model.ids import STAGE_WORDS
 from .numbers import amount, change, change_interval, count, interval, level
 
 CLAIMS = {
@@ -79,7 +76,7 @@ def _others(verdict: Verdict, some: list[Comparison], benchmark: BenchmarkSummar
     ratios = [benchmark.decisive(one).ratio for one in some]
     least = f"{min(ratios):.2f}"
     most = f"{max(ratios):.2f}"
-    span = least if least == most else f"{least} to {most}"
+    span = least if least == most else f"ratios of {least} to {most}"
     verb = "are" if len(some) > 1 else "is"
     claim = "as fast" if verdict == Verdict.SAME else verdict
     return f"{name_list([one.variant for one in some])} {verb} {claim} ({span})"
@@ -88,25 +85,29 @@ def _others(verdict: Verdict, some: list[Comparison], benchmark: BenchmarkSummar
 def _part_name(found: Contribution) -> str:
     if found.step is None or found.baseline_step is None:
         return f"the added {found.step}" if found.step else f"doing without {found.baseline_step}"
-    return found.step if found.step == found.baseline_step else f"{found.step} in place of {found.baseline_step}"
+    return found.step if found.baseline_step in found.step else f"{found.step} in place of {found.baseline_step}"
 
 
 def _ratios(found: Comparison, benchmark: BenchmarkSummary) -> str:
     def as_long(judged: JudgedRatio) -> str:
-        return f"{judged.ratio:.3f} times as long ({interval(judged)})"
+        bounds = "" if judged.low is None else f" ({interval(judged)})"
+        return f"{judged.ratio:.3f} times as long{bounds}"
 
     steps = f"the steps take {as_long(found)}"
     parts = [steps]
     if found.end_to_end:
         whole = f"a sample from file to batch takes {as_long(found.end_to_end)}"
-        # The deciding ratio comes first. A Dataset may have no steps at all.
+        # The deciding ratio comes first.
         if not benchmark.judged_end_to_end:
             parts = [steps, whole]
-        elif any(variant.total.mean for variant in benchmark.variants):
+        elif benchmark.steps_compare():
             parts = [whole, steps]
         else:
             parts = [whole]
-    return f"{', and '.join(parts)}, with {level(benchmark.confidence)} intervals."
+    basis = (
+        "from too few samples for an interval" if found.low is None else f"with {level(benchmark.confidence)} intervals"
+    )
+    return f"{', and '.join(parts)}, {basis}."
 
 
 def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
@@ -117,7 +118,7 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
         return []
     new = by_name[found.variant]
     old = by_name[found.baseline]
-    parts = _differences(found, new, old)
+    parts = {_part_name(leaf): leaf.difference_us for leaf in found.leaves}
     whole = new.total.mean - old.total.mean
     if benchmark.judged_end_to_end and new.stages and old.stages:
         whole = new.stages.whole - old.stages.whole
@@ -131,7 +132,8 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
     rest = whole - parts[name]
     against = min(parts, key=lambda name: parts[name] * whole)
     if -parts[against] / parts[name] > _LEAST_OFFSET:
-        sentence += f", partly offset by {against}, which {_effect(parts[against])}"
+        how = "partly" if abs(parts[against]) < abs(parts[name]) else "more than"
+        sentence += f", {how} offset by {against}, which {_effect(parts[against])}"
         rest -= parts[against]
     # So that the figures add up.
     if abs(rest) > _LEAST_REST * abs(whole):
@@ -143,35 +145,6 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
 
 def _effect(difference_us: float) -> str:
     return f"{'adds' if difference_us > 0 else 'saves'} {amount(abs(difference_us))} µs"
-
-
-def _differences(comparison: Comparison, new: VariantSummary, old: VariantSummary) -> dict[str, float]:
-    """A step that holds others gives way to those."""
-    parts: dict[str, float] = defaultdict(float)
-    steps = comparison.steps
-    added = _steps_only_in(new, old)
-    absent = _steps_only_in(old, new)
-    outputs_agree = comparison.outputs in (Agreement.IDENTICAL, Agreement.CLOSE)
-    if outputs_agree and len(added) == 1 and len(absent) > 1 and not added[0].children:
-        # One step does the work of several, as tune's do, so none of those is simply saved.
-        name = f"'{added[0].name}' in place of {len(absent)} steps"
-        parts[name] = added[0].mean - sum(step.mean for step in absent)
-        steps = [found for found in steps if found.step == found.baseline_step]
-    for found in steps:
-        after = [step for step in new.steps if step.name == found.step]
-        before = [step for step in old.steps if step.name == found.baseline_step]
-        if not any(step.children for step in after + before):
-            parts[_part_name(found)] += found.difference_us
-            continue
-        for sign, side in ((1, after), (-1, before)):
-            for name, time_us in leaf_times(side).items():
-                parts[name] += sign * time_us
-    return parts
-
-
-def _steps_only_in(variant: VariantSummary, other: VariantSummary) -> list[StepFigures]:
-    names = {step.name for step in other.steps}
-    return [step for step in variant.steps if step.name not in names and step.name != NO_TRANSFORM]
 
 
 def _changes(changes: Changes, benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
@@ -214,6 +187,10 @@ def _alone(variant: VariantSummary) -> str:
             f"'{variant.name}' takes {amount(variant.total.mean)} µs a sample in its steps{whole}.",
             f"Its slowest step is {slowest}, with {amount(slowest_us)} µs.",
         ]
+    if variant.total.mean:
+        outer = max(variant.steps, key=lambda step: step.mean)
+        if outer.children and slowest not in leaf_times([outer]):
+            sentences.append(f"The steps inside {outer.name} take {amount(outer.mean)} µs together.")
     stage = max(STAGE_WORDS, key=lambda stage: getattr(stages, stage, 0))
     if stages and getattr(stages, stage) > variant.total.mean:
         sentences.append(f"What costs most is {STAGE_WORDS[stage]}, with {amount(getattr(stages, stage))} µs.")
@@ -225,7 +202,9 @@ def basis_sentences(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
     sentences = [f"{name_list(failed)} failed."] if failed else []
     if not benchmark.variants:
         has_rates = benchmark.loader and benchmark.loader.rates
-        return [*sentences, "The steps were not timed." if has_rates else "Nothing was measured."]
+        if has_rates:
+            return [*sentences, "The steps were not timed."]
+        return sentences or ["Nothing was measured."]
     if summary.separate_runs:
         return [*sentences, "This is from two separate runs, so it includes the machine's drift between them."]
     if benchmark.loader and benchmark.loader.configured_rates():

@@ -100,8 +100,13 @@ def outputs_by_variant(benchmark: BenchmarkSummary) -> list[Block]:
     return [Paragraph(f"Outputs against the baseline: {'; '.join(parts)}.")]
 
 
+def _unit(benchmark: BenchmarkSummary) -> str:
+    """Some Datasets give several samples in one call."""
+    return "batch" if benchmark.dataset.num_samples > benchmark.measurements else "sample"
+
+
 def _audit_verdict(benchmark: BenchmarkSummary) -> str:
-    samples = count(benchmark.audited_samples, "sample")
+    samples = count(benchmark.audited_samples, _unit(benchmark))
     if not benchmark.audited_samples:
         return "the outputs were not checked against each other"
     if any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
@@ -125,7 +130,7 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         part = "most" if share > 0.5 else f"{share:.0%}"
         cost = f"{amount(sample.total_us)} µs in {sample.variant}, {part} of it {sample.leaf}"
         slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
-    measured = count(benchmark.measurements, "sample")
+    measured = count(benchmark.measurements, _unit(benchmark))
     if benchmark.disturbed > benchmark.remeasured:
         # A stream cannot give a sample again, and on a saturated machine that is not tried.
         line = f"Disturbed: {benchmark.disturbed:,} of {measured}, whose times include a wait for the processor."

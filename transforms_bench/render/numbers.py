@@ -4,7 +4,8 @@ from ..analysis.summary import Ratio
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+    ending = "es" if noun == "batch" else "s"
+    return f"{number:,} {noun}" + ("" if number == 1 else ending)
 
 
 def amount(value: float) -> str:

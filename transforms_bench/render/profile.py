@@ -1,6 +1,7 @@
 """What `profile` found, as blocks."""
 
 from ..analysis.profile import Profile, StepProfile, VariantProfile
+from ..analysis.tuning import tuned_title
 from ..model.ids import NO_TRANSFORM
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .context import builds_blocks, problem_blocks, taken_loader_blocks
@@ -29,7 +30,7 @@ def _variant(variant: VariantProfile) -> list[Block]:
     ids = variant.sample_ids
     samples = f"sample {ids[0]}" if len(ids) == 1 else count(len(ids), "sample")
     steps = [step for step in variant.steps if step.name != NO_TRANSFORM]
-    blocks: list[Block] = [Heading(f"{variant.task}: {variant.name}, on {samples}"), _steps_table(steps)]
+    blocks: list[Block] = [Heading(f"{tuned_title(variant.task, variant.name)}, on {samples}"), _steps_table(steps)]
     if remarks := [f"{step.name} {remark}." for step in steps for remark in step.remarks]:
         blocks.append(Bullets(remarks))
     blocks += [Details(f"{step.name} in {variant.name}", _step(step)) for step in steps]

@@ -12,9 +12,12 @@ from .numbers import amount, interval, level
 # What each is, and what to do about it.
 _STAGES = {
     "load": (STAGE_WORDS["load"], "try --decoders, or store smaller images"),
-    "transform": ("the steps", "`tune` looks for a faster form"),
+    "transform": ("the steps", "`tune` looks for a faster form, and `profile` looks inside them"),
     "other": (STAGE_WORDS["other"], "`profile` shows its functions"),
-    "collate": (f"{STAGE_WORDS['collate']} and handing the batch over", "a smaller output, such as uint8, costs less"),
+    "collate": (
+        f"{STAGE_WORDS['collate']} and handing the batch over",
+        "a few small tensors, such as uint8 images, cost least",
+    ),
 }
 
 
@@ -57,7 +60,7 @@ def _advice(variant: VariantSummary, stages: Stages, variant_id: VariantId) -> s
         # `tune` takes neither --python nor a sweep.
         remedy = "`profile` shows what each spends its time on"
     sentence = (
-        f"In {variant.name}, work on {name} first ({largest / whole:.0%} of a sample), which is {what}: {remedy}."
+        f"In {variant.name}, work on `{name}` first ({largest / whole:.0%} of a sample), which is {what}: {remedy}."
     )
     if not 0 < stages.transform < whole:
         return sentence

@@ -32,7 +32,7 @@ def sample_count(benchmark: BenchmarkSummary) -> str:
 
 def step_tables(benchmark: BenchmarkSummary) -> list[Block]:
     blocks: list[Block] = []
-    for variant in benchmark.variants:
+    for variant in benchmark.variants_with_steps():
         blocks += [Heading(variant.name), quantile_table(variant.steps, variant.total)]
     return [*blocks, Paragraph(sample_count(benchmark))]
 

@@ -2,6 +2,7 @@
 
 import math
 
+from ..analysis.leaf_times import main_differences
 from ..analysis.summary import (
     BenchmarkSummary,
     Change,
@@ -64,7 +65,7 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
     comparisons = {comparison.variant: comparison for comparison in benchmark.comparisons}
     if not comparisons:
         return [Paragraph(line) for variant in benchmark.variants for line in _rate_lines(variant)]
-    if not benchmark.has_steps():
+    if not benchmark.steps_compare():
         return []
     rows = []
     for variant in benchmark.variants:
@@ -72,9 +73,9 @@ def _against_baseline(benchmark: BenchmarkSummary, threshold: float) -> list[Blo
         judged = [f"{found.ratio:.3f}", interval(found), _verdict(found)] if found else ["", "", "baseline"]
         rows.append([f"[{variant.letter}] {variant.name}", amount(variant.samples_per_second), *judged])
     causes = [
-        f"{found.variant}: " + ", ".join(f"{_step_name(step)} {signed(step.difference_us)} µs" for step in found.steps)
+        f"{found.variant}: " + ", ".join(map(_describe_difference, main_differences(found.leaves)))
         for found in benchmark.comparisons
-        if found.steps
+        if found.steps and main_differences(found.leaves)
     ]
     only = "Transforms alone: " if benchmark.judged_end_to_end else ""
     blocks: list[Block] = [
@@ -133,10 +134,14 @@ def baseline_title(benchmark: BenchmarkSummary) -> str:
     return f"{first}, or the baseline at the variant's own point" if others else first
 
 
+def _describe_difference(found: Contribution) -> str:
+    return f"{_step_name(found)} {signed(found.difference_us)} µs"
+
+
 def _step_name(found: Contribution) -> str:
     if found.step is None or found.baseline_step is None:
         return f"{found.step} (added)" if found.step else f"{found.baseline_step} (absent)"
-    return found.step if found.step == found.baseline_step else f"{found.step} for {found.baseline_step}"
+    return found.step if found.baseline_step in found.step else f"{found.step} for {found.baseline_step}"
 
 
 def _change_blocks(changes: Changes, threshold: float) -> list[Block]:

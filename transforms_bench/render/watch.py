@@ -1,5 +1,6 @@
 """The report of a watched run: the answer, the findings, each loader, and the steps of those that matter."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Any
 
@@ -42,18 +43,19 @@ def watch_blocks(summary: WatchSummary, command: str) -> list[Block]:
         if loader is leading or loader.trains:
             blocks += _step_blocks(loader)
     if leading.trains and leading.bottleneck == Bottleneck.SAMPLES and command:
-        blocks += _next_steps(leading, command)
+        blocks += _next_steps(leading, command, summary.watched.apply)
     return [*blocks, Details("Environment", _environment(summary))]
 
 
-def _next_steps(loader: WatchedLoaderSummary, command: str) -> list[Block]:
+def _next_steps(loader: WatchedLoaderSummary, command: str, applied: str | None) -> list[Block]:
     if loader.costliest and not loader.costliest.is_step and loader.costliest.name in ("other", "collate"):
-        aim = "To find the slow lines of your own code, or the slow functions:"
+        aim = "To see which lines of yours, or which functions, take that time:"
         first = "run --brief"
     else:
         aim = "To look for faster transforms, or inside the steps:"
         first = "tune"
-    lines = [f"transforms-bench {name} --command -- {command}" for name in (first, "profile")]
+    profile = f"profile --apply {shlex.quote(applied)}" if applied else "profile"
+    lines = [f"transforms-bench {name} --command -- {command}" for name in (first, profile)]
     return [Paragraph(aim), Code("\n".join(lines))]
 
 
@@ -125,7 +127,7 @@ def _stage_blocks(loaders: list[WatchedLoaderSummary]) -> list[Block]:
     headers = ["loader", *Stages.__struct_fields__, "whole", "samples timed"]
     blocks: list[Block] = []
     if rows:
-        blocks += [Heading("From file to batch, in the real workers (mean µs for one sample)")]
+        blocks += [Heading("From file to batch, during the training (mean µs for one sample)")]
         blocks += [Table(headers, rows, align="l" + "r" * (len(headers) - 1))]
     if untimed := [f"'{loader.name}'" for loader in loaders if loader.batches and not loader.stages]:
         blocks.append(

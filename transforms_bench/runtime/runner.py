@@ -34,7 +34,6 @@ from .loaders.base import Batch, VariantLoader
 from .loaders.build import draw_samples, make_loaders
 from .loaders.dataset import DatasetLoader
 from .loaders.guarded_calls import GuardedCalls
-from .loaders.handover import hand_over
 from .loaders.inputs import Inputs
 from .process.environment import collect_env, describe_environment
 from .process.heap import warm_heap
@@ -266,7 +265,7 @@ class LocalRunner:
         def timed_call() -> int:
             loader.stage = "collate_fn"
             start = self._clock()
-            hand_over(batch.samples, batch.collate_fn, batch.dataset)
+            loader.hand_over(batch)
             return self._clock() - start
 
         elapsed_ns, used = self.guarded.call(loader, seed, lambda: timed_call)

@@ -46,7 +46,7 @@ def export(report: Report) -> list[str]:
             parts.append(charts.distribution_chart(found))
         if gallery := galleries.get(benchmark.task):
             parts += [Heading("Samples as each variant returns them"), gallery]
-        if benchmark.has_steps():
+        if benchmark.variants_with_steps():
             parts.append(Details("Time of each step", step_tables(benchmark)))
         parts += measurement_blocks(benchmark)
     parts += [Title("Environment"), *environment_blocks(summary)]
@@ -70,14 +70,14 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
     parts: list[Block | Picture] = []
     if benchmark.loader and benchmark.loader.rates:
         parts.append(charts.loader_chart(benchmark.loader))
-    if len(benchmark.variants) > 1 and benchmark.has_steps():
+    if len(benchmark.variants) > 1 and benchmark.steps_compare():
         parts += [Heading("Slowdown: row / column, from median Totals"), matrix_table(benchmark)]
     for changes in benchmark.changes:
         if entries := changes.entries[:_CHANGES_DRAWN]:
             caption = f"The largest changes of {changes.new} against {changes.old}"
             ratios: list[tuple[str, Any]] = [(f"{entry.variant}: {entry.step}", entry) for entry in entries]
             parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
-    if benchmark.comparisons and not benchmark.changes:
+    if benchmark.comparisons and benchmark.steps_compare() and not benchmark.changes:
         caption = f"Mean Total against {baseline_title(benchmark)}"
         ratios = [(one.variant, one) for one in benchmark.comparisons]
         parts.append(charts.ratio_chart(caption, ratios, summary.threshold))
@@ -85,7 +85,7 @@ def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block | Pictu
         parts.append(charts.sweep_chart([sweep for sweep in benchmark.sweeps if sweep.axis == axis]))
     if benchmark.sweeps:
         parts.append(Details("The sweeps as tables", sweep_tables(benchmark)))
-    return [*parts, charts.step_chart(benchmark)] if benchmark.variants else parts
+    return [*parts, charts.step_chart(benchmark)] if benchmark.variants_with_steps() else parts
 
 
 def _colour(tint: float) -> str:

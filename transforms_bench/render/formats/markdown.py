@@ -49,9 +49,10 @@ def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
         *problem_blocks(benchmark.failures, benchmark.warnings),
     ]
     blocks += main_blocks(benchmark, summary) + sweep_tables(benchmark) + output_blocks(benchmark)
-    if benchmark.has_steps() and not summary.separate_runs and layout_of(benchmark).shows_each_variant:
-        caption = Paragraph("Slowdown computed as row / column, from median Totals")
-        blocks.append(Details("Slowdown matrix", [matrix_table(benchmark), caption]))
+    if benchmark.variants_with_steps() and not summary.separate_runs and layout_of(benchmark).shows_each_variant:
+        if benchmark.steps_compare():
+            caption = Paragraph("Slowdown computed as row / column, from median Totals")
+            blocks.append(Details("Slowdown matrix", [matrix_table(benchmark), caption]))
         blocks.append(Details("Time of each step", step_tables(benchmark)))
     notes += measurement_blocks(benchmark)
     if notes:

@@ -43,7 +43,7 @@ def _summary(summary: Summary) -> str:
 def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
     text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
     prints_steps = layout_of(benchmark).prints_steps
-    if prints_steps and benchmark.has_steps() and not summary.separate_runs:
+    if prints_steps and not summary.separate_runs:
         text += _tables(benchmark)
     blocks = source_blocks(benchmark) + data_notes(benchmark) + main_blocks(benchmark, summary)
     if prints_steps:
@@ -55,9 +55,11 @@ def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
 
 def _tables(benchmark: BenchmarkSummary) -> str:
     tables = ""
-    for variant in benchmark.variants:
+    for variant in benchmark.variants_with_steps():
         table = _table(quantile_table(variant.steps, variant.total))
         tables += f"{variant_title(variant)}\n\n{table}\n\n{sample_count(benchmark)}\n{'-' * _RULE}\n"
+    if not benchmark.steps_compare():
+        return tables
     return f"{tables}Summary\n\n{_table(matrix_table(benchmark))}\n\nSlowdown computed as row / column\n\n"
 
 

@@ -13,6 +13,7 @@ from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
 from ..variants.variant import Variant
+from . import handover
 
 # It makes one sample, and gives the times and the output.
 TimedCall = Callable[[], tuple[Timing, Any]]
@@ -26,8 +27,6 @@ class Batch:
     collate_fn: Callable[[Any], Any]
     # For how many samples its time stands.
     size: float
-    # What `get_worker_info()` tells the collate_fn of.
-    dataset: Any = None
 
 
 class VariantLoader(ABC):
@@ -58,6 +57,10 @@ class VariantLoader(ABC):
     @abstractmethod
     def batch_due(self, loaded: Any, output: Any) -> Batch | None:
         """What is to be handed over, now that this output has come."""
+
+    def hand_over(self, batch: Batch) -> None:
+        """All that happens to samples before training has their batch."""
+        handover.hand_over(batch.samples, batch.collate_fn)
 
     def time_lines(self, loaded: Any) -> dict[str, LineCosts]:
         """For `other` and `collate`, what each of the user's own lines takes of one sample."""

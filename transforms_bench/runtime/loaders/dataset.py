@@ -99,7 +99,7 @@ class DatasetLoader(VariantLoader):
         dataset = self.dataset
         collate_fn = dataset.collate_fn or handover.collate
         if not dataset.makes_batches:
-            return Batch(output, collate_fn, dataset.mean_row_samples, dataset.dataset)
+            return Batch(output, collate_fn, dataset.mean_row_samples)
         if dataset.fetches_batches:
             return self._first_of_fetched(output, collate_fn, loaded.position)
         self._waiting.append(output)
@@ -116,7 +116,7 @@ class DatasetLoader(VariantLoader):
             return None
         self._waiting = []
         self._has_handed_over = True
-        return Batch(samples, collate_fn, len(samples), dataset.dataset)
+        return Batch(samples, collate_fn, len(samples))
 
     def _first_of_fetched(self, batches: list[Any], collate_fn: Callable[[Any], Any], position: int) -> Batch | None:
         dataset = self.dataset
@@ -127,7 +127,15 @@ class DatasetLoader(VariantLoader):
                 return None
             size = min(size, dataset.batch_size)
         self._has_handed_over = True
-        return Batch(batches[0], collate_fn, size, dataset.dataset)
+        return Batch(batches[0], collate_fn, size)
+
+    def hand_over(self, batch: Batch) -> None:
+        own_loader = self.dataset.loader
+        if own_loader is not None and not own_loader.num_workers:
+            # The batch is made in the process that trains, so nothing is copied.
+            batch.collate_fn(batch.samples)
+        else:
+            handover.hand_over(batch.samples, batch.collate_fn, self.dataset.dataset)
 
     def small_batch(self, output: Any) -> Batch:
         """Of copies of one output, for those who look into the collate_fn."""

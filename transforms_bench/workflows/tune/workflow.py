@@ -135,7 +135,7 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
     chosen = [(job, index) for job in jobs for index in _variants(job, TaskVariants(job, [runner]), request.variant)]
     if request.has_output and len(chosen) > 1:
         raise InputError("--output takes one pipeline. Name one task, and choose with --variant NAME.")
-    found = []
+    # All are tried first, so that one which fails does not lose the work on the others.
     for job, index in chosen:
         if len(job.source) < _LEAST_SAMPLES:
             raise InputError(
@@ -143,6 +143,9 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
             )
         runner.select(job.spec)
         _try_original(runner, job, index)
+    found = []
+    for job, index in chosen:
+        runner.select(job.spec)
         loader = runner.loaders[index]
         progress.say(f"Tuning {tuned_title(job.spec.name, str(loader.variant.id))} ...")
         with preserved_state(), loader.objects_restored():
@@ -210,6 +213,8 @@ def _try_original(runner: Any, job: Job, index: int) -> None:
     except StepFailed as failure:
         where = f" in {failure.step}" if failure.step else ""
         hints = "".join(f"\n{hint.message}" for hint in hints_on_data(job.data))
+        if len(runner.variants) > 1:
+            hints += "\nMend it, or choose another with --variant NAME."
         raise InputError(
             f"'{runner.variants[index].id}' fails{where}, so it cannot be tuned. {failure.message}{hints}"
         ) from None

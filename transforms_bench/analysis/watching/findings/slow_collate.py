@@ -36,8 +36,8 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         remedy = "Have the Dataset return a few arrays or tensors. Lists are collated one number at a time."
     else:
         remedy = (
-            "Join whole arrays, with torch.stack or numpy.stack: torch.tensor reads a list of arrays one number at a "
-            "time. Work that is the same in every epoch can be done once, before training."
+            "If it gives torch.tensor a list of arrays, use torch.stack or numpy.stack, which do not read one number "
+            "at a time. Work that is the same in every epoch can be done once, before training."
         )
     line = loader.slowest_collate_line or loader.facts.collate_line or loader.facts.dataset_line
     return finding(LoaderFault.SLOW_COLLATE, text, line, remedy)

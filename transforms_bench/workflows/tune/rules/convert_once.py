@@ -26,4 +26,4 @@ def _apply(parts: list[Part]) -> Iterator[Change]:
             yield Change(index, index + 1, [part.becomes(ToTensorByPlanes).noted("Converted one channel at a time.")])
 
 
-REWRITE = Rewrite("convert-once", "The image is converted once, and Normalize works in place", _apply)
+REWRITE = Rewrite("convert-once", "The image is converted once, and any Normalize works in place", _apply)
