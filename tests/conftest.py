@@ -1,28 +1,35 @@
+import ctypes
 import gc
 import json
 import os
+import platform
 import shutil
 import sys
 from dataclasses import dataclass
 
 import pytest
+from fake_trials import fake_trials
 from forked_python import serve
-from msgspec.structs import replace
-from support import COCO_SAMPLE, DIALECTS, need
+from support import COCO_SAMPLE, DIALECTS, ROOT, need
 
 from transforms_bench.cli.main import main
 from transforms_bench.runtime.timing.timer import Usage
 from transforms_bench.runtime.worker.interpreter import find_interpreter
 from transforms_bench.workflows.tune.loader_gain import TIMING
-from transforms_bench.workflows.tune.trials import FRESH, SEARCH, Trials
 
 WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
 PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 
 
 def pytest_collection_finish():
     # Or each full collection would walk through all of torch's objects.
     gc.freeze()
+    if platform.libc_ver()[0] == "glibc":
+        # Or each large tensor would be mapped afresh, and pay for its page faults.
+        ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 256 * 2**20)
 
 
 @pytest.fixture(autouse=True)
@@ -133,19 +140,5 @@ def one_round_of_tunes_loaders(monkeypatch):
 
 @pytest.fixture
 def trial_ratios(monkeypatch):
-    """The engine runs each of tune's trials, and then the times that it read are replaced by these."""
-    ratios, real = {SEARCH: 0.5, FRESH: 0.8}, Trials.run
-
-    def run(self, variants, half, seconds, **options):
-        found = real(self, variants, half, 0, **options)
-        figures = {"ratio": ratios[half], "low": ratios[half] - 0.05, "high": ratios[half] + 0.05}
-        found.comparisons = [
-            replace(one, **figures, end_to_end=replace(one.end_to_end, **figures)) for one in found.comparisons
-        ]
-        return found
-
-    monkeypatch.setattr(Trials, "run", run)
-    monkeypatch.setattr("transforms_bench.workflows.tune.trials._LEAST_SAMPLES", 2)
-    monkeypatch.setattr("transforms_bench.workflows.run.WARM_UP_SAMPLES", 1)
-    monkeypatch.setattr("transforms_bench.workflows.tune.variant.add_gain_of_one_worker", lambda *_: None)
-    return ratios
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_trials"), prepend=os.pathsep)
+    return fake_trials(monkeypatch.setattr)

@@ -43,6 +43,8 @@ def file_named_in(code):
 def home(tmp_path, photos, trial_ratios, monkeypatch, forked):
     """What the pages take a reader to have."""
     monkeypatch.setenv("HOME", str(tmp_path))
+    # A page clears it.
+    monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("COCO_ROOT", str(shutil.copytree(DIALECTS / "clean", tmp_path / "coco")))
     Path("examples").mkdir()
     for name in ("train.py", "make_photos.py"):
@@ -100,7 +102,7 @@ def run_command(cli, monkeypatch, line):
         monkeypatch.chdir(*words), monkeypatch.syspath_prepend(".")
         return
     if program == "python":
-        monkeypatch.setattr(sys, "argv", [*words, "--count", "8"])
+        monkeypatch.setattr(sys, "argv", [*words, "--count", "4"])
         runpy.run_path(words[0], run_name="__main__")
         return
     assert program in ("transforms-bench", "scripts/bench"), f"nothing runs: {line}"

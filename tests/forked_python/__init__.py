@@ -6,6 +6,7 @@ and a sitecustomize there. It differs from a fresh interpreter in these ways:
 
 - torch and the other modules named in conftest.py are imported before sitecustomize runs, so no import hook sees them.
 - Variables that are read at start-up have no effect, such as OMP_NUM_THREADS, PYTHONHASHSEED and the locale.
+- It seems to have no glibc, so the harness does not warm its heap.
 - The program leads a session of its own, and is not the caller's child. HUP, INT, QUIT, TERM, USR1 and USR2 are
   forwarded. For SIGSTOP, the program's children, or a kill that must be complete when `wait` returns, use `process_of`.
 - With an interpreter option such as -u, or an inherited file beside the standard streams, it starts a fresh

@@ -12,6 +12,7 @@ import importlib.util
 import io
 import marshal
 import os
+import platform
 import runpy
 import select
 import signal
@@ -134,6 +135,8 @@ def main(folder, modules):
     # A child's collections then leave these objects alone, and copy none of their pages.
     gc.freeze()
     gc.enable()
+    # A child then warms no heap, which takes longer than most tests' work.
+    platform.libc_ver = lambda: ("", "")
 
     connection = accept_clients(folder)
     _, descriptors, _, _ = socket.recv_fds(connection, 1, 3)

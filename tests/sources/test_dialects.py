@@ -43,7 +43,7 @@ def objects(folder, masks=True):
 @pytest.mark.parametrize("case", EXPECTED)
 def test_each_dialect_gives_its_expected_result(cli, case):
     expected = EXPECTED[case]
-    arguments = ["detection-ssdlite", *data_of(DIALECTS / case), "--format", "json"]
+    arguments = ["detection-ssdlite", *data_of(DIALECTS / case), "--input-types", "PIL", "--format", "json"]
     if "error" in expected:
         assert SAID[case] in cli(*arguments, status=2).err
         return
