@@ -23,7 +23,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", help="it holds a folder of images for each class")
     dataset = ImageFolder(parser.parse_args().folder, transform)
     loader = DataLoader(dataset, batch_size=16, shuffle=True, num_workers=2, persistent_workers=True)
-    # So small that a CPU trains it about as fast as a GPU trains a real model.
+    # So small that one thread trains it about as fast as a GPU trains a real model.
+    torch.set_num_threads(1)
     layers = [nn.Conv2d(3, 32, 8, stride=8), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     model = nn.Sequential(*layers, nn.Linear(32, len(dataset.classes)))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
