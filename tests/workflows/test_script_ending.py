@@ -79,7 +79,9 @@ def test_a_finished_run_leaves_the_checkpoint_and_the_report_alone(forked):
     ],
 )
 def test_a_signal_ends_all_of_it(forked, command, hold, number):
-    process = start(command, "--script", clinging_script(**{hold: HOLD}))
+    # Until it reaches its loader, a script is found as the command's descendant, which a forked one is not.
+    fresh = ["-u"] if hold == "before" else []
+    process = start(command, "--command", "--", sys.executable, *fresh, clinging_script(**{hold: HOLD}))
     wait_until(Path("waiting").exists)
     process.send_signal(number)
     _, err = process.communicate()
