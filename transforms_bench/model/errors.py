@@ -5,6 +5,9 @@ from collections.abc import Iterable
 
 _MOST_LISTED_CHOICES = 16
 
+# A shell that has seen its child killed ends with this plus the signal's number.
+SHELLS_SIGNAL_OFFSET = 128
+
 
 class InputError(Exception):
     """Bad input. The message names the file or option, and the remedy."""

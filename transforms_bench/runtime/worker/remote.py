@@ -13,7 +13,7 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
-from ...model.errors import InputError
+from ...model.errors import SHELLS_SIGNAL_OFFSET, InputError
 from ...model.interfaces import StepFailed, WorkerLost
 from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
@@ -29,8 +29,6 @@ _LONGEST_WAIT_S = 1e8
 _EXIT_WAIT_S = 2
 # A socket's path has room for about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 60
-# A shell that has seen its child killed ends with this plus the signal's number.
-_SHELLS_SIGNAL_OFFSET = 128
 
 
 class RemoteRunner(ABC):
@@ -145,8 +143,8 @@ def describe_status(status: int, ended_with: str = "ended with status") -> str:
     """How a process ended, as the rest of a sentence about it."""
     if status < 0:
         return f"was killed by {_signal_name(-status)}"
-    if status - _SHELLS_SIGNAL_OFFSET in list(signal.Signals):
-        return f"{ended_with} {status}, as a shell does after {_signal_name(status - _SHELLS_SIGNAL_OFFSET)}"
+    if status - SHELLS_SIGNAL_OFFSET in list(signal.Signals):
+        return f"{ended_with} {status}, as a shell does after {_signal_name(status - SHELLS_SIGNAL_OFFSET)}"
     return f"{ended_with} {status}"
 
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 import submitit
 from submitit.core.utils import JobPaths, temporary_save_path
 
-from ...model.errors import InputError
+from ...model.errors import SHELLS_SIGNAL_OFFSET, InputError
 from ...study.schema import Study
 from .folder import INTERRUPTED_STATUS, Folder, ShardJob
 from .sbatch import plain_environment, sbatch_environment, sbatch_options
@@ -20,8 +20,6 @@ _MOST_TIMEOUTS = 100
 # How long before its time limit a job is warned.
 _WARNING_S = 30
 _SQUEUE_TIMEOUT_S = 120
-# As in a shell, a process that a signal ended has this status plus the signal's number.
-_SIGNAL_STATUS = 128
 # Each has two groups: the job's id, and its cluster.
 _ANSWERS = (
     r"Submitted batch job ([0-9]+)(?: on cluster (\S+))?",
@@ -47,7 +45,7 @@ class RunShard:
             signal.raise_signal(signal.SIGUSR2)
         if status < 0:
             print(f"error: the shard was killed ({signal.strsignal(-status)})", file=sys.stderr)
-            sys.exit(_SIGNAL_STATUS - status)
+            sys.exit(SHELLS_SIGNAL_OFFSET - status)
         if status > 0:
             sys.exit(status)
 

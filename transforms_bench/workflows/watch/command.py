@@ -6,7 +6,7 @@ import subprocess
 import time
 
 from ...model.enums import WatchEnding
-from ...model.errors import InputError
+from ...model.errors import SHELLS_SIGNAL_OFFSET, InputError
 from ...model.interfaces import Progress
 from ...runtime.attach.watching.hook import VARIABLE
 from ...study.schema import Study
@@ -24,7 +24,6 @@ _SAVE_INTERVAL_S = 10
 _PAUSE_FACTOR = 500
 # Once one rank has had its batches, the others get this long. Some launchers have only one of them load.
 _OTHER_RANKS_S = 10
-_SHELLS_SIGNAL_OFFSET = 128
 
 
 def watch_training(
@@ -51,7 +50,7 @@ def watch_training(
             processes.end()
             process.wait()
             return gathering.finish(WatchEnding.BATCHES, 0)
-        return gathering.finish(WatchEnding.EXITED, _SHELLS_SIGNAL_OFFSET - status if status < 0 else status)
+        return gathering.finish(WatchEnding.EXITED, SHELLS_SIGNAL_OFFSET - status if status < 0 else status)
 
 
 def _wait(process: subprocess.Popen[bytes], relay: SignalRelay, gathering: Gathering) -> int | None:
