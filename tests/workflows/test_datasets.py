@@ -409,6 +409,7 @@ def test_a_dataset_without_steps_is_compared_by_its_whole_time_alone(clock):
     found = result.summary()["benchmarks"][0]
     (comparison,) = found["comparisons"]
     assert comparison["ratio"] == comparison["end_to_end"]["ratio"] == pytest.approx(found["slowdown"][1][0])
+    assert "cause is the work in the steps and the Dataset's own code" in " ".join(str(result).split())
     for format in ("text", "markdown", "html"):
         words = " ".join(result.report(format).split())
         assert "the steps take" not in words and "Slowdown" not in words and "no transform found" not in words

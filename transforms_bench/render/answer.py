@@ -124,6 +124,10 @@ def _cause(found: Comparison, benchmark: BenchmarkSummary) -> list[str]:
         whole = new.stages.whole - old.stages.whole
         for stage, words in STAGE_WORDS.items():
             parts[words] = getattr(new.stages, stage) - getattr(old.stages, stage)
+        if bool(new.total.mean) != bool(old.total.mean):
+            # What one side does in steps, the other does in its own code.
+            moved = [*map(_part_name, found.leaves), STAGE_WORDS["other"]]
+            parts["the work in the steps and the Dataset's own code"] = sum(map(parts.pop, moved))
     name = max(parts, key=lambda name: parts[name] * whole, default=None)
     if name is None or parts[name] * whole <= 0:
         return ["No single step explains it."]

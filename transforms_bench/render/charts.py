@@ -114,7 +114,7 @@ def _log_x(axes: Axes) -> None:
 
 @_style()
 def step_chart(benchmark: BenchmarkSummary) -> Picture:
-    variants = benchmark.variants
+    variants = benchmark.variants_with_steps()
     steps = list(dict.fromkeys(step.name for variant in variants for step in variant.steps))
     legend_columns = 3
     legend_rows = math.ceil(len(steps) / legend_columns)
