@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import make_record
 
-from transforms_bench.model.enums import Ending
+from transforms_bench.model.enums import DataKind, Ending
 from transforms_bench.model.ids import VariantId
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
@@ -86,6 +86,21 @@ def test_compare_warns_of_other_data_machines_and_studies(cli):
     new.benchmarks[0].dataset.fingerprint, new.environment["cpu"], new.study.process.threads = "other", "Other CPU", [2]
     words = cli("compare", save("old.json", old), save("new.json", new)).words
     assert all(f"The {what} differs" in words for what in ("data", "machine", "study"))
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "how"),
+    [
+        ("kind", DataKind.COCO, "synthetic against coco"),
+        ("size", 1000, "200 against 1,000"),
+        ("size", 200, "as many, but not the same"),
+    ],
+)
+def test_compare_says_how_the_samples_differ(cli, field, value, how):
+    old, new = runs()
+    new.benchmarks[0].dataset.fingerprint = "other"
+    setattr(new.benchmarks[0].dataset, field, value)
+    assert f"({how})" in cli("compare", save("old.json", old), save("new.json", new)).words
 
 
 def test_compare_flags_a_changed_output(cli):

@@ -25,6 +25,7 @@ FIGURE = re.compile(r"\d(?:[\d,.]*\d)?")
 REWORDED = re.compile(
     r"^(Answer\n(?s:.*)|In .*, work on |- .*, most of it|- Warning: Only \d|.*, without decoding).*\n(  .*\n)*", re.M
 )
+STAGES_TABLE = re.compile(r"^End to end, from file.*\n\n(.+\n)*", re.M)
 STUDY = ["mine.py", "--samples", "coco.samples", "--audit-samples", 2]
 
 
@@ -66,6 +67,9 @@ def assert_reports_as_released(cli, release, name, *command):
     text = Path(f"expected/{name}.txt").read_text("utf-8")
     assert set(FIGURE.findall(text)) <= set(FIGURE.findall(found["text"]))
     assert set(CLAIM.findall(" ".join(text.split()))) <= set(CLAIM.findall(" ".join(found["text"].split())))
+    if command[0] == "compare":
+        # It called each variant of the new run the baseline.
+        text = STAGES_TABLE.sub("", text)
     released = REWORDED.sub("", text).splitlines()
     if release == FIRST_RELEASE:
         # It said "the outputs agree" without a look at every leaf, and called a loader's epochs rounds.
@@ -109,6 +113,13 @@ def test_only_the_intervals_over_images_that_came_in_several_rounds_are_correcte
 
 def test_two_results_compare(cli, release):
     assert_reports_as_released(cli, release, "compare", "compare", "control.json", "precision.json")
+
+
+def test_compare_says_that_its_stages_are_the_new_runs_and_calls_none_the_baseline(cli):
+    use_files_of(LATEST_RELEASE)
+    words = cli("compare", "control.json", "precision.json").words
+    assert "End to end in the new run" in words
+    assert "[a] flip 308 264 0.00 299 872 [b] plain 308 138 0.00 314 760 In flip" in words
 
 
 def test_two_results_of_kernels_compare(cli):

@@ -21,11 +21,13 @@ _STAGES = {
 }
 
 
-def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+def stage_blocks(benchmark: BenchmarkSummary, separate_runs: bool = False) -> list[Block]:
+    """Of separate runs, these are the new one's stages. Its ratios to the old one are among the changes."""
     staged = [(variant, variant.stages) for variant in benchmark.variants if variant.stages]
     if not staged:
         return []
-    ratios = {one.variant: one.end_to_end for one in benchmark.comparisons if one.end_to_end}
+    comparisons = [] if separate_runs else benchmark.comparisons
+    ratios = {one.variant: one.end_to_end for one in comparisons if one.end_to_end}
     rows = []
     for variant, stages in staged:
         times = [*msgspec.structs.astuple(stages), stages.whole]
@@ -41,8 +43,9 @@ def stage_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         headers += ["ratio", f"{level(benchmark.confidence)} interval", "verdict"]
         align += "rll"
     first_variant, first_stages = staged[0]
+    which = " in the new run" if separate_runs else ""
     return [
-        Heading("End to end, from file to batch (mean µs for one sample)"),
+        Heading(f"End to end{which}, from file to batch (mean µs for one sample)"),
         Table(headers, rows, align),
         Paragraph(_advice(first_variant, first_stages, benchmark.ids[first_variant.name])),
     ]

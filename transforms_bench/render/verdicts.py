@@ -45,7 +45,7 @@ def comparison_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Blo
         floor = f"{control.ratio:.3f}, {interval(control)}"
         blocks.append(Paragraph(f"Noise floor (the baseline against itself): {floor}."))
     # The table that decides comes first.
-    stages = stage_blocks(benchmark)
+    stages = stage_blocks(benchmark, summary.separate_runs)
     blocks = stages + blocks if benchmark.judged_end_to_end else blocks + stages
     return blocks + span_blocks(benchmark) + _node_blocks(benchmark)
 

@@ -67,11 +67,18 @@ def data_differences(old: Record, new: Record) -> list[str]:
         before = datasets.get(benchmark.task)
         after = benchmark.dataset
         if before and before.fingerprint != after.fingerprint:
-            sizes = f"{before.size:,} {before.kind} against {after.size:,} {after.kind}"
-            found.append(f"the samples of {benchmark.task} ({sizes})")
+            found.append(f"the samples of {benchmark.task} ({_how_samples_differ(before, after)})")
         elif before and _taken(before) != _taken(after):
             found.append(f"the DataLoader that was taken of {benchmark.task}")
     return found
+
+
+def _how_samples_differ(before: DataInfo, after: DataInfo) -> str:
+    if before.kind != after.kind:
+        return f"{before.kind} against {after.kind}"
+    if before.size != after.size:
+        return f"{before.size:,} against {after.size:,}"
+    return "as many, but not the same"
 
 
 def _taken(data: DataInfo) -> list[int]:
