@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import shutil
+import signal
 import sys
 from dataclasses import dataclass
 
@@ -21,6 +22,11 @@ WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
 PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+
+
+def pytest_configure():
+    # A shell starts a background job with SIGINT ignored, and so would be each process that a test interrupts.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():
