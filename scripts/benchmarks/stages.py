@@ -1,6 +1,7 @@
 """The stages against a plain DataLoader loop of one worker on real images, taking turns; and what the spans cost."""
 
 import argparse
+import gc
 import statistics
 import sys
 import time
@@ -15,6 +16,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import transforms_bench
+from transforms_bench.model.enums import Kind
 from transforms_bench.model.interfaces import Position
 from transforms_bench.model.spec import Spec
 from transforms_bench.runtime.runner import LocalRunner
@@ -47,6 +49,8 @@ class Photos(torch.utils.data.Dataset):
 def loop(folder: str) -> None:
     """Prints the µs that a sample takes with each pipeline. It runs in a process that has measured nothing."""
     torch.set_num_threads(1)
+    # Or each worker would pay once, within its short epoch, for the full collection that the imports have made due.
+    gc.collect()
     for pipeline in PIPELINES.values():
         loader = DataLoader(Photos(Path(folder), pipeline), 16, num_workers=1, persistent_workers=True)
         next(iter(loader))
@@ -61,8 +65,8 @@ def loop(folder: str) -> None:
 def span_cost(dataset: Photos) -> float:
     """A fetch with its spans recorded against one from the untouched objects, sample by sample in turn."""
     bench, sums = LocalRunner(60, {"a": dataset}), [0, 0]
-    count = len(bench.select(Spec("", "a", "classification"))["samples"]["ids"])
-    for position in list(range(count)) * 3:
+    draw = bench.select(Spec("", "a", Kind.CLASSIFICATION)).draw
+    for position in list(range(draw.count)) * 3:
         for watched in (position % 2, 1 - position % 2):
             bench.load(Position(position, position))
             if watched:
@@ -72,7 +76,7 @@ def span_cost(dataset: Photos) -> float:
                 bench.close()
                 torch.manual_seed(position)
                 start = time.perf_counter_ns()
-                dataset[bench.variants[0].feed.indices[position]]
+                dataset[draw.indices[position]]
                 sums[0] += time.perf_counter_ns() - start
     bench.close()
     return sums[1] / sums[0] - 1
