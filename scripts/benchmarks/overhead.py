@@ -7,6 +7,8 @@ from pathlib import Path
 
 from common import Targets, bench, execute, main
 
+from transforms_bench.results.store import read_record
+
 STEPS = """
 import time
 
@@ -35,6 +37,12 @@ print(seconds)
 """
 
 
+def seconds_run_again(path: str) -> float:
+    """The steps' time in attempts that do not count. It depends on how often the machine disturbed the run."""
+    rows = read_record(Path(path)).benchmarks[0].rows
+    return sum(sum(attempt.steps_ns) for row in rows for attempt in row.attempts if not attempt.used) / 1e9
+
+
 def measure(_: argparse.Namespace, targets: Targets) -> None:
     bench("cache", "detection-ssdlite", "--output", "warm.samples")
     run = bench("detection-ssdlite", "--output", "run.json", "--format", "json")
@@ -44,6 +52,7 @@ def measure(_: argparse.Namespace, targets: Targets) -> None:
     decode = float(execute(sys.executable, "-c", DECODE, "warm.samples").output)
     ratio = run.seconds / (imports + decode + steps)
     parts = f"{run.seconds:.1f} s against {imports:.1f} of imports, {decode:.1f} of decoding and {steps:.1f} of steps"
+    parts += f"; disturbed samples ran again for {seconds_run_again('run.json'):.1f} s"
     targets.check(ratio <= 1.12, f"a run costs {ratio:.3f} times its work: {parts}", "1.12")
 
     for name, arguments, limit in (("--help", ["--help"], 0.5), ("report", ["report", "run.json"], 2)):
