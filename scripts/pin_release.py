@@ -55,8 +55,27 @@ if __name__ == "__main__":
     for batch in DataLoader(datasets.FakeData(12, (3, 32, 32), transform=steps), 4):
         pass
 """
+TRAINING = """\
+import time
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms as T
+
+steps = T.Compose([T.Resize((300, 300)), T.RandomCrop(16), T.ToTensor()])
+training, other, validation = (datasets.FakeData(size, (3, 32, 32), transform=steps) for size in (48, 64, 8))
+weight = torch.ones(1, requires_grad=True)
+if __name__ == "__main__":
+    for epoch in range(2):
+        for (images, _), _ in zip(DataLoader(training, 4, num_workers=1), DataLoader(other, 4)):
+            (images * weight).sum().backward()
+            time.sleep(0.002)
+        with torch.no_grad():
+            list(DataLoader(validation, 4))
+"""
 FILES = {
     "mine.py": PIPELINE,
+    "training.py": TRAINING,
     "nested.py": NESTED,
     "train.py": SCRIPT,
     "failing.py": 'variants = {"bad": [lambda image: 1 / 0], "good": [lambda image: image]}\n',
@@ -109,6 +128,7 @@ RUNS = {
     "script-loader": "loader --script train.py --workers 0,1 --epochs 2",
     "kernels": KERNELS,
     "kernels-gate": f"{KERNELS} {BUILDS} --rounds 8 --threshold 1 --fail-on-regression",
+    "watched": "watch -- ./python.sh training.py",
 }
 # These save none, so only their fields can be held to. Each is kept with its command.
 REPORTS = {
@@ -145,7 +165,8 @@ def measure() -> None:
     write_dataset()
     release("cache detection-ssdlite --coco coco --output coco.samples")
     for name, arguments in RUNS.items():
-        release(f"{arguments} --output {name}.json", STOP_AT_CALL="14" if name == "partial" else "0")
+        own, dashes, command = arguments.partition(" -- ")
+        release(f"{own} --output {name}.json{dashes}{command}", STOP_AT_CALL="14" if name == "partial" else "0")
     release(f"submit mine.py {DATA} --shards 2 --folder submission --executor local")
     Path("expected").mkdir()
     for name, command in REPORTS.items():
