@@ -7,11 +7,13 @@ import shutil
 import signal
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 import pytest
 from fake_trials import fake_trials
 from forked_python import serve
-from support import COCO_SAMPLE, DIALECTS, ROOT, need
+from support import CASES, COCO_SAMPLE, DIALECTS, ROOT, need
+from watched_training import WATCHING, Training
 
 from transforms_bench.cli.main import main
 from transforms_bench.runtime.timing.timer import Usage
@@ -148,3 +150,34 @@ def one_round_of_tunes_loaders(monkeypatch):
 def trial_ratios(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_trials"), prepend=os.pathsep)
     return fake_trials(monkeypatch.setattr)
+
+
+@pytest.fixture
+def training(monkeypatch):
+    monkeypatch.setattr(f"{WATCHING}.watcher.start_sampling", lambda *_: None)
+    training = Training()
+    training.watcher.start()
+    yield training
+    training.watcher.close()
+
+
+@pytest.fixture
+def cases():
+    if not CASES.is_dir():
+        pytest.skip("the scripts in ../shared/cases are absent")
+    return CASES
+
+
+@pytest.fixture
+def watch(cli):
+    """What `report` says of the run, as JSON."""
+
+    def run(*command, options=(), status=0):
+        outcome = cli("watch", *options, "--output", "run.json", "--", *command, status=status)
+        assert not outcome.out and "Answer" in outcome.err
+        found = json.loads(cli("report", "run.json", "--format", "json").out)
+        assert found["watched"]["exit_status"] == status
+        assert not list(Path(os.environ["TRANSFORMS_BENCH_CACHE"]).glob("watch/*"))
+        return found["watched"] | {"warnings": [warning["kind"] for warning in found["warnings"]], "err": outcome.err}
+
+    return run

@@ -29,9 +29,10 @@ from transforms_bench.workflows.jobs import open_jobs
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"
 DIALECTS = FIXTURES / "coco-dialects"
-RELEASES = [FIXTURES / "release-e2e2788", FIXTURES / "release-2ebadf3"]
-FIRST_RELEASE, LATEST_RELEASE = RELEASES[0], RELEASES[-1]
+RELEASES = [FIXTURES / "release-e2e2788", FIXTURES / "release-2ebadf3", FIXTURES / "release-ca6ed70"]
+FIRST_RELEASE, SECOND_RELEASE, LATEST_RELEASE = RELEASES
 COCO_SAMPLE = ROOT.parent / "shared" / "coco-sample"
+CASES = ROOT.parent / "shared" / "cases" / "scripts"
 PROGRAM = [sys.executable, "-m", "transforms_bench"]
 
 

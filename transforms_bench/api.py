@@ -22,15 +22,17 @@ from .model.interfaces import Progress
 from .render.export import Report, export
 from .render.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
-from .results.store import check_output, read_any_record, refuse_watched, write_record
+from .results.store import check_output, read_any_record, write_record
 from .study.file import resolve_study
 from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
+from .watching.comparing import compare_watched
+from .watching.report import watch_report
 from .workflows.loader.workflow import run_loaders
 from .workflows.outcome import Outcome
 from .workflows.profile import Choice, profile_study
-from .workflows.reports import changes_report, profile_report, result_report, tuning_report, watch_report
+from .workflows.reports import changes_report, profile_report, result_report, tuning_report
 from .workflows.run import run_study
 
 StrPath = str | os.PathLike[str]
@@ -149,7 +151,7 @@ def watch(
 
     `batches` leaves the block after so many training batches. Unless `progress` is off, the answer goes to stderr.
     """
-    from .workflows.watch.block import watch_block
+    from .watching.block import watch_block
 
     study = Study(**parse_values({"output": output, "overwrite": overwrite}))
     shown = _progress(progress)
@@ -216,16 +218,18 @@ def compare(
     """Each step of one result against another's, as the command `compare` does."""
     old_record = _record_of(old)
     new_record = _record_of(new)
+    if old_record.watched or new_record.watched:
+        if threshold is not None or old_build or new_build:
+            raise InputError("results of `watch` have one ratio, with no threshold or builds. Leave those out.")
+        compare_watched(old_record, new_record)  # Refuses now, and not when the report is asked for.
+        return Findings(lambda: compare_watched(old_record, new_record))
     judging = Study(**parse_values({"threshold": threshold})).judging
     summary = compare_runs(old_record, new_record, judging, old_build, new_build)
     return Findings(lambda: changes_report(summary))
 
 
 def _record_of(result: Result | StrPath) -> Record:
-    if not isinstance(result, Result):
-        result = load(result)
-    refuse_watched(result._record, "this result")
-    return result._record
+    return (result if isinstance(result, Result) else load(result))._record
 
 
 def _progress(shown: bool) -> Progress:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support import FIRST_RELEASE, LATEST_RELEASE, RELEASES, read_json, write
+from support import FIRST_RELEASE, LATEST_RELEASE, RELEASES, SECOND_RELEASE, read_json, write
 
 import transforms_bench
 
@@ -17,7 +17,8 @@ RESULTS = [
     pytest.param(release, path.stem, id=f"{release.name}-{path.stem}")
     for release in RELEASES
     for path in sorted(release.glob("*.json"))
-    if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (LATEST_RELEASE, "kernels-gate")]
+    if (release, path.stem) not in [(FIRST_RELEASE, "python-control-sweep"), (SECOND_RELEASE, "kernels-gate")]
+    and path.stem != "watched"
 ]
 CLAIM = re.compile(r"'[^']*' is (?:faster|slower|as fast)|It is unclear|outputs (?:are \w+|differ)")
 FIGURE = re.compile(r"\d(?:[\d,.]*\d)?")
@@ -59,9 +60,10 @@ def table(text):
 def assert_reports_as_released(cli, release, name, *command):
     found = {format: cli(*command, "--format", format, status=None).out for format in ("json", "csv", "text")}
     # Where the data has no more samples, the releases advised --num-samples, which cannot help.
-    found["json"] = found["json"].replace(
-        "The data has no more, so give it 100 or more", "Use 100 or more (--num-samples)"
-    )
+    if release != LATEST_RELEASE:
+        found["json"] = found["json"].replace(
+            "The data has no more, so give it 100 or more", "Use 100 or more (--num-samples)"
+        )
     assert differences(json.loads(found["json"]), read_json(f"expected/{name}.json")) == []
     assert differences(table(found["csv"]), table(Path(f"expected/{name}.csv").read_text())) == []
     text = Path(f"expected/{name}.txt").read_text("utf-8")
@@ -102,7 +104,7 @@ def test_only_the_intervals_of_the_control_and_the_sweeps_are_corrected_between_
 
 def test_only_the_intervals_over_images_that_came_in_several_rounds_are_corrected(cli):
     """They now add the error of the images to that of the rounds, so none is narrower."""
-    use_files_of(LATEST_RELEASE)
+    use_files_of(SECOND_RELEASE)
     found = json.loads(cli("report", "kernels-gate.json", "--format", "json").out)
     released = read_json("expected/kernels-gate.json")
     assert {path.rpartition(".")[2] for path in differences(found, released)} == {"low", "high"}
@@ -111,12 +113,27 @@ def test_only_the_intervals_over_images_that_came_in_several_rounds_are_correcte
     assert cli("report", "kernels-gate.json", "--format", "csv").out == Path("expected/kernels-gate.csv").read_text()
 
 
+def test_a_result_of_watch_keeps_its_figures_and_says_what_it_lacks(cli):
+    use_files_of(LATEST_RELEASE)
+    transforms_bench.load("watched.json").save("again.json")
+    released = Path("expected/watched.txt").read_text("utf-8")
+    for name in ("watched.json", "again.json"):
+        found = json.loads(cli("report", name, "--format", "json").out)
+        assert differences(found, read_json("expected/watched.json")) == [".warnings"]
+        assert [warning["kind"] for warning in found["warnings"]] == ["only-loaders"]
+        assert f"waits for data {found['watched']['wait_share']:.0%} of" in released
+        assert f"at most {found['watched']['most_gain']:.2f} times" in " ".join(released.split())
+        assert cli("report", name, "--format", "csv").out == Path("expected/watched.csv").read_text()
+        assert released[released.index("Loaders") :] in cli("report", name).out
+        assert "Waiting and computing over time" in cli("report", name, "--format", "html").out
+
+
 def test_two_results_compare(cli, release):
     assert_reports_as_released(cli, release, "compare", "compare", "control.json", "precision.json")
 
 
 def test_compare_says_that_its_stages_are_the_new_runs_and_calls_none_the_baseline(cli):
-    use_files_of(LATEST_RELEASE)
+    use_files_of(SECOND_RELEASE)
     words = cli("compare", "control.json", "precision.json").words
     assert "End to end in the new run" in words
     assert "[a] flip 308 264 0.00 299 872 [b] plain 308 138 0.00 314 760 In flip" in words

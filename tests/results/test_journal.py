@@ -46,7 +46,7 @@ def test_a_kill_at_any_byte_of_a_save_leaves_all_earlier_ones():
         before = PATH.read_bytes()
         add_row(saver, benchmark)
         after = PATH.read_bytes()
-        assert json.loads(after)["version"] == 3
+        assert json.loads(after)["version"] == 4
         for written in range(len(before) - 2, len(after) + 1):
             Path("killed.json").write_bytes(after[:written] + before[written:])
             assert len(saved("killed.json").rows) == count + (written >= len(after) - 2)

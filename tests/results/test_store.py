@@ -28,7 +28,7 @@ def test_a_result_of_version_1_opens_whole():
         (lambda text: text[:-50], "damaged"),
         (lambda text: "", "damaged"),
         (lambda text: '{"benchmarks": []}', "not a result file"),
-        (lambda text: json.dumps({**json.loads(text), "version": 4}), "newer format"),
+        (lambda text: json.dumps({**json.loads(text), "version": 5}), "newer format"),
     ],
 )
 def test_bad_results(refused, change, said):

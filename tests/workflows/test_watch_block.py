@@ -5,6 +5,7 @@ import gc
 import inspect
 import pickle
 import random
+import sys
 import threading
 import time
 import weakref
@@ -13,7 +14,8 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import need_library
+from support import need_library, wait_until
+from torch.autograd import Variable
 from torch.utils.data import DataLoader, IterableDataset, Subset, _DatasetKind, get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 from torchvision import datasets
@@ -106,16 +108,16 @@ def test_a_seeded_training_ends_with_the_same_weights_and_random_states(photos, 
 
 def test_the_script_never_meets_our_wrappers_and_torch_is_left_as_it_was(photos):
     def shared():
-        return [dict(vars(one)) for one in (DataLoader, _BaseDataLoaderIter, _DatasetKind, threading.Thread)]
+        return [dict(vars(one)) for one in (DataLoader, _BaseDataLoaderIter, _DatasetKind, threading.Thread, Variable)]
 
     dataset = folder_of(photos)
-    before, backward, pickled, own_open = shared(), torch.autograd.backward, pickle.dumps(dataset), Image.open
-    with transforms_bench.watch(progress=False):
+    before, own_save, pickled, own_open = shared(), torch.save, pickle.dumps(dataset), Image.open
+    with transforms_bench.watch(progress=False, batches=9):
         iterator = iter(DataLoader(dataset, 4))
         assert isinstance(iterator, _BaseDataLoaderIter) and len(iterator) == 3 and iter(iterator) is iterator
         next(iterator)
         assert pickle.dumps(dataset) == pickled and Image.open is own_open
-    assert shared() == before and torch.autograd.backward is backward and len(list(iterator)) == 2
+    assert shared() == before and torch.save is own_save and len(list(iterator)) == 2
 
 
 def rotate(number):
@@ -248,7 +250,7 @@ def test_the_scripts_own_error_passes_and_the_result_stays(capsys):
 @pytest.mark.parametrize(
     "broken",
     [
-        "loop.LoopTimes.gave_batch",
+        "loaders.Epoch.gave_batch",
         "registry.read_facts",
         "feeds.Feed._receive",
         "sampling.DatasetSpans.wrap_calls",
@@ -264,15 +266,48 @@ def test_a_fault_of_ours_is_reported_and_training_goes_on(monkeypatch, broken, w
     assert "turned off by ZeroDivisionError" in " ".join(result.report(brief=True).split())
 
 
-def test_a_device_or_a_thread_that_works_on_makes_the_share_an_upper_bound():
+def test_a_device_that_cannot_be_timed_makes_the_share_an_upper_bound():
     with transforms_bench.watch(progress=False) as result:
         for _ in DataLoader(range(4)):
             torch.ones(1, device="meta", requires_grad=True).backward()
-    assert only_loader(result)["overlaps_with"] == "meta"
-    with transforms_bench.watch(progress=False) as result:
-        thread = threading.Thread(target=list, args=[DataLoader(range(4))])
-        thread.start(), thread.join(), step()
-    assert only_loader(result)["overlaps_with"] == "thread"
+    assert result.summary()["watched"]["training"]["overlaps_with"] == only_loader(result)["overlaps_with"] == "meta"
+
+
+def test_batches_also_ends_a_block_without_a_loader():
+    steps = []
+    with transforms_bench.watch(batches=5, progress=False) as result:
+        for _ in range(100):
+            steps.append(step())
+    assert len(steps) == result.summary()["watched"]["training"]["batches"] == 5
+
+
+def test_the_sampling_thread_is_not_listed_and_leaves_the_interpreter_as_it_was():
+    def settings():
+        return sys.getswitchinterval(), gc.get_threshold()
+
+    before, threads = settings(), set(threading.enumerate())
+    with transforms_bench.watch(progress=False):
+        step()
+        wait_until(lambda: sys.getswitchinterval() != before[0], 30)
+        assert set(threading.enumerate()) <= threads
+        (in_worker,) = DataLoader(Items(lambda _: settings(), 1), None, num_workers=1, collate_fn=tuple)
+    assert in_worker == before
+    wait_until(lambda: settings() == before, 30)
+
+
+def test_the_time_of_sending_a_batch_counts_as_collate(monkeypatch):
+    """The fake clock moves only while the batch is pickled."""
+
+    class Sent:
+        def __reduce__(self):
+            spent.append(8_000_000)
+            return int, ()
+
+    spent = []
+    monkeypatch.setattr(f"{WATCHING}.transport.time.thread_time_ns", lambda: sum(spent))
+    result = watched(DataLoader(range(16), 4, num_workers=1, collate_fn=lambda _: Sent()))
+    batches = result._record.watched.processes[0].loaders[0].sampled
+    assert {batch.send_ns for batch in batches} == {8_000_000} and only_loader(result)["stages"]["collate"] >= 2000
 
 
 def test_a_block_within_a_block():

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import ROOT, need, need_library, read_json, start, wait_until, write
+from support import LATEST_RELEASE, ROOT, need, need_library, read_json, start, wait_until, write
 
 import transforms_bench
+from transforms_bench.runtime.process.machine import usable_cpus
 
 pytestmark = pytest.mark.usefixtures("forked")
 SETUPS = ROOT / "tests" / "scripts" / "setups"
@@ -45,20 +46,6 @@ def script(before="", step="", after="", options="num_workers=1", transform="dou
     return write("train.py", TRAINS.format(**locals()))
 
 
-@pytest.fixture
-def watch(cli):
-    """What `report` says of the run, as JSON."""
-
-    def run(*command, options=(), status=0):
-        outcome = cli("watch", *options, "--output", "run.json", "--", *command, status=status)
-        assert not outcome.out and "Answer" in outcome.err
-        found = json.loads(cli("report", "run.json", "--format", "json").out)
-        assert found["watched"]["exit_status"] == status and not list(Path().glob(".transforms_bench*"))
-        return found["watched"] | {"warnings": [warning["kind"] for warning in found["warnings"]], "err": outcome.err}
-
-    return run
-
-
 def test_input_output_and_status_pass_through_and_the_report_is_on_stderr():
     train = script("os.mkdir('results')", after="print(input().upper(), sys.argv[1:]); sys.exit(7)")
     process = start("watch", sys.executable, train, "--batches", "--", "x", stdin=subprocess.PIPE)
@@ -79,9 +66,8 @@ def test_every_format_renders_the_result_and_keeps_names_as_text(cli, watch, ref
     assert (row["name"], row["samples"]) == ("'=<b>*x*", "24")
     assert cli("report", "run.json").out in found["err"] and "Loaders" not in cli("report", "run.json", "--brief").out
     assert len(transforms_bench.load("run.json").times()["=<b>*x*"]["double"]) == loader["timed_samples"]
-    assert "only `report` opens" in refused("compare", "run.json", "run.json")
-    assert "only `report` opens" in refused("merge", "run.json", "--output", "merged.json")
-    assert "--fail-on-regression: run.json is from" in refused("report", "run.json", "--fail-on-regression")
+    assert "only `report` and `compare` open" in refused("merge", "run.json", "--output", "merged.json")
+    assert "--fail-on-regression: a result of `watch`" in refused("report", "run.json", "--fail-on-regression")
 
 
 def test_batches_ends_the_run_before_anything_is_saved(watch):
@@ -117,7 +103,7 @@ sys.exit(10 + len(seen))
 
 
 @pytest.mark.parametrize("send", [os.kill, os.killpg])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGUSR1])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGALRM, signal.SIGPROF])
 def test_a_signal_reaches_the_command_once(send, number):
     # With -u, neither is forked, and so both are in one group as they would be.
     program = [sys.executable, "-u", "-m", "transforms_bench", "watch", "--"]
@@ -143,10 +129,57 @@ def test_spawned_workers_are_sampled_even_where_the_script_drops_our_variables(w
     assert loader["samples"] == 24 and loader["steps"][0]["name"] == "double"
 
 
-def test_a_folder_that_cannot_be_written_does_not_stop_training(watch):
-    before = "import glob, shutil; shutil.rmtree(*glob.glob('.transforms_bench-watch-*'))"
-    watch(sys.executable, script(before, after="pathlib.Path('trained').touch()"))
-    assert Path("trained").exists()
+@pytest.mark.parametrize(
+    ("before", "cause"),
+    [
+        ("import shutil; shutil.rmtree(os.environ['TRANSFORMS_BENCH_CACHE'] + '/watch')", "the loss of its folder"),
+        ("sys.modules['transforms_bench.runtime.attach.watching.registry'].read_facts = None", "TypeError"),
+    ],
+)
+def test_training_goes_on_where_watching_is_turned_off_and_the_answer_says_why(watch, before, cause):
+    answer = watch(sys.executable, script(before, after="pathlib.Path('trained').touch()"))["err"].partition("Answer")[
+        2
+    ]
+    assert Path("trained").exists() and cause in " ".join(answer.split()) and "No DataLoader" not in answer
+
+
+@pytest.mark.parametrize("broken", ["report.watch_report", "gathering.put_processes"])
+def test_the_status_is_the_commands_when_we_fail(cli, monkeypatch, broken):
+    monkeypatch.setattr(f"transforms_bench.watching.{broken}", lambda *_: 1 / 0)
+    assert "ZeroDivisionError" in cli("watch", "--", sys.executable, script(after="sys.exit(7)"), status=7).err
+
+
+def test_a_long_run_gets_one_early_answer(cli, monkeypatch):
+    monkeypatch.setattr("transforms_bench.watching.command._FIRST_ANSWER_S", 0)
+    monkeypatch.setattr("transforms_bench.watching.command._SAVE_INTERVAL_S", 0.1)
+    monkeypatch.setattr("transforms_bench.watching.answer._LEAST_SECONDS", 0)
+    said = []
+
+    def say(_, message):
+        said.append(message)
+        Path("answered").touch()
+
+    monkeypatch.setattr("transforms_bench.render.progress.LogProgress.say", say)
+    step = "while number == 8 and not os.path.exists('answered'): time.sleep(0.05)"
+    cli("watch", "--", sys.executable, script(step=step, after="time.sleep(0.5)"))
+    (line,) = said
+    assert line.startswith("transforms-bench: After ") and "Training" in line and "\n" not in line
+
+
+def test_two_results_compare_by_one_ratio(cli, refused):
+    for name in ("old", "new"):
+        cli("watch", "--output", f"{name}.json", "--", sys.executable, script())
+        result = read_json(f"{name}.json")
+        result["watched"]["processes"][0]["training"] |= {"time_ns": {"old": 3, "new": 2}[name] * 10**9}
+        write(f"{name}.json", json.dumps(result))
+    found = json.loads(cli("compare", "old.json", "new.json", "--format", "json").out)["watched"]
+    assert (found["ratio"], found["unit"], found["old"]["rate"]) == (pytest.approx(2 / 3), "samples", 8)
+    assert "1.50 times as fast" in cli("compare", "old.json", "new.json").words
+    assert transforms_bench.compare("old.json", "new.json").summary()["watched"] == found
+    for format in ("html", "markdown", "csv"):
+        assert "samples" in cli("compare", "old.json", "new.json", "--format", format).out
+    assert "only one of the results" in refused("compare", "old.json", LATEST_RELEASE / "plain.json")
+    assert "--fail-on-regression" in refused("compare", "old.json", "new.json", "--fail-on-regression")
 
 
 def test_a_command_without_a_loader(watch):
@@ -162,6 +195,7 @@ def test_a_command_without_a_loader(watch):
         (["--", "python", "-I", "train.py"], "Leave -I out"),
         (["--output", "old.json", "--", "touch", "ran"], "old.json exists"),
         (["--output", "old.json", "--overwrite", "--", "touch", "ran", "old.json"], "never replaced"),
+        (["--output", "old.json/run.json", "--", "touch", "ran"], "no folder"),
         (["--output", "page.html", "--", "touch", "ran"], "names the result"),
     ],
 )
@@ -179,7 +213,7 @@ def test_the_ranks_of_torchrun(watch, photos, monkeypatch):
     command = ["sh", SETUPS / "torchrun.sh", sys.executable, SETUPS / "with_torchrun.py", photos]
     found = watch(*command, options=["--batches", 2])
     assert [(one["rank"], one["batches"]) for one in found["loaders"]] == [(0, 2), (1, 2)]
-    assert f"rank {found['slowest_rank']}, the slowest of 2" in " ".join(found["err"].split())
+    assert found["training"]["ranks_wait_for_each_other"] and found["slowest_rank"] == found["training"]["rank"]
 
 
 @pytest.mark.xdist_group("slurm")
@@ -203,3 +237,21 @@ def test_the_next_command_fits_what_costs_most(watch, slow, first):
     if slow == "getitem":
         write("train.py", text.replace("return self.transform", "time.sleep(0.01); return self.transform"))
     assert f"\ntransforms-bench {first} --command -- " in watch(sys.executable, "train.py")["err"]
+
+
+LOOPS = "cycled phases restarted prefetched wrapped own_feed queued python_step step_in_generator"
+
+
+@pytest.mark.parametrize("case", [*(f"loops.py {name}" for name in LOOPS.split()), "ranks.py"])
+def test_the_share_is_that_of_the_scripts_own_clock(cases, case):
+    """Other tests share the processors, so scripts/benchmarks/watch.py holds it to 3 points."""
+    file, *arguments = case.split()
+    out, _ = start("watch", "--output", "run.json", "--", sys.executable, cases / file, *arguments).communicate()
+    found = transforms_bench.load("run.json").summary()["watched"]
+    assert found["wait_share"] == pytest.approx(float(out), abs=0.1)
+    assert found["most_gain"] == pytest.approx(1 / (1 - found["wait_share"]))
+    assert {one["trains"] for one in found["loaders"]} == {"own_feed" not in case}
+    if "wrapped" in case:
+        assert found["training"]["outside"][0]["line"].endswith("time.sleep(0.06)")
+    if "ranks" in case:
+        assert {one["processors"] for one in found["loaders"]} == {usable_cpus() / 4}

@@ -28,7 +28,7 @@ _COSTLY_FACTOR = 10
 _DOUBTS = {
     ChoiceReason.MANY_BATCHES: "it is iterated with gradients off, and for more batches than a check before training",
     ChoiceReason.SCRIPT_ENDED: "it was iterated with gradients off, and then the script ended",
-    ChoiceReason.BACKWARD_PASS: "a backward pass began before any was iterated with gradients on",
+    ChoiceReason.BACKWARD_PASS: "a training step began before any was iterated with gradients on",
 }
 
 

@@ -177,12 +177,24 @@ class NoticeKind(Word):
     )
     MISSING_RANKS = (
         "missing-ranks",
-        "Only {} of {} ranks were seen, so the slowest may be missing. The others iterate no DataLoader, or cannot "
-        "see the folder of --output or this package. On a cluster, keep both on a shared file system.",
+        "Only {} of {} ranks were seen, so the slowest may be missing. The others do not train, or cannot see this "
+        "package or the cache folder. On a cluster, keep both on a shared file system (TRANSFORMS_BENCH_CACHE).",
+    )
+    ONLY_LOADERS = (
+        "only-loaders",
+        "Only the calls of DataLoaders were timed, by an earlier release or in a Python without the GIL. The share "
+        "may be far off where there are several loaders, a wrapper or a thread.",
+    )
+    CUT_FILE = ("cut-file", "{} was still open after a minute, when the run was ended. It may be incomplete.")
+    OTHER_LENGTH = (
+        "different-length",
+        "The runs differ in length ({:,} against {:,} batches), and the start weighs more in the shorter. Give both "
+        "the same --batches.",
     )
     UNWATCHED = (
         "unwatched-loaders",
-        "Some DataLoaders were not watched ({:,}): the script has too many, or they skip DataLoader's constructor.",
+        "Some DataLoaders ({:,}) count in the wait, but have no figures of their own: the script has too many, or they "
+        "skip DataLoader's constructor.",
     )
     NOT_APPLIED = (
         "not-applied",

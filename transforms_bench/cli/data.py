@@ -9,7 +9,8 @@ from ..model.files import copy_file, refuse_existing
 from ..model.tasks import KERNELS, TASKS, VARIANTS, variant_recipes
 from ..render.numbers import count, size
 from ..render.progress import progress_on_stderr
-from ..sources.cache import cache_folder, cached_files, clear_cache
+from ..sources.cache import cached_files, clear_cache
+from ..sources.cache_folder import cache_folder
 from ..sources.sample_file import SampleFile
 from ..workflows.jobs import open_jobs
 from .flags import study_from

@@ -7,13 +7,15 @@ from pathlib import Path
 from ..analysis.runs import compare_runs
 from ..model.enums import Format
 from ..model.errors import InputError
+from ..render.export import Report
 from ..results.merge import merge_files, save_merged, shards_in
-from ..results.schema import Record
-from ..results.store import read_any_record, read_record
+from ..results.store import read_any_record
 from ..study.option import flag
 from ..study.schema import Judging, Saving, Study
 from ..study.validate import check_brief, check_judging, parse_values
-from ..workflows.reports import changes_report, watch_report
+from ..watching.comparing import compare_watched
+from ..watching.report import watch_report
+from ..workflows.reports import changes_report
 from .flags import check_result_name, given_options
 from .output import Status, say
 from .reporting import deliver, report_format, show_result, show_summary
@@ -26,7 +28,7 @@ def report_command(arguments: Namespace) -> int:
     _checked_judging(arguments)  # Refuses bad options before the result is read.
     record = read_any_record(Path(arguments.result))
     if record.watched:
-        return _report_watched(record, arguments, form)
+        return _deliver_watched(watch_report(record), arguments, form, ["replay"])
     if arguments.option_full_env and not record.full_environment:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
     if arguments.option_baseline and len(record.study.process.python) > 1:
@@ -36,23 +38,23 @@ def report_command(arguments: Namespace) -> int:
     return status if arguments.option_fail_on_regression else Status.DONE
 
 
-def _report_watched(record: Record, arguments: Namespace, form: Saving) -> int:
+def _deliver_watched(report: Report, arguments: Namespace, form: Saving, own_flags: list[str]) -> int:
+    """`own_flags` are those of the command that are no options of a study."""
     unused = given_options(arguments).keys() - {"format", "brief"}
-    if arguments.replay:
-        unused.add("replay")
+    unused |= {name for name in own_flags if getattr(arguments, name)}
     if unused:
-        raise InputError(
-            f"{flag(min(unused))}: {arguments.result} is from `watch`, which has no use for it. Leave it out."
-        )
-    deliver(replace(watch_report(record), brief=form.brief), form.format, arguments.output)
+        raise InputError(f"{flag(min(unused))}: a result of `watch` has no use for it. Leave it out.")
+    deliver(replace(report, brief=form.brief), form.format, arguments.output)
     return Status.DONE
 
 
 def compare_command(arguments: Namespace) -> int:
     form = _form(arguments, report_format(arguments))
     judging = _checked_judging(arguments)
-    old = read_record(Path(arguments.old))
-    new = read_record(Path(arguments.new))
+    old = read_any_record(Path(arguments.old))
+    new = read_any_record(Path(arguments.new))
+    if old.watched or new.watched:
+        return _deliver_watched(compare_watched(old, new), arguments, form, ["old_build", "new_build"])
     summary = compare_runs(old, new, judging, arguments.old_build, arguments.new_build)
     return show_summary(summary, changes_report(summary), form, arguments.output)
 

@@ -166,6 +166,8 @@ class WatchEnding(Word):
     RUNNING = "running"
     EXITED = "exited"
     BATCHES = "batches"
+    # With a limit of batches, before it would have changed a file that is older than the command.
+    OLD_FILE = "old-file"
 
 
 class LoaderFault(Word):

@@ -16,7 +16,7 @@ class Tally:
     epochs: int = 0
     batches: int = 0
     samples: int = 0
-    # Inside iter() and next(), and from each batch until the next is asked for.
+    # Inside iter() and next(), and the rest of the steps that it fed, or of its own loop where it fed none.
     wait_ns: int = 0
     body_ns: int = 0
     # Parts of the wait: in the sampler, and for workers to start and to end.
@@ -25,8 +25,8 @@ class Tally:
     # What each epoch's first batch took to make, and waiting for a loader that lies inside this one.
     first_work_ns: int = 0
     inner_wait_ns: int = 0
-    # Part of the body: waiting for other loaders that train.
-    others_wait_ns: int = 0
+    # How long those steps stood still for any data. That is less than the wait where a thread or a GPU works on.
+    stall_ns: int = 0
     # How many of the epochs started workers.
     starts: int = 0
     # What the batches took to make, wherever that was.
@@ -38,11 +38,42 @@ class Tally:
 
 @dataclass
 class Timeline:
-    """How long a loop waited and computed, in equal stretches of time from the process's first DataLoader on."""
+    """How long a loop waited and computed, in equal stretches of time from the process's first fetch on."""
 
     stretch_ns: int
     wait_ns: list[int] = field(default_factory=list)
     body_ns: list[int] = field(default_factory=list)
+
+
+@dataclass
+class OutsideWait:
+    """Waiting for batches outside the calls of a DataLoader."""
+
+    function: str
+    line: str
+    wait_ns: int
+
+
+@dataclass
+class Training:
+    """From asking for the first batch to the last step, without validation."""
+
+    batches: int = 0
+    time_ns: int = 0
+    # For batches. On a CUDA device, it is the time in which that stands idle for them.
+    wait_ns: int = 0
+    # The largest parts of that wait.
+    outside: list[OutsideWait] = field(default_factory=list)
+    # Of the first steps, without their waits.
+    first_bodies_ns: list[int] = field(default_factory=list)
+    # Passes over batches that no step followed, also before and after the training.
+    validation_ns: int = 0
+    # The kind of device, unless that is the processor.
+    device: str | None = None
+    # What worked on, untimed, while the thread waited: a kind of device, or "thread". The wait is then an upper bound.
+    overlaps_with: str | None = None
+    # Nothing but the calls of DataLoaders was timed.
+    has_only_loaders: bool = False
 
 
 @dataclass
@@ -62,6 +93,8 @@ class SampledBatch:
     # Of some of its samples. A result holds them as the rows of a benchmark, and has these two empty.
     steps: list[Span] = field(default_factory=list)
     timings: list[Timing] = field(default_factory=list)
+    # What its worker took to send it, in another thread.
+    send_ns: int = 0
 
 
 @dataclass
@@ -148,11 +181,8 @@ class WatchedLoader:
     # Where it trains, the epochs that did not, such as a look at one batch, are counted apart.
     tally: Tally
     other_epochs: Tally
-    timeline: Timeline
     # Of the first steps of training.
     first_bodies_ns: list[int] = field(default_factory=list)
-    # Its batches are fetched by another thread than the one that trains.
-    is_fetched_ahead: bool = False
     sampled: list[SampledBatch] = field(default_factory=list)
     traces: list[WorkerTrace] = field(default_factory=list)
     # The user's slowest line in the Dataset and in the collate_fn, where those were slow enough to look.
@@ -166,16 +196,18 @@ class WatchedLoader:
 
 @dataclass
 class WatchedProcess:
-    """One process that iterated a DataLoader."""
+    """One process that trained, or iterated a DataLoader."""
 
-    rank: int
-    ranks: int
-    # Of this machine's, as many as fall to each rank.
-    processors: float
-    environment: dict[str, Any]
-    loaders: list[WatchedLoader]
-    # The kind of device that works on while the loop waits, such as cuda.
-    accelerator: str | None = None
+    rank: int = 0
+    ranks: int = 1
+    # Those that it may use. In a result, they are divided among the ranks of its host that have the same set.
+    processors: float = 1
+    processor_set: int = 0
+    environment: dict[str, Any] = field(default_factory=dict)
+    training: Training | None = None
+    # By what they show.
+    timelines: dict[str, Timeline] = field(default_factory=dict)
+    loaders: list[WatchedLoader] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     unwatched_loaders: int = 0
     has_reached_limit: bool = False

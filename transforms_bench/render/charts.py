@@ -225,7 +225,7 @@ def loader_chart(loader: LoaderSummary) -> Picture:
 
 @_style()
 def waiting_chart(timelines: dict[str, Timeline]) -> Picture:
-    """A row for each loader. A full row means that its loop ran all the time."""
+    """A row for each timeline. A full row means that its loop ran all the time."""
     axes = _axes(height=1 + 0.9 * len(timelines))
     for row, timeline in enumerate(timelines.values()):
         stretch_ns = max(timeline.stretch_ns, 1)
@@ -241,6 +241,6 @@ def waiting_chart(timelines: dict[str, Timeline]) -> Picture:
             floor = top
     _rows(axes, list(timelines))
     axes.set_xlim(left=0)
-    axes.set_xlabel("seconds since the process first iterated a DataLoader")
+    axes.set_xlabel("seconds since the process first asked for a batch")
     _legend(axes, columns=2)
     return _picture(axes, "Waiting and computing over time, as shares of each moment")

@@ -1,7 +1,8 @@
 """Results of earlier versions.
 
 Version 1 named variants by their printed names, and kept only the attempts that were used. Version 2 had no plan, and
-held some facts only inside printed text, which is read back here and nowhere else.
+held some facts only inside printed text, which is read back here and nowhere else. In version 3, `watch` timed
+each DataLoader's own loop, and not the training.
 """
 
 import re
@@ -14,7 +15,7 @@ from ..model.snapshot import Snapshot
 from ..sources.migrations import count_in
 from ..sources.notes import CONVERTED, FLAT
 from .plan import make_plan
-from .schema import VERSION, Attempt, Benchmark, Record
+from .schema import Attempt, Benchmark, Record
 
 Fields = dict[str, Any]
 
@@ -33,9 +34,29 @@ def first_checksum(snapshot: Snapshot) -> int:
     return checksum
 
 
+def upgrade_watched_version_3(record: Fields) -> Fields:
+    """The loop of the training loader that was waited for longest stands in for the training, as it did then."""
+    for process in record["watched"]["processes"]:
+        loaders = process["loaders"]
+        process["timelines"] = {loader["name"]: loader["timeline"] for loader in loaders}
+        for tally in [loader[key] for loader in loaders for key in ("tally", "other_epochs")]:
+            tally["stall_ns"] = tally["wait_ns"] + tally["others_wait_ns"]
+        if training := [loader for loader in loaders if loader["trains"]]:
+            leading = max(training, key=lambda loader: loader["tally"]["wait_ns"] - loader["tally"]["inner_wait_ns"])
+            tally = leading["tally"]
+            process["training"] = {
+                "batches": tally["batches"],
+                "time_ns": tally["wait_ns"] + tally["body_ns"],
+                "wait_ns": tally["stall_ns"],
+                "first_bodies_ns": leading["first_bodies_ns"],
+                "overlaps_with": "thread" if leading["is_fetched_ahead"] else process["accelerator"],
+                "has_only_loaders": True,
+            }
+    return record
+
+
 def upgrade_version_2(record: Record) -> None:
     """It was read with the defaults of the fields that it lacks."""
-    record.version = VERSION
     for benchmark in record.benchmarks:
         for variant in benchmark.variants:
             if "transform" in variant.labels:

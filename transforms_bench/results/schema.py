@@ -14,7 +14,7 @@ from ..model.watching import WatchedProcess
 from ..study.schema import Study
 
 FORMAT = "transforms_bench result"
-VERSION = 3
+VERSION = 4
 
 Environment = dict[str, str | int | float]
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**31)]
@@ -312,6 +312,11 @@ class Watched(msgspec.Struct):
     processes: list[WatchedProcess] = []
     # Files of processes that could not be read.
     lost_parts: Count = 0
+    # Of ranks that wait for each other: the sum of each step's longest wait.
+    joint_wait_ns: int | None = None
+    # The old file before which the run was ended, and those that were still being written when it was.
+    spared_file: str | None = None
+    cut_files: list[str] = []
 
 
 class Record(msgspec.Struct, kw_only=True):

@@ -17,7 +17,7 @@ from ..model.ids import TOTAL
 from ..sources.locks import locked
 from ..study.schema import Study
 from ..study.validate import parse_values
-from .migrations import upgrade_version_1, upgrade_version_2
+from .migrations import upgrade_version_1, upgrade_version_2, upgrade_watched_version_3
 from .schema import FORMAT, VERSION, Benchmark, Epoch, Measurements, Record
 
 # A file is one line up to its journal, a line for each entry in that, and this.
@@ -27,22 +27,19 @@ LISTS = [field.name for field in msgspec.structs.fields(Measurements) if field.d
 
 
 class _Header(msgspec.Struct):
-    """The fields that every version of a result has."""
+    """The fields that tell how to read the rest."""
 
     format: Any = None
     version: Any = None
+    watched: Any = None
 
 
 def read_record(path: Path) -> Record:
     """Of a run that measured variants."""
     record = read_any_record(path)
-    refuse_watched(record, str(path))
-    return record
-
-
-def refuse_watched(record: Record, name: str) -> None:
     if record.watched:
-        raise InputError(f"{name} is from `watch`, which only `report` opens. Name the result of a run.")
+        raise InputError(f"{path} is from `watch`, which only `report` and `compare` open. Name the result of a run.")
+    return record
 
 
 def read_any_record(path: Path) -> Record:
@@ -58,11 +55,14 @@ def read_any_record(path: Path) -> Record:
             raise InputError(f"{path} is a result of a newer format (version {header.version}). Upgrade this tool.")
         if header.version < 2:
             record = msgspec.convert(upgrade_version_1(msgspec.json.decode(text)), Record, dec_hook=_as_study)
+        elif header.version == 3 and header.watched:
+            record = msgspec.convert(upgrade_watched_version_3(msgspec.json.decode(text)), Record, dec_hook=_as_study)
         else:
             record = msgspec.json.decode(text, type=Record, dec_hook=_as_study)
         _apply_journal(record)
         if record.version == 2:
             upgrade_version_2(record)
+        record.version = VERSION
         _check_shape(record)
     except OSError as error:
         raise InputError(f"cannot read the result {path}: {reason(error)}. {remedy}") from None

@@ -19,12 +19,26 @@ def read_part(path: Path) -> WatchedProcess | None:
         return None
 
 
+def joint_wait_ns(files: list[tuple[int, Path]]) -> int | None:
+    """From each process's rank and file of waits, the earliest first. None unless several ranks have one."""
+    by_rank: dict[int, list[Path]] = {}
+    for rank, path in files:
+        if path.exists():
+            by_rank.setdefault(rank, []).append(path)
+    longest_ns: list[int] = []
+    for paths in by_rank.values():
+        waits_ns = [int(line) for path in paths for line in path.read_bytes().split()]
+        longest_ns = list(map(max, itertools.zip_longest(longest_ns, waits_ns, fillvalue=0)))
+    return sum(longest_ns) if len(by_rank) > 1 else None
+
+
 def put_processes(record: Record, processes: list[WatchedProcess]) -> None:
     """In place of those that it had. The processes' timings move into the record's benchmarks."""
     assert record.watched
     processes.sort(key=lambda process: process.rank)
     record.watched.processes = processes
-    record.environment = processes[0].environment if processes else {}
+    record.environment = next((process.environment for process in processes if process.environment), {})
+    _share_out_processors(processes)
     record.benchmarks = []
     for rank, of_rank in itertools.groupby(processes, key=lambda process: process.rank):
         # A command may train several times, in one process after the other.
@@ -33,6 +47,14 @@ def put_processes(record: Record, processes: list[WatchedProcess]) -> None:
             loader.name = name
             _move_timings(loader, f"{name}, rank {rank}", record)
     record.task_paths = ["" for _ in record.benchmarks]
+
+
+def _share_out_processors(processes: list[WatchedProcess]) -> None:
+    """Not every launcher tells how many ranks a host has. One that binds each to processors has done the sharing."""
+    places = [(process.environment.get("host"), process.processor_set) for process in processes]
+    ranks = Counter(place for place, _ in set(zip(places, (process.rank for process in processes), strict=True)))
+    for process, place in zip(processes, places, strict=True):
+        process.processors /= ranks[place]
 
 
 def _move_timings(loader: WatchedLoader, task: str, record: Record) -> None:
@@ -61,7 +83,7 @@ def _with_commonest_steps(batches: list[SampledBatch]) -> list[SampledBatch]:
 def _benchmark(loader: WatchedLoader, task: str, batches: list[SampledBatch]) -> Benchmark:
     rows: list[Row] = []
     for batch in batches:
-        collate_ns = round(batch.collate_ns / max(batch.samples, 1))
+        collate_ns = round((batch.collate_ns + batch.send_ns) / max(batch.samples, 1))
         for timing in batch.timings:
             attempt = Attempt.of(0, timing, collate_ns, used=True)
             rows.append(Row(len(rows), len(rows), annotations=0, attempts=(attempt,), samples=timing.samples))

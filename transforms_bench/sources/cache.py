@@ -7,13 +7,13 @@ import re
 from pathlib import Path
 
 import filelock
-import platformdirs
 
 from ..model.enums import Kind
 from ..model.errors import InputError, reason
 from ..model.files import atomic_write
 from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
+from .cache_folder import cache_folder
 from .locks import locked
 from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
@@ -23,11 +23,6 @@ _READER_REVISION = 4
 
 _OWN_FILE = re.compile(r"(coco|folder|synthetic)-[0-9a-f]{16}\.samples(\.[0-9a-f]{8}\.tmp)?")
 _REMEDY = "Choose another --cache-dir, or free space with `transforms-bench cache --clear`."
-
-
-def cache_folder(chosen: str | None) -> Path:
-    default = os.environ.get("TRANSFORMS_BENCH_CACHE") or platformdirs.user_cache_dir("transforms_bench")
-    return Path(os.path.expanduser(chosen or default)).absolute()
 
 
 def cached_files(folder: Path) -> dict[Path, int]:

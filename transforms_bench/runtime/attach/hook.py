@@ -8,7 +8,7 @@ import socket
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..worker.lifeline import die_with
 from .channel import LIFELINE, MEASURING, Ending, HookSettings
@@ -16,12 +16,17 @@ from .choice import Choice, LoaderChooser
 from .exiting import ExitWatch, before_exit, drop_exit_handlers, has_work_in_progress, uncaught_error
 from .imports import around_import
 from .roles import is_loaders_worker
+from .temporary import note_temporary_folders
+
+if TYPE_CHECKING:
+    from .signs import Sign, SignKind
 
 
 def install() -> None:
     settings = HookSettings.from_environment()
     if settings is None:
         return
+    note_temporary_folders(settings.folder)
     if settings.is_stopped:
         # A spawned worker imports the script again, which may register its exit handlers there too.
         before_exit(drop_exit_handlers)
@@ -52,6 +57,8 @@ class ScriptHook:
         # Python forgets it once the script has ended.
         self._main_file: str | None = None
         self._stopping = threading.Lock()
+        # The parameters of each optimizer that has stepped, by the list's id.
+        self._stepped: dict[int, Any] = {}
         # The script's other threads at the time of the stop.
         self._stopped_threads: list[threading.Thread] = []
 
@@ -110,11 +117,23 @@ class ScriptHook:
 
         return own_iter() if self._settings.nth_loader else iterator_proxy(own_iter(), next_batch)
 
-    def before_backward(self, losses: Any) -> None:
+    def before_sign(self, sign: Sign) -> None:
         self._hold_if_stopped()
-        if self._is_script():
+        if self._is_script() and not self._is_step_of_set_up(sign):
             self._stop_at(self._chooser.before_backward())
             self._give_up(Ending(is_final=True, began_to_train=True))
+
+    def after_sign(self, kind: SignKind) -> None:
+        pass
+
+    def _is_step_of_set_up(self, sign: Sign) -> bool:
+        """Scripts step an optimizer once without gradients, to make its state or to quiet a scheduler's warning."""
+        from .signs import SignKind
+
+        if sign.kind != SignKind.OPTIMIZER or id(sign.tensors) in self._stepped:
+            return False
+        self._stepped[id(sign.tensors)] = sign.tensors
+        return all(getattr(one, "grad", None) is None for one in sign.tensors)
 
     def _on_exit(self) -> None:
         self._hold_if_stopped()

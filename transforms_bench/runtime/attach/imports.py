@@ -8,12 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 
-def around_import(name: str, before: Callable[[], None], after: Callable[[], None]) -> None:
+def around_import(
+    name: str, *, after: Callable[[], None], before: Callable[[], None] = lambda: None
+) -> Callable[[], None]:
+    """It gives a function that calls this off."""
+    finder = _Finder(name, before, after)
     if name in sys.modules:
         before()
         after()
     else:
-        sys.meta_path.insert(0, _Finder(name, before, after))
+        sys.meta_path.insert(0, finder)
+    return finder.remove
 
 
 class _Finder:
@@ -24,6 +29,10 @@ class _Finder:
         self._before = before
         self._after = after
         self._is_searching = False
+
+    def remove(self) -> None:
+        # A new list, since another thread may be going through the old one.
+        sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name != self._name or self._is_searching:
@@ -39,8 +48,9 @@ class _Finder:
 
         # Libraries also look for a module without importing it, so finding it is not enough.
         def exec_module(module: Any) -> None:
-            del spec.loader.exec_module
-            sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
+            # Another of these finders may have been here before.
+            vars(spec.loader).pop("exec_module", None)
+            self.remove()
             self._before()
             run_code(module)
             self._after()

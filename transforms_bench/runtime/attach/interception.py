@@ -1,4 +1,4 @@
-"""Seeing a script make and iterate its DataLoaders, of whatever subclass, and begin a backward pass."""
+"""Seeing a script make and iterate its DataLoaders, of whatever subclass, and train."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from .patches import Patches
+from .signs import Sign, SignKind, intercept_signs
 
 
 class Observer(Protocol):
@@ -22,7 +23,9 @@ class Observer(Protocol):
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         """It stands in for `iter(loader)`."""
 
-    def before_backward(self, losses: Any) -> None: ...
+    def before_sign(self, sign: Sign) -> None: ...
+
+    def after_sign(self, kind: SignKind) -> None: ...
 
 
 # There are several where a hooked script has a `watch` block of its own.
@@ -35,7 +38,7 @@ _started_without_gradients: weakref.WeakSet[threading.Thread] = weakref.WeakSet(
 def intercept(observer: Observer) -> None:
     if not _observers:
         _wrap_loaders()
-        _wrap_backward()
+        intercept_signs(_patches, _before_sign, _after_sign)
         _note_grad_mode_of_new_threads()
     _observers.append(observer)
 
@@ -62,16 +65,14 @@ def _note_grad_mode_of_new_threads() -> None:
     _patches.set(threading.Thread, "start", start)
 
 
-def _wrap_backward() -> None:
-    own_backward = torch.autograd.backward
+def _before_sign(sign: Sign) -> None:
+    for observer in _observers:
+        observer.before_sign(sign)
 
-    @functools.wraps(own_backward)
-    def backward(tensors: Any, *arguments: Any, **keywords: Any) -> None:
-        for observer in _observers:
-            observer.before_backward(tensors)
-        own_backward(tensors, *arguments, **keywords)
 
-    _patches.set(torch.autograd, "backward", backward)
+def _after_sign(kind: SignKind) -> None:
+    for observer in _observers:
+        observer.after_sign(kind)
 
 
 def _wrap_loaders() -> None:

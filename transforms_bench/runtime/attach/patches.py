@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 
@@ -15,6 +16,9 @@ class Patches:
     def set(self, holder: Any, name: str, value: Any) -> None:
         self._undo.callback(_put_back, holder, name, value, vars(holder).get(name))
         setattr(holder, name, value)
+
+    def on_undo(self, call: Callable[[], Any]) -> None:
+        self._undo.callback(call)
 
     def undo(self) -> None:
         self._undo.close()

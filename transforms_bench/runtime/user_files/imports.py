@@ -26,9 +26,13 @@ def is_ours(file: str) -> bool:
     return file.startswith((_OURS + "/", _OURS + "\\"))
 
 
+def is_standard(file: str) -> bool:
+    return file.startswith(_STANDARD) and not is_installed(file)
+
+
 @functools.lru_cache(4096)
 def is_users(file: str) -> bool:
-    return not is_ours(file) and not file.startswith(_STANDARD) and not is_installed(file)
+    return not is_ours(file) and not is_standard(file) and not is_installed(file)
 
 
 def file_of(module: Any) -> str:

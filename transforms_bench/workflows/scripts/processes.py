@@ -91,6 +91,12 @@ def _send(processes: set[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
+def is_running(process_id: int) -> bool:
+    with contextlib.suppress(psutil.Error):
+        return _is_alive(psutil.Process(process_id))
+    return False
+
+
 def _is_alive(process: psutil.Process) -> bool:
     with contextlib.suppress(psutil.Error):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE

@@ -15,6 +15,7 @@ from ...model.interfaces import Progress, WorkerLost
 from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
 from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
+from ...runtime.attach.temporary import remove_temporary_folders
 from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
 from ...study.schema import Study
 from ...study.scripts import script_names
@@ -89,6 +90,7 @@ class ScriptRunner(RemoteRunner):
         if self._processes:
             self._processes.end()
             self.process.wait()
+            remove_temporary_folders(self._folder)
         self._processes = None
         super().stop()
 

@@ -9,7 +9,7 @@ from ...analysis.tuning import Wishes
 from ...model.enums import DEFAULT_DECODED_LIMIT_GB, Also, Tolerance
 from ...model.errors import InputError
 from ...results.store import check_writable
-from ...sources.cache import cache_folder
+from ...sources.cache_folder import cache_folder
 from ...study.option import check_keys, words
 
 

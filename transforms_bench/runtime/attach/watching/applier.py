@@ -8,7 +8,7 @@ from typing import Any
 from ....model.errors import InputError
 from ..applying import apply_file
 from ..interception import has_gradients
-from .hook import say
+from .faults import say
 
 _BAD_INPUT = 2
 
@@ -43,7 +43,7 @@ class Applier:
         self._has_applied = True
         return True
 
-    def before_backward(self) -> None:
+    def before_training(self) -> None:
         """A run without the file would be taken for one with it."""
         if self._refusal and not self._has_applied:
             say(f"error: --apply: {self._refusal}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import traceback
@@ -46,3 +47,8 @@ def _describe(error: Exception) -> str:
     message = traceback.format_exception_only(type(error), error)[-1].strip()
     place = traceback.extract_tb(error.__traceback__)[-1]
     return f"{message[:_LONGEST_MESSAGE]} ({os.path.basename(place.filename)}, line {place.lineno})"
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"transforms-bench: {message}\n".encode(errors="replace"))

@@ -52,11 +52,11 @@ class Feed:
         fetched = self._undelivered.popleft()
         if fetched.samples is not None:
             self._watched.is_counted = True
-            self._watched.loop.current.samples += fetched.samples
-        self._watched.loop.current.work_ns += fetched.work_ns
+            self._watched.current.samples += fetched.samples
+        self._watched.current.work_ns += fetched.work_ns
 
     def add_sampler_time(self, time_ns: int) -> None:
-        self._watched.loop.current.sampler_ns += time_ns
+        self._watched.current.sampler_ns += time_ns
 
 
 def attach_feed(iterator: Any, watched: LoaderWatch, feed: Feed) -> None:
@@ -65,7 +65,7 @@ def attach_feed(iterator: Any, watched: LoaderWatch, feed: Feed) -> None:
     if iterator._num_workers:
         fetches = FetchWatch(start=watched.starts)
         watched.starts += 1
-        watched.loop.current.starts = 1
+        watched.current.starts = 1
     iterator._collate_fn = WatchedCollate(iterator._collate_fn, fetches, feed)
 
 

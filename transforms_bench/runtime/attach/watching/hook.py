@@ -6,68 +6,64 @@ import atexit
 import contextlib
 import json
 import os
-import sys
-import time
-from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from ..exiting import before_exit
 from ..imports import around_import
+from ..temporary import note_temporary_folders
+from .faults import say
+from .files import FileGuard, Saves
+from .folder import RISK_SUFFIX, VARIABLE, PartFile, WatchSettings, stand_still
 
-VARIABLE = "TRANSFORMS_BENCH_WATCH"
-# Of the file in which a process keeps what it has seen.
-PART_SUFFIX = ".part"
-# Of an empty file beside that, once the process has had its batches.
-LIMIT_SUFFIX = ".limit"
-# For a process at its last batch, which the engine has not ended.
-_LONGEST_HOLD_S = 60
-_HOLD_TICK_S = 0.2
-
-
-@dataclass
-class WatchSettings:
-    """They reach every process of the command through its environment."""
-
-    # For the parts. Every node sees it.
-    folder: str
-    batches: int | None
-    # The file of --apply.
-    apply: str | None = None
-
-    def encode(self) -> str:
-        return json.dumps(asdict(self))
+if TYPE_CHECKING:
+    from .watcher import Watcher
 
 
 def install() -> None:
     if text := os.environ.get(VARIABLE):
-        settings = WatchSettings(**json.loads(text))
-        around_import("torch", before=lambda: None, after=lambda: _start(settings))
+        _WatchHook(WatchSettings(**json.loads(text))).install()
 
 
-def _start(settings: WatchSettings) -> None:
-    try:
-        from .watcher import Watcher
+class _WatchHook:
+    """Any process of the command may save a file, also one that never imports torch."""
 
-        watcher = Watcher(settings, stop=lambda: _hold_then_exit(settings.folder))
-        watcher.start()
-    except Exception as error:
-        say(f"cannot watch this process, which goes on unwatched: {type(error).__name__}: {error}")
-        return
-    # A process of multiprocessing runs no exit handlers, and a thread may train on after the main one has ended.
-    before_exit(watcher.publish_last)
-    atexit.register(watcher.publish_last)
+    def __init__(self, settings: WatchSettings) -> None:
+        self._settings = settings
+        self._saves = Saves(settings, self._stand_still)
+        self._watcher: Watcher | None = None
 
+    def install(self) -> None:
+        if self._settings.batches:
+            note_temporary_folders(self._settings.folder)
+            FileGuard(self._settings, self._end_before, self._saves).start()
+        around_import("torch", after=self._start_watcher)
 
-def _hold_then_exit(folder: str) -> None:
-    """The engine ends all of the command at once. On another node, it can only take the folder away."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    deadline = time.monotonic() + _LONGEST_HOLD_S
-    while os.path.isdir(folder) and time.monotonic() < deadline:
-        time.sleep(_HOLD_TICK_S)
-    os._exit(0)
+    def _start_watcher(self) -> None:
+        try:
+            from .watcher import Watcher
 
+            self._watcher = Watcher(self._settings, self._stand_still)
+            self._watcher.start()
+        except Exception as error:
+            self._tell_of_fault(f"watching was turned off by {type(error).__name__}: {error}")
+            return
+        # A process of multiprocessing runs no exit handlers, and a thread may train on after the main one has ended.
+        before_exit(self._watcher.publish_last)
+        atexit.register(self._watcher.publish_last)
 
-def say(message: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"transforms-bench: {message}\n".encode(errors="replace"))
+    def _tell_of_fault(self, fault: str) -> None:
+        from ....model.watching import WatchedProcess
+
+        say(f"{fault}. This process goes on unwatched.")
+        with contextlib.suppress(OSError):
+            PartFile(self._settings.folder).write(WatchedProcess(faults=[fault], has_ended=True), 0, [])
+
+    def _end_before(self, path: str) -> None:
+        if self._watcher:
+            self._watcher.publish_last()
+        self._settings.mark(os.urandom(4).hex() + RISK_SUFFIX, path)
+        self._stand_still()
+
+    def _stand_still(self) -> None:
+        self._saves.abandon()
+        stand_still(self._settings)

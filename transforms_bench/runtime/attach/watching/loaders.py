@@ -5,11 +5,11 @@ from __future__ import annotations
 import random
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
-from ....model.watching import LoaderFacts, SampledBatch, WatchedLoader, WorkerTrace
+from ....model.watching import LoaderFacts, SampledBatch, Tally, WatchedLoader, WorkerTrace
 from .fetching import Fetched, FetchWatch
-from .loop import LoopTimes
 
 _MOST_SAMPLED_BATCHES = 100
 # With many ranks, each keeps fewer, but no fewer than this.
@@ -17,31 +17,63 @@ _FEWEST_SAMPLED_BATCHES = 10
 _RANKS_AT_FULL_SIZE = 8
 
 
-class Iteration:
+class Epoch:
     """One iter() of a loader."""
 
-    def __init__(self) -> None:
+    def __init__(self, watched: LoaderWatch, line: str) -> None:
+        self.watched = watched
+        self.line = line
+        self.tally = Tally(epochs=1)
         # A weak reference, or the workers would outlive a loop that was left.
-        self.iterator: Callable[[], Any] = lambda: None
+        self.iterator: Callable[[], Any] = lambda: self
+        self.is_exhausted = False
+        # Whether gradients were on in the calls whose batches trained. The others are validation.
+        self.trains_with: set[bool] = set()
+        # Calls for which no step has told that yet.
+        self.open_visits = 0
+
+    def is_running(self) -> bool:
+        return not self.is_exhausted and self.iterator() is not None
+
+    def train(self, has_gradients: bool) -> None:
+        self.trains_with.add(has_gradients)
+        self.watched.training_line = self.watched.training_line or self.line
+
+    def gave_batch(self) -> None:
+        tally = self.tally
+        tally.batches += 1
+        if tally.batches == 1:
+            tally.first_work_ns = min(tally.work_ns, tally.wait_ns)
+            if tally.starts:
+                tally.start_ns = max(tally.wait_ns - tally.sampler_ns - tally.work_ns, 0)
+
+    def ran_out(self, wait_ns: int) -> None:
+        # That call ends the workers. For a stream, it also waits until they have read to its end.
+        if self.tally.starts and not self.is_exhausted and not self.watched.facts.is_stream:
+            self.tally.start_ns += wait_ns
+        self.is_exhausted = True
 
 
 class LoaderWatch:
-    """Its loop's times, and what those who make its batches have told. It must not keep the loader alive."""
+    """Its epochs, and what those who make its batches have told. It must not keep the loader alive."""
 
     def __init__(self, name: str, facts: LoaderFacts, purpose: tuple[str, bool], ranks: int) -> None:
         self.name = name
         self.facts = facts
         # The line that first used it, and whether gradients were on there.
         self.purpose = purpose
-        self.loop = LoopTimes(facts.is_stream)
         self.loader: weakref.ref[Any] | None = None
-        self.iteration = Iteration()
-        self.line = ""
+        self._line = ""
         self.training_line = ""
-        # Of the call that gave the latest batch.
-        self.had_gradients = False
-        self.thread = 0
-        self.is_fetched_ahead = False
+        self._epochs: list[Epoch] = []
+        # Of the epochs that are over, by whether they trained.
+        self._tallies = {True: Tally(), False: Tally()}
+        # Of the epoch that was called last. Workers may start before the first, and what that takes is nobody's wait.
+        self.current = Tally()
+        # Of the steps that it fed.
+        self._body_ns = 0
+        self._stall_ns = 0
+        self._first_bodies_ns: list[int] = []
         # How often its workers were started. Without workers, one FetchWatch serves all epochs.
         self.starts = 0
         # How many iterators torch has made for it, and for how many of those the file of --apply was applied.
@@ -60,14 +92,23 @@ class LoaderWatch:
         self._traces: dict[tuple[int, int], WorkerTrace] = {}
         self._slowest_lines = ("", "")
 
-    def is_in_epoch(self) -> bool:
-        return not self.loop.is_exhausted and self.iteration.iterator() is not None
+    @property
+    def trains(self) -> bool:
+        return bool(self.training_line)
 
-    def follow(self, iteration: Iteration, now: int) -> None:
-        """Two iterators that run side by side share one epoch."""
-        if iteration is not self.iteration and not self.is_in_epoch():
-            self.iteration = iteration
-            self.loop.resume_epoch(now)
+    def begin_epoch(self, line: str) -> Epoch:
+        for epoch in [one for one in self._epochs if not one.is_running() and not one.open_visits]:
+            self._epochs.remove(epoch)
+            self._tallies[bool(epoch.trains_with)] += epoch.tally
+        self._line = line
+        self._epochs.append(Epoch(self, line))
+        return self._epochs[-1]
+
+    def add_step(self, time_ns: int, calls_ns: int, stall_ns: int, first_body_ns: int | None) -> None:
+        self._body_ns += time_ns - calls_ns
+        self._stall_ns += stall_ns
+        if first_body_ns is not None:
+            self._first_bodies_ns.append(first_body_ns)
 
     def is_gone(self) -> bool:
         return self.loader is None or self.loader() is None
@@ -88,19 +129,20 @@ class LoaderWatch:
         elif (place := self._random.randrange(self._sampled_count)) < self._most_sampled:
             self._sampled[place] = batch
 
-    def describe(self, now: int) -> WatchedLoader:
-        trained, untrained = self.loop.tallies(now)
-        trains = self.loop.trains
+    def describe(self, last_body_ns: int) -> WatchedLoader:
+        tallies = dict(self._tallies)
+        for epoch in self._epochs:
+            tallies[bool(epoch.trains_with)] += epoch.tally
+        trained = replace(tallies[True], body_ns=max(self._body_ns + last_body_ns, 0), stall_ns=self._stall_ns)
+        untrained = replace(tallies[False], stall_ns=tallies[False].wait_ns)
         return WatchedLoader(
             self.name,
             self.facts,
-            self.training_line or self.line,
-            trains,
-            tally=trained if trains else untrained,
-            other_epochs=untrained if trains else trained,
-            timeline=self.loop.timeline,
-            first_bodies_ns=self.loop.first_bodies_ns,
-            is_fetched_ahead=self.is_fetched_ahead,
+            self.training_line or self._line,
+            self.trains,
+            tally=trained if self.trains else untrained,
+            other_epochs=untrained if self.trains else trained,
+            first_bodies_ns=self._first_bodies_ns,
             sampled=list(self._sampled),
             traces=list(self._traces.values()),
             slowest_fetch_line=self._slowest_lines[0],

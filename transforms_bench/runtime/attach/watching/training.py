@@ -1,42 +1,427 @@
-"""Which loaders a backward pass trains on."""
+"""The time of a training, from asking for its first batch to its last step, and how much of it is waiting.
+
+Each thread that gives signs of training has a `Loop`. What it did since its last step is known only at the next:
+which DataLoaders fed that step, and which were validation. So the calls and the stack samples are kept until then,
+and are settled together as a `Stretch`. On a GPU, a stretch is added up later, once the device has got that far.
+"""
 
 from __future__ import annotations
 
-from .loaders import LoaderWatch
+import collections
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from torch.utils.data import get_worker_info
+
+from ....model.watching import OutsideWait, Timeline, Training
+from .activities import Site, Stack, read_stack
+from .device import CudaClock, Interval
+from .frames import own_positions, positions_of
+from .loaders import Epoch, LoaderWatch
+from .stack_samples import Sample, Samples, Wait
+from .timeline import add_to_timeline, new_timeline
+from .visits import Visit, trained_on
+
+# These may hold a model's warm-up, such as its compiling.
+FIRST_BODIES = 8
+_MOST_VISITS = 256
+_MOST_CALLS_ON_DEVICE = 64
+_MOST_NAMED_WAITS = 8
+# A longer run needs fewer samples a second. Several ranks need each step's own wait.
+_SAMPLES_FOR_A_RUN = 1000
+_SHORTEST_INTERVAL_NS = 5_000_000
+_LONGEST_INTERVAL_NS = 20_000_000
 
 
-class TrainedLoaders:
-    """It is told of each batch and each backward pass, in their order."""
+@dataclass
+class Stretch:
+    """From one step to the next."""
 
-    def __init__(self) -> None:
-        # The loaders that have given a batch since the last backward pass, the latest last.
-        self._since_backward: dict[LoaderWatch, None] = {}
-        self._before_last_backward: list[LoaderWatch] = []
-        self.last_trained: list[LoaderWatch] = []
+    start_ns: int
+    end_ns: int
+    validation_ns: int
+    # Whether it ends in the first sign of a step. Ranks have the same number of those.
+    begins_step: bool
+    # The loaders whose batches it trains on, each with the time in its calls.
+    loaders: dict[LoaderWatch, int]
+    # The training thread's own calls, and the samples of its other fetches.
+    visits: list[Visit]
+    waits: list[Wait]
+    since_last_step: Interval | None
 
-    def gave_batch(self, watched: LoaderWatch) -> None:
-        self._since_backward.pop(watched, None)
-        self._since_backward[watched] = None
+    def intervals(self) -> list[Interval]:
+        of_calls = [interval for visit in self.visits for _, interval in visit.on_device]
+        return [*of_calls, self.since_last_step] if self.since_last_step else of_calls
 
-    def backward(self) -> list[LoaderWatch]:
-        """Without a new batch to train on, it goes on with the old ones."""
-        candidates = list(self._since_backward)
-        self._since_backward.clear()
-        if trained := self._choose(candidates):
-            self.last_trained = trained
-        if candidates:
-            self._before_last_backward = candidates
-        return trained or [one for one in self.last_trained if one.loop.epoch_trains]
+    def calls_ns(self) -> int:
+        calls = [call for visit in self.visits for call in visit.on_device]
+        hidden_ns = sum(max(wait_ns - interval.length_ns(), 0) for wait_ns, interval in calls)
+        return sum(visit.wait_ns for visit in self.visits) - hidden_ns
 
-    def _choose(self, candidates: list[LoaderWatch]) -> list[LoaderWatch]:
-        """A loader that has run out or was left, as after validation, counts only where no other can be meant."""
-        with_gradients = [one for one in candidates if one.had_gradients]
-        running = [one for one in with_gradients if one.is_in_epoch()]
-        if running:
-            # A look at one batch leaves an iterator running too. A loader that trains gives batches for each step.
-            regular = [one for one in running if one.loop.trains or one in self._before_last_backward]
-            return regular or running[-1:]
-        known = [one for one in candidates if one.loop.epoch_trains or (one.had_gradients and one.loop.trains)]
-        if known or self.last_trained:
-            return known
-        return (with_gradients or candidates)[-1:]
+    def idle_waits(self) -> list[Wait]:
+        if self.since_last_step is None:
+            return self.waits
+        ran_dry_ns = self.end_ns - self.since_last_step.length_ns()
+        return [wait for wait in self.waits if wait.time_ns >= ran_dry_ns]
+
+
+@dataclass
+class Loop:
+    """One thread."""
+
+    samples: Samples = field(default_factory=Samples)
+    cuda: CudaClock = field(default_factory=CudaClock)
+    # How many calls of DataLoaders it is in, what all of its calls have taken, and when the last one ended.
+    depth: int = 0
+    calls_ns: int = 0
+    called_ns: int = 0
+    # Its time is settled up to the first, and known to be training up to the second.
+    settled_ns: int | None = None
+    stepped_ns: int = 0
+    # Where the signs of the present step came. The same one again begins the next step.
+    signs: set[Stack] = field(default_factory=set)
+    # The epochs that fed the last step, and the loaders that gave batches before it and had more.
+    feeders: list[Epoch] = field(default_factory=list)
+    called: set[LoaderWatch] = field(default_factory=set)
+    # Batches that another thread has fetched for it, and that no step has taken yet.
+    fetched_ahead: int = 0
+    # Validation since the last step, and where that ended.
+    validation_ns: int = 0
+    validated_ns: int = 0
+    unfinished: collections.deque[Stretch] = field(default_factory=collections.deque)
+
+
+@dataclass
+class Call:
+    """Of iter() or next(), while it runs."""
+
+    epoch: Epoch
+    loop: Loop
+    has_gradients: bool
+    start_ns: int
+    calls_before_ns: int
+    event: Any
+
+
+class TrainingClock:
+    """It is told of each call and sign, by any thread. Its size does not grow with the run."""
+
+    def __init__(self, now: Callable[[], int], most_batches: int | None) -> None:
+        self._now = now
+        self._most_batches = most_batches
+        self.has_had_its_batches = False
+        self.has_ranks = False
+        self.is_closed = False
+        # Reentrant, since a signal's handler may iterate a loader.
+        self.lock = threading.RLock()
+        self._first_thread = threading.get_ident()
+        self._loops = collections.defaultdict(Loop, {self._first_thread: Loop()})
+        self._visits: dict[tuple[Epoch, bool], Visit] = {}
+        self._origin_ns: int | None = None
+        # Until a fetch is seen, the steps may be a warm-up, after which the set-up goes on.
+        self.is_fed = False
+        self._validation_ns = 0
+        self._validation = new_timeline()
+        self._begin_anew()
+
+    def _begin_anew(self) -> None:
+        self.totals = Training()
+        self._steps = 0
+        self._all_ns = 0
+        self._timeline = new_timeline()
+        self._outside_ns: collections.Counter[Site | None] = collections.Counter()
+        # Of several ranks, each step's wait, until it is saved.
+        self._step_waits_ns: list[int] = []
+
+    def is_training(self) -> bool:
+        return bool(self._steps)
+
+    def is_training_thread(self) -> bool:
+        loop = self._loops.get(threading.get_ident())
+        return loop is not None and loop.settled_ns is not None
+
+    def before_call(self, epoch: Epoch) -> None:
+        """Where the run may end: the last step is over, and nothing else has begun."""
+        if not self.is_training_thread():
+            return
+        with self.lock:
+            thread = threading.get_ident()
+            loop = self._loops[thread]
+            self.has_had_its_batches |= self._is_full()
+            follows_step = all(visit.thread != thread for visit in self._visits.values())
+            is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self._steps < FIRST_BODIES
+            if follows_step and is_soon and (epoch.trains_with or self.has_had_its_batches):
+                loop.stepped_ns = self._now()
+            self._add_finished(loop)
+
+    def begin_call(self, epoch: Epoch, has_gradients: bool) -> Call:
+        with self.lock:
+            loop = self._loops[threading.get_ident()]
+            may_train = has_gradients or has_gradients in epoch.trains_with
+            event = loop.cuda.mark() if may_train and not loop.depth else None
+            loop.depth += 1
+            call = Call(epoch, loop, has_gradients, self._now(), loop.calls_ns, event)
+            if self._origin_ns is None:
+                self._origin_ns = call.start_ns
+            return call
+
+    def end_call(self, call: Call, gave_batch: bool) -> int:
+        """It gives the call's time."""
+        end_ns = self._now()
+        wait_ns = end_ns - call.start_ns
+        with self.lock:
+            loop = call.loop
+            loop.depth -= 1
+            loop.called_ns = end_ns
+            call.epoch.tally.wait_ns += wait_ns
+            call.epoch.tally.inner_wait_ns += loop.calls_ns - call.calls_before_ns
+            loop.calls_ns = call.calls_before_ns + wait_ns
+            visit = self._visit_of(call)
+            call.epoch.tally.body_ns += max(call.start_ns - visit.end_ns, 0)
+            visit.end_ns = end_ns
+            visit.wait_ns += wait_ns
+            if len(visit.on_device) < _MOST_CALLS_ON_DEVICE and (interval := loop.cuda.since(call.event)):
+                visit.on_device.append((wait_ns, interval))
+            if gave_batch and not visit.batches and not visit.goes_on_training:
+                visit.stack = read_stack(own_positions())
+            visit.batches += gave_batch
+        return wait_ns
+
+    def _visit_of(self, call: Call) -> Visit:
+        key = call.epoch, call.has_gradients
+        if key not in self._visits:
+            if len(self._visits) >= _MOST_VISITS:
+                oldest = self._visits.pop(next(iter(self._visits)))
+                oldest.epoch.open_visits -= 1
+                self._leave_out(oldest, call.loop)
+            is_inner = bool(call.loop.depth)
+            self._visits[key] = Visit(*key, threading.get_ident(), call.start_ns, call.start_ns, is_inner=is_inner)
+            call.epoch.open_visits += 1
+        return self._visits[key]
+
+    def begin_sign(self, device: Any, is_nested: bool) -> None:
+        with self.lock:
+            thread = threading.get_ident()
+            loop = self._loops[thread]
+            # A thread that never trains fetches for those that do.
+            visits = [one for one in self._visits.values() if one.thread == thread or not self._trains(one.thread)]
+            is_own = [one.thread == thread for one in visits]
+            if loop.depth or (is_nested and not any(is_own)):
+                return
+            path = read_stack(own_positions())
+            is_new_path = loop.samples.paths.add(path)
+            is_first = loop.settled_ns is None or (is_new_path and not self.is_fed)
+            if is_first or path in loop.signs or any(is_own):
+                self._settle(loop, visits, path, is_first)
+            loop.signs.add(path)
+            loop.cuda.follow(device)
+
+    def end_sign(self) -> None:
+        if self.is_training_thread() and not self.has_had_its_batches:
+            loop = self._loops[threading.get_ident()]
+            loop.stepped_ns = self._now()
+            loop.cuda.mark_step()
+
+    def _trains(self, thread: int) -> bool:
+        return thread in self._loops and self._loops[thread].settled_ns is not None
+
+    def _is_full(self) -> bool:
+        return bool(self._most_batches and self.totals.batches >= self._most_batches)
+
+    def _settle(self, loop: Loop, visits: list[Visit], path: Stack, is_first: bool) -> None:
+        thread = threading.get_ident()
+        trained = trained_on(visits, loop.samples.paths, loop.called, is_first)
+        own = [visit for visit in trained if visit.thread == thread]
+        begins_step = is_first or path in loop.signs or any(visit.batches for visit in own)
+        if is_first and not self.is_fed:
+            self._begin_anew()
+        batches = self._count_batches(loop, trained, own) if begins_step else 0
+        if batches and self._is_full():
+            self.has_had_its_batches = True
+            return
+        self.totals.batches += batches
+        if begins_step and not is_first:
+            loop.signs.clear()
+        self._take(loop, visits, trained)
+        end_ns = self._now()
+        if is_first or not self.is_fed:
+            self._find_start(loop, own, end_ns, is_first)
+        self.is_fed |= bool(trained)
+        assert loop.settled_ns is not None
+        untrained = [visit for visit in visits if visit not in trained]
+        for visit in untrained:
+            if visit.thread == thread or not (visit.has_gradients and visit.epoch.is_running()):
+                self._leave_out(visit, loop)
+        passes = [visit for visit in untrained if visit.batches > 1 and visit.thread == thread]
+        branches = {visit.activity(loop.samples.paths).branch for visit in passes}
+        division = loop.samples.divide(branches, self._usual_step_ns())
+        self._validation_ns += division.validation_ns
+        loaders = dict.fromkeys((epoch.watched for epoch in loop.feeders), 0)
+        for visit in trained:
+            loaders[visit.epoch.watched] = loaders.get(visit.epoch.watched, 0) + visit.wait_ns
+        loop.unfinished.append(
+            Stretch(
+                loop.settled_ns,
+                end_ns,
+                loop.validation_ns + division.validation_ns,
+                begins_step,
+                loaders,
+                [visit for visit in own if not visit.is_inner],
+                division.waits,
+                loop.cuda.since_last_step() if division.waits else None,
+            )
+        )
+        self._steps += begins_step
+        self._all_ns += end_ns - loop.settled_ns
+        loop.settled_ns = loop.stepped_ns = end_ns
+        loop.validation_ns = 0
+        self._add_finished(loop)
+
+    def _count_batches(self, loop: Loop, trained: list[Visit], own: list[Visit]) -> int:
+        """Several signs between two fetches count once. Where no fetch is timed, a sign that comes again tells."""
+        if fetched := max((visit.batches for visit in own), default=0):
+            return fetched
+        loop.fetched_ahead += max((visit.batches for visit in trained), default=0)
+        if loop.fetched_ahead:
+            loop.fetched_ahead -= 1
+            return 1
+        return int(all(epoch.is_exhausted for epoch in loop.feeders))
+
+    def _take(self, loop: Loop, visits: list[Visit], trained: list[Visit]) -> None:
+        for visit in visits:
+            del self._visits[visit.epoch, visit.has_gradients]
+            visit.epoch.open_visits -= 1
+        for visit in trained:
+            visit.epoch.train(visit.has_gradients)
+        loop.feeders = [visit.epoch for visit in trained if visit.batches] or loop.feeders
+        loop.called = {visit.epoch.watched for visit in visits if visit.batches and not visit.epoch.is_exhausted}
+
+    def _find_start(self, loop: Loop, own: list[Visit], now_ns: int, is_first: bool) -> None:
+        sampled_ns = loop.samples.first_fetch_ns()
+        self.is_fed |= sampled_ns is not None
+        if is_first:
+            start_ns = min([now_ns if sampled_ns is None else sampled_ns, *(visit.start_ns for visit in own)])
+            loop.samples.drop_between(0, start_ns)
+            loop.settled_ns = start_ns
+            loop.validation_ns = 0
+            self._origin_ns = start_ns if self._origin_ns is None else min(start_ns, self._origin_ns)
+
+    def _leave_out(self, visit: Visit, loop: Loop) -> None:
+        """From a visit's first call to its last is validation. Two may overlap."""
+        start_ns = max(visit.start_ns, loop.validated_ns)
+        if visit.is_inner or visit.end_ns <= start_ns:
+            return
+        loop.samples.drop_between(start_ns, visit.end_ns)
+        loop.validated_ns = visit.end_ns
+        loop.validation_ns += max(visit.end_ns - max(start_ns, loop.settled_ns or 0), 0)
+        self._validation_ns += visit.end_ns - start_ns
+        self._draw(self._validation, start_ns, visit.end_ns, visit.wait_ns, visit.end_ns - start_ns - visit.wait_ns)
+
+    def _usual_step_ns(self) -> int:
+        return self._all_ns // max(self._steps, 1)
+
+    def _add_finished(self, loop: Loop) -> None:
+        while loop.unfinished:
+            intervals = loop.unfinished[0].intervals()
+            if intervals and not (loop.cuda.is_usable and all(interval.is_done() for interval in intervals)):
+                return
+            self._add(loop.unfinished.popleft())
+
+    def _add(self, stretch: Stretch) -> None:
+        time_ns = max(stretch.end_ns - stretch.start_ns - stretch.validation_ns, 0)
+        wait_ns = stretch.calls_ns()
+        for wait in stretch.idle_waits():
+            wait_ns += wait.weight_ns
+            self._outside_ns[wait.activity.site] += wait.weight_ns
+        self.totals.time_ns += time_ns
+        self.totals.wait_ns += wait_ns
+        body_ns = max(time_ns - wait_ns, 0)
+        if len(self.totals.first_bodies_ns) < FIRST_BODIES:
+            self.totals.first_bodies_ns.append(body_ns)
+        for watched, calls_ns in stretch.loaders.items():
+            watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self._steps <= FIRST_BODIES else None)
+        self._draw(self._timeline, stretch.start_ns, stretch.end_ns, wait_ns, body_ns)
+        if self.has_ranks:
+            earlier_ns = self._step_waits_ns.pop() if self._step_waits_ns and not stretch.begins_step else 0
+            self._step_waits_ns.append(earlier_ns + wait_ns)
+
+    def _draw(self, timeline: Timeline, start_ns: int, end_ns: int, wait_ns: int, body_ns: int) -> None:
+        origin_ns = self._origin_ns or 0
+        add_to_timeline(timeline, max(start_ns - origin_ns, 0), max(end_ns - origin_ns, 0), wait_ns, max(body_ns, 0))
+
+    def look(self) -> dict[int, Sample | None]:
+        """Before the first step, the thread that made this is the likeliest to train."""
+        with self.lock:
+            samples: dict[int, Sample | None] = {}
+            for thread, loop in self._loops.items():
+                if loop.settled_ns is not None or (thread == self._first_thread and not self._steps):
+                    samples[thread] = None if loop.depth else self._sample(thread, loop)
+            return samples
+
+    def _sample(self, thread: int, loop: Loop) -> Sample:
+        positions = positions_of(thread)
+        now_ns = self._now()
+        sample = Sample(now_ns, read_stack(positions), now_ns - max(loop.stepped_ns, loop.called_ns))
+        loop.samples.add(sample)
+        return sample
+
+    def keep_only(self, threads: Collection[int]) -> None:
+        """A script may start a thread for each batch or epoch. One may have begun since `threads` were listed."""
+        with self.lock:
+            for thread in self._loops.keys() - threads:
+                if not self._loops[thread].unfinished and not positions_of(thread):
+                    del self._loops[thread]
+
+    def sampling_interval_ns(self) -> int | None:
+        # A spawned worker imports torch before it knows what it is.
+        if self.is_closed or get_worker_info():
+            return None
+        if not self._steps:
+            return _LONGEST_INTERVAL_NS
+        wanted_ns = 0 if self.has_ranks else self.totals.time_ns // _SAMPLES_FOR_A_RUN
+        return min(max(wanted_ns, _SHORTEST_INTERVAL_NS), _LONGEST_INTERVAL_NS)
+
+    def take_step_waits_ns(self) -> list[int]:
+        """Those of a warm-up must not be saved, since other ranks may have none."""
+        if not self.is_fed and self._steps < _SAMPLES_FOR_A_RUN:
+            return []
+        waits_ns = self._step_waits_ns
+        self._step_waits_ns = []
+        return waits_ns
+
+    def close_visits(self) -> None:
+        """No step will follow those that are open."""
+        for key, visit in list(self._visits.items()):
+            if not visit.goes_on_training:
+                del self._visits[key]
+                visit.epoch.open_visits -= 1
+                self._leave_out(visit, self._loops[visit.thread])
+
+    def last_bodies_ns(self) -> collections.Counter[LoaderWatch | None]:
+        """Of the steps that no other has followed: for each loader, and under None in all."""
+        bodies_ns: collections.Counter[LoaderWatch | None] = collections.Counter()
+        for loop in self._loops.values():
+            if loop.settled_ns is not None:
+                for key in {None, *(epoch.watched for epoch in loop.feeders)}:
+                    bodies_ns[key] += loop.stepped_ns - loop.settled_ns
+        return bodies_ns
+
+    def describe(self) -> Training | None:
+        if not self._steps:
+            return None
+        by_line: collections.Counter[tuple[str, str]] = collections.Counter()
+        for site, wait_ns in self._outside_ns.items():
+            if site:
+                by_line[site[0].title, site[0].line_at(site[1])] += wait_ns
+        return replace(
+            self.totals,
+            time_ns=self.totals.time_ns + self.last_bodies_ns()[None],
+            validation_ns=self._validation_ns,
+            outside=[OutsideWait(*place, wait_ns) for place, wait_ns in by_line.most_common(_MOST_NAMED_WAITS)],
+        )
+
+    def timelines(self) -> dict[str, Timeline]:
+        both = {"training": self._timeline, "validation": self._validation}
+        return {name: timeline for name, timeline in both.items() if timeline.wait_ns}

@@ -67,6 +67,19 @@ def _arrive_from_worker(address: bytes, fetched: Fetched, batch: Any) -> Any:
     return batch
 
 
+def _arrive_with_clocks(address: bytes, fetched: Fetched, before_ns: int, batch: Any, after_ns: int) -> Any:
+    if fetched.sampled:
+        fetched.sampled.send_ns = after_ns - before_ns
+    return _arrive_from_worker(address, fetched, batch)
+
+
+class _SendersClock:
+    """It arrives as the processor time of the thread that pickles it. Pickling a batch copies it into shared memory."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return int, (time.thread_time_ns(),)
+
+
 def intercept_fetchers(patches: Patches) -> None:
     own_create = _DatasetKind.create_fetcher
     if own_create.__module__ == __name__:
@@ -110,4 +123,4 @@ class _WatchedFetcher(Proxy):
             fetched.work_ns += self._opening_ns
         if os.getpid() == collate.process_id:
             return _arrive_from_worker(collate.address, fetched, batch)
-        return PickledCall(_arrive_from_worker, collate.address, fetched, batch)
+        return PickledCall(_arrive_with_clocks, collate.address, fetched, _SendersClock(), batch, _SendersClock())

@@ -1,4 +1,4 @@
-"""Watching all DataLoaders of one process. Each call of ours is guarded, and none of the script's is."""
+"""Watching the training of one process. Each call of ours is guarded, and none of the script's is."""
 
 from __future__ import annotations
 
@@ -6,13 +6,11 @@ import functools
 import os
 import platform
 import sys
-import threading
 import time
 import weakref
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
-
-import torch
 
 from ....model.watching import WatchedProcess
 from ...process.machine import describe_machine
@@ -21,27 +19,29 @@ from ...variants.ready_batches import count_samples
 from ..interception import has_gradients, intercept, stop_intercepting
 from ..iterator_proxy import iterator_proxy
 from ..patches import Patches
-from ..roles import Rank, is_loaders_worker, own_rank
+from ..roles import Rank, has_process_group, is_loaders_worker, own_rank
+from ..signs import Sign, SignKind
 from .applier import Applier
-from .compiler import hide_from_compiler
-from .faults import Guard
+from .faults import Guard, say
 from .feeds import Feed, attach_feed, intercept_iterators
-from .hook import WatchSettings, say
-from .loaders import Iteration, LoaderWatch
-from .parts import PartFile
+from .folder import BEGUN, PartFile, WatchSettings
+from .frames import can_read_frames
+from .loaders import Epoch
 from .registry import Registry
-from .thread_waits import ThreadWaits
-from .training import TrainedLoaders
+from .sampler import start_sampling
+from .training import Call, TrainingClock
 from .transport import WatchedCollate
 
 _MOST_FAULTS = 8
-# So far past the limit, a run without a backward pass is told why it goes on.
+# So far past the limit, a run without a sign of training is told why it goes on.
 _PATIENCE_BATCHES = 200
 _VERSIONED = {"torch": "torch", "torchvision": "torchvision", "pillow": "PIL", "numpy": "numpy"}
+# Devices on which the training thread's wait is known to be the training's.
+_TIMED_DEVICES = ("cpu", "cuda")
 
 
 class Watcher:
-    """`stop` is called once the training has had its batches, and again for as long as it goes on."""
+    """`stop` is called in the training thread once it has had its batches, and again for as long as it goes on."""
 
     def __init__(
         self, settings: WatchSettings, stop: Callable[[], None], clock: Callable[[], int] = time.perf_counter_ns
@@ -52,27 +52,29 @@ class Watcher:
         self._guard = Guard(self._turn_off)
         self._patches = Patches()
         self._applier = Applier(settings.apply) if settings.apply else None
+        self._has_begun = False
+        # A forked process must not free its parent's CUDA events.
+        self._parents_clocks: list[TrainingClock] = []
         self._begin_in_this_process()
 
     def _begin_in_this_process(self) -> None:
         self._process_id = os.getpid()
         self._registry = Registry()
         self._part = PartFile(self._settings.folder)
-        self._origin: int | None = None
-        self._batches = 0
-        self._trained = TrainedLoaders()
-        self._waits = ThreadWaits()
+        self._training = TrainingClock(self._clock, self._settings.batches)
+        self._fetched_batches = 0
         self._rank = Rank(0, 1, None)
+        self._is_in_process_group = False
         self._machine: dict[str, Any] = {}
-        self._accelerator: str | None = None
+        self._device: str | None = None
+        self._has_optimizer = False
         self._faults: list[str] = []
-        self._has_reached_limit = False
-        # Several threads may iterate loaders.
-        self._publishing = threading.RLock()
+        self._has_told_of_limit = False
 
     def start(self) -> None:
         intercept_iterators(self._patches, functools.partial(self._guard, self._attach))
         intercept(self)
+        self._start_sampling()
 
     def close(self) -> None:
         """torch is then as it was. Persistent workers that live on still time a few batches, which nobody hears of."""
@@ -83,61 +85,94 @@ class Watcher:
         self._patches.undo()
 
     def publish_last(self) -> None:
-        if self._process_id == os.getpid() and self._registry.watched and not self._has_reached_limit:
+        has_seen_any = self._registry.watched or self._training.totals.batches
+        if self._process_id == os.getpid() and has_seen_any and not self._has_told_of_limit:
             self._guard(self._publish, True)
 
     def made(self, loader: Any) -> None:
         self._guard(self._note_made, loader)
 
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
-        watched = self._guard(self._begin_epoch, loader)
-        self._stop_if_due()
-        if watched is None:
+        epoch = self._guard(self._begin_epoch, loader)
+        if epoch is None:
             return own_iter()
-        start = self._now()
+        call = self._begin_call(epoch)
         try:
             iterator = own_iter()
+        except BaseException:
+            epoch.is_exhausted = True
+            raise
         finally:
-            self._guard(watched.loop.waited, start, self._now())
-        iteration = watched.iteration = Iteration()
-        proxy = iterator_proxy(iterator, functools.partial(self._next_batch, watched, iteration))
-        iteration.iterator = weakref.ref(proxy)
+            self._guard(self._end_call, call)
+        proxy = iterator_proxy(iterator, functools.partial(self._next_batch, epoch))
+        epoch.iterator = weakref.ref(proxy)
         return proxy
 
-    def before_backward(self, losses: Any) -> None:
+    def before_sign(self, sign: Sign) -> None:
+        if is_loaders_worker():
+            return
+        if not self._has_begun:
+            # The user's files are guarded from here on, also if watching is turned off.
+            self._has_begun = True
+            self._settings.mark(BEGUN)
         if self._applier:
-            self._applier.before_backward()
-        self._guard(self._note_backward, losses)
+            self._applier.before_training()
+        self._guard(self._note_sign, sign)
         self._stop_if_due()
 
-    def _next_batch(self, watched: LoaderWatch, iteration: Iteration, iterator: Iterator[Any]) -> Any:
-        self._guard(self._before_next, watched, iteration)
-        self._stop_if_due()
-        waited_before_ns = self._waits.all_ns
-        start = self._now()
+    def after_sign(self, kind: SignKind) -> None:
+        if self._process_id == os.getpid() and self._shows_training(kind):
+            self._guard(self._training.end_sign)
+
+    def _next_batch(self, epoch: Epoch, iterator: Iterator[Any]) -> Any:
+        if self._process_id != os.getpid():
+            return next(iterator)
+        call = self._begin_call(epoch)
         try:
             batch = next(iterator)
         except StopIteration:
-            self._guard(watched.loop.ran_out, start, self._now())
+            self._guard(self._ran_out, call)
             raise
         except BaseException:
-            self._guard(watched.loop.waited, start, self._now())
+            self._guard(self._end_call, call)
             raise
-        self._guard(self._after_next, watched, batch, start, self._now(), waited_before_ns)
+        self._guard(self._gave_batch, call, batch)
         return batch
 
-    def _now(self) -> int:
-        return self._clock() - (self._origin or 0)
+    def _begin_call(self, epoch: Epoch) -> Call | None:
+        self._guard(self._training.before_call, epoch)
+        self._guard(self._publish_if_due)
+        self._stop_if_due()
+        epoch.watched.current = epoch.tally
+        return self._guard(self._training.begin_call, epoch, has_gradients())
+
+    def _end_call(self, call: Call) -> None:
+        self._training.end_call(call, gave_batch=False)
+
+    def _ran_out(self, call: Call) -> None:
+        call.epoch.ran_out(self._training.end_call(call, gave_batch=False))
+
+    def _gave_batch(self, call: Call, batch: Any) -> None:
+        self._training.end_call(call, gave_batch=True)
+        call.epoch.gave_batch()
+        if not call.epoch.watched.is_counted:
+            call.epoch.tally.samples += count_samples(batch)
+        self._fetched_batches += 1
+        limit = self._settings.batches
+        if limit and self._fetched_batches == limit + _PATIENCE_BATCHES and not self._has_begun:
+            say(f"no training step has followed {self._fetched_batches:,} batches, so none counts for --batches yet.")
 
     def _stop_if_due(self) -> None:
-        if self._has_reached_limit and not self._guard.is_off and self._process_id == os.getpid():
+        if self._has_told_of_limit and not self._guard.is_off and self._training.is_training_thread():
             self._stop()
 
     def _is_training_process(self) -> bool:
         if is_loaders_worker():
             return False
         if self._process_id != os.getpid():
+            self._parents_clocks.append(self._training)
             self._begin_in_this_process()
+            self._start_sampling()
         return True
 
     def _note_made(self, loader: Any) -> None:
@@ -155,62 +190,39 @@ class Watcher:
             watched.all_starts += 1
             attach_feed(iterator, watched, Feed(watched, self._guard, self._note_fault))
 
-    def _begin_epoch(self, loader: Any) -> LoaderWatch | None:
+    def _begin_epoch(self, loader: Any) -> Epoch | None:
         watched = self._registry.watch_of(loader) if self._is_training_process() else None
         if watched is None:
             return None
-        if self._origin is None:
-            self._machine = describe_machine()
-            self._origin = self._clock()
-        # The process group may be gone by the last epoch.
+        self._note_place()
+        with self._training.lock:
+            return watched.begin_epoch(calling_line())
+
+    def _note_place(self) -> None:
+        """The process group may be made late, and be gone by the last epoch."""
+        self._machine = self._machine or describe_machine()
         self._rank = max(own_rank(), self._rank, key=lambda rank: rank.count)
-        self._check_limit(watched)
-        watched.loop.begin_epoch(self._now())
-        watched.line = calling_line()
-        return watched
+        self._is_in_process_group |= has_process_group()
+        self._training.has_ranks = self._is_in_process_group and self._rank.count > 1
 
-    def _before_next(self, watched: LoaderWatch, iteration: Iteration) -> None:
-        watched.follow(iteration, self._now())
-        watched.loop.begin_call(self._now(), self._waits.training_ns)
-        self._check_limit(watched)
-        if self._part.is_due(self._batches) and not self._has_reached_limit:
-            self._publish(has_ended=False)
+    def _shows_training(self, kind: SignKind) -> bool:
+        """Where an optimizer trains, validation may still take gradients, for an attack or for forces."""
+        return kind != SignKind.GRAD or not self._has_optimizer
 
-    def _after_next(self, watched: LoaderWatch, batch: Any, start: int, end: int, waited_before_ns: int) -> None:
-        self._batches += 1
-        hide_from_compiler()
-        loop = watched.loop
-        loop.current.inner_wait_ns += self._waits.add(end - start, waited_before_ns, loop.epoch_trains)
-        loop.gave_batch(start, end, self._waits.training_ns)
-        if not watched.is_counted:
-            loop.current.samples += count_samples(batch)
-        watched.had_gradients = has_gradients()
-        watched.thread = threading.get_ident()
-        self._trained.gave_batch(watched)
-        limit = self._settings.batches
-        if limit and self._batches == limit + _PATIENCE_BATCHES and not self._trained.last_trained:
-            say(f"no backward() has followed {self._batches:,} batches, so none counts as a training batch yet.")
-        if self._batches == 1:
-            self._publish(has_ended=False)
-
-    def _note_backward(self, losses: Any) -> None:
-        if self._process_id != os.getpid():
+    def _note_sign(self, sign: Sign) -> None:
+        if not self._is_training_process() or not self._shows_training(sign.kind):
             return
-        for watched in self._trained.backward():
-            if not watched.loop.trains:
-                self._part.make_due()
-            watched.loop.note_backward(self._now())
-            watched.training_line = watched.training_line or watched.line
-            watched.is_fetched_ahead = watched.thread != threading.get_ident()
-        loss = losses[0] if isinstance(losses, (list, tuple)) and losses else losses
-        if isinstance(loss, torch.Tensor) and loss.device.type != "cpu":
-            self._accelerator = loss.device.type
-
-    def _check_limit(self, watched: LoaderWatch) -> None:
-        limit = self._settings.batches
-        if limit and watched.loop.trained_batches >= limit and not self._has_reached_limit:
-            self._has_reached_limit = True
-            self._publish(has_ended=True)
+        was_fed = self._training.is_fed
+        if not was_fed:
+            self._note_place()
+        device = sign.device()
+        if device and device.type != "cpu":
+            self._device = device.type
+        self._training.begin_sign(device, sign.is_nested)
+        self._has_optimizer |= sign.kind == SignKind.OPTIMIZER and self._training.is_fed
+        if self._training.is_fed and not was_fed:
+            self._part.make_due()
+        self._publish_if_due()
 
     def _note_fault(self, fault: str) -> None:
         if fault not in self._faults and len(self._faults) < _MOST_FAULTS:
@@ -218,36 +230,65 @@ class Watcher:
 
     def _turn_off(self, fault: str) -> None:
         self._faults.append(f"watching was turned off by {fault}")
-        self._has_reached_limit = False
+        self._training.has_had_its_batches = False
         self._stop_sampling()
         limit = ", also past its number of batches" if self._settings.batches else ""
         say(f"watching was turned off by {fault}. Training goes on{limit}.")
         Guard(lambda _: None)(self._publish, True)
 
+    def _start_sampling(self) -> None:
+        if can_read_frames():
+            start_sampling(self._training, self._guard)
+
     def _stop_sampling(self) -> None:
+        self._training.is_closed = True
         for watched in self._registry.watched:
             watched.local_fetches.turn_off()
 
+    def _publish_if_due(self) -> None:
+        if self._has_told_of_limit:
+            return
+        if self._training.has_had_its_batches:
+            self._has_told_of_limit = True
+            self._publish(has_ended=True)
+        elif self._part.is_due(self._progress()):
+            self._publish(has_ended=False)
+
+    def _progress(self) -> int:
+        return max(self._fetched_batches, self._training.totals.batches)
+
     def _publish(self, has_ended: bool) -> None:
-        with self._publishing:
-            self._part.write(self._describe(has_ended), self._batches)
+        with self._training.lock:
+            if has_ended:
+                self._training.close_visits()
+            self._part.write(self._describe(has_ended), self._progress(), self._training.take_step_waits_ns())
 
     def _describe(self, has_ended: bool) -> WatchedProcess:
-        now = self._now()
-        loaders = [watched.describe(now) for watched in self._registry.watched]
+        last_bodies_ns = self._training.last_bodies_ns()
+        loaders = [watched.describe(last_bodies_ns[watched]) for watched in self._registry.watched]
+        training = self._training.describe()
+        if training:
+            training.device = self._device
+            training.overlaps_with = None if self._device in _TIMED_DEVICES else self._device
+            training.has_only_loaders = not can_read_frames()
         return WatchedProcess(
             self._rank.number,
             self._rank.count,
-            processors=self._machine.get("cpus", 1) / (self._rank.local_count or 1),
+            processors=self._machine.get("cpus", 1),
+            processor_set=_processor_set(),
             environment=_versions() | self._machine,
+            training=training,
+            timelines=self._training.timelines(),
             loaders=[loader for loader in loaders if loader.tally.epochs],
-            # This starts nothing, and waits for nothing.
-            accelerator=self._accelerator or ("cuda" if torch.cuda.is_initialized() else None),
             faults=self._faults,
             unwatched_loaders=self._registry.unwatched,
-            has_reached_limit=self._has_reached_limit,
+            has_reached_limit=self._training.has_had_its_batches,
             has_ended=has_ended,
         )
+
+
+def _processor_set() -> int:
+    return zlib.crc32(repr(sorted(os.sched_getaffinity(0))).encode()) if hasattr(os, "sched_getaffinity") else 0
 
 
 def _versions() -> dict[str, str]:

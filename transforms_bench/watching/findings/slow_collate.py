@@ -2,8 +2,8 @@
 
 import statistics
 
-from ....model.enums import LoaderFault
-from ....model.watching import SampledBatch
+from ...model.enums import LoaderFault
+from ...model.watching import SampledBatch
 from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds
 from ..summary import LoaderFinding
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import msgspec
 
-from ...model.enums import WatchEnding
-from ...model.watching import WatchedLoader, WatchedProcess
-from ...results.schema import Benchmark, Record, Watched
-from ..leaf_times import leaf_times
-from ..stages import summarise_variant
-from ..summary import Stages, StepFigures, VariantSummary
-from ..times import read_series
-from ..wording import Notice, NoticeKind
+from ..analysis.leaf_times import leaf_times
+from ..analysis.stages import summarise_variant
+from ..analysis.summary import Stages, StepFigures, VariantSummary
+from ..analysis.times import read_series
+from ..analysis.wording import Notice, NoticeKind
+from ..model.enums import WatchEnding
+from ..model.watching import WatchedLoader, WatchedProcess
+from ..results.schema import Benchmark, Record, Watched
 from .evidence import Evidence, share
 from .findings import list_findings
 from .summary import (
@@ -24,9 +24,12 @@ from .summary import (
     WatchSummary,
     leading_loader,
 )
+from .training import summarise_training
 
 # With fewer, the start of the workers is much of the wait.
-_LEAST_BATCHES = 20
+LEAST_BATCHES = 20
+# A loader that is waited for less is not to blame for what else its loop waits for.
+_LEAST_OWN_SHARE = 0.02
 _FEW_FOR_AN_EPOCH = 4
 # Workers that queue for so much of their time would do more on processors of their own.
 SHORT_OF_PROCESSORS = 0.2
@@ -41,14 +44,28 @@ def summarise_watch(record: Record) -> WatchSummary:
         for process in watched.processes
         for loader in process.loaders
     ]
-    leading = leading_loader(loaders)
-    has_ranks = len({loader.rank for loader in loaders}) > 1
-    slowest_rank = leading.rank if leading and has_ranks else None
+    training = summarise_training(watched)
+    slowest = training or leading_loader(loaders, None)
+    has_ranks = len({process.rank for process in watched.processes}) > 1
+    wait_share = training.wait_share if training and training.is_feed_seen else None
     apply = record.study.what.apply
+    summary = WatchedSummary(
+        wait_share=wait_share,
+        most_gain=1 / (1 - wait_share) if wait_share is not None and wait_share < 1 else None,
+        findings=[finding for loader in loaders for finding in loader.findings],
+        training=training,
+        exit_status=watched.exit_status,
+        ending=watched.ending,
+        spared_file=watched.spared_file,
+        faults=list(dict.fromkeys(fault for process in watched.processes for fault in process.faults)),
+        slowest_rank=slowest.rank if slowest and has_ranks else None,
+        loaders=loaders,
+        apply=apply,
+    )
     return WatchSummary(
-        WatchedSummary(watched.exit_status, watched.ending, slowest_rank, loaders, apply),
+        summary,
         record.environment,
-        [*_notices(watched, leading), *(_notices_on_applying(watched, apply) if apply else [])],
+        [*_notices(watched, summary), *(_notices_on_applying(watched, apply) if apply else [])],
         record.command,
         record.created,
     )
@@ -76,15 +93,15 @@ def _summarise_loader(
         workers=loader.facts.workers,
         seconds=loop_ns / 1e9,
         samples_per_second=1e9 * tally.samples / max(loop_ns, 1),
-        wait_share=share(tally.wait_ns, loop_ns),
+        wait_share=share(evidence.felt_wait_ns, loop_ns),
         warm_up_seconds=evidence.warm_up_ns / 1e9,
         warm_wait_share=evidence.joint_wait_share,
-        others_wait_share=share(tally.others_wait_ns, loop_ns),
+        others_wait_share=share(tally.stall_ns - tally.wait_ns, loop_ns),
         inner_wait_share=share(tally.inner_wait_ns, loop_ns),
         timed_share=evidence.timed_share,
         sampler_share=share(min(tally.sampler_ns, tally.wait_ns), loop_ns),
         start_share=share(tally.start_ns, loop_ns),
-        overlaps_with="thread" if loader.is_fetched_ahead else process.accelerator,
+        overlaps_with=process.training.overlaps_with if process.training else None,
         most_gain=evidence.loop_ns / evidence.body_ns if evidence.body_ns > 0 else None,
         bottleneck=bottleneck,
         workers_needed=_workers_needed(evidence, bottleneck),
@@ -112,7 +129,7 @@ def _bottleneck(evidence: Evidence) -> Bottleneck:
     # Workers that keep up still take a moment to start, and to hand each batch over. No tuning ends that.
     workers_keep_up = 0 < tally.work_ns <= evidence.loader.facts.workers * evidence.body_ns
     least_share = 2 * LEAST_WAIT_SHARE if workers_keep_up else LEAST_WAIT_SHARE
-    if evidence.joint_wait_share < least_share:
+    if evidence.joint_wait_share < least_share or evidence.wait_share < _LEAST_OWN_SHARE:
         return Bottleneck.NOTHING
     if tally.sampler_ns + tally.start_ns > tally.wait_ns / 2:
         return Bottleneck.SAMPLER if tally.sampler_ns > tally.start_ns else Bottleneck.START
@@ -147,20 +164,26 @@ def _costliest(stages: Stages, steps: list[StepFigures]) -> Costliest:
     return max(candidates, key=lambda candidate: candidate.share)
 
 
-def _notices(watched: Watched, leading: WatchedLoaderSummary | None) -> Iterator[Notice]:
+def _notices(watched: Watched, summary: WatchedSummary) -> Iterator[Notice]:
     processes = watched.processes
-    for fault in dict.fromkeys(fault for process in processes for fault in process.faults):
-        yield NoticeKind.HOOK_FAULT.notice(fault)
-    if watched.ending == WatchEnding.RUNNING or not all(process.has_ended for process in processes):
+    # Without any figure, the answer itself gives the faults.
+    if summary.training or summary.loaders:
+        yield from map(NoticeKind.HOOK_FAULT.notice, summary.faults)
+    yield from map(NoticeKind.CUT_FILE.notice, watched.cut_files)
+    # Where we ended the run, a process that was not the first to stop has lost nothing that counts.
+    was_killed = watched.ending == WatchEnding.EXITED and not all(process.has_ended for process in processes)
+    if watched.ending == WatchEnding.RUNNING or was_killed:
         yield NoticeKind.END_UNSEEN.notice()
+    if any(process.training and process.training.has_only_loaders for process in processes):
+        yield NoticeKind.ONLY_LOADERS.notice()
     seen = {process.rank for process in processes}
     ranks = max((process.ranks for process in processes), default=0)
     if len(seen) < ranks or watched.lost_parts:
         yield NoticeKind.MISSING_RANKS.notice(len(seen), max(ranks, len(seen) + watched.lost_parts))
     if unwatched := sum(process.unwatched_loaders for process in processes):
         yield NoticeKind.UNWATCHED.notice(unwatched)
-    if leading and leading.trains and leading.batches < _LEAST_BATCHES and leading.bottleneck != Bottleneck.NOTHING:
-        yield NoticeKind.FEW_BATCHES.notice(leading.batches, _LEAST_BATCHES)
+    if summary.training and summary.training.batches < LEAST_BATCHES and (summary.wait_share or 0) >= LEAST_WAIT_SHARE:
+        yield NoticeKind.FEW_BATCHES.notice(summary.training.batches, LEAST_BATCHES)
 
 
 def _notices_on_applying(watched: Watched, file: str) -> Iterator[Notice]:

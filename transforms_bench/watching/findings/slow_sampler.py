@@ -1,6 +1,6 @@
 """The sampler runs in the training process, so no number of workers hides its time."""
 
-from ....model.enums import LoaderFault
+from ...model.enums import LoaderFault
 from ..evidence import LEAST_COST_NS, Evidence, finding, share
 from ..summary import LoaderFinding
 

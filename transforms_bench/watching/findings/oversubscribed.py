@@ -1,7 +1,7 @@
 """The workers' native libraries run more threads than there are processors, and those take turns."""
 
-from ....model.enums import LoaderFault
-from ....model.watching import ThreadUse, WorkerTrace
+from ...model.enums import LoaderFault
+from ...model.watching import ThreadUse, WorkerTrace
 from ..evidence import Evidence, finding, share
 from ..summary import LoaderFinding
 

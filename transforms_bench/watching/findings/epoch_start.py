@@ -1,6 +1,6 @@
 """Each epoch starts its workers anew, and the loop waits for that."""
 
-from ....model.enums import LoaderFault
+from ...model.enums import LoaderFault
 from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds, share
 from ..summary import LoaderFinding
 

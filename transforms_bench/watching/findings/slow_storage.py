@@ -1,6 +1,6 @@
 """The Dataset spends its time asleep, as it does while it waits for reads."""
 
-from ....model.enums import LoaderFault
+from ...model.enums import LoaderFault
 from ..evidence import LEAST_COST_NS, Evidence, finding, share
 from ..summary import LoaderFinding
 from .oversubscribed import has_busy_helpers

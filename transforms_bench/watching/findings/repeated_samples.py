@@ -2,7 +2,7 @@
 
 import itertools
 
-from ....model.enums import LoaderFault
+from ...model.enums import LoaderFault
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 

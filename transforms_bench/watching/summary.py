@@ -2,10 +2,10 @@
 
 import msgspec
 
-from ...model.enums import LoaderFault, WatchEnding, Word
-from ...results.schema import Environment
-from ..summary import Figures, Stages, StepFigures
-from ..wording import Notice
+from ..analysis.summary import Figures, Stages, StepFigures
+from ..analysis.wording import Notice
+from ..model.enums import LoaderFault, WatchEnding, Word
+from ..results.schema import Environment
 
 # Below this share, a loop counts as not waiting.
 LEAST_WAIT_SHARE = 0.05
@@ -60,7 +60,7 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     seconds: float
     samples_per_second: float
     wait_share: float
-    # Part of the body: waiting for other training loaders. Part of the wait: for a loader inside this one.
+    # Part of the body: waiting for anything else that feeds its steps. Part of the wait: for a loader inside this one.
     others_wait_share: float
     inner_wait_share: float
     # What the first steps took beyond the later ones, as when a model compiles, and the two waits without that.
@@ -69,7 +69,7 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     # Parts of wait_share.
     sampler_share: float
     start_share: float
-    # What works on while the loop waits: a kind of device, or "thread". wait_share is then an upper bound.
+    # As for the training.
     overlaps_with: str | None
     # How many times as fast the loop would be if it never waited. None where it did nothing else.
     most_gain: float | None
@@ -98,12 +98,63 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
         return (self.wait_share - self.inner_wait_share) * self.seconds
 
 
-class WatchedSummary(msgspec.Struct):
-    """All loaders of all ranks."""
+class OutsideShare(msgspec.Struct):
+    """A place outside any DataLoader at which training waits for batches, with its share of the training's time."""
 
+    function: str
+    line: str
+    share: float
+
+
+class TrainingSummary(msgspec.Struct, kw_only=True):
+    """From asking for the first batch to the last step, without validation. Of ranks, the one that waits most."""
+
+    rank: int
+    ranks: int = 1
+    ranks_wait_for_each_other: bool = False
+    seconds: float
+    # Where ranks wait for each other, the first counts the longest wait of each step.
+    wait_seconds: float
+    own_wait_share: float
+    # Part of `seconds`: what the first steps took beyond the later ones, as when a model compiles.
+    warm_up_seconds: float
+    validation_seconds: float
+    batches: int
+    # Of all ranks together. None unless DataLoaders gave the batches.
+    samples_per_second: float | None
+    # Without that, the batches may come in a way that cannot be told from the step, and the wait is not known.
+    is_feed_seen: bool
+    # The largest first.
+    outside: list[OutsideShare]
+    device: str | None
+    # What worked on, untimed, while the thread waited: a kind of device, or "thread". The wait is then an upper bound.
+    overlaps_with: str | None
+
+    @property
+    def wait_share(self) -> float:
+        return self.wait_seconds / self.seconds
+
+    @property
+    def warm_wait_share(self) -> float:
+        return self.wait_seconds / max(self.seconds - self.warm_up_seconds, self.wait_seconds, 1e-9)
+
+
+class WatchedSummary(msgspec.Struct, kw_only=True):
+    """The whole training, and all loaders of all ranks."""
+
+    # The share of the training that would go if its batches took no time to make. None where that is not known.
+    wait_share: float | None
+    most_gain: float | None
+    findings: list[LoaderFinding]
+    # None where no step was seen.
+    training: TrainingSummary | None
     exit_status: int | None
     ending: WatchEnding
-    # Of several, the rank that waits most. The others wait for it in their steps.
+    # The old file before which the run was ended.
+    spared_file: str | None
+    # Why watching was turned off, in any process.
+    faults: list[str]
+    # Of several, the rank that waits most.
     slowest_rank: int | None
     loaders: list[WatchedLoaderSummary]
     # The file of --apply.
@@ -120,7 +171,8 @@ class WatchSummary(msgspec.Struct):
     created: str
 
 
-def leading_loader(loaders: list[WatchedLoaderSummary]) -> WatchedLoaderSummary | None:
-    """The training loader that is waited for longest, or else any loader."""
-    candidates = [loader for loader in loaders if loader.trains] or loaders
+def leading_loader(loaders: list[WatchedLoaderSummary], rank: int | None) -> WatchedLoaderSummary | None:
+    """The training loader that is waited for longest, or else any loader. Of that rank, if one is given."""
+    of_rank = [loader for loader in loaders if rank in (None, loader.rank)]
+    candidates = [loader for loader in of_rank if loader.trains] or of_rank
     return max(candidates, key=lambda loader: loader.wait_seconds, default=None)

@@ -7,21 +7,49 @@ from typing import Any
 import msgspec
 
 from ..analysis.summary import Stages
-from ..analysis.watching.summary import Bottleneck, WatchedLoaderSummary, WatchSummary, leading_loader
-from ..model.ids import NO_TRANSFORM
-from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from .context import problem_blocks
-from .numbers import amount, count
-from .stages import inner_span_blocks
-from .tables import quantile_table
-from .watch_answer import answer_sentences, ending_sentences
+from ..model.ids import NO_TRANSFORM, distinct_names
+from ..render.blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from ..render.context import problem_blocks
+from ..render.export import Report
+from ..render.numbers import amount, count
+from ..render.pictures import Picture
+from ..render.stages import inner_span_blocks
+from ..render.tables import quantile_table
+from ..results.schema import Record
+from .answer import answer_sentences, ending_sentences, loader_to_blame
+from .summarise import summarise_watch
+from .summary import Bottleneck, WatchedLoaderSummary, WatchSummary, leading_loader
 
 _COLUMNS = ("name", "rank", "trains", "batches", "samples", "workers", "samples_per_second", "wait_share")
 _VERSIONS = {"python": "Python", "torch": "torch", "torchvision": "torchvision", "pillow": "Pillow"}
 _MOST_RANKS_NAMED = 8
+_MOST_TIMELINES = 8
 
 
-def watch_answer(summary: WatchSummary) -> list[Block]:
+def watch_report(record: Record) -> Report:
+    summary = summarise_watch(record)
+    blocks = _blocks(summary, shlex.join(record.study.what.command))
+    return Report(summary, _rows(summary), "watch", blocks, _answer(summary), charts=lambda: _charts(record))
+
+
+def _charts(record: Record) -> list[Picture]:
+    """Of many timelines, those with the most waiting are drawn."""
+    from ..render.charts import waiting_chart
+
+    processes = record.watched.processes if record.watched else []
+    has_ranks = len({process.rank for process in processes}) > 1
+    named = [
+        (f"{name}, rank {process.rank}" if has_ranks else name, timeline)
+        for process in processes
+        for name, timeline in process.timelines.items()
+        if timeline.wait_ns and timeline.body_ns
+    ]
+    timelines = dict(zip(distinct_names(name for name, _ in named), (one for _, one in named), strict=True))
+    longest = sorted(timelines, key=lambda name: -sum(timelines[name].wait_ns))[:_MOST_TIMELINES]
+    return [waiting_chart({name: one for name, one in timelines.items() if name in longest})] if timelines else []
+
+
+def _answer(summary: WatchSummary) -> list[Block]:
     is_block = not summary.command
     sentences = ending_sentences(summary.watched, is_block) + answer_sentences(summary.watched, is_block)
     blocks: list[Block] = [Heading("Answer"), Paragraph(" ".join(sentences))]
@@ -30,19 +58,19 @@ def watch_answer(summary: WatchSummary) -> list[Block]:
     return blocks + problem_blocks([], summary.warnings)
 
 
-def watch_blocks(summary: WatchSummary, command: str) -> list[Block]:
+def _blocks(summary: WatchSummary, command: str) -> list[Block]:
     """`command` is the one that trained, and is empty for a block of Python."""
     loaders = summary.watched.loaders
-    leading = leading_loader(loaders)
+    leading = leading_loader(loaders, summary.watched.slowest_rank)
     if leading is None:
-        return []
+        return [Details("Environment", _environment(summary))] if summary.watched.training else []
     of_rank = [loader for loader in loaders if loader.rank == leading.rank]
     blocks: list[Block] = [Heading("Loaders"), _loader_table(loaders), Bullets([_describe(one) for one in of_rank])]
     blocks += _stage_blocks(of_rank)
     for loader in of_rank:
         if loader is leading or loader.trains:
             blocks += _step_blocks(loader)
-    if leading.trains and leading.bottleneck == Bottleneck.SAMPLES and command:
+    if loader_to_blame(summary.watched) and leading.bottleneck == Bottleneck.SAMPLES and command:
         blocks += _next_steps(leading, command, summary.watched.apply)
     return [*blocks, Details("Environment", _environment(summary))]
 
@@ -59,7 +87,7 @@ def _next_steps(loader: WatchedLoaderSummary, command: str, applied: str | None)
     return [Paragraph(aim), Code("\n".join(lines))]
 
 
-def watch_rows(summary: WatchSummary) -> Iterator[tuple[Any, ...]]:
+def _rows(summary: WatchSummary) -> Iterator[tuple[Any, ...]]:
     yield *_COLUMNS, "workers_needed", "findings"
     for loader in summary.watched.loaders:
         kinds = " ".join(finding.kind for finding in loader.findings)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...model.enums import LoaderFault
-from ...model.watching import SampledBatch, WatchedLoader, WatchedProcess
+from ..model.enums import LoaderFault
+from ..model.watching import SampledBatch, WatchedLoader, WatchedProcess
 from .summary import LoaderFinding
 
 # A finding on speed needs a loader that is waited for so much, of its own loop and of all loops together.
@@ -20,6 +20,13 @@ def share(part: float, whole: float) -> float:
     return min(max(part / whole, 0.0), 1.0) if whole > 0 else 0.0
 
 
+def warm_up_ns(first_bodies_ns: list[int], body_ns: int, batches: int) -> int:
+    """What the first steps took beyond the later ones, as when a model compiles."""
+    first = first_bodies_ns[: batches // 2]
+    usual_ns = (body_ns - sum(first)) // max(batches - len(first), 1)
+    return sum(one_ns - usual_ns for one_ns in first if one_ns > _WARM_UP_FACTOR * usual_ns > 0)
+
+
 @dataclass
 class Evidence:
     """A loader in its process. Its shares leave the model's warm-up out, which says nothing of a long training."""
@@ -29,29 +36,30 @@ class Evidence:
 
     @property
     def warm_up_ns(self) -> int:
-        first = self.loader.first_bodies_ns
         tally = self.loader.tally
-        if tally.batches < 2 * len(first):
-            first = first[: tally.batches // 2]
-        usual_ns = (tally.body_ns - sum(first)) // max(tally.batches - len(first), 1)
-        return sum(body_ns - usual_ns for body_ns in first if body_ns > _WARM_UP_FACTOR * usual_ns > 0)
-
-    @property
-    def body_ns(self) -> int:
-        """What would be left of the loop if it waited for no loader."""
-        return max(self.loader.tally.body_ns - self.warm_up_ns - self.loader.tally.others_wait_ns, 0)
+        return warm_up_ns(self.loader.first_bodies_ns, tally.body_ns, tally.batches)
 
     @property
     def loop_ns(self) -> int:
         return self.loader.tally.wait_ns + self.loader.tally.body_ns - self.warm_up_ns
 
     @property
+    def body_ns(self) -> int:
+        """What would be left of the loop if it waited for no data."""
+        return max(self.loop_ns - self.loader.tally.stall_ns, 0)
+
+    @property
+    def felt_wait_ns(self) -> int:
+        """The time in this loader's calls, as far as nothing worked on meanwhile."""
+        return min(self.loader.tally.wait_ns, self.loader.tally.stall_ns)
+
+    @property
     def wait_share(self) -> float:
-        return share(self.loader.tally.wait_ns, self.loop_ns)
+        return share(self.felt_wait_ns, self.loop_ns)
 
     @property
     def joint_wait_share(self) -> float:
-        """For all training loaders of its loop together."""
+        """For all that feeds its loop."""
         return share(self.loop_ns - self.body_ns, self.loop_ns)
 
     @property
@@ -65,8 +73,8 @@ class Evidence:
     @property
     def is_waited_for(self) -> bool:
         loaders = [Evidence(loader, self.process) for loader in self.process.loaders]
-        run_ns = sum(one.loader.tally.wait_ns + one.body_ns for one in loaders)
-        of_run = share(self.loader.tally.wait_ns, run_ns)
+        run_ns = sum(one.felt_wait_ns + one.body_ns for one in loaders)
+        of_run = share(self.felt_wait_ns, run_ns)
         return self.wait_share >= _FINDING_SHARE_OF_LOOP and of_run >= _FINDING_SHARE_OF_RUN
 
     @property
