@@ -1,7 +1,8 @@
 """Is the waiting share of `watch` the true one, what does watching cost, and are its findings right?
 
-For the cost, an epoch has --copies of each image. --only chooses among the parts: shares, cost, million, start,
-cases and setups. Ultralytics must be installed for the last.
+For the cost, an epoch has --copies of each image. --only chooses among the parts: shares, loops, trainers, weights,
+cost, million, start, cases and setups. --timm names a checkout of timm, for its train.py. --pythons names further
+interpreters with torch for `loops` and `weights`, with commas between them. Ultralytics must be installed for `setups`.
 """
 
 import json
@@ -43,28 +44,59 @@ if __name__ == "__main__":
     print(1 - body_s / (time.perf_counter() - start), first)
 """
 BATCH_S = 0.04
-# The machine's speed drifts by more than the cost, so single epochs take turns in one process. Each watched one pays
-# for what a command pays only in its first epochs.
+OWN_CLOCK = Path(__file__).parent / "own_clock"
+LOOPS = "cycled phases restarted prefetched wrapped own_feed queued python_step step_in_generator"
+# The machine's speed drifts by more than the cost, so single epochs take turns. Each has a process of its own, since
+# the guard of files cannot be taken out of one. A watched epoch pays for what a command pays only in its first ones.
 EPOCHS_IN_TURNS = """
-import contextlib, json, sys, time, torch, transforms_bench
+import concurrent.futures, contextlib, json, multiprocessing, sys, time, torch, transforms_bench
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
 steps = [transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
 dataset = datasets.ImageFolder(sys.argv[1], transforms.Compose([*steps, transforms.Normalize([0.5] * 3, [0.2] * 3)]))
-weight = torch.ones(1, requires_grad=True)
+torch.set_num_threads(1)
+# Many small calls, as where a GPU does the work.
+model = torch.nn.Sequential(*[torch.nn.Linear(3, 3) for _ in range(int(sys.argv[4]))])
+optimizer = torch.optim.Adam(model.parameters())
 
-def epoch(is_watched, seed):
+def epoch(is_watched, seed, batches=10**9):
     torch.manual_seed(seed)
-    with transforms_bench.watch(progress=False) if is_watched else contextlib.nullcontext():
+    with transforms_bench.watch(batches=batches, progress=False) if is_watched else contextlib.nullcontext():
         start = time.perf_counter()
         for images, _ in DataLoader(dataset, 16, shuffle=True, num_workers=int(sys.argv[2])):
-            (images[:, :, 0, 0] * weight).mean().backward()
+            model(images[:, :, 0, 0]).mean().backward()
+            optimizer.step()
         return time.perf_counter() - start
 
-epoch(True, 0)
-pairs = [{one: epoch(one, n) for one in (n % 2 == 0, n % 2 == 1)} for n in range(int(sys.argv[3]))]
+def in_child(*arguments):
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(epoch, *arguments).result()
+
+epoch(True, 0, batches=None)
+pairs = [{one: in_child(one, n) for one in (n % 2 == 0, n % 2 == 1)} for n in range(int(sys.argv[3]))]
 print(json.dumps([pair[True] / pair[False] for pair in pairs]))
+"""
+SEEDED = """
+import hashlib, random, sys, numpy, torch
+
+class Noise(torch.utils.data.Dataset):
+    def __len__(self):
+        return 800
+
+    def __getitem__(self, index):
+        return torch.rand(8) + random.random() + numpy.random.rand()
+
+if __name__ == "__main__":
+    torch.manual_seed(0), random.seed(0), numpy.random.seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 64), torch.nn.Dropout(), torch.nn.Linear(64, 1))
+    optimizer = torch.optim.AdamW(model.parameters())
+    loader = torch.utils.data.DataLoader(Noise(), 4, shuffle=True, num_workers=int(sys.argv[1]))
+    for batch in (batch + random.random() for _ in range(2) for batch in loader):
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+    print(hashlib.sha256(b"".join(one.detach().numpy().tobytes() for one in model.parameters())).hexdigest())
 """
 TINY_BATCHES = """
 import resource, time, torch
@@ -119,9 +151,54 @@ def shares(arguments, targets):
             batches = round(seconds * (1 - share) / step_s)
             command = [sys.executable, "waits.py", step_s, workers, method, batches]
             true = float(execute(*command).output.split()[0])
-            found = watched(*command)["loaders"][0]["wait_share"]
+            found = watched(*command)["wait_share"]
             figure = f"{workers} workers, {method}: {found:.1%} against {true:.1%} unwatched"
             targets.check(abs(found - true) <= 0.03, figure, "within 3 points")
+
+
+def pythons(arguments):
+    return [sys.executable, *filter(None, arguments.pythons.split(","))]
+
+
+def version(python):
+    return execute(python, "--version").output.strip()
+
+
+def check_own_clock(targets, name, *command):
+    """The command prints its true share last."""
+    true = float(bench("watch", "--output", "watched.json", "--overwrite", "--", *command).output.split()[-1])
+    found = json.loads(bench("report", "watched.json", "--format", "json").output)["watched"]["wait_share"]
+    targets.check(abs(found - true) <= 0.03, f"{name}: {found:.1%} against its own {true:.1%}", "within 3 points")
+
+
+def loops(arguments, targets):
+    for python in pythons(arguments):
+        for case in [*(f"loops.py {name}" for name in LOOPS.split()), "ranks.py"]:
+            file, *words = case.split()
+            check_own_clock(targets, f"{version(python)}, {case}", python, Path(arguments.cases, file), *words)
+
+
+def trainers(arguments, targets):
+    check_own_clock(targets, "Lightning", sys.executable, OWN_CLOCK / "with_lightning.py", "photos")
+    for feed in ("webdataset", "nodes"):
+        check_own_clock(targets, feed, sys.executable, OWN_CLOCK / "after_loader.py", "photos", feed)
+    if arguments.timm:
+        options = "--data-dir photos --model test_resnet --num-classes 2 --img-size 128 -b 16 -j 1 --device cpu"
+        options += " --epochs 6 --warmup-epochs 0 --aa rand-m9 --reprob 0.5"
+        command = "env", "OMP_NUM_THREADS=1", sys.executable, OWN_CLOCK / "with_timm.py", arguments.timm
+        check_own_clock(targets, "timm's train.py", *command, *options.split())
+
+
+def weights(arguments, targets):
+    Path("seeded.py").write_text(SEEDED)
+    for python in pythons(arguments):
+        for workers in (0, 1, 2):
+            command = python, "seeded.py", workers
+            with_watch = bench("watch", "--batches", 10**6, "--output", "watched.json", "--overwrite", "--", *command)
+            found = json.loads(bench("report", "watched.json", "--format", "json").output)["watched"]
+            is_same = with_watch.output == execute(*command).output
+            figure = f"{version(python)}, {workers} workers: {found['training']['batches']} batches watched"
+            targets.check(is_same and found["training"]["batches"] == 400, figure, "400, and the same weights")
 
 
 def cost(arguments, targets):
@@ -129,7 +206,8 @@ def cost(arguments, targets):
     for name in range(arguments.copies):
         shutil.copytree("photos/all", f"copies/{name}")
     for workers in (0, 1, 2):
-        ratios = json.loads(execute(sys.executable, "epochs.py", "copies", workers, arguments.pairs).output)
+        command = sys.executable, "epochs.py", "copies", workers, arguments.pairs, arguments.layers
+        ratios = json.loads(execute(*command).output)
         error = statistics.stdev(ratios) / len(ratios) ** 0.5
         mean = statistics.geometric_mean(ratios)
         figure = f"{workers} workers: a watched epoch takes {mean - 1:+.1%} ± {error:.1%}"
@@ -185,10 +263,10 @@ def setups(arguments, targets):
 def measure(arguments, targets):
     shutil.copytree(Path(arguments.coco, "train2017"), "photos/all")
     Path("waits.py").write_text(WAITS)
-    for part in (shares, cost, million, start, cases, setups):
+    for part in (shares, loops, trainers, weights, cost, million, start, cases, setups):
         if re.search(arguments.only, part.__name__):
             part(arguments, targets)
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, cases=None, pairs=20, copies=4, only="")
+    main(measure, coco=None, cases=None, pairs=20, copies=4, layers=100, only="", timm="", pythons="")
