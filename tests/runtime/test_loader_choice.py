@@ -21,7 +21,7 @@ def first_choice(events, nth=None):
             "train": lambda loader=loader: chooser.iterating(loader, "", True),
             "check": lambda loader=loader: chooser.iterating(loader, "", False),
             "batch": lambda loader=loader: chooser.gave_batch(loader),
-            "backward": chooser.before_backward,
+            "backward": chooser.before_training,
             "end": chooser.ending,
         }[verb]()
         if choice:

@@ -89,6 +89,23 @@ def test_nothing_is_recorded_or_asked_while_a_graph_is_captured(training, device
     assert training.whole()[0] == 6
 
 
+def test_the_replay_of_a_graph_that_captured_a_step_is_a_step(monkeypatch, request):
+    class Graph:
+        capture_begin = capture_end = replay = lambda _: None
+
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", Graph)
+    monkeypatch.setattr(torch, "empty", lambda *_, empty=torch.empty, **named: empty(*_, **named | {"device": "cpu"}))
+    training = request.getfixturevalue("training")
+    step, forward = Graph(), Graph()
+    step.capture_begin(), training.step(), step.capture_end()
+    forward.capture_begin(), forward.capture_end()
+    for _ in training.loader():
+        training.spend(10), step.replay()
+    for _ in training.loader("Validation"):
+        forward.replay()
+    assert training.whole() == (6, 60, 120) and not training.seen()["Validation"][0]
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 def test_on_a_real_gpu_a_loader_that_keeps_up_is_not_waited_for():
     import time

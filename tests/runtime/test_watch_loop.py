@@ -297,22 +297,25 @@ def test_iterators_within_the_step_are_no_fetch(training):
     assert training.whole() == (6, 60 + 24, 204)
 
 
+class SlowEvent(threading.Event):
+    """Its time passes within threading's own wait()."""
+
+    def __init__(self, training, milliseconds):
+        self._cond, self._flag, self.training, self.milliseconds = self, True, training, milliseconds
+
+    def __enter__(self):
+        self.training.spend(self.milliseconds)
+
+    def __exit__(self, *_):
+        pass
+
+
 def test_a_rare_wait_for_another_thread_is_no_fetch_and_a_regular_one_is(training):
-    class Slow(threading.Event):
-        def __init__(self, milliseconds):
-            self._cond, self._flag, self.milliseconds = self, True, milliseconds
-
-        def __enter__(self):
-            training.spend(self.milliseconds)
-
-        def __exit__(self, *_):
-            pass
-
     for number in range(40):
-        Slow(5).wait()
+        SlowEvent(training, 5).wait()
         training.step()
         if number % 15 == 10:
-            Slow(50).wait()
+            SlowEvent(training, 50).wait()
     # Neither of the first two waits is known to be regular, so the training begins at its first backward pass.
     assert training.whole() == (40, 38 * 5, 39 * 15 + 100)
 
@@ -494,3 +497,47 @@ def test_the_error_of_a_signal_handler_reaches_the_script():
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert not guard.is_off
+
+
+def test_a_look_at_a_loader_before_another_feed_trains(training):
+    next(iter(training.loader()))
+    training.spend(300)
+    by_its_name(training)
+    assert training.whole() == (6, 120, 180) and not training.seen()["Train"][0]
+
+
+def test_steps_on_the_kept_batches_of_an_epoch_that_was_left_count(training):
+    for _ in itertools.islice(itertools.cycle(itertools.islice(training.loader(), 3)), 50):
+        training.step(1)
+    assert training.whole()[0] == 50
+
+
+def test_batches_that_are_fetched_in_groups_count_once_each(training):
+    for _ in range(2):
+        batches = iter(training.loader(length=20))
+        while group := list(itertools.islice(batches, 4)):
+            for _ in group:
+                training.step()
+    assert training.whole() == (20, 200, 400)
+
+
+def test_only_the_call_of_next_itself_is_a_fetch(training):
+    code = "for iter in range(6):\n  next(current())\n  number = iter\n  spend(30)\n  step()"
+    batches = (training.spend(20) for _ in range(6))
+    exec(code, {"current": lambda: batches, "spend": training.spend, "step": training.step})
+    assert training.whole() == (6, 120, 360)
+
+
+def test_a_regular_wait_for_a_logger_is_no_fetch_beside_a_loader(training):
+    for _ in training.loader():
+        training.step()
+        SlowEvent(training, 5).wait()
+    assert training.whole() == (6, 60, 150)
+
+
+def test_an_optimizer_without_parameters_steps_as_ever(training):
+    optimizer = Plain()
+    optimizer.param_groups = []
+    with pytest.raises(IndexError) as raised:
+        optimizer.step()
+    assert raised.traceback[-1].name == "step"

@@ -114,6 +114,20 @@ def test_a_signal_reaches_the_command_once(send, number):
     assert process.wait() == 11
 
 
+@pytest.mark.parametrize("is_for_the_job", [False, True])
+def test_a_signal_reaches_a_command_in_a_group_of_its_own_once(is_for_the_job):
+    counts = write("counts.py", "import os; os.setpgrp()" + COUNTS_SIGNALS)
+    command = [sys.executable, "-u", "-m", "transforms_bench", "watch", "--", sys.executable, "-u", counts, "15"]
+    process = subprocess.Popen(command, start_new_session=True, stderr=subprocess.DEVNULL)
+    wait_until(Path("waiting").exists)
+    if is_for_the_job:
+        for one in [psutil.Process(process.pid), *psutil.Process(process.pid).children()]:
+            one.terminate()
+    else:
+        os.killpg(process.pid, signal.SIGTERM)
+    assert process.wait() == 11
+
+
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupted_run_is_reported(number, status):
     process = start("watch", "--output", "run.json", "--", sys.executable, script(step=HOLD, options=""))

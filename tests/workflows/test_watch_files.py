@@ -39,6 +39,7 @@ def left_a_block(action):
     return found["spared_file"]
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnhandledThreadExceptionWarning", "ignore:.*torch.jit")
 @pytest.mark.parametrize(
     "action",
     [
@@ -56,6 +57,9 @@ def left_a_block(action):
         "shutil.rmtree('run')",
         "os.symlink('run/last.pt', 'link'); open('link', 'w')",
         "open('run/last.pt', 'a').close(); os.utime('run/last.pt'); os.remove('run/last.pt')",
+        "pathlib.Path('run/last.pt').touch(); torch.save({}, 'run/last.pt')",
+        "torch.jit.save(torch.jit.script(torch.nn.ReLU()), 'run/last.pt')",
+        "thread = threading.Thread(target=os.remove, args=['run/last.pt']); thread.start(); thread.join()",
         "import safetensors.torch; safetensors.torch.save_file({}, 'run/last.pt')",
     ],
 )
@@ -74,6 +78,12 @@ def test_a_name_that_only_looks_like_a_log_or_a_cache_is_spared(name):
     assert left_a_block(f"open({name!r}, 'w')") and Path(name).read_text() == "old"
 
 
+def test_tensors_in_a_cache_and_a_file_from_the_future_are_spared():
+    old_files("cache/best.bin")
+    os.utime(write("later", "old"), (2**32, 2**32))
+    assert left_a_block("torch.save({}, 'cache/best.bin')") and left_a_block("open('later', 'w')")
+
+
 def test_logs_locks_links_caches_and_the_runs_own_files_do_not_end_it():
     rewritten = ["train.log", "run/log.txt", "run/train_log.csv", "x.lock", ".cache/index.json", "__pycache__/a.b"]
     old_files(*rewritten, "results.csv", "data.txt")
@@ -84,6 +94,7 @@ def test_logs_locks_links_caches_and_the_runs_own_files_do_not_end_it():
         f"[open(name, 'w').close() for name in {[*rewritten, 'empty', os.devnull]}]",
         "open('results.csv', 'a').close()",
         "os.remove('latest')",
+        "shutil.copy2('data.txt', 'copy'); shutil.copy2('data.txt', 'copy'); os.remove('copy')",
         "time.sleep(0.02); torch.save({}, 'new.pt'); torch.save({}, 'new.pt'); os.remove('new.pt')",
     ]
     assert left_a_block("; ".join(actions)) is None
@@ -122,7 +133,9 @@ def save():
 def test_ending_waits_for_a_save_in_another_thread_or_process(watch, maker):
     before = f"import multiprocessing; begun = multiprocessing.Event(){SLOW_SAVE}"
     # The loop's own file stays open, and is not waited for.
-    action = f"metrics = open('metrics.csv', 'w'); {maker}(target=save).start(); begun.wait()"
+    action = f"metrics = open('metrics.bin', 'w'); {maker}(target=save).start(); begun.wait()"
+    # Nor is a monitor's.
+    action += "; threading.Thread(target=lambda: (open('usage.csv', 'w'), time.sleep(600))).start()"
     found = watch(sys.executable, script(action, before), options=["--batches", 3])
     assert Path("step.bin").read_text() == Path("second.bin").read_text() == "whole"
     assert found["ending"] == "batches" and "cut-file" not in found["warnings"]

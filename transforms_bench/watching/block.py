@@ -32,7 +32,9 @@ def watch_block(
 
     def end_before(path: str) -> None:
         gathering.watched.spared_file = path
-        raise _LeftEarly(f"watch(batches={batches}) does not let {path} be changed")
+        watcher.stop_soon()
+        # That ends any other thread without a traceback.
+        raise _LeftEarly if threading.get_ident() == own_thread else SystemExit
 
     with open_gathering(study, batches, "", progress) as gathering:
         files = FileGuard(gathering.settings, end_before, saves=None)

@@ -1,7 +1,8 @@
-"""Passing signals on to a command that shares our process group, so that it gets each of them once.
+"""Passing signals on to a command, so that it gets each of them once.
 
-Ctrl-C and a scheduler signal the whole group, and a second SIGINT from us would cut a script's last save short. A
-handler is not told who else got its signal. So a shell stands in the group as a witness, and prints each that it gets.
+Ctrl-C signals the whole group and a scheduler the whole job, and a second SIGINT from us would cut a script's last
+save short. A handler is not told who else got its signal. So one shell stands in our process group as a witness, and
+another outside it, which only a scheduler's signal reaches.
 """
 
 import contextlib
@@ -17,41 +18,62 @@ _NOT_PASSED_ON = "KILL STOP CHLD CONT TSTP TTIN TTOU URG WINCH INFO SEGV BUS FPE
 _WITNESS_S = 0.1
 
 
+class _Witness:
+    """A shell that does nothing but tell of its signals."""
+
+    def __init__(self, numbers: list[int], is_in_group: bool) -> None:
+        traps = "".join(f"trap 'echo {number}; signalled=1' {number}; " for number in numbers)
+        script = f'{traps}echo; while signalled=; read _ || [ "$signalled" ]; do :; done'
+        pipe = subprocess.PIPE
+        self._shell = subprocess.Popen(
+            ["/bin/sh", "-c", script], stdin=pipe, stdout=pipe, env={}, start_new_session=not is_in_group
+        )
+        assert self._shell.stdout
+        self._told = self._shell.stdout.fileno()
+        os.read(self._told, 1)
+        os.set_blocking(self._told, False)
+
+    def take_signals(self) -> set[int]:
+        with contextlib.suppress(BlockingIOError):
+            return set(map(int, os.read(self._told, 2**16).split()))
+        return set()
+
+    def close(self) -> None:
+        self._shell.kill()
+        self._shell.communicate()
+
+
 class SignalRelay:
     """It collects the signals that we get."""
 
     def __init__(self, numbers: list[int]) -> None:
         self.received: list[int] = []
-        traps = "".join(f"trap 'echo {number}; signalled=1' {number}; " for number in numbers)
-        script = f'{traps}echo; while signalled=; read _ || [ "$signalled" ]; do :; done'
-        self._witness = subprocess.Popen(
-            ["/bin/sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={}
-        )
-        assert self._witness.stdout
-        self._told = self._witness.stdout.fileno()
-        os.read(self._told, 1)
-        os.set_blocking(self._told, False)
+        self._witnesses = _Witness(numbers, is_in_group=True), _Witness(numbers, is_in_group=False)
 
-    def take_witnessed(self) -> set[int]:
-        with contextlib.suppress(BlockingIOError):
-            return set(map(int, os.read(self._told, 2**16).split()))
-        return set()
+    def take_witnessed(self) -> list[set[int]]:
+        """Those that came to our group, and those that came to the whole job."""
+        return [witness.take_signals() for witness in self._witnesses]
 
     def pass_on(self, command: subprocess.Popen[bytes]) -> None:
         if not self.received:
             return
         count = len(self.received)
         time.sleep(_WITNESS_S)
-        witnessed = self.take_witnessed()
-        own = [number for number in self.received[:count] if number not in witnessed]
+        of_group, of_job = self.take_witnessed()
+        own = [number for number in self.received[:count] if number not in of_group]
         # What has come meanwhile may have been witnessed too, as with `timeout`, which signals us and then the group.
-        self.received[:] = [number for number in self.received[count:] if number not in witnessed]
+        self.received[:] = [number for number in self.received[count:] if number not in of_group]
         for number in own:
             command.send_signal(number)
+        with contextlib.suppress(ProcessLookupError):
+            # Started by a shell, a command that makes a group of its own would have had that one signalled.
+            if os.getpgid(command.pid) == command.pid:
+                for number in of_group - of_job:
+                    os.killpg(command.pid, number)
 
     def close(self) -> None:
-        self._witness.kill()
-        self._witness.communicate()
+        for witness in self._witnesses:
+            witness.close()
 
 
 @contextlib.contextmanager

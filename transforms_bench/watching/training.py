@@ -15,6 +15,8 @@ from .summary import OutsideShare, TrainingSummary
 LEAST_SEEN_SHARE = 0.01
 # Where the loaders gave fewer of the training's batches, its samples are not known.
 _LEAST_COUNTED_SHARE = 0.9
+# A loader that gave so many batches for each step is not ahead: the script has put them together.
+_LEAST_REGROUPED = 1.5
 
 
 def summarise_training(watched: Watched) -> TrainingSummary | None:
@@ -69,4 +71,8 @@ def _samples(process: WatchedProcess) -> float:
     tallies = [tally for tally in tallies if tally.inner_wait_ns] or tallies
     if sum(tally.batches for tally in tallies) < _LEAST_COUNTED_SHARE * batches:
         return 0
-    return sum(tally.samples * min(batches / tally.batches, 1) for tally in tallies)
+    samples = 0.0
+    for tally in tallies:
+        is_ahead = batches < tally.batches < _LEAST_REGROUPED * batches
+        samples += tally.samples * (batches / tally.batches if is_ahead else 1)
+    return samples

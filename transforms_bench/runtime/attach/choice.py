@@ -62,7 +62,7 @@ class LoaderChooser:
             return Choice(candidate, ChoiceReason.MANY_BATCHES)
         return None
 
-    def before_backward(self) -> Choice | None:
+    def before_training(self) -> Choice | None:
         """Training must not begin, so this is the last chance."""
         candidates = self.candidates()
         if self._nth:

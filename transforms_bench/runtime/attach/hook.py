@@ -120,7 +120,7 @@ class ScriptHook:
     def before_sign(self, sign: Sign) -> None:
         self._hold_if_stopped()
         if self._is_script() and not self._is_step_of_set_up(sign):
-            self._stop_at(self._chooser.before_backward())
+            self._stop_at(self._chooser.before_training())
             self._give_up(Ending(is_final=True, began_to_train=True))
 
     def after_sign(self, kind: SignKind) -> None:

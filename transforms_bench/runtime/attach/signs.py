@@ -1,7 +1,7 @@
 """The signs that a script trains: a backward pass, `autograd.grad`, and an optimizer's step.
 
 The first two meet in autograd's engine, whatever they were called through, and torch has global hooks for the third.
-torch.compile may take any of them into a graph, where no Python runs. The graph's own call is then the sign. What
+torch.compile or a CUDA graph may capture any of them, and then no Python runs. The graph's own call is the sign. What
 the compiler runs while it traces is none.
 """
 
@@ -12,6 +12,7 @@ import enum
 import functools
 import importlib
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -56,6 +57,7 @@ class _Teller:
         self._running: list[SignKind] = []
         self.before = lambda kind, tensors: before(Sign(kind, tensors, is_nested=bool(self._running)))
         self.after = after
+        self.last_kind: SignKind | None = None
 
     def hide_from_compiler(self) -> None:
         """It would compile each function that ours call from within a compiled step."""
@@ -68,6 +70,7 @@ class _Teller:
             return call()
         self.before(kind, tensors)
         self._running.append(kind)
+        self.last_kind = kind
         try:
             return call()
         finally:
@@ -92,6 +95,7 @@ def intercept_signs(patches: Patches, before: Callable[[Sign], None], after: Cal
 
     patches.set(torch.autograd.Variable, "_execution_engine", Engine())
     _hook_optimizers(patches, teller)
+    _intercept_cuda_graphs(patches, teller)
     # The compiler takes seconds to import, so this waits until the script has done that.
     patches.on_undo(around_import("torch._dynamo", after=intercept_compiler))
 
@@ -101,7 +105,8 @@ def _hook_optimizers(patches: Patches, teller: _Teller) -> None:
 
     def before_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not _is_compiling():
-            teller.before(SignKind.OPTIMIZER, optimizer.param_groups[0]["params"])
+            groups = getattr(optimizer, "param_groups", None)
+            teller.before(SignKind.OPTIMIZER, groups[0].get("params", ()) if groups else ())
 
     def after_step(optimizer: Any, arguments: Any, keywords: Any) -> None:
         if not _is_compiling():
@@ -113,6 +118,30 @@ def _hook_optimizers(patches: Patches, teller: _Teller) -> None:
         # torch 1 has no such hooks.
         if register := getattr(optimizers, f"register_optimizer_step_{name}_hook", None):
             patches.on_undo(register(hook).remove)
+
+
+def _intercept_cuda_graphs(patches: Patches, teller: _Teller) -> None:
+    graph_class = torch.cuda.CUDAGraph
+    own_begin, own_end, own_replay = graph_class.capture_begin, graph_class.capture_end, graph_class.replay
+    # Of each graph that has captured a sign, its kind and a tensor that tells its device.
+    signs: weakref.WeakKeyDictionary[Any, tuple[SignKind, Any]] = weakref.WeakKeyDictionary()
+
+    def capture_begin(graph: Any, *arguments: Any, **keywords: Any) -> None:
+        teller.last_kind = None
+        own_begin(graph, *arguments, **keywords)
+
+    def capture_end(graph: Any) -> None:
+        own_end(graph)
+        if teller.last_kind:
+            signs[graph] = teller.last_kind, [torch.empty(0, device="cuda")]
+
+    def replay(graph: Any) -> None:
+        if graph not in signs:
+            return own_replay(graph)
+        return teller.call(*signs[graph], lambda: own_replay(graph))
+
+    for function in (capture_begin, capture_end, replay):
+        patches.set(graph_class, function.__name__, function)
 
 
 def _intercept_graphs(patches: Patches, teller: _Teller) -> None:

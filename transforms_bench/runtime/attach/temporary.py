@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import platform
 import sys
 from typing import Any
 
@@ -20,7 +21,7 @@ _MAKERS = ("tempfile", "multiprocessing.util")
 
 
 def _list_path(folder: str) -> str:
-    return os.path.join(folder, os.uname().nodename + TEMPORARY_SUFFIX)
+    return os.path.join(folder, platform.node() + TEMPORARY_SUFFIX)
 
 
 def note_temporary_folders(folder: str) -> None:

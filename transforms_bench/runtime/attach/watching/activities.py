@@ -13,17 +13,13 @@ source is needed.
 
 from __future__ import annotations
 
-import bisect
-import dis
 import enum
 import functools
 import inspect
 import os
 import re
-import sys
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass, field
 from types import CodeType
 from typing import NamedTuple
 
@@ -32,6 +28,7 @@ import torch
 from ...user_files.imports import is_ours, is_standard, is_users
 from ...user_files.lines import describe_line
 from ..signs import HOOKS_FILE
+from .bytecode import Bytecode, Instruction, read_bytecode
 from .frames import Position
 
 _ITERATOR_METHODS = ("__next__", "__iter__")
@@ -71,31 +68,6 @@ _PARTS_OF_TORCH = {
 }
 
 
-class _Instruction(enum.Enum):
-    """What an instruction may have to do with a fetch."""
-
-    OTHER = enum.auto()
-    FOR = enum.auto()
-    # A call of `next`, or of a method `get` without arguments, which is a queue's.
-    NEXT = enum.auto()
-    GET = enum.auto()
-
-
-@dataclass
-class _Bytecode:
-    """The instructions and loops of one function."""
-
-    offsets: list[int] = field(default_factory=list)
-    kinds: list[_Instruction] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
-    # As ranges of offsets, the outermost first. That of a `for` begins with the instruction that asks for an item.
-    loops: list[range] = field(default_factory=list)
-
-    def index_of(self, offset: int) -> int:
-        """A frame may stand in the cache that follows its instruction."""
-        return max(bisect.bisect_right(self.offsets, offset) - 1, 0)
-
-
 class Function:
     """A code object, which this does not keep alive."""
 
@@ -110,10 +82,10 @@ class Function:
         self.owner = _owner_of(self.file)
 
     @functools.cached_property
-    def bytecode(self) -> _Bytecode:
-        return _read_bytecode(self._code())
+    def bytecode(self) -> Bytecode:
+        return read_bytecode(self._code())
 
-    def instruction_at(self, offset: int) -> _Instruction:
+    def instruction_at(self, offset: int) -> Instruction:
         return self.bytecode.kinds[self.bytecode.index_of(offset)]
 
     def line_at(self, offset: int) -> str:
@@ -136,50 +108,6 @@ def _owner_of(file: str) -> _Owner:
         within = file[len(_TORCH_FOLDER) :].replace(os.sep, "/")
         return next((owner for start, owner in _PARTS_OF_TORCH.items() if within.startswith(start)), _Owner.TORCH)
     return _Owner.PLUMBING if is_ours(file) or is_standard(file) or file == HOOKS_FILE else _Owner.SCRIPT
-
-
-def _read_bytecode(code: CodeType | None) -> _Bytecode:
-    if code is None:
-        return _Bytecode([0], [_Instruction.OTHER], [0])
-    bytecode = _Bytecode()
-    line_starts = dict(dis.findlinestarts(code))
-    line = code.co_firstlineno
-    # By each loop's first offset.
-    loop_ends: dict[int, int] = {}
-    # How many of the coming calls belong to a `next`: two in next(iter(x)).
-    calls_of_next = 0
-    start = None
-    previous = None
-    is_in_handlers = False
-    for instruction in dis.get_instructions(code):
-        line = line_starts.get(instruction.offset) or line
-        # Before Python 3.11, a frame stands at an instruction's prefix. In 3.11, a call may happen in its PRECALL.
-        start = instruction.offset if start is None else start
-        name = instruction.opname
-        if name in ("EXTENDED_ARG", "PRECALL"):
-            continue
-        kind = _Instruction.OTHER
-        # From 3.12 on, exception handlers come last, and jump back without being loops.
-        is_in_handlers |= name == "PUSH_EXC_INFO" and sys.version_info >= (3, 12)
-        if name == "FOR_ITER":
-            kind = _Instruction.FOR
-            loop_ends[start] = instruction.argval
-        elif "JUMP" in name and instruction.argval <= instruction.offset and not is_in_handlers:
-            loop_ends[instruction.argval] = max(loop_ends.get(instruction.argval, 0), instruction.offset + 2)
-        elif name in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval in ("next", "iter"):
-            calls_of_next += 1
-        elif name.startswith("CALL") and calls_of_next:
-            kind = _Instruction.NEXT
-            calls_of_next -= 1
-        elif name.startswith("CALL") and previous in (("LOAD_METHOD", "get"), ("LOAD_ATTR", "get")):
-            kind = _Instruction.GET
-        bytecode.offsets.append(start)
-        bytecode.kinds.append(kind)
-        bytecode.lines.append(line)
-        start = None
-        previous = name, instruction.argval
-    bytecode.loops = [range(first, end) for first, end in sorted(loop_ends.items())]
-    return bytecode
 
 
 class Activity(NamedTuple):
@@ -230,7 +158,7 @@ class StepPaths:
         loops = [loop for loop in function.bytecode.loops if offset in loop]
         around_step = [loop for loop in loops if any(step in loop for step in steps)]
         others = [loop for loop in loops if loop not in around_step]
-        if around_step and not others and function.instruction_at(offset) == _Instruction.FOR:
+        if around_step and not others and function.instruction_at(offset) == Instruction.FOR:
             return Activity(Fetch.SURE, _known_site(stack[depth:]), is_in_training_loop=True)
         # A loop further out counts only if the step has none nearer to it. That one may go over seeds or folds.
         has_nearer_loop = any(map(_is_in_loop, (site for path in nearest for site in path[depth:])))
@@ -251,22 +179,22 @@ def _read_calls(calls: Stack, activity: Activity) -> Activity:
             continue
         instruction = caller.instruction_at(offset)
         fetch = _fetch_in_call(instruction, callee, activity.is_in_training_loop)
-        if instruction == _Instruction.FOR and callee:
+        if instruction == Instruction.FOR and callee:
             activity = activity._replace(feeds_other_loop=True)
         if fetch != Fetch.NONE:
             return activity._replace(fetch=fetch, site=_known_site(calls[index:]))
     return activity
 
 
-def _fetch_in_call(instruction: _Instruction, callee: Function | None, is_in_training_loop: bool) -> Fetch:
-    if instruction == _Instruction.NEXT and (callee is None or callee.is_generator):
+def _fetch_in_call(instruction: Instruction, callee: Function | None, is_in_training_loop: bool) -> Fetch:
+    if instruction == Instruction.NEXT and (callee is None or callee.is_generator):
         return Fetch.SURE
     if callee and (callee.name in _ITERATOR_METHODS or _FETCH_NAME.fullmatch(callee.name)):
         return Fetch.SURE
     if callee and callee.owner == _Owner.DATA_LOADER:
         return Fetch.SURE
     is_waiting = callee is not None and callee.waits_for_others
-    if (callee.name == "get" and is_waiting) if callee else instruction == _Instruction.GET:
+    if (callee.name == "get" and is_waiting) if callee else instruction == Instruction.GET:
         return Fetch.SURE if is_in_training_loop else Fetch.IF_REGULAR
     return Fetch.IF_REGULAR if is_waiting else Fetch.NONE
 

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import platform
 import sys
 import time
 from dataclasses import asdict, dataclass
@@ -115,6 +116,6 @@ def stand_still(settings: WatchSettings) -> NoReturn:
         with contextlib.suppress(OSError):
             names = os.listdir(settings.folder)
             is_over = ENDING in names and not any(name.endswith(SAVING_SUFFIX) for name in names)
-            if is_over and os.uname().nodename != settings.host:
+            if is_over and platform.node() != settings.host:
                 remove_temporary_folders(settings.folder)
     os._exit(0)

@@ -18,15 +18,37 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain, islice, repeat, takewhile, tee
 from operator import attrgetter
-from types import CodeType
+from types import CodeType, FrameType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 # A code object, and the offset of the instruction at which a frame of it stands.
 Position = tuple[CodeType, int]
+_METH_NOARGS = 4
 
-# Reading f_code would call the audit hooks, which are written in Python.
-_code_of = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(("PyFrame_GetCode", ctypes.pythonapi))
+
+class _MethodDef(ctypes.Structure):
+    """Python's PyMethodDef, which is part of its stable ABI."""
+
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("doc", ctypes.c_char_p),
+    )
+
+
+def _make_code_reader() -> Callable[[Any], CodeType]:
+    """PyFrame_GetCode as a built-in method. Reading f_code, or a call through ctypes, would run the audit hooks."""
+    address = ctypes.cast(ctypes.pythonapi.PyFrame_GetCode, ctypes.c_void_p)
+    definition = _MethodDef(b"get_code", address, _METH_NOARGS, None)
+    # The method refers to it for as long as Python runs.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    prototype = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object, ctypes.c_void_p)
+    return prototype(("PyDescr_NewMethod", ctypes.pythonapi))(FrameType, ctypes.addressof(definition))
+
+
+_code_of = _make_code_reader()
 # The script's own, while collecting is off.
 _thresholds: list[tuple[int, ...]] = []
 

@@ -12,8 +12,9 @@ from ..exiting import before_exit
 from ..imports import around_import
 from ..temporary import note_temporary_folders
 from .faults import say
-from .files import FileGuard, Saves
+from .files import FileGuard
 from .folder import RISK_SUFFIX, VARIABLE, PartFile, WatchSettings, stand_still
+from .saves import Saves
 
 if TYPE_CHECKING:
     from .watcher import Watcher

@@ -39,13 +39,13 @@ _BUSY_LOOKS = 20
 _BUSY_FOR_S = 10
 
 # For each training thread. None while it is in a call of a DataLoader.
-Samples = dict[int, Optional[Sample]]
+Look = dict[int, Optional[Sample]]
 
 
 class Sampled(Protocol):
     """Those whose threads are sampled."""
 
-    def look(self) -> Samples: ...
+    def look(self) -> Look: ...
 
     def keep_only(self, threads: Collection[int]) -> None: ...
 
@@ -101,12 +101,12 @@ class Schedule:
     def __init__(self, now_ns: int) -> None:
         self.due_ns = now_ns
         self._usual_pause_ns = _AFTER_LATE_NS
-        self._previous: Samples = {}
+        self._previous: Look = {}
         self._was_forced = False
         # Of its own, since the script's generators must not move. Even pauses might keep time with the steps.
         self._jitter = random.Random(0)
 
-    def weigh(self, samples: Samples, now_ns: int, interval_ns: int, held_ns: int) -> None:
+    def weigh(self, samples: Look, now_ns: int, interval_ns: int, held_ns: int) -> None:
         """`held_ns` is how long this look may have waited for the GIL."""
         late_ns = max(now_ns - self.due_ns, 0)
         # A look that comes just after the switch interval has had the GIL taken from a thread in plain Python.

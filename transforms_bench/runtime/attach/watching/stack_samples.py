@@ -34,8 +34,8 @@ class Sample:
     weight_ns: int = 0
 
 
-class Wait(NamedTuple):
-    """A sample of a fetch."""
+class Reading(NamedTuple):
+    """A sample, with what it shows."""
 
     time_ns: int
     weight_ns: int
@@ -46,7 +46,7 @@ class Wait(NamedTuple):
 class Division:
     """The samples between two steps, by their use. The rest belong to the step."""
 
-    waits: list[Wait]
+    waits: list[Reading]
     validation_ns: int
 
 
@@ -78,26 +78,29 @@ class Samples:
         fetches = (sample for sample, one in seen if one.fetch == Fetch.SURE and one.is_in_training_loop)
         return next((sample.time_ns for sample in fetches), None)
 
-    def divide(self, validation_branches: set[Hashable], usual_step_ns: int) -> Division:
-        """`validation_branches` are those in which a DataLoader is known to have given validation's batches."""
+    def divide(self, validation_branches: set[Hashable], usual_step_ns: int, has_fetched: bool) -> Division:
+        """`validation_branches` are those in which a DataLoader is known to have given validation's batches.
+
+        A thread that `has_fetched` its batch from a DataLoader itself waits for other threads for another reason.
+        """
         self._steps += 1
-        seen = [Wait(one.time_ns, one.weight_ns, self.paths.activity_of(one.stack)) for one in self._samples]
+        seen = [Reading(one.time_ns, one.weight_ns, self.paths.activity_of(one.stack)) for one in self._samples]
         self._samples = []
         least_ns = _VALIDATION_FACTOR * usual_step_ns
         branches = (validation_branches | _long_loops(seen, least_ns)) - {None}
         training = [one for one in seen if one.activity.branch not in branches]
         training = training[_end_of_batches_without_step(training, least_ns) :]
-        waits = [one for one in training if self._is_fetch(one.activity)]
+        waits = [one for one in training if self._is_fetch(one.activity, has_fetched)]
         self._seen_at.update((one.activity, self._steps) for one in training if one.activity.site)
         return Division(waits, sum(one.weight_ns for one in seen) - sum(one.weight_ns for one in training))
 
-    def _is_fetch(self, activity: Activity) -> bool:
-        if activity.fetch == Fetch.IF_REGULAR:
+    def _is_fetch(self, activity: Activity, has_fetched: bool) -> bool:
+        if activity.fetch == Fetch.IF_REGULAR and not has_fetched:
             return self._steps - self._seen_at.get(activity, -_REGULAR_STEPS) <= _REGULAR_STEPS
         return activity.fetch == Fetch.SURE
 
 
-def _long_loops(seen: list[Wait], least_ns: int) -> set[Hashable]:
+def _long_loops(seen: list[Reading], least_ns: int) -> set[Hashable]:
     """The branches in which a loop without a step goes over a feed or runs a model, for long."""
     times_ns: collections.Counter[Hashable] = collections.Counter()
     validating = set()
@@ -109,7 +112,7 @@ def _long_loops(seen: list[Wait], least_ns: int) -> set[Hashable]:
     return {branch for branch in validating if times_ns[branch] > least_ns}
 
 
-def _end_of_batches_without_step(seen: list[Wait], least_ns: int) -> int:
+def _end_of_batches_without_step(seen: list[Reading], least_ns: int) -> int:
     """One loop may serve training and validation. Of many fetches with work between them, only the last trains."""
     fetching = [one.activity.fetch == Fetch.SURE for one in seen]
     starts = [index for index, is_fetch in enumerate(fetching) if is_fetch and not (index and fetching[index - 1])]

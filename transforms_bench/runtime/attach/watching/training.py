@@ -17,10 +17,12 @@ from torch.utils.data import get_worker_info
 
 from ....model.watching import OutsideWait, Timeline, Training
 from .activities import Site, Stack, read_stack
-from .device import CudaClock, Interval
+from .counting import BatchCounter
+from .device import CudaClock
 from .frames import own_positions, positions_of
 from .loaders import Epoch, LoaderWatch
-from .stack_samples import Sample, Samples, Wait
+from .stack_samples import Sample, Samples
+from .stretch import Stretch
 from .timeline import add_to_timeline, new_timeline
 from .visits import Visit, trained_on
 
@@ -33,38 +35,6 @@ _MOST_NAMED_WAITS = 8
 _SAMPLES_FOR_A_RUN = 1000
 _SHORTEST_INTERVAL_NS = 5_000_000
 _LONGEST_INTERVAL_NS = 20_000_000
-
-
-@dataclass
-class Stretch:
-    """From one step to the next."""
-
-    start_ns: int
-    end_ns: int
-    validation_ns: int
-    # Whether it ends in the first sign of a step. Ranks have the same number of those.
-    begins_step: bool
-    # The loaders whose batches it trains on, each with the time in its calls.
-    loaders: dict[LoaderWatch, int]
-    # The training thread's own calls, and the samples of its other fetches.
-    visits: list[Visit]
-    waits: list[Wait]
-    since_last_step: Interval | None
-
-    def intervals(self) -> list[Interval]:
-        of_calls = [interval for visit in self.visits for _, interval in visit.on_device]
-        return [*of_calls, self.since_last_step] if self.since_last_step else of_calls
-
-    def calls_ns(self) -> int:
-        calls = [call for visit in self.visits for call in visit.on_device]
-        hidden_ns = sum(max(wait_ns - interval.length_ns(), 0) for wait_ns, interval in calls)
-        return sum(visit.wait_ns for visit in self.visits) - hidden_ns
-
-    def idle_waits(self) -> list[Wait]:
-        if self.since_last_step is None:
-            return self.waits
-        ran_dry_ns = self.end_ns - self.since_last_step.length_ns()
-        return [wait for wait in self.waits if wait.time_ns >= ran_dry_ns]
 
 
 @dataclass
@@ -85,8 +55,8 @@ class Loop:
     # The epochs that fed the last step, and the loaders that gave batches before it and had more.
     feeders: list[Epoch] = field(default_factory=list)
     called: set[LoaderWatch] = field(default_factory=set)
-    # Batches that another thread has fetched for it, and that no step has taken yet.
-    fetched_ahead: int = 0
+    fetches_itself: bool = False
+    counter: BatchCounter = field(default_factory=BatchCounter)
     # Validation since the last step, and where that ended.
     validation_ns: int = 0
     validated_ns: int = 0
@@ -128,7 +98,7 @@ class TrainingClock:
 
     def _begin_anew(self) -> None:
         self.totals = Training()
-        self._steps = 0
+        self.steps = 0
         self._all_ns = 0
         self._timeline = new_timeline()
         self._outside_ns: collections.Counter[Site | None] = collections.Counter()
@@ -136,7 +106,7 @@ class TrainingClock:
         self._step_waits_ns: list[int] = []
 
     def is_training(self) -> bool:
-        return bool(self._steps)
+        return bool(self.steps)
 
     def is_training_thread(self) -> bool:
         loop = self._loops.get(threading.get_ident())
@@ -151,7 +121,7 @@ class TrainingClock:
             loop = self._loops[thread]
             self.has_had_its_batches |= self._is_full()
             follows_step = all(visit.thread != thread for visit in self._visits.values())
-            is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self._steps < FIRST_BODIES
+            is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self.steps < FIRST_BODIES
             if follows_step and is_soon and (epoch.trains_with or self.has_had_its_batches):
                 loop.stepped_ns = self._now()
             self._add_finished(loop)
@@ -193,8 +163,8 @@ class TrainingClock:
         key = call.epoch, call.has_gradients
         if key not in self._visits:
             if len(self._visits) >= _MOST_VISITS:
-                oldest = self._visits.pop(next(iter(self._visits)))
-                oldest.epoch.open_visits -= 1
+                oldest = next(iter(self._visits.values()))
+                self._close(oldest)
                 self._leave_out(oldest, call.loop)
             is_inner = bool(call.loop.depth)
             self._visits[key] = Visit(*key, threading.get_ident(), call.start_ns, call.start_ns, is_inner=is_inner)
@@ -232,81 +202,80 @@ class TrainingClock:
 
     def _settle(self, loop: Loop, visits: list[Visit], path: Stack, is_first: bool) -> None:
         thread = threading.get_ident()
-        trained = trained_on(visits, loop.samples.paths, loop.called, is_first)
+        sampled_fetch_ns = loop.samples.first_fetch_ns()
+        has_sampled_fetch = sampled_fetch_ns is not None
+        trained = trained_on(visits, loop.samples.paths, loop.called, is_first, has_sampled_fetch)
         own = [visit for visit in trained if visit.thread == thread]
         begins_step = is_first or path in loop.signs or any(visit.batches for visit in own)
         if is_first and not self.is_fed:
             self._begin_anew()
-        batches = self._count_batches(loop, trained, own) if begins_step else 0
-        if batches and self._is_full():
-            self.has_had_its_batches = True
-            return
-        self.totals.batches += batches
+        if begins_step:
+            fetched = max((visit.batches for visit in trained), default=0)
+            batches = loop.counter.count(fetched, loop.feeders, has_sampled_fetch)
+            if batches and self._is_full():
+                self.has_had_its_batches = True
+                return
+            self.totals.batches += batches
+            self.steps += 1
         if begins_step and not is_first:
             loop.signs.clear()
+        if is_first:
+            starts_ns = [sampled_fetch_ns, self._now(), *(visit.start_ns for visit in own)]
+            self._start_at(loop, min(start_ns for start_ns in starts_ns if start_ns is not None))
+        self.is_fed |= bool(trained) or has_sampled_fetch
         self._take(loop, visits, trained)
-        end_ns = self._now()
-        if is_first or not self.is_fed:
-            self._find_start(loop, own, end_ns, is_first)
-        self.is_fed |= bool(trained)
-        assert loop.settled_ns is not None
-        untrained = [visit for visit in visits if visit not in trained]
-        for visit in untrained:
-            if visit.thread == thread or not (visit.has_gradients and visit.epoch.is_running()):
-                self._leave_out(visit, loop)
-        passes = [visit for visit in untrained if visit.batches > 1 and visit.thread == thread]
-        branches = {visit.activity(loop.samples.paths).branch for visit in passes}
-        division = loop.samples.divide(branches, self._usual_step_ns())
-        self._validation_ns += division.validation_ns
-        loaders = dict.fromkeys((epoch.watched for epoch in loop.feeders), 0)
-        for visit in trained:
-            loaders[visit.epoch.watched] = loaders.get(visit.epoch.watched, 0) + visit.wait_ns
-        loop.unfinished.append(
-            Stretch(
-                loop.settled_ns,
-                end_ns,
-                loop.validation_ns + division.validation_ns,
-                begins_step,
-                loaders,
-                [visit for visit in own if not visit.is_inner],
-                division.waits,
-                loop.cuda.since_last_step() if division.waits else None,
-            )
-        )
-        self._steps += begins_step
-        self._all_ns += end_ns - loop.settled_ns
-        loop.settled_ns = loop.stepped_ns = end_ns
-        loop.validation_ns = 0
+        loop.unfinished.append(self._end_stretch(loop, visits, trained, begins_step))
         self._add_finished(loop)
 
-    def _count_batches(self, loop: Loop, trained: list[Visit], own: list[Visit]) -> int:
-        """Several signs between two fetches count once. Where no fetch is timed, a sign that comes again tells."""
-        if fetched := max((visit.batches for visit in own), default=0):
-            return fetched
-        loop.fetched_ahead += max((visit.batches for visit in trained), default=0)
-        if loop.fetched_ahead:
-            loop.fetched_ahead -= 1
-            return 1
-        return int(all(epoch.is_exhausted for epoch in loop.feeders))
+    def _start_at(self, loop: Loop, start_ns: int) -> None:
+        loop.samples.drop_between(0, start_ns)
+        loop.settled_ns = start_ns
+        loop.validation_ns = 0
+        self._origin_ns = start_ns if self._origin_ns is None else min(start_ns, self._origin_ns)
 
     def _take(self, loop: Loop, visits: list[Visit], trained: list[Visit]) -> None:
         for visit in visits:
-            del self._visits[visit.epoch, visit.has_gradients]
-            visit.epoch.open_visits -= 1
-        for visit in trained:
-            visit.epoch.train(visit.has_gradients)
-        loop.feeders = [visit.epoch for visit in trained if visit.batches] or loop.feeders
+            self._close(visit)
+            is_own = visit.thread == threading.get_ident()
+            if visit in trained:
+                visit.epoch.train(visit.has_gradients)
+            # Another thread's may yet prove to train.
+            elif is_own or not (visit.has_gradients and visit.epoch.is_running()):
+                self._leave_out(visit, loop)
+        if fed := [visit for visit in trained if visit.batches]:
+            loop.feeders = [visit.epoch for visit in fed]
+            loop.fetches_itself = any(visit.thread == threading.get_ident() for visit in fed)
         loop.called = {visit.epoch.watched for visit in visits if visit.batches and not visit.epoch.is_exhausted}
 
-    def _find_start(self, loop: Loop, own: list[Visit], now_ns: int, is_first: bool) -> None:
-        sampled_ns = loop.samples.first_fetch_ns()
-        self.is_fed |= sampled_ns is not None
-        if is_first:
-            start_ns = min([now_ns if sampled_ns is None else sampled_ns, *(visit.start_ns for visit in own)])
-            loop.samples.drop_between(0, start_ns)
-            loop.settled_ns = start_ns
-            loop.validation_ns = 0
-            self._origin_ns = start_ns if self._origin_ns is None else min(start_ns, self._origin_ns)
+    def _close(self, visit: Visit) -> None:
+        del self._visits[visit.epoch, visit.has_gradients]
+        visit.epoch.open_visits -= 1
+
+    def _end_stretch(self, loop: Loop, visits: list[Visit], trained: list[Visit], begins_step: bool) -> Stretch:
+        assert loop.settled_ns is not None
+        end_ns = self._now()
+        passes = [visit for visit in visits if visit not in trained and visit.batches > 1]
+        branches = {visit.activity(loop.samples.paths).branch for visit in passes}
+        has_fetched = loop.fetches_itself and not all(epoch.is_exhausted for epoch in loop.feeders)
+        division = loop.samples.divide(branches, self._usual_step_ns(), has_fetched)
+        loaders = dict.fromkeys((epoch.watched for epoch in loop.feeders), 0)
+        for visit in trained:
+            loaders[visit.epoch.watched] = loaders.get(visit.epoch.watched, 0) + visit.wait_ns
+        stretch = Stretch(
+            loop.settled_ns,
+            end_ns,
+            loop.validation_ns + division.validation_ns,
+            begins_step,
+            loaders,
+            [visit for visit in trained if visit.thread == threading.get_ident() and not visit.is_inner],
+            division.waits,
+            loop.cuda.since_last_step() if division.waits else None,
+        )
+        self._validation_ns += division.validation_ns
+        self._all_ns += end_ns - loop.settled_ns
+        loop.settled_ns = loop.stepped_ns = end_ns
+        loop.validation_ns = 0
+        return stretch
 
     def _leave_out(self, visit: Visit, loop: Loop) -> None:
         """From a visit's first call to its last is validation. Two may overlap."""
@@ -320,7 +289,7 @@ class TrainingClock:
         self._draw(self._validation, start_ns, visit.end_ns, visit.wait_ns, visit.end_ns - start_ns - visit.wait_ns)
 
     def _usual_step_ns(self) -> int:
-        return self._all_ns // max(self._steps, 1)
+        return self._all_ns // max(self.steps - 1, 1)
 
     def _add_finished(self, loop: Loop) -> None:
         while loop.unfinished:
@@ -341,7 +310,7 @@ class TrainingClock:
         if len(self.totals.first_bodies_ns) < FIRST_BODIES:
             self.totals.first_bodies_ns.append(body_ns)
         for watched, calls_ns in stretch.loaders.items():
-            watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self._steps <= FIRST_BODIES else None)
+            watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self.steps <= FIRST_BODIES else None)
         self._draw(self._timeline, stretch.start_ns, stretch.end_ns, wait_ns, body_ns)
         if self.has_ranks:
             earlier_ns = self._step_waits_ns.pop() if self._step_waits_ns and not stretch.begins_step else 0
@@ -356,7 +325,7 @@ class TrainingClock:
         with self.lock:
             samples: dict[int, Sample | None] = {}
             for thread, loop in self._loops.items():
-                if loop.settled_ns is not None or (thread == self._first_thread and not self._steps):
+                if loop.settled_ns is not None or (thread == self._first_thread and not self.steps):
                     samples[thread] = None if loop.depth else self._sample(thread, loop)
             return samples
 
@@ -378,14 +347,14 @@ class TrainingClock:
         # A spawned worker imports torch before it knows what it is.
         if self.is_closed or get_worker_info():
             return None
-        if not self._steps:
+        if not self.steps:
             return _LONGEST_INTERVAL_NS
         wanted_ns = 0 if self.has_ranks else self.totals.time_ns // _SAMPLES_FOR_A_RUN
         return min(max(wanted_ns, _SHORTEST_INTERVAL_NS), _LONGEST_INTERVAL_NS)
 
     def take_step_waits_ns(self) -> list[int]:
         """Those of a warm-up must not be saved, since other ranks may have none."""
-        if not self.is_fed and self._steps < _SAMPLES_FOR_A_RUN:
+        if not self.is_fed and self.steps < _SAMPLES_FOR_A_RUN:
             return []
         waits_ns = self._step_waits_ns
         self._step_waits_ns = []
@@ -393,11 +362,11 @@ class TrainingClock:
 
     def close_visits(self) -> None:
         """No step will follow those that are open."""
-        for key, visit in list(self._visits.items()):
-            if not visit.goes_on_training:
-                del self._visits[key]
-                visit.epoch.open_visits -= 1
-                self._leave_out(visit, self._loops[visit.thread])
+        for visit in [visit for visit in self._visits.values() if not visit.goes_on_training]:
+            self._close(visit)
+            self._leave_out(visit, self._loops[visit.thread])
+        if self.is_training_thread():
+            self._add_finished(self._loops[threading.get_ident()])
 
     def last_bodies_ns(self) -> collections.Counter[LoaderWatch | None]:
         """Of the steps that no other has followed: for each loader, and under None in all."""
@@ -409,7 +378,7 @@ class TrainingClock:
         return bodies_ns
 
     def describe(self) -> Training | None:
-        if not self._steps:
+        if not self.steps:
             return None
         by_line: collections.Counter[tuple[str, str]] = collections.Counter()
         for site, wait_ns in self._outside_ns.items():

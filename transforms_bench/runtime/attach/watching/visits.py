@@ -41,7 +41,9 @@ class Visit:
         return paths.activity_of(self.stack) if self.thread == threading.get_ident() else Activity()
 
 
-def trained_on(visits: list[Visit], paths: StepPaths, before: set[LoaderWatch], is_first_step: bool) -> list[Visit]:
+def trained_on(
+    visits: list[Visit], paths: StepPaths, before: set[LoaderWatch], is_first_step: bool, has_sampled_fetch: bool
+) -> list[Visit]:
     """`before` are the loaders that gave batches for the step before this one, and had more."""
     sure = [visit for visit in visits if visit.goes_on_training or _is_regular(visit, before)]
     if any(visit.batches for visit in sure):
@@ -51,7 +53,7 @@ def trained_on(visits: list[Visit], paths: StepPaths, before: set[LoaderWatch], 
         return sure + in_loop
     possible = [visit for visit in new if _comes_again(visit, before) or _has_trained(visit)]
     if is_first_step:
-        possible += [visit for visit in new if _may_be_first(visit, visit.activity(paths))]
+        possible += [visit for visit in new if _may_be_first(visit, visit.activity(paths), has_sampled_fetch)]
     possible.sort(key=lambda visit: (visit.has_gradients, visit.epoch.is_running(), visit.end_ns))
     return sure + possible[-1:]
 
@@ -75,8 +77,10 @@ def _feeds_the_loop(visit: Visit, activity: Activity) -> bool:
     return visit.has_gradients and visit.epoch.is_running() and is_asked_for_step
 
 
-def _may_be_first(visit: Visit, activity: Activity) -> bool:
-    """A check before training has a loop of its own, and has run out or has gradients off."""
-    if activity.is_in_other_loop:
+def _may_be_first(visit: Visit, activity: Activity, has_sampled_fetch: bool) -> bool:
+    """A check before training has a loop of its own. After a look at one batch, something else feeds the loop."""
+    is_own = visit.thread == threading.get_ident()
+    was_a_look = is_own and has_sampled_fetch and not activity.is_in_training_loop
+    if activity.is_in_other_loop or was_a_look:
         return visit.has_gradients and visit.epoch.is_running()
     return visit.has_gradients or visit.epoch.is_running()

@@ -33,7 +33,7 @@ from .training import Call, TrainingClock
 from .transport import WatchedCollate
 
 _MOST_FAULTS = 8
-# So far past the limit, a run without a sign of training is told why it goes on.
+# So far past the limit, a run that has not reached it is told why it goes on.
 _PATIENCE_BATCHES = 200
 _VERSIONED = {"torch": "torch", "torchvision": "torchvision", "pillow": "PIL", "numpy": "numpy"}
 # Devices on which the training thread's wait is known to be the training's.
@@ -70,6 +70,7 @@ class Watcher:
         self._has_optimizer = False
         self._faults: list[str] = []
         self._has_told_of_limit = False
+        self._has_explained = False
 
     def start(self) -> None:
         intercept_iterators(self._patches, functools.partial(self._guard, self._attach))
@@ -83,6 +84,10 @@ class Watcher:
         self._stop_sampling()
         stop_intercepting(self)
         self._patches.undo()
+
+    def stop_soon(self) -> None:
+        """At the training's next fetch or step, as if it had had its batches."""
+        self._training.has_had_its_batches = True
 
     def publish_last(self) -> None:
         has_seen_any = self._registry.watched or self._training.totals.batches
@@ -158,15 +163,22 @@ class Watcher:
         if not call.epoch.watched.is_counted:
             call.epoch.tally.samples += count_samples(batch)
         self._fetched_batches += 1
+        self._explain_overrun()
+
+    def _explain_overrun(self) -> None:
         limit = self._settings.batches
-        if limit and self._fetched_batches == limit + _PATIENCE_BATCHES and not self._has_begun:
-            say(f"no training step has followed {self._fetched_batches:,} batches, so none counts for --batches yet.")
+        steps = self._training.steps
+        if limit and not self._has_explained and (steps or self._fetched_batches) >= limit + _PATIENCE_BATCHES:
+            self._has_explained = True
+            batches = self._training.totals.batches
+            say(f"{steps:,} steps have trained on {batches:,} batches so far, and --batches waits for {limit:,}.")
 
     def _stop_if_due(self) -> None:
         if self._has_told_of_limit and not self._guard.is_off and self._training.is_training_thread():
             self._stop()
 
-    def _is_training_process(self) -> bool:
+    def _enter_process(self) -> bool:
+        """False in a DataLoader's worker. Any other forked process is watched anew."""
         if is_loaders_worker():
             return False
         if self._process_id != os.getpid():
@@ -176,13 +188,13 @@ class Watcher:
         return True
 
     def _note_made(self, loader: Any) -> None:
-        if self._is_training_process():
+        if self._enter_process():
             self._registry.made(loader)
             if self._applier:
                 self._applier.made(loader)
 
     def _attach(self, iterator: Any, loader: Any) -> None:
-        if type(iterator._collate_fn) is WatchedCollate or not self._is_training_process():
+        if type(iterator._collate_fn) is WatchedCollate or not self._enter_process():
             return
         is_applied = bool(self._applier and self._applier.before_workers_start(loader))
         if watched := self._registry.watch_of(loader):
@@ -191,7 +203,7 @@ class Watcher:
             attach_feed(iterator, watched, Feed(watched, self._guard, self._note_fault))
 
     def _begin_epoch(self, loader: Any) -> Epoch | None:
-        watched = self._registry.watch_of(loader) if self._is_training_process() else None
+        watched = self._registry.watch_of(loader) if self._enter_process() else None
         if watched is None:
             return None
         self._note_place()
@@ -210,7 +222,7 @@ class Watcher:
         return kind != SignKind.GRAD or not self._has_optimizer
 
     def _note_sign(self, sign: Sign) -> None:
-        if not self._is_training_process() or not self._shows_training(sign.kind):
+        if not self._enter_process() or not self._shows_training(sign.kind):
             return
         was_fed = self._training.is_fed
         if not was_fed:
@@ -222,6 +234,7 @@ class Watcher:
         self._has_optimizer |= sign.kind == SignKind.OPTIMIZER and self._training.is_fed
         if self._training.is_fed and not was_fed:
             self._part.make_due()
+        self._explain_overrun()
         self._publish_if_due()
 
     def _note_fault(self, fault: str) -> None:
