@@ -145,7 +145,7 @@ def test_the_answer_has_the_share_the_leaf_the_workers_and_the_gain():
         ({"wait_ns": 400 * MS, "body_ns": 6000 * MS}, 1, "would gain next to nothing"),
         ({"facts": {"workers": 0}, "wait_ns": 4000 * MS}, 4, "About 4 workers would end the wait."),
         ({"processors": 2}, 4, "but this job has 2 processors"),
-        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "wait for a free one 50%"),
+        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "waits for a free one 50%"),
         ({"sampler_ns": 2000 * MS}, None, "The sampler costs most"),
         ({"start_ns": 2000 * MS}, None, "Starting and ending the workers costs most"),
         ({"work_ns": 100 * MS}, None, "The workers are mostly idle"),

@@ -541,3 +541,14 @@ def test_an_optimizer_without_parameters_steps_as_ever(training):
     with pytest.raises(IndexError) as raised:
         optimizer.step()
     assert raised.traceback[-1].name == "step"
+
+
+def test_an_evaluation_on_the_training_loader_that_keeps_its_iterator(training):
+    loader = training.loader()
+    for _ in range(3):
+        for _ in loader:
+            training.step()
+        batches = iter(loader)
+        for _ in range(len(loader)):
+            next(batches)
+    assert training.whole() == (18, 180, 360)

@@ -118,6 +118,12 @@ def test_another_python_of_the_command_is_stopped_too(watch):
     assert (found["ending"], found["spared_file"], Path("last.pt").read_text()) == ("old-file", "last.pt", "old")
 
 
+def test_the_scratch_file_of_a_save_that_is_stopped_goes(watch):
+    old_files("last.pt")
+    watch(sys.executable, script("torch.save({}, 'x.tmp'); os.replace('x.tmp', 'last.pt')"), options=["--batches", 6])
+    assert Path("last.pt").read_text() == "old" and not Path("x.tmp").exists()
+
+
 SLOW_SAVE = """
 def save():
     with open('step.tmp', 'wb') as file:

@@ -31,9 +31,9 @@ _NO_LOADER = (
 _NO_LOADER_IN_BLOCK = "No DataLoader was iterated in the block, and no training step ran."
 _NO_STEP = "No backward pass or optimizer's step was seen, so nothing counts as training."
 _NO_FEED = (
-    "Whether training waits for data is not known. No DataLoader feeds it, and iterators and queues take under "
-    f"{LEAST_SEEN_SHARE:.0%} of its time. If its batches are made in the loop itself, that cannot be told from the "
-    "step: move that code into a generator that the loop goes over."
+    "The waiting share is not known. No DataLoader feeds the training, and iterators, queues and functions such as "
+    f"get_batch take under {LEAST_SEEN_SHARE:.0%} of its time. So it does not wait, unless its batches are made in the "
+    "loop itself, which cannot be told from the step. If they are, move that code into a function named get_batch."
 )
 
 
@@ -240,7 +240,7 @@ def _workers(loader: WatchedLoaderSummary) -> str:
         return f"{sentence} if each had a processor, but this job has {processors}, so make a sample cheaper too."
     if loader.queued_share >= SHORT_OF_PROCESSORS:
         return (
-            f"{sentence} if each had a processor, but they wait for a free one {loader.queued_share:.0%} of "
+            f"{sentence} if each had a processor, but making a batch waits for a free one {loader.queued_share:.0%} of "
             f"the time. This job has {processors}, which its training uses too."
         )
     return f"{sentence}."

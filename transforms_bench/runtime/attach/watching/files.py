@@ -33,6 +33,7 @@ _LOG_OR_LOCK = re.compile(
 _CACHE_FOLDER = re.compile(r"(.*[-_.])?(caches?|__pycache__)|torchinductor_.*", re.IGNORECASE)
 # People keep these in folders of any name.
 _WEIGHTS = re.compile(r".*\.(pt|pth|ckpt|safetensors|distcp|tar)|.*(model|weights|checkpoint).*", re.IGNORECASE)
+_SCRATCH = re.compile(r"tmp|\btemp\b|\.part$", re.IGNORECASE)
 _MOST_OWN_FILES = 100_000
 _CLOCK_SLACK_NS = 2 * 10**9
 
@@ -130,7 +131,13 @@ class FileGuard:
             self._own.add(os.path.abspath(os.fsdecode(file)))
 
     def _on_rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
-        self._protect(target, target_folder)
+        if path := self._path_at_risk(target, target_folder):
+            # A save that replaces a file at once has written it under another name, and will never remove that.
+            is_scratch = _SCRATCH.search(os.path.basename(os.fsdecode(source))) and source_folder < 0
+            if self._saves and is_scratch and not self._status_if_old(source, None, follows_links=False):
+                with contextlib.suppress(OSError):
+                    os.remove(source)
+            self._end_before(path)
         self._protect(source, source_folder)
         if os.path.isdir(source) and not os.path.islink(source) and self._is_training():
             for folder, _, names in os.walk(source):
@@ -151,15 +158,20 @@ class FileGuard:
         return self._has_begun
 
     def _protect(self, file: Any, folder: int = -1, follows_links: bool = False, holds_tensors: bool = False) -> None:
+        if path := self._path_at_risk(file, folder, follows_links, holds_tensors):
+            self._end_before(path)
+
+    def _path_at_risk(
+        self, file: Any, folder: int, follows_links: bool = False, holds_tensors: bool = False
+    ) -> str | None:
         """`folder` is the descriptor of the one that a relative path starts from, if not negative."""
         descriptor = folder if folder >= 0 else None
         if not self._status_if_old(file, descriptor, follows_links) or not self._is_training():
-            return
+            return None
         path = os.path.realpath(os.path.join(f"/dev/fd/{folder}" if descriptor else "", os.fsdecode(file)))
         is_staged = path.startswith(tuple(one + os.sep for one in temporary_folders(self._settings.folder)))
         is_own = not self._own.isdisjoint([path] if descriptor else [path, os.path.abspath(os.fsdecode(file))])
-        if not is_staged and not is_own and not _is_disposable(path, holds_tensors):
-            self._end_before(path)
+        return None if is_staged or is_own or _is_disposable(path, holds_tensors) else path
 
     def _status_if_old(self, file: Any, folder: int | None, follows_links: bool) -> os.stat_result | None:
         """Nothing is lost with a link or an empty file. One from the future was written by another clock."""

@@ -45,6 +45,7 @@ def trained_on(
     visits: list[Visit], paths: StepPaths, before: set[LoaderWatch], is_first_step: bool, has_sampled_fetch: bool
 ) -> list[Visit]:
     """`before` are the loaders that gave batches for the step before this one, and had more."""
+    visits = [visit for visit in visits if visit.goes_on_training or not _is_superseded(visit, visits)]
     sure = [visit for visit in visits if visit.goes_on_training or _is_regular(visit, before)]
     if any(visit.batches for visit in sure):
         return sure
@@ -56,6 +57,12 @@ def trained_on(
         possible += [visit for visit in new if _may_be_first(visit, visit.activity(paths), has_sampled_fetch)]
     possible.sort(key=lambda visit: (visit.has_gradients, visit.epoch.is_running(), visit.end_ns))
     return sure + possible[-1:]
+
+
+def _is_superseded(visit: Visit, visits: list[Visit]) -> bool:
+    """A pass over the training loader, after which that was asked anew. A trainer may keep such an iterator alive."""
+    later = (other for other in visits if other.batches and other.start_ns >= visit.end_ns and other is not visit)
+    return visit.batches > 1 and any(other.epoch.watched is visit.epoch.watched for other in later)
 
 
 def _has_trained(visit: Visit) -> bool:
