@@ -35,6 +35,7 @@ _MOST_NAMED_WAITS = 8
 _SAMPLES_FOR_A_RUN = 1000
 _SHORTEST_INTERVAL_NS = 5_000_000
 _LONGEST_INTERVAL_NS = 20_000_000
+_LEAST_OUTSIDE_SHARE = 0.01
 
 
 @dataclass
@@ -100,6 +101,8 @@ class TrainingClock:
         self.totals = Training()
         self.steps = 0
         self._all_ns = 0
+        # Of the wait, the part in the calls of DataLoaders.
+        self._calls_ns = 0
         self._timeline = new_timeline()
         self._outside_ns: collections.Counter[Site | None] = collections.Counter()
         # Of several ranks, each step's wait, until it is saved.
@@ -301,6 +304,7 @@ class TrainingClock:
     def _add(self, stretch: Stretch) -> None:
         time_ns = max(stretch.end_ns - stretch.start_ns - stretch.validation_ns, 0)
         wait_ns = stretch.calls_ns()
+        self._calls_ns += wait_ns
         for wait in stretch.idle_waits():
             wait_ns += wait.weight_ns
             self._outside_ns[wait.activity.site] += wait.weight_ns
@@ -311,7 +315,8 @@ class TrainingClock:
             self.totals.first_bodies_ns.append(body_ns)
         for watched, calls_ns in stretch.loaders.items():
             watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self.steps <= FIRST_BODIES else None)
-        self._draw(self._timeline, stretch.start_ns, stretch.end_ns, wait_ns, body_ns)
+        # Any validation in it came first.
+        self._draw(self._timeline, stretch.end_ns - time_ns, stretch.end_ns, wait_ns, body_ns)
         if self.has_ranks:
             earlier_ns = self._step_waits_ns.pop() if self._step_waits_ns and not stretch.begins_step else 0
             self._step_waits_ns.append(earlier_ns + wait_ns)
@@ -348,6 +353,9 @@ class TrainingClock:
         if self.is_closed or get_worker_info():
             return None
         if not self.steps:
+            return _LONGEST_INTERVAL_NS
+        # Each look costs the training a little. Where DataLoaders take all of the wait, looks only check that.
+        if self._calls_ns and self.totals.wait_ns - self._calls_ns < _LEAST_OUTSIDE_SHARE * self.totals.time_ns:
             return _LONGEST_INTERVAL_NS
         wanted_ns = 0 if self.has_ranks else self.totals.time_ns // _SAMPLES_FOR_A_RUN
         return min(max(wanted_ns, _SHORTEST_INTERVAL_NS), _LONGEST_INTERVAL_NS)
