@@ -98,7 +98,7 @@ HELP = {
         examples={"report run.json --output report.html": "one page with charts and pictures"},
     ),
     "compare": Help(
-        summary="compare two saved results",
+        summary="compare two saved results, of runs or of watch",
         examples={"compare old.json new.json --threshold 10": "the steps that changed by over 10%"},
         options={"threshold": "the least change that counts (default 5)"},
     ),

@@ -111,7 +111,12 @@ def _tune(parser: Parser) -> None:
 def _watch(parser: Parser) -> None:
     parser.usage = "%(prog)s [options] -- COMMAND..."
     parser.epilog = "exit status: the command's own, or 0 where --batches ended it"
-    parser.add_argument("--batches", type=int, metavar="N", help="end the run after N training batches")
+    parser.add_argument(
+        "--batches",
+        type=int,
+        metavar="N",
+        help="end the run after N training batches, or before it would replace an older file",
+    )
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="anything that starts Python")
 
 
