@@ -156,6 +156,7 @@ def test_the_answer_has_the_share_the_leaf_the_workers_and_the_gain():
         ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "waits for data 83% of the time"),
         ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "at most 6.00 times as fast"),
         ({"training": {"overlaps_with": "mps"}}, 4, "at most 75% of the time, at 200 samples/s from 1 worker. That"),
+        ({"training": {"coarse_ns": 400 * MS}}, 4, "waits for data at least 75%"),
         ({"training": {"device": "cuda"}}, 4, "the time in which the GPU stands idle"),
         ({"stall_ns": 100 * MS, "work_ns": 3900 * MS}, 1, "does not wait for data"),
     ],

@@ -64,6 +64,8 @@ class Training:
     wait_ns: int = 0
     # The largest parts of that wait.
     outside: list[OutsideWait] = field(default_factory=list)
+    # The part in plain Python that a busy thread beside it kept from being sampled finely. More may have been missed.
+    coarse_ns: int = 0
     # Of the first steps, without their waits.
     first_bodies_ns: list[int] = field(default_factory=list)
     # Passes over batches that no step followed, also before and after the training.

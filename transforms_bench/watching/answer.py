@@ -114,7 +114,9 @@ def _headline(watched: WatchedSummary, training: TrainingSummary) -> str:
         return (
             f"Training does not wait for data: getting batches costs {training.wait_share:.1%} of its time, at {rate}."
         )
-    bound = "at most " if training.overlaps_with else ""
+    bound = "at least " if training.is_lower_bound else ""
+    if training.overlaps_with:
+        bound = "at most "
     return f"Training waits for data {bound}{training.wait_share:.0%} of the time, at {rate}."
 
 
@@ -125,6 +127,8 @@ def _of_training(watched: WatchedSummary, training: TrainingSummary) -> list[str
     if training.overlaps_with:
         what = _OVERLAPPING.get(training.overlaps_with, f"the {training.overlaps_with} device")
         sentences.append(f"That is an upper bound: {what} works on while the loop waits.")
+    elif training.is_lower_bound:
+        sentences.append("The whole is not known: beside a busy thread, short stretches of plain Python are missed.")
     elif training.device:
         sentences.append("That is the time in which the GPU stands idle for it.")
     warms_up = training.warm_wait_share - training.wait_share >= LEAST_WAIT_SHARE
@@ -141,7 +145,7 @@ def _of_training(watched: WatchedSummary, training: TrainingSummary) -> list[str
             of_training = share(loader.wait_seconds, training.seconds)
             sentences.append(f"Of its loaders, it waits longest for '{loader.name}': {of_training:.0%} of the time.")
         sentences += _cause(loader)
-    if training.warm_wait_share < 1 and not training.overlaps_with:
+    if training.warm_wait_share < 1 and not training.overlaps_with and not training.is_lower_bound:
         gain = 1 / (1 - (training.warm_wait_share if warms_up else training.wait_share))
         subject = "the warm training" if warms_up else "it"
         sentences.append(f"Faster loading could make {subject} at most {amount(gain)} times as fast.")

@@ -124,6 +124,8 @@ class TrainingSummary(msgspec.Struct, kw_only=True):
     samples_per_second: float | None
     # Without that, the batches may come in a way that cannot be told from the step, and the wait is not known.
     is_feed_seen: bool
+    # Some of the wait could not be sampled.
+    is_lower_bound: bool
     # The largest first.
     outside: list[OutsideShare]
     device: str | None

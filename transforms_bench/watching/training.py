@@ -13,6 +13,7 @@ from .summary import OutsideShare, TrainingSummary
 
 # Where no DataLoader trains, a smaller wait may be a progress bar's, while the batches come in a way that is not seen.
 LEAST_SEEN_SHARE = 0.01
+_LEAST_COARSE_SHARE = 0.05
 # Where the loaders gave fewer of the training's batches, its samples are not known.
 _LEAST_COUNTED_SHARE = 0.9
 # A loader that gave so many batches for each step is not ahead: the script has put them together.
@@ -57,6 +58,7 @@ def _of_rank(processes: list[WatchedProcess]) -> TrainingSummary:
         batches=sum(training.batches for training in trainings),
         samples_per_second=1e9 * sum(samples) / time_ns if all(samples) else None,
         is_feed_seen=has_loader or share(wait_ns, time_ns - warming_ns) >= LEAST_SEEN_SHARE,
+        is_lower_bound=share(sum(training.coarse_ns for training in trainings), time_ns) >= _LEAST_COARSE_SHARE,
         outside=[OutsideShare(*place, share(part_ns, time_ns)) for place, part_ns in outside_ns.most_common()],
         device=trainings[0].device,
         overlaps_with=trainings[0].overlaps_with,

@@ -127,6 +127,7 @@ class Schedule:
         for sample in filter(None, samples.values()):
             # However late it comes, it does not reach far back past the last sign or call.
             sample.weight_ns = min(self.due_ns - start_ns, sample.since_step_ns + 2 * interval_ns)
+            sample.is_coarse = was_forced and late_ns > _LATE_NS and not _switching.is_short
         self._previous = samples
         self._was_forced = was_forced
 

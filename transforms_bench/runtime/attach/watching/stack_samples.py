@@ -32,6 +32,12 @@ class Sample:
     since_step_ns: int
     # How much time it stands for.
     weight_ns: int = 0
+    # It found plain Python only after the usual switch interval, so shorter stretches of that are being missed.
+    is_coarse: bool = False
+
+    def is_running(self) -> bool:
+        """A thread that waits for another has not delayed the look."""
+        return bool(self.stack) and not self.stack[-1][0].waits_for_others
 
 
 class Reading(NamedTuple):
@@ -48,6 +54,8 @@ class Division:
 
     waits: list[Reading]
     validation_ns: int
+    # The part of the waits that has coarse samples.
+    coarse_ns: int
 
 
 class Samples:
@@ -85,6 +93,7 @@ class Samples:
         """
         self._steps += 1
         seen = [Reading(one.time_ns, one.weight_ns, self.paths.activity_of(one.stack)) for one in self._samples]
+        coarse = [one for sample, one in zip(self._samples, seen) if sample.is_coarse and sample.is_running()]
         self._samples = []
         least_ns = _VALIDATION_FACTOR * usual_step_ns
         branches = (validation_branches | _long_loops(seen, least_ns)) - {None}
@@ -92,7 +101,8 @@ class Samples:
         training = training[_end_of_batches_without_step(training, least_ns) :]
         waits = [one for one in training if self._is_fetch(one.activity, has_fetched)]
         self._seen_at.update((one.activity, self._steps) for one in training if one.activity.site)
-        return Division(waits, sum(one.weight_ns for one in seen) - sum(one.weight_ns for one in training))
+        validation_ns = sum(one.weight_ns for one in seen) - sum(one.weight_ns for one in training)
+        return Division(waits, validation_ns, sum(one.weight_ns for one in set(coarse) & set(waits)))
 
     def _is_fetch(self, activity: Activity, has_fetched: bool) -> bool:
         if activity.fetch == Fetch.IF_REGULAR and not has_fetched:

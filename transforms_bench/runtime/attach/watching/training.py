@@ -275,6 +275,7 @@ class TrainingClock:
             loop.cuda.since_last_step() if division.waits else None,
         )
         self._validation_ns += division.validation_ns
+        self.totals.coarse_ns += division.coarse_ns
         self._all_ns += end_ns - loop.settled_ns
         loop.settled_ns = loop.stepped_ns = end_ns
         loop.validation_ns = 0
