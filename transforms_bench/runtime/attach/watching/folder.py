@@ -36,7 +36,7 @@ ENDING = "ending"
 
 # Writing a part is followed by so many times its own cost without that.
 _PAUSE_FACTOR = 2000
-_LONGEST_PAUSE_S = 60
+_LONGEST_PAUSE_S = 15
 # For a process that stands still, and that the engine has not ended.
 _LONGEST_HOLD_S = 120
 _HOLD_TICK_S = 0.2
