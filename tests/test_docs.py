@@ -158,7 +158,7 @@ def test_the_pages_name_only_flags_that_exist():
     flags = {flag for command in COMMANDS for action in make_parser(command)._actions for flag in action.option_strings}
     named = {flag for page in PAGES for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))}
     # These are of the benchmarks and of scripts/check-install.
-    assert named - flags == {"--release", "--runs", "--cases", "--oldest"}
+    assert named - flags == {"--release", "--runs", "--cases", "--pythons", "--oldest"}
 
 
 def test_the_tutorial_shows_the_examples_own_pipeline():

@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from support import FIXTURES, RELEASES
+from support import FIRST_RELEASE, FIXTURES, SECOND_RELEASE
 
 from transforms_bench.model.errors import InputError
 from transforms_bench.sources.migrations import count_in
 from transforms_bench.sources.notes import CONVERTED, FLAT, Note, Notes
 from transforms_bench.sources.sample_file import SampleFile
 
-OLD_FILES = [FIXTURES / "samples-v1.samples", *(release / "coco.samples" for release in RELEASES)]
+OLD_FILES = [
+    FIXTURES / "samples-v1.samples",
+    *(release / "coco.samples" for release in (FIRST_RELEASE, SECOND_RELEASE)),
+]
 OLD_LINES = [
     "boxes only: the samples have no segmentation, so no variant builds masks",
     "images that are not RGB, converted: 1,204 (first: 7.png, mode I;16)",
