@@ -221,8 +221,8 @@ def compare(
     if old_record.watched or new_record.watched:
         if threshold is not None or old_build or new_build:
             raise InputError("results of `watch` have one ratio, with no threshold or builds. Leave those out.")
-        compare_watched(old_record, new_record)  # Refuses now, and not when the report is asked for.
-        return Findings(lambda: compare_watched(old_record, new_record))
+        report = compare_watched(old_record, new_record)
+        return Findings(lambda: report)
     judging = Study(**parse_values({"threshold": threshold})).judging
     summary = compare_runs(old_record, new_record, judging, old_build, new_build)
     return Findings(lambda: changes_report(summary))

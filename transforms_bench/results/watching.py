@@ -51,10 +51,13 @@ def put_processes(record: Record, processes: list[WatchedProcess]) -> None:
 
 def _share_out_processors(processes: list[WatchedProcess]) -> None:
     """Not every launcher tells how many ranks a host has. One that binds each to processors has done the sharing."""
-    places = [(process.environment.get("host"), process.processor_set) for process in processes]
-    ranks = Counter(place for place, _ in set(zip(places, (process.rank for process in processes), strict=True)))
-    for process, place in zip(processes, places, strict=True):
-        process.processors /= ranks[place]
+    sharing: dict[tuple[str | None, int], list[WatchedProcess]] = {}
+    for process in processes:
+        sharing.setdefault((process.environment.get("host"), process.processor_set), []).append(process)
+    for group in sharing.values():
+        ranks = len({process.rank for process in group})
+        for process in group:
+            process.processors /= ranks
 
 
 def _move_timings(loader: WatchedLoader, task: str, record: Record) -> None:

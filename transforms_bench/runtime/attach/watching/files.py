@@ -53,7 +53,7 @@ class FileGuard:
         self._handlers: dict[str, Callable[..., None]] = {
             "open": self._on_open,
             "os.rename": self._on_rename,
-            "os.remove": self._on_remove,
+            "os.remove": self._protect,
             "os.truncate": self._on_truncate,
             "os.utime": self._note_old,
         }
@@ -143,9 +143,6 @@ class FileGuard:
             for folder, _, names in os.walk(source):
                 for name in names:
                     self._protect(os.path.join(folder, name))
-
-    def _on_remove(self, file: Any, folder: int) -> None:
-        self._protect(file, folder)
 
     def _on_truncate(self, file: Any, length: int) -> None:
         self._protect(f"/dev/fd/{file}" if isinstance(file, int) else file, follows_links=True)

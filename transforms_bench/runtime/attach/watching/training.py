@@ -27,7 +27,7 @@ from .timeline import add_to_timeline, new_timeline
 from .visits import Visit, trained_on
 
 # These may hold a model's warm-up, such as its compiling.
-FIRST_BODIES = 8
+_FIRST_BODIES = 8
 _MOST_VISITS = 256
 _MOST_CALLS_ON_DEVICE = 64
 _MOST_NAMED_WAITS = 8
@@ -124,7 +124,7 @@ class TrainingClock:
             loop = self._loops[thread]
             self.has_had_its_batches |= self._is_full()
             follows_step = all(visit.thread != thread for visit in self._visits.values())
-            is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self.steps < FIRST_BODIES
+            is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self.steps < _FIRST_BODIES
             if follows_step and is_soon and (epoch.trains_with or self.has_had_its_batches):
                 loop.stepped_ns = self._now()
             self._add_finished(loop)
@@ -312,10 +312,10 @@ class TrainingClock:
         self.totals.time_ns += time_ns
         self.totals.wait_ns += wait_ns
         body_ns = max(time_ns - wait_ns, 0)
-        if len(self.totals.first_bodies_ns) < FIRST_BODIES:
+        if len(self.totals.first_bodies_ns) < _FIRST_BODIES:
             self.totals.first_bodies_ns.append(body_ns)
         for watched, calls_ns in stretch.loaders.items():
-            watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self.steps <= FIRST_BODIES else None)
+            watched.add_step(time_ns, calls_ns, wait_ns, body_ns if self.steps <= _FIRST_BODIES else None)
         # Any validation in it came first.
         self._draw(self._timeline, stretch.end_ns - time_ns, stretch.end_ns, wait_ns, body_ns)
         if self.has_ranks:
