@@ -21,8 +21,9 @@ from .sampling import BatchSampling, LineSampling, SamplingTools
 
 # Timing a batch in detail is followed by so many times its own cost without that.
 _PAUSE_FACTOR = 300
-# The first batches are always timed in detail, so that a short epoch has some.
+# The first batches are always timed in detail, so that a short epoch has some, and a short run enough for a cause.
 _ALWAYS_SAMPLED = 2
+_ALWAYS_SAMPLED_AT_FIRST = 8
 # The workers of the first starts tell of themselves, and of those only the first few.
 _TRACED_STARTS = 4
 _TRACED_WORKERS = 8
@@ -112,7 +113,8 @@ class FetchWatch:
         if checksums and checksums.is_full:
             checksums = None
         now = time.perf_counter_ns()
-        is_due = checksums or self._wants_lines or self._batches < _ALWAYS_SAMPLED or now >= self._next_sampling_at
+        always = _ALWAYS_SAMPLED if self._start else _ALWAYS_SAMPLED_AT_FIRST
+        is_due = checksums or self._wants_lines or self._batches < always or now >= self._next_sampling_at
         if not is_due or not _may_sample():
             return None
         if self._wants_lines and not checksums:
