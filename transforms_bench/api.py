@@ -138,8 +138,10 @@ def run(task_or_variants: What = None, *, progress: bool = True, **options: Any)
 
 def loader(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
     """As `run`, and then in a real DataLoader. It also takes `workers`, `batch_size` and `loader`'s other flags."""
-    for name in options.keys() & {"epochs", "rounds"}:
-        options["loader_rounds"] = options.pop(name)
+    if options.get("rounds"):
+        raise InputError("loader() times whole epochs, and has no rounds=. Give epochs=.")
+    if "epochs" in options:
+        options["loader_rounds"] = options.pop("epochs")
     return _measure(run_loaders, task_or_variants, progress, options)
 
 

@@ -37,7 +37,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     plain, ours, predicted = [], [], []
     for seed in range(arguments.runs):
         plain.append(float(execute(sys.executable, "-c", PLAIN_LOOP, *files, seed).output.split()[-1]))
-        run = bench("loader", *study, "--workers", 1, "--rounds", 2, "--seed", seed, "--format", "json")
+        run = bench("loader", *study, "--workers", 1, "--epochs", 2, "--seed", seed, "--format", "json")
         (rate,) = run.benchmark()["loader"]["rates"]
         ours.append(rate["samples_per_second"]), predicted.append(rate["predicted"])
         print(

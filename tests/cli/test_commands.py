@@ -55,7 +55,7 @@ def test_several_target_keys_share_one_matrix_and_one_v1(cli):
 
 
 def test_variants_are_selected_in_any_case(cli):
-    selection = ["--input-types", "tvtensor,pil", "--api-versions", "V2"]
+    selection = ["--input-types", "datapoint,pil", "--api-versions", "V2"]
     assert names(cli("detection-ssdlite", *TINY, *selection, "--format", "json")) == ["PIL, v2", "Datapoint, v2"]
 
 

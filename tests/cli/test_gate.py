@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import make_record
+from support import make_record, write
 
 from transforms_bench.model.enums import DataKind, Ending
 from transforms_bench.model.ids import VariantId
@@ -173,3 +173,12 @@ def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(cli, ending, r
     record = make_record(sides, python={"old": "x", "new": "y"})
     record.benchmarks[0].ended_by = ending
     assert f"could hide among them. Raise {remedy}." in cli("report", save("builds.json", record)).words
+
+
+@pytest.mark.parametrize("place", ["1, 1", "301, 7"])
+def test_compare_sees_one_changed_value_anywhere_in_a_large_output(cli, place):
+    for name, value in (("old", 0), ("new", 1)):
+        step = f"def step(_):\n    image = torch.zeros(3, 900, 900)\n    image[0, {place}] = {value}\n    return image"
+        write("mine.py", f"import torch\n{step}\nvariants = {{'a': [step]}}")
+        cli("mine.py", "--num-samples", 2, "--output", f"{name}.json")
+    assert cli("compare", "old.json", "new.json", "--format", "json").benchmark["outputs"] == "different"

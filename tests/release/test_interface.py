@@ -11,6 +11,8 @@ from transforms_bench.cli.parsers import make_parser
 
 INTERFACES = [read_json(release / "expected/interface.json") for release in RELEASES]
 LOADER_ONLY = ("workers", "batch_size", "loader_rounds", "start_method", "target_rate", "epoch_limit")
+# CHANGELOG.md has their upgrade steps.
+GONE = {("loader", "--rounds"), ("submit", "--memory")}
 # Those of the first release, which its fixtures do not list.
 FIRST_ARGUMENTS = {
     "run": "task_or_variants progress=True **options",
@@ -31,7 +33,7 @@ ARGUMENTS += [item for interface in INTERFACES[1:] for item in interface["argume
 def test_flags_still_take_a_value_or_none(command, flags):
     actions = make_parser(command)._actions
     takes_a_value = {flag: action.nargs != 0 for action in actions for flag in action.option_strings}
-    assert takes_a_value.items() >= flags.items()
+    assert {(command, flag) for flag, _ in flags.items() - takes_a_value.items()} <= GONE
 
 
 def test_python_names():
@@ -61,13 +63,13 @@ def test_every_option_of_a_study_is_a_keyword(release):
 
     options = {key: value for key, value in options_in("control.json").items() if key not in LOADER_ONLY}
     assert transforms_bench.run(release / "mine.py", **options).summary()["benchmarks"][0]["control"]
-    options = options_in("loader.json") | {"workers": 0, "loader_rounds": 1}
+    options = options_in("loader.json") | {"workers": 0, "loader_rounds": 1, "rounds": None}
     assert transforms_bench.loader(release / "mine.py", **options).summary()["benchmarks"][0]["loader"]["rates"]
 
 
-def test_a_loaders_rounds_are_still_a_keyword():
-    result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, rounds=2)
-    assert result.summary()["benchmarks"][0]["loader"]["rounds"] == 2
+def test_a_loaders_rounds_are_refused_and_not_ignored():
+    with pytest.raises(transforms_bench.InputError, match="epochs="):
+        transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, rounds=2)
 
 
 def test_exit_statuses(cli):

@@ -160,7 +160,7 @@ def test_a_container_that_runs_in_its_own_way_is_timed_whole(cli, container, cha
     assert step_names(outcome) in ([["Sequential"]], [["Compose"]]) and "own way" in outcome.err
 
 
-@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--rounds", 1], ["profile"]])
+@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--epochs", 1], ["profile"]])
 def test_a_setting_that_a_step_changes_stays_with_its_variant(cli, command):
     write(
         "mine.py",
@@ -192,7 +192,7 @@ def test_a_setting_that_a_step_changes_stays_with_its_variant(cli, command):
 
 
 @pytest.mark.parametrize("where", ["os.chdir(AWAY)", "kind = os.chdir(AWAY) or 'classification'", ""])
-@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--rounds", 1], ["profile"]])
+@pytest.mark.parametrize("command", [[], ["loader", "--workers", 0, "--epochs", 1], ["profile"]])
 def test_chdir_moves_no_output(cli, tmp_path, where, command):
     kept = write("away/run.json", "precious")
     step = "lambda image: os.chdir(AWAY) or image"

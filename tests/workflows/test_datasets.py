@@ -244,7 +244,7 @@ def test_streams_are_paired_and_audited(clock):
     assert found["dataset"]["num_samples"] == 30 and "unseeded" not in str(found["warnings"])
     assert (found["comparisons"][0]["ratio"], found["comparisons"][0]["outputs"]) == (2, "identical")
     assert found["comparisons"][1]["outputs"] == "different"
-    assert "1 epoch" in str(transforms_bench.loader(DataLoader(Stream(Cost(1)), 4), workers="0,1", rounds=1))
+    assert "1 epoch" in str(transforms_bench.loader(DataLoader(Stream(Cost(1)), 4), workers="0,1", epochs=1))
 
 
 def test_the_users_objects_are_as_before(photos):

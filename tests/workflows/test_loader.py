@@ -73,7 +73,7 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
     assert "workers ([0] against [1])" in refused(*command, "--resume", "--workers", 1)
     assert "batch_size (3 against 2)" in refused(*command, "--resume", "--batch-size", 2)
     first = saved("run.json").epochs
-    assert cli(*command, "--resume", "--rounds", 2).benchmark["loader"]["rounds"] == 2
+    assert cli(*command, "--resume", "--epochs", 2).benchmark["loader"]["rounds"] == 2
     assert saved("run.json").epochs[:1] == first
 
     result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, batch_size=5, epochs=1)

@@ -67,7 +67,7 @@ def test_hugging_face(cli, photos):
 
 
 def test_loader_and_profile_take_a_script(cli, photos):
-    loader = cli("loader", *FOLDER, "--workers", "0,1", "--rounds", 1, "--format", "json", "--", photos).benchmark
+    loader = cli("loader", *FOLDER, "--workers", "0,1", "--epochs", 1, "--format", "json", "--", photos).benchmark
     whole = sum(loader["variants"][0]["stages"].values())
     assert loader["loader"]["batch_size"] == 4 and [rate["workers"] for rate in loader["loader"]["rates"]] == [2, 0, 1]
     assert loader["loader"]["rates"][1]["predicted"] == pytest.approx(1e6 / whole)

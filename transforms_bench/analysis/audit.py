@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from ..model.enums import FindingKind
 from ..model.ids import VariantId
 from ..model.snapshot import Leaf, Role, Snapshot
-from ..results.migrations import first_checksum
 from ..results.schema import AuditedSample, Observation, Output, VariantInfo
 from .equality import Difference, OutputComparison, Way, compare_outputs, format_shape
 from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, AuditLimits
@@ -30,6 +29,8 @@ _CAUSES = {
 }
 _TARGETS = ("boxes", "labels", "masks")
 _MOST_PATHS = 4
+# It needs a new name whenever `_checksum` changes.
+_CHECKSUM_KIND = "all-values"
 
 
 def _meant_output(info: VariantInfo) -> str:
@@ -80,9 +81,17 @@ def _output(snapshot: Snapshot, group: str) -> Output:
     shape = list(image.values.shape) if image and image.values is not None else None
     form = (image or next(iter(snapshot.leaves.values()))).form
     opaque = [f"{path} ({leaf.form})".strip() for path, leaf in snapshot.leaves.items() if leaf.role == Role.OPAQUE]
-    return Output(
-        shape, form, first_checksum(snapshot), group, digest(snapshot), opaque[:5], image.layout if image else None
-    )
+    layout = image.layout if image else None
+    return Output(shape, form, _checksum(snapshot), group, digest(snapshot), opaque[:5], layout, _CHECKSUM_KIND)
+
+
+def _checksum(snapshot: Snapshot) -> int:
+    """Of every value, which a sketch thins out. It is all that `compare` has of an output."""
+    checksum = digest(snapshot)
+    for _, leaf in sorted(snapshot.leaves.items()):
+        if leaf.values is not None:
+            checksum = zlib.crc32(leaf.values.tobytes(), checksum)
+    return checksum
 
 
 def _targets(leaves: Iterable[tuple[str, Leaf]]) -> dict[str, str]:

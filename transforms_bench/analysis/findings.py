@@ -72,19 +72,11 @@ def agreement_of(benchmark: Benchmark, a: int, b: int) -> Agreement:
 
 
 def _agreement_on(audited: AuditedSample, pair: tuple[int, int]) -> Agreement:
-    if listed := [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]:
-        return Agreement.worst(listed)
-    # The first release listed no pairs and did not look at every leaf, so it can only show a difference.
-    for seen in audited.observations:
-        if set(seen.variants) & set(pair) and set(seen.against) & set(pair):
-            return Agreement.DIFFERENT
-    return Agreement.UNCHECKED
+    listed = [agreement for agreement, pairs in audited.pairs.items() if pair in pairs]
+    return Agreement.worst(listed or [Agreement.UNCHECKED])
 
 
-def overall_agreement(benchmark: Benchmark) -> Agreement | None:
-    """None for a result of the first release."""
-    if any(output.digest is None for audited in benchmark.audit for output in audited.outputs.values()):
-        return None
+def overall_agreement(benchmark: Benchmark) -> Agreement:
     pairs = {pair for audited in benchmark.audit for listed in audited.pairs.values() for pair in listed}
     surviving = set(benchmark.surviving())
     found = [agreement_of(benchmark, *pair) for pair in pairs if surviving.issuperset(pair)]
@@ -159,11 +151,6 @@ def _fact(seen: Observation) -> str:
         notes.append(f"first: {seen.detail}")
     fact = _WORDING[seen.cause][0] if seen.cause in _WORDING else seen.cause
     return f"{fact} ({'; '.join(notes)})" if notes else fact
-
-
-def has_peers(audited: AuditedSample) -> bool:
-    groups = [output.group for output in audited.outputs.values() if output.shape]
-    return bool(audited.pairs) or len(set(groups)) < len(groups) == len(audited.outputs)
 
 
 def name_list(names: list[str]) -> str:

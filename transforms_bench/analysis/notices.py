@@ -132,8 +132,8 @@ def _on_outputs(benchmark: Benchmark) -> Iterator[Notice]:
     opaque: dict[int, list[str]] = {}
     for audited in benchmark.audit:
         for index, output in audited.outputs.items():
-            if output.opaque or (output.digest is None and not output.shape):
-                opaque.setdefault(index, output.opaque or [output.dtype])
+            if output.opaque:
+                opaque.setdefault(index, output.opaque)
     if len(names) > 1 and opaque:
         places = ", ".join(dict.fromkeys(place for listed in opaque.values() for place in listed))
         yield NoticeKind.NOT_AUDITED.notice(name_list([names[index] for index in opaque]), places)

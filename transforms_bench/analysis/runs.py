@@ -110,7 +110,7 @@ def _compare(
     summary.audited_samples = len({sample for by_sample in outputs.values() for sample in by_sample})
     summary.findings = _changed_outputs(outputs, summary.audited_samples)
     summary.outputs_compared = bool(outputs)
-    summary.outputs = earlier.outputs and summary.outputs and Agreement.worst(one.outputs for one in comparisons)
+    summary.outputs = Agreement.worst(one.outputs for one in comparisons)
 
     if earlier.table and summary.table:
         summary.table = _joined_table(earlier.table, summary.table)
@@ -153,13 +153,11 @@ def _first_outputs(benchmark: Benchmark) -> dict[tuple[VariantId, SampleId], Out
 
 
 def _agreement(old: Output, new: Output) -> Agreement:
-    if (old.shape, old.checksum) != (new.shape, new.checksum):
-        return Agreement.DIFFERENT
-    if old.digest is None or new.digest is None:
+    if old.checksum_kind != new.checksum_kind:
         return Agreement.UNCHECKED
-    if old.digest != new.digest:
+    if (old.shape, old.checksum, old.digest) != (new.shape, new.checksum, new.digest):
         return Agreement.DIFFERENT
-    return Agreement.UNCHECKED if new.opaque else Agreement.IDENTICAL
+    return Agreement.UNCHECKED if new.opaque or new.digest is None else Agreement.IDENTICAL
 
 
 def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int) -> list[Finding]:

@@ -1,5 +1,6 @@
 """From a result to its summary."""
 
+import msgspec
 import numpy as np
 
 from ..model.enums import DecidedBy
@@ -7,7 +8,7 @@ from ..model.ids import letter
 from ..model.tasks import LEAST_JUDGED_SAMPLES
 from ..results.schema import Benchmark, Failure, Record
 from .comparisons import MeasuredPairs
-from .findings import has_peers, list_findings, overall_agreement
+from .findings import list_findings, overall_agreement
 from .leaf_times import leaf_differences, slowest_leaf
 from .notices import benchmark_notices, record_notices
 from .pairs import Pair, threshold_of
@@ -59,7 +60,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         measurements=len(rows),
         remeasured=sum(row.repeats > 0 for row in rows),
         disturbed=sum(row.disturbed for row in rows),
-        rechecked=sum(row.rechecks > 0 for row in rows),
+        rechecked=sum(row.rechecks > 0 for row in rows) or msgspec.UNSET,
         rounds=len({row.round for row in rows}) if measured.is_between_builds or plan.has_several_scripts else None,
         ended_by=benchmark.ended_by,
         variants=variants,
@@ -72,7 +73,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         sweeps=list_sweeps(series, measured.rule),
         nodes=_nodes(benchmark, series, record),
         audited_samples=len(benchmark.audit),
-        outputs_compared=any(map(has_peers, benchmark.audit)),
+        outputs_compared=any(audited.pairs for audited in benchmark.audit),
         outputs=overall_agreement(benchmark),
         judged_end_to_end=plan.decided_by == DecidedBy.END_TO_END,
         findings=list_findings(benchmark, study.what.like_for_like),

@@ -53,7 +53,7 @@ class VariantSummary(msgspec.Struct):
     steps: list[StepFigures]
     total: Figures
     samples_per_second: float
-    # None in a result of version 1, with set-up steps, and in a loop.
+    # None where they were not measured, as with set-up steps and in a loop.
     stages: Stages | None = None
     # For `other` and `collate`, where they are large: the user's lines that take most of them, the slowest first.
     slow_lines: dict[str, list[str]] = {}
@@ -278,7 +278,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     measurements: int = 0
     remeasured: int = 0
     disturbed: int = 0
-    rechecked: int = 0
+    # Left out where there are none.
+    rechecked: int | msgspec.UnsetType = msgspec.UNSET
     # Only between builds or scripts.
     rounds: int | None = None
     ended_by: Ending | None = None
@@ -297,8 +298,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     audited_samples: int = 0
     # False where no two outputs are meant to agree, as along a sweep.
     outputs_compared: bool = False
-    # The worst of all pairs that are meant to agree. None where the first release audited them, and not every leaf.
-    outputs: Agreement | None = Agreement.UNCHECKED
+    # The worst of all pairs that are meant to agree.
+    outputs: Agreement = Agreement.UNCHECKED
     findings: list[Finding] = []
     slowest: list[SlowSample] = []
     failures: list[FailureSummary] = []

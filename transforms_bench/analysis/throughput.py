@@ -36,7 +36,7 @@ def summarise_loader(
             needed.append(_workers_needed(scaling, options.target_rate, processors))
     return LoaderSummary(
         batch_size=run.batch_size or next((rate.batch_size for rate in rates), 0),
-        start_method=run.start_method or str(options.start_method),
+        start_method=run.start_method,
         rounds=min(map(len, benchmark.epochs_by_cell()), default=0),
         rates=rates,
         target_rate=options.target_rate,

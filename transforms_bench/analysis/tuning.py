@@ -112,8 +112,6 @@ class Tuned(msgspec.Struct):
     edit_place: str | None = None
     # Where the module was written.
     file: str | None = None
-    # Always empty, since the file needs none of the user's steps. Programs may still read it.
-    not_importable: list[str] = []
     loader: LoaderGain | None = None
     # Whether the samples of two fresh runs of the script were compared.
     checked_on_script: bool = False

@@ -41,8 +41,7 @@ def add_options(parser: ArgumentParser, command: str, own: Help) -> None:
                 settings["help"] = SUPPRESS
             elif name in own.options:
                 settings["help"] = own.options[name]
-            flags = option.flags or [flag(name)]
-            section.add_argument(*flags, dest=_PREFIX + name, default=None, **settings)
+            section.add_argument(option.flag or flag(name), dest=_PREFIX + name, default=None, **settings)
 
 
 def _settings(option: Option, annotation: Any, default: Any) -> dict[str, Any]:

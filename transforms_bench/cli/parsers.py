@@ -68,12 +68,6 @@ def _merge(parser: Parser) -> None:
     parser.add_argument("--output", metavar="FILE", required=True, help="where to save the merged result")
 
 
-def _loader(parser: Parser) -> None:
-    _what(parser)
-    # The former name of --epochs.
-    parser.add_argument("--rounds", dest="option_loader_rounds", type=int, help=argparse.SUPPRESS)
-
-
 def _profile(parser: Parser) -> None:
     _what(parser)
     parser.add_argument("--variant", metavar="NAME", help="a variant's name or letter (default: all)")
@@ -137,7 +131,7 @@ COMMANDS = {
     "submit": Command("cluster", _submit),
     "status": Command("cluster", _status),
     "merge": Command("saved", _merge),
-    "loader": Command("measuring", _loader),
+    "loader": Command("measuring", _what),
     "tune": Command("measuring", _tune),
     "profile": Command("measuring", _profile),
 }

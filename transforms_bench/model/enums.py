@@ -107,7 +107,7 @@ class RemarkKind(Word):
     SLOW_LINE = "slow-line"
     # These are of the whole run.
     SATURATED = "saturated-machine"
-    # Only in results of version 2.
+    # No run makes it; see results/migrations.py.
     ONE_SIDED = "one-sided-repeats"
 
 

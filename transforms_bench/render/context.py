@@ -113,8 +113,6 @@ def _audit_verdict(benchmark: BenchmarkSummary) -> str:
         return "the outputs were not checked against each other in full"
     if not benchmark.outputs_compared:
         return f"no fault within any one output on {samples}"
-    if benchmark.outputs is None:
-        return f"images, boxes, labels and masks show no difference on {samples}; that release compared no more"
     if benchmark.outputs in (Agreement.IDENTICAL, Agreement.CLOSE):
         return f"the outputs agree on {samples}"
     return "the outputs could not all be checked against each other"
@@ -138,7 +136,7 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
         still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
         line = f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."
     blocks: list[Block] = [Paragraph(line)]
-    if benchmark.rechecked:  # Only a result of version 2 has any.
+    if benchmark.rechecked:
         blocks.append(Paragraph(f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."))
     if not slowest:
         return blocks

@@ -1,40 +1,79 @@
-"""Results of earlier versions.
+"""Reading a result of any version. Nothing else knows how the versions differ.
 
-Version 1 named variants by their printed names, and kept only the attempts that were used. Version 2 had no plan, and
-held some facts only inside printed text, which is read back here and nowhere else. In version 3, `watch` timed
-each DataLoader's own loop, and not the training.
+Version 1 named variants by their printed names, kept only the attempts that were used, and did not audit every leaf.
+Version 2 had no plan, and held some facts only inside printed text. In version 3, `watch` timed each DataLoader's own
+loop, and not the training. Until then, an output's checksum covered only a part of it.
+
+Where the shape of the JSON changed, it is upgraded before it is decoded. All else is upgraded afterwards, so that a
+large result needs no more memory than a new one.
 """
 
+import itertools
 import re
-import zlib
+from collections.abc import Callable
 from typing import Any
 
-from ..model.enums import FindingKind, RemarkKind
+import msgspec
+
+from ..model.enums import Agreement, FindingKind, RemarkKind
 from ..model.ids import Group, format_point
-from ..model.snapshot import Snapshot
 from ..sources.migrations import count_in
 from ..sources.notes import CONVERTED, FLAT
+from ..study.schema import Study
+from ..study.validate import parse_values
 from .plan import make_plan
-from .schema import Attempt, Benchmark, Record
+from .schema import VERSION, Attempt, AuditedSample, Benchmark, Record
 
 Fields = dict[str, Any]
 
 
-def first_checksum(snapshot: Snapshot) -> int:
-    """As version 1 took it, so that `compare` can still hold a new result against an old one."""
-    image, boxes, plane = snapshot.scene()
-    if image is None:
-        return 0
-    labels = snapshot.leaves.get('[1]["labels"]')
-    checksum = zlib.crc32(image[..., ::3, ::3].tobytes())
-    corners = None if boxes is None else boxes.astype(float)
-    for array in (corners, labels.values if labels else None, plane):
-        if array is not None:
-            checksum = zlib.crc32(array.tobytes(), checksum)
-    return checksum
+def decode_record(text: str, version: int, is_watched: bool, apply_journal: Callable[[Record], None]) -> Record:
+    if version < 2:
+        record = msgspec.convert(_upgrade_version_1(msgspec.json.decode(text)), Record, dec_hook=_as_study)
+    elif version == 3 and is_watched:
+        record = msgspec.convert(_upgrade_watched_version_3(msgspec.json.decode(text)), Record, dec_hook=_as_study)
+    else:
+        record = msgspec.json.decode(text, type=Record, dec_hook=_as_study)
+    apply_journal(record)
+    if version < 3:
+        _upgrade_version_2(record)
+    if version < 4:
+        _upgrade_version_3(record)
+    record.version = VERSION
+    return record
 
 
-def upgrade_watched_version_3(record: Fields) -> Fields:
+def _as_study(_: type, values: Any) -> Study:
+    """Checked as a user's would be, but for the number of samples asked for, which had no limit at first."""
+    return Study(**parse_values({**values, "num_samples": None}) | {"num_samples": values.get("num_samples")})
+
+
+def _upgrade_version_3(record: Record) -> None:
+    """Any of them may hold what version 1 measured, since a result can be resumed or saved again."""
+    for benchmark in record.benchmarks:
+        if benchmark.loader and not benchmark.loader.start_method:
+            benchmark.loader.start_method = str(record.study.loading.start_method)
+        for audited in benchmark.audit:
+            is_of_version_1 = any(output.digest is None for output in audited.outputs.values())
+            if is_of_version_1:
+                _add_pairs(audited)
+            for output in audited.outputs.values():
+                output.checksum_kind = "first-image" if is_of_version_1 else "first-image-and-sketch"
+
+
+def _add_pairs(audited: AuditedSample) -> None:
+    """Version 1 did not look at every leaf, so it can only show a difference."""
+    for output in audited.outputs.values():
+        if not output.shape:
+            output.opaque = [output.dtype]
+    for (a, first), (b, second) in itertools.combinations(sorted(audited.outputs.items()), 2):
+        if any({a, b} & {*seen.variants} and {a, b} & {*seen.against} for seen in audited.observations):
+            audited.pairs.setdefault(Agreement.DIFFERENT, []).append((a, b))
+        elif first.group == second.group and first.shape and second.shape:
+            audited.pairs.setdefault(Agreement.UNCHECKED, []).append((a, b))
+
+
+def _upgrade_watched_version_3(record: Fields) -> Fields:
     """The loop of the training loader that was waited for longest stands in for the training, as it did then."""
     for process in record["watched"]["processes"]:
         loaders = process["loaders"]
@@ -55,7 +94,7 @@ def upgrade_watched_version_3(record: Fields) -> Fields:
     return record
 
 
-def upgrade_version_2(record: Record) -> None:
+def _upgrade_version_2(record: Record) -> None:
     """It was read with the defaults of the fields that it lacks."""
     for benchmark in record.benchmarks:
         for variant in benchmark.variants:
@@ -91,7 +130,7 @@ def undo_one_sided_rechecks(benchmark: Benchmark) -> None:
                 attempt.used = attempt is first
 
 
-def upgrade_version_1(record: Fields) -> Fields:
+def _upgrade_version_1(record: Fields) -> Fields:
     """To version 2."""
     benchmarks = [_benchmark(benchmark) for benchmark in record["benchmarks"]]
     loaders = [benchmark["loader"] for benchmark in record["benchmarks"] if benchmark["loader"]]

@@ -78,8 +78,7 @@ class Attempt(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     used: bool = True
     # For the descendants of each step in turn; None for one that this sample did not take.
     inner_ns: tuple[Nanoseconds | None, ...] = ()
-    # Load and other; and collate, where this sample completed a batch. None are in a result of version 1, with
-    # set-up steps, or in a loop.
+    # Load and other; and collate, where this sample completed a batch. There are none with set-up steps, or in a loop.
     stages_ns: Annotated[tuple[Nanoseconds, ...], msgspec.Meta(max_length=3)] = ()
 
     @staticmethod
@@ -122,7 +121,7 @@ class Row(msgspec.Struct, omit_defaults=True, gc=False):
     # How often the variants ran again because one was disturbed, and whether one stayed so.
     repeats: Count = 0
     disturbed: bool = False
-    # Only from results of version 2: how often they ran again because a pair departed from its usual ratio.
+    # How often they ran again because a pair departed from its usual ratio. Only migrations.py acts on it.
     rechecks: Count = 0
     # More than one where a whole batch was fetched. The attempts' times are still those of one sample.
     samples: Count = 1
@@ -161,14 +160,16 @@ class Output(msgspec.Struct):
     # None if the output is no image.
     shape: list[int] | None
     dtype: str
+    # Two compare only where their `checksum_kind` is the same.
     checksum: int
     # Outputs of one group are meant to agree.
     group: str
-    # Of every leaf's sketch; None in a result of version 1.
+    # Of every leaf's sketch. Without one, the audit has not seen every leaf.
     digest: int | None = None
     # The first few leaves that cannot be compared.
     opaque: list[str] = []
     layout: str | None = None
+    checksum_kind: str = ""
 
 
 class AuditedSample(msgspec.Struct):
@@ -226,7 +227,7 @@ class LoaderRun(msgspec.Struct):
     decode_ns: Annotated[float, msgspec.Meta(ge=0)] = 0
     failures: list[Failure] = []
     finished: bool = False
-    # Both are the first variant's. Where the start method is empty, it is the study's.
+    # Both are the first variant's.
     batch_size: Count = 0
     start_method: str = ""
 

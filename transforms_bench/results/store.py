@@ -16,8 +16,7 @@ from ..model.files import atomic_write, refuse_existing
 from ..model.ids import TOTAL
 from ..sources.locks import locked
 from ..study.schema import Study
-from ..study.validate import parse_values
-from .migrations import upgrade_version_1, upgrade_version_2, upgrade_watched_version_3
+from .migrations import decode_record
 from .schema import FORMAT, VERSION, Benchmark, Epoch, Measurements, Record
 
 # A file is one line up to its journal, a line for each entry in that, and this.
@@ -53,16 +52,7 @@ def read_any_record(path: Path) -> Record:
             raise InputError(f"{path} is not a result file (what --format json prints is only a summary). {remedy}")
         if header.version > VERSION:
             raise InputError(f"{path} is a result of a newer format (version {header.version}). Upgrade this tool.")
-        if header.version < 2:
-            record = msgspec.convert(upgrade_version_1(msgspec.json.decode(text)), Record, dec_hook=_as_study)
-        elif header.version == 3 and header.watched:
-            record = msgspec.convert(upgrade_watched_version_3(msgspec.json.decode(text)), Record, dec_hook=_as_study)
-        else:
-            record = msgspec.json.decode(text, type=Record, dec_hook=_as_study)
-        _apply_journal(record)
-        if record.version == 2:
-            upgrade_version_2(record)
-        record.version = VERSION
+        record = _decode(text, header)
         _check_shape(record)
     except OSError as error:
         raise InputError(f"cannot read the result {path}: {reason(error)}. {remedy}") from None
@@ -71,11 +61,10 @@ def read_any_record(path: Path) -> Record:
     return record
 
 
-def _as_study(_: type, values: Any) -> Study:
-    """Checked as a user's would be, but for the number of samples asked for, which had no limit at first."""
+def _decode(text: str, header: _Header) -> Record:
     try:
-        return Study(**parse_values({**values, "num_samples": None}) | {"num_samples": values.get("num_samples")})
-    except InputError as error:
+        return decode_record(text, header.version, bool(header.watched), _apply_journal)
+    except InputError as error:  # Its study is no valid one.
         raise ValueError(str(error)) from None
 
 

@@ -31,8 +31,8 @@ class Option(msgspec.Struct, frozen=True):
     metavar: str | None = None
     # The commands that have its flag, where they are not its group's.
     commands: str = ""
-    # Its flags, where they are not its name with hyphens.
-    flags: tuple[str, ...] = ()
+    # Where that is not its name with hyphens.
+    flag: str = ""
     repeatable: bool = False
     # Its flag takes no value, since that is all which follows --.
     follows_dashes: bool = False
@@ -82,14 +82,14 @@ def words(value: Any) -> list[str]:
     return [word for word in found if word]
 
 
-def some_of(option: str, valid: tuple[str, ...], ordered: bool = True, **aliases: str) -> Callable[[Any], list[str]]:
+def some_of(option: str, valid: tuple[str, ...], ordered: bool = True) -> Callable[[Any], list[str]]:
     """In the order of `valid`, or else as given."""
 
     def parse(value: Any) -> list[str]:
-        names = {name.lower(): name for name in valid} | aliases
+        names = {name.lower(): name for name in valid}
         for word in words(value):
             if word.lower() not in names:
-                raise InputError(f"{option}: unknown value {word!r}. {suggest(word, valid)}")
+                raise InputError(f"{option}: unknown value {word!r}. Choose from: {', '.join(valid)}.")
         given = list(dict.fromkeys(names[word.lower()] for word in words(value)))
         return sorted(given, key=valid.index) if ordered else given
 
@@ -131,12 +131,6 @@ def target_key_settings(value: Any) -> list[str]:
 
 def texts(value: Any) -> list[str]:
     return [str(item) for item in listed(value)]
-
-
-def one_or_several(value: Any) -> Any:
-    """One path stays a text, as earlier studies and results have it."""
-    paths = listed(value)
-    return paths[0] if len(paths) == 1 else paths or None
 
 
 def command_words(value: Any) -> list[str]:

@@ -38,17 +38,17 @@ class What(OptionGroup):
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=parse.texts)] = []
     script: A[
-        str | list[str] | None,
+        list[str],
         Option(
             "a training script, whose training DataLoader is measured; its own arguments go last, after --; "
             "repeat it to compare two",
             metavar="FILE",
             commands=_WITH_SCRIPTS,
             repeatable=True,
-            parse=parse.one_or_several,
+            parse=parse.listed,
             path=True,
         ),
-    ] = None
+    ] = []
     script_args: A[list[str], Option(measured=True, parse=parse.texts)] = []
     command: A[
         list[str],
@@ -89,7 +89,7 @@ class What(OptionGroup):
             metavar="LIST",
             repeatable=True,
             measured=True,
-            parse=parse.some_of("--input-types", INPUT_TYPES, tvtensor="Datapoint"),
+            parse=parse.some_of("--input-types", INPUT_TYPES),
         ),
     ] = []
     api_versions: A[
@@ -124,7 +124,7 @@ class What(OptionGroup):
             commands="run submit loader profile",
             repeatable=True,
             measured=True,
-            parse=parse.some_of("--decoders", DECODERS, ordered=False, pillow="pil", cv2="opencv"),
+            parse=parse.some_of("--decoders", DECODERS, ordered=False),
         ),
     ] = []
     only: A[
@@ -141,9 +141,6 @@ class What(OptionGroup):
     variants: A[list[dict[str, Any]], Option(measured=True)] = []
     setup: A[list[Any], Option(measured=True, parse=parse.setup_steps)] = []
     sweep: A[dict[str, list[Any]], Option(measured=True, parse=parse.sweep_axes)] = {}
-
-    def scripts(self) -> list[str]:
-        return parse.listed(self.script) if self.script else []
 
     def runs_script(self) -> bool:
         return bool(self.script or self.command)
@@ -304,7 +301,7 @@ class Loading(OptionGroup):
     ] = None
     loader_rounds: A[
         int,
-        Option("timed epochs of each loader", metavar="N", flags=("--epochs",), least=1, most=1000),
+        Option("timed epochs of each loader", metavar="N", flag="--epochs", least=1, most=1000),
     ] = 3
     epoch_limit: A[
         float,
@@ -390,10 +387,7 @@ class Scheduler(OptionGroup):
     account: A[str | None, Option("as for sbatch")] = None
     constraint: A[str | None, Option("as for sbatch")] = None
     time: A[str, Option("for each shard, in minutes or as for sbatch", metavar="TIME", parse=str)] = "60"
-    mem: A[
-        str | None,
-        Option("for each shard, such as 8G", metavar="SIZE", flags=("--mem", "--memory"), parse=str),
-    ] = None
+    mem: A[str | None, Option("for each shard, such as 8G", metavar="SIZE", parse=str)] = None
     cpus: A[int | None, Option("for each shard (default: --threads)", metavar="N", least=1)] = None
     gpus: A[int | None, Option("for each shard (default 1 with --device cuda)", metavar="N", least=0)] = None
     exclusive: A[bool, Option("ask for whole nodes, which are the quietest")] = False
@@ -444,7 +438,7 @@ class Study:
     def measured(self, loader: bool = False) -> dict[str, Any]:
         groups = [group for group in FLAT_GROUPS if loader or group is not Loading]
         options = options_of(*groups)
-        # Earlier results hold these defaults as numbers.
+        # Giving a default by its number makes no other study.
         defaults = {"rounds": self.measuring.rounds or DEFAULT_ROUNDS, "nth_loader": self.what.nth_loader or 1}
         values = self.values() | defaults
         return {name: value for name, value in values.items() if name in options and options[name].measured}

@@ -13,14 +13,14 @@ def check_script_options(what: What) -> None:
     if what.script and what.command:
         raise InputError("--script FILE is short for --command -- python FILE. Give one of them.")
     if what.runs_script() and (what.tasks or what.variants):
-        example = f"--script {what.scripts()[0]} -- --epochs 1" if what.script else "--command -- python train.py"
+        example = f"--script {what.script[0]} -- --epochs 1" if what.script else "--command -- python train.py"
         raise InputError(f"a script is measured alone. Its own arguments go after --, as in: {example}")
-    for script in what.scripts():
+    for script in what.script:
         if not os.path.isfile(script):
             raise InputError(f"--script {script} does not exist. Check the path.")
     if what.script_args and not what.script:
         raise InputError("a script's arguments go with --script FILE. Add that, or leave them out.")
-    # Earlier studies hold 1 where none was given.
+    # A Dataset or a task has one loader, so asking for the first is harmless.
     if (what.nth_loader or 1) > 1 and not what.runs_script():
         raise InputError("--nth-loader goes with --script or --command. Add one, or leave it out.")
     if what.apply:
@@ -28,7 +28,7 @@ def check_script_options(what: What) -> None:
 
 
 def _check_apply(what: What, file: str) -> None:
-    if not what.runs_script() or len(what.scripts()) > 1:
+    if not what.runs_script() or len(what.script) > 1:
         raise InputError("--apply goes with one --script or --command, which it compares with itself. Give one.")
     if not os.path.isfile(file):
         raise InputError(f"--apply {file} does not exist. Write it with: tune --output {file}")
@@ -50,7 +50,7 @@ def script_names(what: What) -> list[str]:
 def _own_names(what: What) -> list[str]:
     if what.command:
         return [_command_name(what.command)]
-    scripts = what.scripts()
+    scripts = what.script
     files = [os.path.basename(script) for script in scripts]
     return distinct_names(files if len(set(files)) == len(set(scripts)) else scripts)
 
@@ -66,7 +66,7 @@ def refuse_file_of_script(what: What, output: str | None, option: str = "--outpu
     """Such as its configuration, which may well be JSON."""
     if not output or not os.path.isfile(output):
         return
-    for word in what.scripts() + what.script_args + what.command + [what.apply or ""]:
+    for word in what.script + what.script_args + what.command + [what.apply or ""]:
         path = word.rpartition("=")[2]
         if os.path.isfile(path) and os.path.samefile(path, output):
             raise InputError(

@@ -22,7 +22,7 @@ def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
     options["script"] = what.runs_script()
     if what.runs_script():
         # The file of a command is known only once that runs.
-        task = os.path.abspath(what.scripts()[0]) if what.script else IN_MEMORY
+        task = os.path.abspath(what.script[0]) if what.script else IN_MEMORY
         own = {"task": task, "name": " and ".join(script_names(what)), "kind": Kind.CLASSIFICATION}
         return [msgspec.convert(options | own, Spec)]
     specs = []

@@ -51,7 +51,7 @@ def _parse(values: dict[str, Any], options: dict[str, Option], what: str) -> dic
 
 
 def _parse_one(name: str, value: Any, option: Option) -> Any:
-    its_flag = option.flags[0] if option.flags else flag(name)
+    its_flag = option.flag or flag(name)
     if option.path:
         value = map_paths(value, partial(_expanded, its_flag))
     if option.choices and isinstance(value, str):

@@ -74,7 +74,7 @@ def commands_of(study: Study) -> list[TrainingCommand]:
         names = script_names(what)
         if what.command:
             commands.append(TrainingCommand(names[0], _words_in(what.command, python), None, build, folder))
-        for name, script in zip(names, what.scripts(), strict=False):
+        for name, script in zip(names, what.script, strict=False):
             words = [python or sys.executable, script, *what.script_args]
             commands.append(TrainingCommand(name, words, script, build, folder))
         if what.apply:

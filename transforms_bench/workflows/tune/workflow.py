@@ -67,7 +67,7 @@ def tune_study(
     refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders", "loop", "apply")
     if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
         raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
-    if len(study.what.scripts()) > 1:
+    if len(study.what.script) > 1:
         raise InputError("tune works on one script at a time. Give --script once.")
     path = Path(output or "faster.py").absolute()
     if output:
@@ -184,7 +184,7 @@ def _check_output(path: Path, study: Study) -> None:
         raise InputError(
             f"--output {path.name} is the faster pipeline, a .py file. For the report, use --format and >."
         )
-    own = [Path(task) for task in (*study.what.tasks, *study.what.scripts()) if task not in TASKS]
+    own = [Path(task) for task in (*study.what.tasks, *study.what.script) if task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
     if not _was_written_by_tune(path):
