@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from fake_trials import fake_trials
 from forked_python import serve
-from support import CASES, COCO_SAMPLE, DIALECTS, ROOT, need
+from support import CASES, COCO_SAMPLE, DIALECTS, ROOT, need, warning_kinds
 from watched_training import WATCHING, Training
 
 from transforms_bench.cli.main import main
@@ -24,6 +24,10 @@ WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
 PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
+
+
+def pytest_addoption(parser):
+    parser.addoption("--renew-reports", action="store_true", help="write tests/render/reports anew")
 
 
 def pytest_configure():
@@ -63,6 +67,14 @@ class Outcome:
         return json.loads(self.out)["benchmarks"][0]
 
     @property
+    def answer(self):
+        return json.loads(self.out)["answer"]
+
+    @property
+    def warnings(self):
+        return warning_kinds(json.loads(self.out))
+
+    @property
     def words(self):
         """The output without its line breaks."""
         return " ".join(self.out.split())
@@ -83,6 +95,12 @@ def cli(capsys):
         return outcome
 
     return run
+
+
+@pytest.fixture
+def reported(cli):
+    """The outcome of a command, with its report as JSON."""
+    return lambda *arguments, status=0: cli(*arguments, "--format", "json", status=status)
 
 
 @pytest.fixture
@@ -174,10 +192,10 @@ def watch(cli):
 
     def run(*command, options=(), status=0):
         outcome = cli("watch", *options, "--output", "run.json", "--", *command, status=status)
-        assert not outcome.out and "Answer" in outcome.err
+        assert not outcome.out and "Next: " in outcome.err
         found = json.loads(cli("report", "run.json", "--format", "json").out)
         assert found["watched"]["exit_status"] == status
         assert not list(Path(os.environ["TRANSFORMS_BENCH_CACHE"]).glob("watch/*"))
-        return found["watched"] | {"warnings": [warning["kind"] for warning in found["warnings"]], "err": outcome.err}
+        return found["watched"] | {"warnings": warning_kinds(found), "answer": found["answer"], "err": outcome.err}
 
     return run

@@ -60,6 +60,15 @@ def read_json(path):
     return json.loads(Path(path).read_bytes())
 
 
+def warning_kinds(summary):
+    return [one["kind"] for part in [*summary.get("benchmarks", []), summary] for one in part["warnings"]]
+
+
+def shares(answer):
+    """Those of an answer's bars, by their names."""
+    return {bar["name"]: bar["share"] for bar in answer["bars"]["parts"]}
+
+
 def saved(path):
     return read_record(Path(path)).benchmarks[0]
 

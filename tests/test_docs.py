@@ -15,20 +15,14 @@ from transforms_bench.cli.help import HELP
 from transforms_bench.cli.parsers import COMMANDS, make_parser
 from transforms_bench.model.tasks import TASKS
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # This is what runs the tests, in the environment that it makes.
 SET_UP = {"scripts/test", "source .venv/bin/activate"}
 # Each needs what the one before it made.
 CLUSTER = ["submit", "status", "merge"]
 # The exit status that each verdict of a gate calls for.
-GATE_STATUSES = {
-    r"Regressed past": 1,
-    r"No sure regression": 0,
-    r"Inconclusive: \d+ of \d+ unclear": 0,
-    r"Inconclusive: the run ended before it could judge": 3,
-    r"The gate could judge nothing": 3,
-}
+GATE_STATUSES = {"regressed": 1, "no-regression": 0, "inconclusive": 0, "cut-short": 3, "not-judged": 3}
 
 
 def text_of(page):
@@ -81,16 +75,14 @@ def smaller(program, words):
 
 def check_gate(outcome, words):
     """Noise may change the verdict between identical builds, but the status must follow it."""
-    statuses = [status for verdict, status in GATE_STATUSES.items() if re.search(f"Verdict: {verdict}", outcome.words)]
-    assert statuses == [outcome.status], outcome
-    assert "The output changed" not in outcome.words, outcome
+    assert GATE_STATUSES[outcome.answer["kind"]] == outcome.status, outcome
+    assert not any(finding["across_builds"] for finding in outcome.benchmark["findings"]), outcome
     if "compare" in words:
         # Both files hold the same times.
         assert outcome.status == 0, outcome
     if outcome.status == 3:
         # Only the budget that `smaller` adds may keep a gate from judging, and the report must say so.
-        assert "kernels" in words, outcome
-        assert re.search("Raise --budget|enough samples, rounds and --budget", outcome.words), outcome
+        assert "kernels" in words and "--budget" in outcome.answer["next"]["text"], outcome
 
 
 def run_command(cli, monkeypatch, line):
@@ -107,9 +99,10 @@ def run_command(cli, monkeypatch, line):
         return
     assert program in ("transforms-bench", "scripts/bench"), f"nothing runs: {line}"
     cut = words.index("--") if "--" in words else len(words)
-    outcome = cli(*words[:cut], *smaller(program, words), *words[cut:], status=None)
-    assert "error:" not in outcome.err and " failed" not in outcome.out, (line, outcome)
-    if "--fail-on-regression" in words:
+    is_gate = "--fail-on-regression" in words
+    outcome = cli(*words[:cut], *smaller(program, words), *["--format", "json"] * is_gate, *words[cut:], status=None)
+    assert "error:" not in outcome.err and not re.search("FAILED|[1-9] failed", outcome.out), (line, outcome)
+    if is_gate:
         check_gate(outcome, words)
     else:
         assert outcome.status == 0, (line, outcome)
@@ -156,9 +149,13 @@ def test_links_lead_somewhere(page):
 
 def test_the_pages_name_only_flags_that_exist():
     flags = {flag for command in COMMANDS for action in make_parser(command)._actions for flag in action.option_strings}
-    named = {flag for page in PAGES for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))}
-    # These are of the benchmarks and of scripts/check-install.
-    assert named - flags == {"--release", "--runs", "--cases", "--pythons", "--oldest"}
+    named = {
+        flag
+        for page in PAGES.keys() - {"CHANGELOG.md"}
+        for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))
+    }
+    # These are of the benchmarks, of the tests and of scripts/check-install.
+    assert named - flags == {"--release", "--runs", "--cases", "--pythons", "--oldest", "--renew-reports"}
 
 
 def test_the_tutorial_shows_the_examples_own_pipeline():

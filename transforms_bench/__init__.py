@@ -10,7 +10,7 @@ from .model.spec import untimed
 if TYPE_CHECKING:
     from .api import Findings, Result, compare, load, loader, profile, run, tune, watch
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "Findings",
     "InputError",

@@ -4,12 +4,10 @@ import contextlib
 import html
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from .analysis.runs import compare_runs
@@ -20,7 +18,9 @@ from .model.errors import InputError
 from .model.ids import TOTAL
 from .model.interfaces import Progress
 from .render.export import Report, export
+from .render.profile import profile_report
 from .render.progress import progress_on_stderr
+from .render.tuning import tuning_report
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_any_record, write_record
 from .study.file import resolve_study
@@ -32,7 +32,7 @@ from .watching.report import watch_report
 from .workflows.loader.workflow import run_loaders
 from .workflows.outcome import Outcome
 from .workflows.profile import Choice, profile_study
-from .workflows.reports import changes_report, profile_report, result_report, tuning_report
+from .workflows.reports import changes_report, result_report
 from .workflows.run import run_study
 
 StrPath = str | os.PathLike[str]
@@ -54,15 +54,15 @@ class Findings:
         page = html.escape(self.report("html"))
         return f'<iframe sandbox srcdoc="{page}" style="width: 100%; height: 40rem; border: 0"></iframe>'
 
-    def report(self, format: str = "text", brief: bool = False) -> str:
-        """The report as text, markdown, csv, json or html. For a run or a comparison, `brief` gives only the answer."""
+    def report(self, format: str = "text", brief: bool = False, verbose: bool = False) -> str:
+        """The report as text, markdown, csv, json or html. `brief` gives only the answer, and `verbose` all details."""
         check_keys([format], Format, "format")
-        check_brief(brief, Format(format))
-        return "".join(export(replace(self._make_report(), brief=brief), Format(format)))
+        check_brief(brief, verbose, Format(format))
+        return "".join(export(self._make_report().shown(brief, verbose), Format(format)))
 
     def summary(self) -> dict[str, Any]:
         """What `--format json` prints."""
-        return dict(msgspec.to_builtins(self._make_report().content))
+        return self._make_report().fields()
 
     def to_dataframe(self) -> Any:
         """The rows of `--format csv`, as a pandas DataFrame."""
@@ -240,6 +240,9 @@ def _progress(shown: bool) -> Progress:
 
 def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
     """With it come the variants, if they are in memory."""
+    for name in ("brief", "verbose"):
+        if options.get(name):
+            raise InputError(f"{name}= is an option of the report. Leave it out, and call result.report({name}=True).")
     items = [] if what is None else listed(what)
     in_memory = None
     if not all(isinstance(item, str | os.PathLike) for item in items):
@@ -258,8 +261,6 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
 
 
 def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, options: dict[str, Any]) -> Result:
-    if options.get("brief"):
-        raise InputError("brief= is an option of the report. Leave it out, and call result.report(brief=True).")
     study, in_memory = _study(what, options)
     shown = _progress(progress)
     outcome = workflow(study, shown, in_memory=in_memory)

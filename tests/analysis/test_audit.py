@@ -3,7 +3,7 @@ import importlib.util
 import numpy as np
 import pytest
 import torch
-from support import ROOT
+from support import ROOT, warning_kinds
 from torchvision import tv_tensors
 from torchvision.transforms import v2
 
@@ -84,7 +84,7 @@ HARMLESS = {
 @pytest.mark.parametrize("case", HARMLESS)
 def test_the_audit_stays_silent(case):
     found, result = findings(*HARMLESS[case])
-    assert found == [] and "Audit: the outputs agree on 8 samples." in str(result)
+    assert found == [] and result.summary()["benchmarks"][0]["audited_samples"] == 8
     assert outputs(result)[1] == (
         "close" if case in ("PIL against tensor resampling", "another box format") else "identical"
     )
@@ -92,12 +92,11 @@ def test_the_audit_stays_silent(case):
 
 def test_outputs_that_cannot_be_compared_are_not_said_to_agree():
     _, result = findings([lambda _: object()], [lambda _: object()], "classification")
-    assert "cannot compare" in str(result) and "outputs agree" not in str(result)
+    assert "not-audited" in warning_kinds(result.summary()) and outputs(result) == ["unchecked"] * 2
     _, result = findings(
         [lambda x: {"image": x, "extra": object()}], [lambda x: {"image": x, "extra": object()}], "classification"
     )
     assert outputs(result) == ["unchecked"] * 2 and '["extra"] (object)' in " ".join(str(result).split())
-    assert "outputs agree" not in str(result)
 
 
 def test_real_coco(cli, coco_sample):

@@ -1,61 +1,19 @@
 """From made-up times to the answer and the findings. scripts/benchmarks/watch.py runs the real cases."""
 
+import re
 from dataclasses import replace
 
 import pytest
+from support import shares, warning_kinds
+from watched_results import MB, MS, process, result_of
 
-from transforms_bench.api import Result
-from transforms_bench.model.ids import Span
-from transforms_bench.model.interfaces import Timing
 from transforms_bench.model.watching import (
-    LoaderFacts,
     MemoryReading,
     OutsideWait,
-    SampledBatch,
-    Tally,
     ThreadUse,
-    Training,
-    WatchedLoader,
-    WatchedProcess,
     WorkerTrace,
 )
-from transforms_bench.results.schema import Record, Watched
-from transforms_bench.results.watching import joint_wait_ns, put_processes
-from transforms_bench.study.schema import Study
-
-MS = 10**6
-MB = 10**6
-FACTS = LoaderFacts("DataLoader", "Photos", 800, 8, 1, False, False, "Sampler", "collate", *["train.py, line 1"] * 5)
-STEPS = [Span("Augment", [Span("Blur"), Span("Flip")]), Span("ToTensor")]
-
-
-def process(rank=0, facts=None, batch=None, traces=(), training=None, processors=8, **changes):
-    """One worker takes 40 ms for each of 100 batches, and a step takes 10 ms."""
-    timing = Timing([3 * MS, MS // 2], inner_ns=[2 * MS, MS // 10], load_ns=MS, other_ns=MS // 4)
-    usual = SampledBatch(8, 5 * MB, False, 38 * MS, 0, 0, 2 * MS, 0, STEPS, [timing] * 8)
-    tally = replace(Tally(1, 100, 800, wait_ns=3000 * MS, body_ns=1000 * MS, work_ns=4000 * MS, starts=1), **changes)
-    tally.stall_ns = changes.get("stall_ns", tally.wait_ns)
-    loader = WatchedLoader(
-        "Photos",
-        replace(FACTS, **facts or {}),
-        "train.py, line 2",
-        True,
-        tally,
-        Tally(),
-        sampled=[replace(usual, **batch or {}) for _ in range(10)],
-        traces=list(traces),
-    )
-    whole = Training(100, tally.wait_ns + tally.body_ns, tally.stall_ns, **training or {})
-    return WatchedProcess(rank, 1, processors, training=whole, loaders=[loader], has_ended=True)
-
-
-def result_of(*processes, joint_wait_ns=None):
-    record = Record(
-        tool_version="", created="", command="x", study=Study(), task_paths=[], environment={}, benchmarks=[]
-    )
-    record.watched = Watched("exited", 0, joint_wait_ns=joint_wait_ns)
-    put_processes(record, list(processes))
-    return Result(record)
+from transforms_bench.results.watching import joint_wait_ns
 
 
 def loader_of(**changes):
@@ -63,7 +21,7 @@ def loader_of(**changes):
 
 
 def answer(*processes):
-    return " ".join(result_of(*processes).report(brief=True).split())
+    return result_of(*processes).summary()["answer"]
 
 
 def memory(*megabytes):
@@ -129,65 +87,99 @@ def test_opencv_is_named_where_its_threads_are_the_many():
     assert "cv2.setNumThreads(0)" in finding["remedy"] and "torch" not in finding["remedy"]
 
 
-def test_the_answer_has_the_share_the_leaf_the_workers_and_the_gain():
-    assert answer(process()) == (
-        "Answer Training waits for data 75% of the time, at 200 samples/s from 1 worker. What costs most is Blur, with "
-        "40% of a sample's time. The transforms together take 70%. About 4 workers would end the wait. Faster "
-        "loading could make it at most 4.00 times as fast."
-    )
+def test_the_bars_are_of_the_innermost_steps_and_the_stages():
+    found = shares(answer(process()))
+    assert next(iter(found)) == "Blur" and (found["Blur"], sum(found.values())) == pytest.approx((0.4, 1))
     assert loader_of()["stages"] == {"load": 1000, "transform": 3500, "other": 250, "collate": 250}
 
 
 @pytest.mark.parametrize(
-    ("changes", "needed", "words"),
+    ("changes", "needed", "step"),
     [
-        ({"wait_ns": 30 * MS, "body_ns": 6000 * MS}, 1, "would gain next to nothing"),
-        ({"wait_ns": 400 * MS, "body_ns": 6000 * MS}, 1, "would gain next to nothing"),
-        ({"facts": {"workers": 0}, "wait_ns": 4000 * MS}, 4, "About 4 workers would end the wait."),
-        ({"processors": 2}, 4, "but this job has 2 processors"),
-        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "waits for a free one 50%"),
-        ({"sampler_ns": 2000 * MS}, None, "The sampler costs most"),
-        ({"start_ns": 2000 * MS}, None, "Starting and ending the workers costs most"),
-        ({"work_ns": 100 * MS}, None, "The workers are mostly idle"),
-        ({"body_ns": 5000 * MS}, None, "On average the workers keep up"),
-        ({"first_work_ns": 2000 * MS}, None, "Making each epoch's first batch costs most"),
-        ({"work_ns": 8000 * MS}, 8, "Rare slow samples or batches take 50% of the loader's work"),
-        ({"work_ns": 100 * MS, "facts": {"workers": 0}}, None, "the DataLoader's own work on each batch"),
-        ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "waits for data 83% of the time"),
-        ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "at most 6.00 times as fast"),
-        ({"training": {"overlaps_with": "mps"}}, 4, "at most 75% of the time, at 200 samples/s from 1 worker. That"),
-        ({"training": {"coarse_ns": 400 * MS}}, 4, "waits for data at least 75%"),
-        ({"training": {"device": "cuda"}}, 4, "the time in which the GPU stands idle"),
-        ({"stall_ns": 100 * MS, "work_ns": 3900 * MS}, 1, "does not wait for data"),
+        ({"wait_ns": 30 * MS, "body_ns": 6000 * MS}, 1, "nothing"),
+        ({"wait_ns": 400 * MS, "body_ns": 6000 * MS}, 1, "nothing"),
+        ({"facts": {"workers": 0}, "wait_ns": 4000 * MS}, 4, "num_workers=4"),
+        ({"processors": 2}, 4, "num_workers=2"),
+        ({"processors": 1}, 4, "tune"),
+        ({"facts": {"workers": 2}, "batch": {"queued_ns": 20 * MS}}, 2, "tune"),
+        ({"sampler_ns": 2000 * MS}, None, "slow-sampler"),
+        ({"start_ns": 2000 * MS}, None, "start"),
+        ({"work_ns": 100 * MS}, None, "handover"),
+        ({"body_ns": 5000 * MS}, None, "prefetch"),
+        ({"first_work_ns": 2000 * MS}, None, "first-batch"),
+        ({"work_ns": 8000 * MS}, 8, "num_workers=8"),
+        ({"work_ns": 100 * MS, "facts": {"workers": 0}}, None, "handover"),
+        ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "num_workers=4"),
+        ({"stall_ns": 100 * MS, "work_ns": 3900 * MS}, 1, "nothing"),
     ],
 )
-def test_what_would_end_the_wait(changes, needed, words):
-    assert loader_of(**changes)["workers_needed"] == needed and words in answer(process(**changes))
+def test_what_would_end_the_wait(changes, needed, step):
+    found = answer(process(**changes))
+    assert loader_of(**changes)["workers_needed"] == needed
+    assert (found["kind"] == "waits") == (step != "nothing")
+    assert [step] == (re.findall(r"num_workers=\d+", found["next"]["text"]) or [found["next"]["kind"]])
+
+
+def figures(text):
+    return re.findall(r"[\d.]+%|\d+\.\d+", text)
+
+
+@pytest.mark.parametrize("training", [{"overlaps_with": "mps"}, {"coarse_ns": 400 * MS}])
+def test_a_share_that_is_only_a_bound_promises_no_gain(training):
+    assert figures(answer(process())["result"]) == ["75%", "4.00"]
+    assert figures(answer(process(training=training))["result"]) == ["75%"]
 
 
 def test_a_models_warm_up_does_not_hide_the_wait():
     compiled = process(body_ns=121_000 * MS)
     compiled.training.first_bodies_ns = compiled.loaders[0].first_bodies_ns = [120_010 * MS] + [10 * MS] * 7
-    words = answer(compiled)
-    assert (
-        "waits for data 2% of the time" in words and "120 s in which its first steps warmed up, it waits 75%" in words
-    )
-    assert "About 4 workers" in words and "at most 4.00 times" in words
+    found = answer(compiled)
+    assert figures(found["result"]) == ["2%", "75%", "4.00"] and "num_workers=4" in found["next"]["text"]
+
+
+@pytest.mark.parametrize("batches", [1, 2, 3])
+def test_no_cause_is_drawn_from_one_or_two_batches(batches):
+    short = process(batch={"collate_ns": 100 * MS}, work_ns=13_800 * MS)
+    del short.loaders[0].sampled[batches:]
+    summary = result_of(short).summary()
+    assert bool(summary["answer"]["bars"]) == bool(summary["watched"]["findings"]) == (batches == 3)
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_told"),
+    [
+        ({}, False),
+        ({"processors": 1}, True),
+        ({"batch": {"queued_ns": 20 * MS}}, True),
+        ({"batch": {"queued_ns": 20 * MS}, "wait_ns": 30 * MS, "body_ns": 6000 * MS}, True),
+        ({"batch": {"queued_ns": 20 * MS}, "sampler_ns": 2000 * MS}, True),
+    ],
+)
+def test_a_shortage_of_processors_is_told_whatever_else_the_answer_says(changes, is_told):
+    assert ("processors" in " ".join(answer(process(**changes))["cause"])) == is_told
+
+
+def test_loaders_are_called_by_their_use():
+    whole = process()
+    whole.loaders += [replace(process().loaders[0], trains=False) for _ in range(2)]
+    uses = [loader["use"] for loader in result_of(whole).summary()["watched"]["loaders"]]
+    assert uses == ["training", "validation 1", "validation 2"]
 
 
 def test_validation_that_is_little_of_the_run_gets_no_finding():
     whole = process(wait_ns=0, body_ns=300_000 * MS)
     whole.loaders += process(epochs=4, starts=4, start_ns=2000 * MS).loaders
-    assert "epoch-start" not in answer(whole)
+    assert result_of(whole).summary()["watched"]["findings"] == []
 
 
 def test_the_slowest_rank_is_the_one_that_waits_most():
     ranks = [process(0, wait_ns=100 * MS, body_ns=3900 * MS), process(1), process(2, wait_ns=0, body_ns=4000 * MS)]
-    assert "75% of the time" in (words := answer(*ranks)) and "rank 1, the slowest of 3" in words
+    found = result_of(*ranks).summary()["watched"]
+    assert (found["wait_share"], found["slowest_rank"]) == (0.75, 1)
 
 
 def test_a_rank_that_was_not_seen_is_told():
-    assert "Only 1 of 4 ranks were seen" in answer(replace(process(), ranks=4))
+    assert warning_kinds(result_of(replace(process(), ranks=4)).summary()) == ["missing-ranks"]
 
 
 def test_ranks_that_wait_for_each_other_lose_the_longest_wait_of_each_step(tmp_path):
@@ -210,14 +202,15 @@ def test_the_ranks_of_a_host_share_its_processors_unless_each_is_bound_to_its_ow
 
 def test_a_wait_outside_the_loader_is_named_and_the_loader_is_not_blamed():
     outside = {"outside": [OutsideWait("mix", "train.py, line 9", 2990 * MS)]}
-    words = answer(process(wait_ns=10 * MS, body_ns=3990 * MS, stall_ns=3000 * MS, training=outside))
-    assert "75% of the time, most of it in mix (train.py, line 9)" in words and "Blur" not in words
+    found = answer(process(wait_ns=10 * MS, body_ns=3990 * MS, stall_ns=3000 * MS, training=outside))
+    assert (found["next"]["kind"], found["bars"]) == ("outside", None) and "mix (train.py, line 9)" in found["cause"][0]
 
 
 def test_a_training_whose_feed_is_not_seen_gets_no_figure():
     result = result_of(replace(process(wait_ns=MS), loaders=[]))
     found = result.summary()["watched"]
-    assert (found["wait_share"], found["most_gain"]) == (None, None) and "is not known" in result.report()
+    assert (found["wait_share"], found["most_gain"]) == (None, None)
+    assert result.summary()["answer"]["next"]["kind"] == "name-feed"
 
 
 def test_the_findings_of_all_loaders_stand_together():

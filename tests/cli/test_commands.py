@@ -61,7 +61,9 @@ def test_variants_are_selected_in_any_case(cli):
 
 def test_more_than_26_variants(cli):
     write("many.py", "variants = {f'v{n}': [lambda image: image] for n in range(28)}")
-    assert "Mean Total against v27" in cli("many.py", *TINY, "--baseline", "ab").out
+    assert (
+        cli("many.py", *TINY, "--baseline", "ab", "--format", "json").benchmark["comparisons"][0]["baseline"] == "v27"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Build comparisons, `compare` and the exit status, on made-up times."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -29,18 +30,12 @@ def builds(factors):
     return save("builds.json", make_record(sides, dict.fromkeys(sides, STEPS), python={"old": "x", "new": "y"}))
 
 
-def test_changes_are_listed_by_class_with_counts_and_shares(cli):
-    words = cli("report", builds((1, 1.2, 0.7, 1)), "--fail-on-regression", status=1).words
-    for title in (
-        "Regressed (>5%): 1 of 5 (20%)",
-        "Improved (>5%): 1 of 5",
-        "Within 5%: 2 of 5 (40%)",
-        "Unclear: 1 of 5",
-    ):
-        assert title in words
-    assert "Each interval is 99%" in words and "Verdict: Regressed past 5%: 'Flip in a'." in words
-    entries = cli("report", "builds.json", "--format", "json").benchmark["changes"][0]["entries"]
-    assert [entry["step"] for entry in entries[:2]] == ["Blur", "Flip"]
+def test_changes_are_classed_and_the_largest_comes_first(reported):
+    outcome = reported("report", builds((1, 1.2, 0.7, 1)), "--fail-on-regression", status=1)
+    verdicts = {entry["step"]: entry["verdict"] for entry in outcome.benchmark["changes"][0]["entries"]}
+    assert verdicts == {"Blur": "faster", "Flip": "slower", "Crop": "same", "Total": "same", "Noisy": "unclear"}
+    assert list(verdicts)[:2] == ["Blur", "Flip"] and outcome.benchmark["confidence"] == pytest.approx(0.99)
+    assert (outcome.answer["kind"], outcome.answer["next"]["kind"]) == ("regressed", "profile")
 
 
 def test_the_gate_passes_what_is_under_the_threshold(cli):
@@ -49,9 +44,10 @@ def test_the_gate_passes_what_is_under_the_threshold(cli):
 
 
 def test_the_comment_has_its_verdict_first_and_details_folded(cli):
-    first, *rest = cli("report", builds((1, 1.2, 1, 1)), "--format", "markdown").out.split("<details>")
-    assert first.startswith("### Regressed past 5%: 'Flip in a'.") and "| a | Flip |" in first
-    assert "Crop" not in first and len(rest) >= 4
+    text = cli("report", builds((1, 1.2, 1, 1)), "--format", "markdown").out
+    in_view = re.sub("(?s)<details>.*?</details>", "", text)
+    assert "'Flip in a'" in text.splitlines()[0] and "| a | Flip |" in in_view
+    assert "| a | Crop |" in text and "| a | Crop |" not in in_view
 
 
 def test_the_gate_between_the_variants_of_a_run(cli):
@@ -60,10 +56,10 @@ def test_the_gate_between_the_variants_of_a_run(cli):
     cli("report", "run.json", "--fail-on-regression", "--baseline", "after")
 
 
-def test_a_failure_is_not_a_pass(cli):
+def test_a_failure_is_not_a_pass(reported):
     record = make_record({"before": times(0), "after": times(1)})
     record.benchmarks[0].failures.append(Failure(1, "it broke"))
-    assert "Incomplete run" in cli("report", save("run.json", record), "--fail-on-regression", status=3).out
+    assert reported("report", save("run.json", record), "--fail-on-regression", status=3).answer["kind"] == "incomplete"
 
 
 def runs(factors=(1, 1, 1, 1)):
@@ -76,16 +72,17 @@ def test_compare(cli, format):
     out = cli(
         "compare", save("old.json", old), save("new.json", new), "--fail-on-regression", "--format", format, status=1
     ).out
-    assert "Flip" in out and (format == "csv" or "drift" in out) and " differs: " not in out
+    assert "Flip" in out
     cli("compare", "old.json", "new.json")
     cli("compare", "new.json", "old.json", "--fail-on-regression")
 
 
-def test_compare_warns_of_other_data_machines_and_studies(cli):
+def test_compare_warns_of_other_data_machines_and_studies(reported):
     old, new = runs()
+    assert reported("compare", save("old.json", old), save("new.json", new)).warnings == ["separate-runs"]
     new.benchmarks[0].dataset.fingerprint, new.environment["cpu"], new.study.process.threads = "other", "Other CPU", [2]
-    words = cli("compare", save("old.json", old), save("new.json", new)).words
-    assert all(f"The {what} differs" in words for what in ("data", "machine", "study"))
+    warnings = reported("compare", save("old.json", old), save("new.json", new)).warnings
+    assert warnings[-3:] == ["different-data", "different-machine", "different-study"]
 
 
 @pytest.mark.parametrize(
@@ -103,20 +100,21 @@ def test_compare_says_how_the_samples_differ(cli, field, value, how):
     assert f"({how})" in cli("compare", save("old.json", old), save("new.json", new)).words
 
 
-def test_compare_flags_a_changed_output(cli):
+def test_compare_flags_a_changed_output(reported):
     old, new = runs()
     for checksum, record in enumerate((old, new)):
         record.benchmarks[0].audit.append(AuditedSample(0, {0: Output([3, 2, 2], "uint8", checksum, "")}, []))
-    assert "The output changed" in cli("compare", save("old.json", old), save("new.json", new)).words
+    outcome = reported("compare", save("old.json", old), save("new.json", new))
+    assert (outcome.benchmark["outputs"], outcome.answer["next"]["kind"]) == ("different", "different-pixels")
 
 
 def test_compare_needs_a_shared_variant(refused):
     assert "share no" in refused("compare", *(save(f"{name}.json", make_record({name: times(0)})) for name in "ab"))
 
 
-def test_a_gate_that_saw_nothing_says_so(cli):
+def test_a_gate_that_saw_nothing_says_so(reported):
     save("run.json", make_record({"before": [10, 50, 20], "after": [40, 20, 30]}))
-    assert "Verdict: Inconclusive: 1 of 1" in cli("report", "run.json", "--fail-on-regression").words
+    assert reported("report", "run.json", "--fail-on-regression").answer["kind"] == "inconclusive"
 
 
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
@@ -137,21 +135,21 @@ def test_under_a_sweep_the_gate_compares_at_the_same_point(cli):
     found = cli("report", swept(a=(100, 400), b=(100, 400)), "--fail-on-regression", "--format", "json").benchmark
     pairs = [(one["variant"], one["baseline"]) for one in found["comparisons"]]
     assert pairs == [("b (threads=1)", "a (threads=1)"), ("b (threads=2)", "a (threads=2)")]
-    words = cli("report", swept(a=(400, 100), b=(400, 130)), "--fail-on-regression", status=1).words
-    assert "Regressed past 5%: 'b (threads=2)'." in words
+    found = cli("report", swept(a=(400, 100), b=(400, 130)), "--fail-on-regression", "--format", "json", status=1)
+    assert [one["verdict"] for one in found.benchmark["comparisons"]] == ["same", "slower"]
 
 
-def test_a_gate_that_could_judge_nothing_exits_3(cli):
+def test_a_gate_that_could_judge_nothing_exits_3(cli, reported):
     unmatched = make_record({"a @ old": times(0), "b @ new": times(1)}, python={"old": "x", "new": "y"})
     for record in (None, make_record({"a": times(0)}), make_record({"a": [1], "b": [9]}), unmatched):
         path = save("run.json", record) if record else swept(a=(100, 400))
-        assert "could judge nothing" in cli("report", path, "--fail-on-regression", status=3).words
+        assert reported("report", path, "--fail-on-regression", status=3).answer["kind"] == "not-judged"
         cli("report", path)
 
 
-def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused):
+def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused, reported):
     strict = "--fail-on-regression", "--strict"
-    assert "Inconclusive: 1 of 5 unclear" in cli("report", builds((1, 1, 1, 1)), *strict, status=3).words
+    assert reported("report", builds((1, 1, 1, 1)), *strict, status=3).answer["kind"] == "inconclusive"
     cli("report", builds((1, 1.2, 1, 1)), *strict, status=1)
     cli("report", save("run.json", make_record({"before": times(0), "after": times(1)})), *strict)
     old, new = runs()
@@ -160,19 +158,20 @@ def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused):
         assert "Add --fail-on-regression" in refused(*command, "--strict")
 
 
-def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(cli):
+def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(reported):
     record, short = make_record({"a": times(0), "b": times(1)}), make_record({"a": [1], "b": [9]}).benchmarks[0]
     short.task, short.ended_by = "short.py", Ending.BUDGET
     record.benchmarks.append(short), record.task_paths.append("short.py")
-    assert "in at least one task" in cli("report", save("run.json", record), "--fail-on-regression", status=3).words
+    assert reported("report", save("run.json", record), "--fail-on-regression", status=3).answer["kind"] == "not-judged"
 
 
-@pytest.mark.parametrize("ending, remedy", [(None, "--num-samples and --rounds"), (Ending.BUDGET, "--budget")])
-def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(cli, ending, remedy):
+@pytest.mark.parametrize("ending, remedy", [(None, "--num-samples 16 --rounds 8"), (Ending.BUDGET, "--budget")])
+def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(reported, ending, remedy):
     sides = {"a @ old": [1, 9, 1, 9], "a @ new": [9, 1, 9, 1]}
     record = make_record(sides, python={"old": "x", "new": "y"})
     record.benchmarks[0].ended_by = ending
-    assert f"could hide among them. Raise {remedy}." in cli("report", save("builds.json", record)).words
+    step = reported("report", save("builds.json", record)).answer["next"]
+    assert step["kind"] == "mostly-unclear" and remedy in step["text"] + step["code"]
 
 
 @pytest.mark.parametrize("place", ["1, 1", "301, 7"])

@@ -8,8 +8,12 @@ from support import kernels_record, make_record
 
 from transforms_bench import Result
 from transforms_bench.render.blocks import Bullets, Code, Details, Heading, Paragraph, Table
-from transforms_bench.render.export import Report
+from transforms_bench.render.export import Answer, Next, Report
 from transforms_bench.render.formats.markdown import export
+
+
+def report_of(blocks):
+    return Report("", Answer("", Next("", "")), body=blocks)
 
 
 def lines_in_view(text):
@@ -34,7 +38,7 @@ def random_blocks(rng, words, depth=0):
                 lambda: Code("\n".join(text() for _ in range(size))),
                 lambda: Bullets([text() for _ in range(size)]),
                 lambda: Table([text()], [[text()] for _ in range(size)], "l", ranked=rng.random() < 0.5),
-                lambda: Details(text(), random_blocks(rng, words, depth + 1) if depth < 2 else []),
+                lambda: Details(text(), random_blocks(rng, words, depth + 1) if depth < 2 else [Paragraph(text())]),
             ]
         )()
 
@@ -44,7 +48,7 @@ def random_blocks(rng, words, depth=0):
 @pytest.mark.parametrize("seed", range(60))
 def test_any_blocks_fit_and_nothing_goes_missing_unsaid(seed):
     words = iter(f"w{number}w" for number in range(10**6))
-    (text,) = export(Report(None, [], blocks=random_blocks(random.Random(seed), words)))
+    (text,) = export(report_of(random_blocks(random.Random(seed), words)))
     assert len(text) < 65_000 and lines_in_view(text) <= 58 and text.count("```") % 2 == 0
     assert len(set(re.findall(r"w\d+w", text))) == int(next(words).strip("w")) or "Left out, to fit" in text
 
@@ -52,20 +56,20 @@ def test_any_blocks_fit_and_nothing_goes_missing_unsaid(seed):
 def test_a_large_comparison_of_builds_shows_its_largest_regressions_and_names_what_is_cut():
     times = {f"v{n} @ {build}": [[10 + n * (build == "new"), 10]] * 16 for n in range(120) for build in ("old", "new")}
     text = Result(make_record(times, python={"old": "a", "new": "b"})).report("markdown")
-    shown = text.partition("<details>")[0]
-    assert len(text) < 65_000 and 35 <= len(shown.splitlines()) <= 42 and "| v119 | step0 |" in shown
+    shown = re.sub("(?s)<details>.*?</details>", "", text)
+    assert len(text) < 65_000 and 35 <= lines_in_view(text) <= 58 and "| v119 | step0 |" in shown
     assert re.search(r"Left out.*'Slowdown matrix'", text) and "<summary>Environment" in text
 
 
 def test_kernels_that_all_changed_still_fit():
     record = kernels_record(lambda _, build, *__: 100 if build == "old" else 200, transforms=300)
     text = Result(record).report("markdown")
-    assert len(text) < 65_000 and 35 <= len(text.partition("<details>")[0].splitlines()) <= 42
+    assert len(text) < 65_000 and 35 <= lines_in_view(text) <= 58
 
 
 def test_a_long_table_does_not_push_out_what_follows_it():
     blocks = [Table(["a"], [["x" * 50]] * 5000, "l", ranked=True), Heading("Audit"), Bullets(["a finding"])]
-    assert "- a finding" in export(Report(None, [], blocks=blocks))[0]
+    assert "- a finding" in export(report_of(blocks))[0]
 
 
 def test_a_short_report_is_left_as_it_is():

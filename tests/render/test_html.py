@@ -42,20 +42,23 @@ def visit(browser):
 
 
 def charts(page):
-    return [image.get_attribute("alt") for image in page.locator("img.chart").all()]
+    """Without the first, which must be the bars."""
+    bars, *others = page.locator(".bars, img.chart").all()
+    assert bars.locator(".track span").first.bounding_box()["width"] > 10
+    return [image.get_attribute("alt") for image in others]
 
 
 def test_the_main_job(cli, visit):
     page = visit(cli("detection-ssdlite", *TINY, "--format", "html").out)
-    assert charts(page) == ["Mean Total against Tensor, v1", "Time by step", "Distribution of the Totals"]
+    assert charts(page) == ["Each variant against its baseline", "Time by step", "Distribution of the Totals"]
     assert page.locator("td[style]").count() == 25 and page.locator(".gallery img").count() in (10, 15)
-    assert page.inner_text("pre").startswith("transforms-bench detection-ssdlite --annotations")
+    assert page.locator("pre").last.text_content().startswith("transforms-bench detection-ssdlite --annotations")
 
 
 def test_names_stay_text(cli, visit):
     write("mine.py", f"variants = {{name: [lambda image: image] for name in [{HOSTILE!r}, '$\\\\x$ \"\\0 _猫']}}")
     page = visit(cli("mine.py", *TINY, "--threads", "1,2", "--format", "html").out)
-    assert HOSTILE in page.inner_text("table") and "Cost along threads" in charts(page)
+    assert HOSTILE in page.text_content("body") and "Cost along threads" in charts(page)
 
 
 def test_builds_and_workers_get_their_charts(visit):

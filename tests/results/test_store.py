@@ -62,12 +62,13 @@ def test_shards_merge_into_an_ordinary_result(cli, shards):
     assert "Results computed for 12 samples" in cli("merge", "parts", "--output", "merged.json").out
     cli("mine.py", "--num-samples", 12, "--output", "whole.json")
     assert saved_ids("merged.json") == saved_ids("whole.json")
-    assert " differs: " not in cli("compare", "whole.json", "merged.json").out
+    assert "different-" not in str(cli("compare", "whole.json", "merged.json", "--format", "json").warnings)
 
 
 def test_missing_shards_are_named_and_can_be_added(cli, refused, shards):
-    words = cli("merge", shards[0], shards[2], "--output", "merged.json", status=3).words
-    assert "shards 1 of 3 are missing" in words and "for 8 samples" in words
+    outcome = cli("merge", shards[0], shards[2], "--output", "merged.json", "--format", "json", status=3)
+    assert (outcome.answer["next"]["kind"], outcome.benchmark["dataset"]["num_samples"]) == ("missing-shards", 8)
+    assert "shards 1 of 3" in outcome.answer["cause"][-1]
     cli("merge", *shards, "--output", "merged.json")
     assert "--overwrite" in refused("merge", *shards, "--output", "merged.json")
 
@@ -85,8 +86,10 @@ def test_nodes_that_differ_get_their_own_ratios(cli, shards):
     for row in record["benchmarks"][0]["rows"]:
         row["attempts"] = [[0, [1000]], [1, [3000]]]
     write(shards[1], json.dumps(record))
-    words = cli("merge", *shards, "--output", "merged.json").words
-    assert "2 nodes that differ in cpu, host" in words and "far Other CPU 4 b 3.000" in words
+    outcome = cli("merge", *shards, "--output", "merged.json", "--format", "json")
+    far = outcome.benchmark["nodes"][1]
+    assert (far["host"], far["num_samples"], far["comparisons"][0]["ratio"]) == ("far", 4, pytest.approx(3))
+    assert "different-nodes" in outcome.warnings
 
 
 def test_a_partial_merge_of_another_study_is_kept(cli, refused, shards):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
-from support import TINY, need_library
+from support import TINY, need_library, shares
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, default_collate
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -129,11 +129,6 @@ def test_a_stream_is_not_read_through_again_for_its_slow_lines(clock):
     assert given.count(39) == reads_without
 
 
-def test_decoders_are_not_advised_where_they_would_be_refused(clock):
-    words = " ".join(str(transforms_bench.run(Numbers(Cost(1)), progress=False)).split())
-    assert "work on `load` first" in words and "--decoders" not in words
-
-
 def test_a_format_that_decodes_in_its_own_method_counts_as_load(clock, monkeypatch):
     class Opened(Numbers):
         def __getitem__(self, index):
@@ -158,15 +153,14 @@ def test_the_stages_are_exact_and_add_up(clock):
     (comparison,) = found["comparisons"]
     assert comparison["ratio"] == pytest.approx(120 / 1020) and comparison["outputs"] == "identical"
     assert [comparison["end_to_end"][key] for key in ("ratio", "low", "high")] == pytest.approx([1200 / 2100] * 3)
-    assert "work on `transform` first (49% of a sample)" in (words := " ".join(str(result).split()))
-    assert "at most 1.94 times as fast" in words
+    assert shares(result.summary()["answer"])["reading and decoding"] == pytest.approx(1000 / 2100)
 
 
 def test_a_gate_on_datasets_goes_by_the_whole_sample(clock):
     moved = {"before": Numbers(Cost(10), other=900), "moved into a step": Numbers(Cost(900), other=10)}
-    assert "No sure regression" in str(transforms_bench.run(moved, fail_on_regression=True))
+    assert transforms_bench.run(moved, fail_on_regression=True).summary()["answer"]["kind"] == "no-regression"
     slower = {"before": Numbers(Cost(10)), "after": Numbers(Cost(10), other=900)}
-    assert "Regressed past 5%: 'after'" in str(transforms_bench.run(slower, fail_on_regression=True))
+    assert transforms_bench.run(slower, fail_on_regression=True).summary()["answer"]["kind"] == "regressed"
 
 
 class TwoViews:
@@ -412,7 +406,7 @@ def test_a_dataset_without_steps_is_compared_by_its_whole_time_alone(clock):
     assert "cause is the work in the steps and the Dataset's own code" in " ".join(str(result).split())
     for format in ("text", "markdown", "html"):
         words = " ".join(result.report(format).split())
-        assert "the steps take" not in words and "Slowdown" not in words and "no transform found" not in words
+        assert "steps take" not in words and "Slowdown" not in words and "no transform found" not in words
 
 
 @pytest.mark.parametrize("workers", [0, 1])

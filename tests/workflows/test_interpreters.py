@@ -49,7 +49,7 @@ def test_builds_are_compared_step_by_step_with_their_outputs(cli, monkeypatch):
     assert len(processes) == 4 and not any(map(psutil.pid_exists, processes))
     assert [row.round for row in saved("run.json").rows] == [0, 0, 1, 1]
     words = cli("report", "run.json").words
-    assert "allocator default MALLOC_ARENA_MAX=1" in words and "The output changed" in words
+    assert "allocator default MALLOC_ARENA_MAX=1" in words and outcome.answer["next"]["kind"] == "different-pixels"
     picked = cli("compare", "run.json", "run.json", "--old-build", "old", "--new-build", "new", "--format", "json")
     assert [(one["variant"], one["outputs"]) for one in picked.benchmark["comparisons"]] == [("a @ new", "different")]
 

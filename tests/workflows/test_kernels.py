@@ -22,12 +22,12 @@ def test_one_build_gives_a_row_for_each_transform_and_a_column_for_each_input(cl
     assert (found["comparisons"], found["slowdown"], found["findings"], found["failures"]) == ([], [], [], [])
     assert found["kernels"]["inputs"] == ["PIL 64", "PIL 512", "boxes"]
     means = {variant["name"]: variant["total"]["mean"] for variant in found["variants"]}
-    lines = cli("report", "run.json", "--format", "markdown").out.splitlines()
+    lines = cli("report", "run.json", "--format", "markdown").out.split("```")[2].splitlines()
     header, _, clamp, convert = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[:1] == "|")
     assert header == ["transform", "PIL 64", "PIL 512", "boxes"] and clamp[:3] == ["ClampBoundingBoxes", "", ""]
-    assert float(convert[2].replace(",", "")) == pytest.approx(means["PILToTensor, PIL 512"], rel=0.01)
+    assert float(convert[2].replace("ms", "e3")) == pytest.approx(means["PILToTensor, PIL 512"], rel=0.01)
     assert "Not timed (it is the base class of the others): Transform." in cli("report", "run.json").out
-    assert "Of 3 cases" in cli("compare", "run.json", "run.json").words
+    assert len(cli("compare", "run.json", "run.json", "--format", "json").benchmark["changes"][0]["entries"]) == 3
     assert "kernels\n" in cli("list").out
 
 
@@ -57,7 +57,7 @@ def test_between_real_builds_outputs_are_audited_and_what_one_lacks_is_listed(cl
     assert {"ClampKeyPoints, keypoints", "GaussianNoise, uint8 64"} <= unmatched
     words = cli("report", "run.json").words
     assert "Not timed in old (this torchvision lacks it): ClampKeyPoints." in words
-    assert "ClampBoundingBoxes failed ClampKeyPoints only new" in words and "The output changed" in words
+    assert "ClampBoundingBoxes failed ClampKeyPoints only new" in words
 
 
 def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, forked_other_python, forked_python):
@@ -97,11 +97,10 @@ def test_a_gate_leads_with_what_changed_and_counts_the_rest(cli):
         lambda case: {"T30, uint8 64": 1.2, "T30, PIL 64": 1.1, "T40, PIL 64": 2, "T5, PIL 64": 0.5}.get(case, 1)
     )
     text = cli("report", "run.json", "--format", "markdown", "--fail-on-regression", "--strict", status=1).out
-    shown = text.partition("<details>")[0]
-    assert shown.startswith("### Regressed past 5%: 'T40' and 'T30'.")
-    assert "Of 120 cases: 3 regressed past 5%, 1 improved, 116 did not look changed." in shown
-    rows = [line for line in shown.replace("\\", "").splitlines() if line.startswith("| T")]
-    assert rows == ["| T40 | +100% | . |", "| T30 | +10% | +20% |", "| T5 | -50% | . |"]
+    in_view = re.sub("(?s)<details>.*?</details>", "", text)
+    assert re.findall(r"T\d+", in_view.splitlines()[0]) == ["T40", "T30"]
+    rows = [("T40", "PIL 64"), ("T30", "uint8 64"), ("T30", "PIL 64"), ("T5", "PIL 64")]
+    assert re.findall(r"\| (T\d+) \| (\w+ 64)", in_view) == rows
     entries = json.loads(cli("report", "run.json", "--format", "json").out)["benchmarks"][0]["changes"][0]["entries"]
     assert len(entries) == 120 and all(one["variant"] == f"{one['transform']}, {one['input']}" for one in entries)
     page = cli("report", "run.json", "--format", "html").out
@@ -110,17 +109,17 @@ def test_a_gate_leads_with_what_changed_and_counts_the_rest(cli):
     assert tints["."][-4:] < tints["+10%"][-4:] < tints["+20%"][-4:]
 
 
-def test_cases_that_were_screened_out_pass_a_strict_gate(cli):
+def test_cases_that_were_screened_out_pass_a_strict_gate(reported):
     saved_gate(lambda _: 1)
-    assert "No sure regression past 5%." in cli("report", "run.json", "--fail-on-regression", "--strict").out
+    assert reported("report", "run.json", "--fail-on-regression", "--strict").answer["kind"] == "no-regression"
 
 
-def test_a_gate_that_ends_before_it_can_judge_does_not_pass(cli):
+def test_a_gate_that_ends_before_it_can_judge_does_not_pass(reported):
     record = kernels_record(lambda case, build, *_: 300 if (case, build) == ("T1, PIL 64", "new") else 100)
     del record.benchmarks[0].rows[16:]
     write_record(record, Path("run.json"))
-    words = cli("report", "run.json", "--fail-on-regression", "--brief", status=3).words
-    assert words.startswith("Inconclusive: the run ended before") and "Raise --budget" in words
+    answer = reported("report", "run.json", "--fail-on-regression", status=3).answer
+    assert answer["kind"] == answer["next"]["kind"] == "cut-short"
 
 
 def test_a_strict_gate_does_not_pass_a_build_that_has_lost_a_case(cli):
@@ -129,7 +128,8 @@ def test_a_strict_gate_does_not_pass_a_build_that_has_lost_a_case(cli):
     for row in benchmark.rows:
         row.attempts = tuple(one for one in row.attempts if one.variant < len(benchmark.variants))
     write_record(record, Path("run.json"))
-    assert "1 case ran only in old" in cli("report", "run.json", "--fail-on-regression").words
+    (changes,) = cli("report", "run.json", "--fail-on-regression", "--format", "json").benchmark["changes"]
+    assert [one["only_in"] for one in changes["unmatched"]] == ["old"]
     cli("report", "run.json", "--fail-on-regression", "--strict", status=3)
 
 

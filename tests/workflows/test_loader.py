@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import TINY, make_record, saved, start, with_loader, write
+from support import TINY, make_record, saved, start, warning_kinds, with_loader, write
 
 import transforms_bench
 from transforms_bench.analysis.summarise import summarise
@@ -77,7 +77,8 @@ def test_its_options_are_keys_and_keywords_and_bind_a_resumed_run(cli, refused):
     assert saved("run.json").epochs[:1] == first
 
     result = transforms_bench.loader({"a": [lambda image: image]}, num_samples=2, workers=0, batch_size=5, epochs=1)
-    assert "DataLoader: batches of 5, 1 epoch" in str(result)
+    found = result.summary()["benchmarks"][0]["loader"]
+    assert (found["batch_size"], found["rounds"]) == (5, 1)
     with pytest.raises(transforms_bench.InputError, match="option of loader"):
         transforms_bench.run("mine.py", workers=0)
 
@@ -107,7 +108,7 @@ def test_collation():
 def report(target, workers=(1, 2)):
     seconds = dict(zip(workers, ([1, 1.5], [0.78125] * 2), strict=True))
     record = with_loader(make_record({"a": [8000] * 100}), seconds, target_rate=target)
-    return summarise(record).benchmarks[0].loader, " ".join(str(Result(record)).split())
+    return summarise(record).benchmarks[0].loader, Result(record).summary()
 
 
 def test_rates_are_exact():
@@ -117,12 +118,14 @@ def test_rates_are_exact():
 
 
 def test_workers_for_a_target_rate():
-    assert "a: 2 workers (measured)" in report(100)[1]
-    assert "a: about 16 workers, each with its own processor (an estimate" in report(1000)[1]
+    for target, workers, is_estimate in ((100, 2, False), (1000, 16, True)):
+        loader, summary = report(target)
+        assert [(one.workers, one.estimate) for one in loader.workers_needed] == [(workers, is_estimate)]
+        assert f" {workers} workers" in summary["answer"]["next"]["text"]
 
 
 def test_more_workers_than_processors_are_warned_of():
-    assert "exceed the 4 processors" in report(None, (1, 8))[1] and "exceed" not in report(None)[1]
+    assert "oversubscribed" in set(warning_kinds(report(None, (1, 8))[1])) - set(warning_kinds(report(None)[1]))
 
 
 def compared(before, after):

@@ -138,7 +138,7 @@ def test_on_a_gpu_the_devices_time_and_memory_are_shown(cli, monkeypatch):
         "allocated_bytes": 4096,
         "operators": [{"name": "aten::inner", "self_us": 250, "calls": 1}],
     }
-    assert "GPU µs allocated on the GPU" in (words := cli(*command, "--device", "cuda").words) and "250 4.1 kB" in words
+    assert "250 µs 4.1 kB" in cli(*command, "--device", "cuda").words
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")

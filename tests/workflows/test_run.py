@@ -179,10 +179,10 @@ def test_a_sample_has_the_same_draws_in_any_shard(machine, monkeypatch):
 def test_a_sweep_shows_how_cost_grows(machine, run):
     variants = {"a": [machine.step(lambda image: image.width * image.height)]}
     result = run(variants, sweep={"image_size": [10, 20, 40]}, audit_samples=2)
-    assert "outputs agree" not in str(result)
+    assert not benchmark(result)["outputs_compared"]
     (sweep,) = benchmark(result)["sweeps"]
     assert [point["ratio"] for point in sweep["points"]] == [1, 4, 16]
-    assert "cost goes about as pixels^1.00" in str(result)
+    assert sweep["exponent"] == pytest.approx(1)
 
 
 def test_the_control_does_not_favour_the_baseline(machine, run):
@@ -208,9 +208,13 @@ def test_a_budget_gives_a_complete_result_and_is_shared_by_the_tasks(machine, mo
     monkeypatch.setattr("transforms_bench.workflows.run.Budget", partial(Budget, clock=lambda: machine.now / 1e9))
     monkeypatch.setattr(random, "step", machine.step(1e6), raising=False)
     files = [write(f"{name}.py", "import random\nvariants = {'a': [random.step]}") for name in "xy"]
-    words = cli(*files, *["--budget", "40", "--num-samples", "50", "--output", "run.json"]).words
+    cli(*files, *["--budget", "40", "--num-samples", "50", "--output", "run.json"])
     summary = transforms_bench.load("run.json").summary()
-    assert machine.now == 40e9 and not summary["partial"] and words.count("then the --budget was spent") == 2
+    assert (
+        machine.now == 40e9
+        and not summary["partial"]
+        and [one["ended_by"] for one in summary["benchmarks"]] == ["budget"] * 2
+    )
     found = [(one["ended_by"], one["audited_samples"], one["measurements"]) for one in summary["benchmarks"]]
     assert found == [("budget", 5, 15)] * 2
 

@@ -80,13 +80,12 @@ def test_the_training_loader_is_taken_and_the_others_are_listed(cli):
     script(CHECKS_FIRST)
     found = cli("--script", "train.py", "--output", "run.json", *JSON, "--", 4, "train").benchmark
     assert found["dataset"]["num_samples"] == 24 and "not-training-loader" not in kinds(found)
-    for format in ("text", "markdown", "html"):
-        words = cli("report", "run.json", "--format", format).words.replace("\\", "")
-        assert "DataLoader over Numbers (length 24, batch size 8, 1 worker), iterated with gradients on" in words
-        assert "train.py, line 20: for batch in training" in words
-        assert "(--nth-loader 1): DataLoader over Numbers (length 40, batch size 2, 0 workers), iterated with" in words
-        assert "(--nth-loader 3): DataLoader over range (length 9" in words
-    assert "the one over Numbers at train.py, line 20." in cli("report", "run.json", "--brief").words
+    (loaders,) = found["dataset"]["loaders"]
+    seen = [(one["number"], one["length"], one["workers"]) for one in (loaders["taken"], *loaders["others"])]
+    assert seen == [(2, 24, 1), (1, 40, 0), (3, 9, 0)]
+    assert loaders["taken"]["line"].startswith("train.py, line 20: for batch in training")
+    assert "train.py, line 20" in cli("report", "run.json").words
+    assert "--nth-loader 3" in cli("report", "run.json", "--verbose").words
     first = cli("--script", "train.py", "--nth-loader", 1, *JSON, "--", 4, "train").benchmark
     assert first["dataset"]["num_samples"] == 40 and "not-training-loader" not in kinds(first)
     assert not Path("trained").exists()
@@ -133,7 +132,7 @@ def test_the_rate_as_configured_comes_first_and_a_count_that_fails_is_a_warning(
     assert any("no rate with 0 workers: AttributeError" in one["message"] for one in found["warnings"])
     rows = csv.DictReader(io.StringIO(cli("report", "run.json", "--format", "csv").out))
     assert [row["as_configured"] for row in rows] == ["True", "False"]
-    assert "As it is configured, 'train.py' delivers" in cli("report", "run.json", "--brief").words
+    assert "samples/s with 2 workers." in cli("report", "run.json", "--brief").words
 
 
 def test_an_option_changes_only_the_other_rates_and_a_resumed_run_adds_to_each(cli):
@@ -171,9 +170,7 @@ def test_the_rates_stand_where_the_steps_cannot_be_timed(cli):
         """
     )
     (rate,) = cli(*ONE_EPOCH, "--workers", 1, "--script", "train.py", status=3).benchmark["loader"]["rates"]
-    assert (
-        rate["predicted"] is None and "The steps were not timed" in cli("report", "run.json", "--format", "html").words
-    )
+    assert rate["predicted"] is None and "steps were not timed" in cli("report", "run.json", "--format", "html").words
 
 
 def test_spawned_workers_run_neither_the_body_nor_the_exit_handlers():

@@ -91,7 +91,7 @@ def test_a_task_is_tuned_exactly_and_the_gain_is_measured_afresh(capsys):
 def test_what_is_not_surely_faster_writes_no_file(ratios, half):
     ratios[half] = 0.97
     found = transforms_bench.tune({"mine": FINISH}, output="faster.py", num_samples=4, progress=False)
-    assert "Nothing worth changing" in str(found) and "not surely faster" in str(found)
+    assert found.summary()["answer"]["kind"] == "same" and "not surely faster" in found.report(verbose=True)
     assert not Path("faster.py").exists()
 
 

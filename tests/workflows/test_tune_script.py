@@ -67,7 +67,7 @@ def faster():
 
 def check(code):
     tuned = Tuned("train.py", "train.py", code=code)
-    real_script.check_real_script(Study(script="train.py"), tuned, PixelLimit(0, []), Progress())
+    real_script.check_real_script(Study(script=["train.py"]), tuned, PixelLimit(0, []), Progress())
     return tuned
 
 

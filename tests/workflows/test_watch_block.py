@@ -211,7 +211,10 @@ def test_persistent_workers_from_before_the_block_have_a_share_but_no_steps():
     loader = DataLoader(Items(float, 21), 4, num_workers=1, persistent_workers=True)
     list(loader)
     result = watched(loader)
-    assert only_loader(result)["samples"] == 21 and "No steps were timed for 'Items'" in result.report()
+    assert (
+        only_loader(result)["samples"] == 21
+        and only_loader(result)["stages"] is result.summary()["answer"]["bars"] is None
+    )
 
 
 @pytest.mark.parametrize(

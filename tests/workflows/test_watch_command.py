@@ -51,7 +51,7 @@ def test_input_output_and_status_pass_through_and_the_report_is_on_stderr():
     process = start("watch", sys.executable, train, "--batches", "--", "x", stdin=subprocess.PIPE)
     out, err = process.communicate("hello\n")
     assert (process.returncode, out) == (7, "HELLO ['--batches', '--', 'x']\n")
-    assert "The command ended with status 7. Training waits" in err and len(list(Path("results").iterdir())) == 1
+    assert "status 7" in err and "Next: " in err and len(list(Path("results").iterdir())) == 1
 
 
 def test_every_format_renders_the_result_and_keeps_names_as_text(cli, watch, refused):
@@ -64,7 +64,7 @@ def test_every_format_renders_the_result_and_keeps_names_as_text(cli, watch, ref
     assert "&lt;b&gt;\\*x\\*" in cli("report", "run.json", "--format", "markdown").out
     (row,) = csv.DictReader(cli("report", "run.json", "--format", "csv").out.splitlines())
     assert (row["name"], row["samples"]) == ("'=<b>*x*", "24")
-    assert cli("report", "run.json").out in found["err"] and "Loaders" not in cli("report", "run.json", "--brief").out
+    assert cli("report", "run.json").out in found["err"] and "samples/s" not in cli("report", "run.json", "--brief").out
     assert len(transforms_bench.load("run.json").times()["=<b>*x*"]["double"]) == loader["timed_samples"]
     assert "only `report` and `compare` open" in refused("merge", "run.json", "--output", "merged.json")
     assert "--fail-on-regression: a result of `watch`" in refused("report", "run.json", "--fail-on-regression")
@@ -133,7 +133,7 @@ def test_an_interrupted_run_is_reported(number, status):
     process = start("watch", "--output", "run.json", "--", sys.executable, script(step=HOLD, options=""))
     wait_until(Path("waiting").exists)
     process.send_signal(number)
-    assert "Loaders" in process.communicate()[1] and process.returncode == status
+    assert "Next: " in process.communicate()[1] and process.returncode == status
     assert read_json("run.json")["watched"]["processes"][0]["loaders"][0]["tally"]["batches"] >= 4
 
 
@@ -151,9 +151,7 @@ def test_spawned_workers_are_sampled_even_where_the_script_drops_our_variables(w
     ],
 )
 def test_training_goes_on_where_watching_is_turned_off_and_the_answer_says_why(watch, before, cause):
-    answer = watch(sys.executable, script(before, after="pathlib.Path('trained').touch()"))["err"].partition("Answer")[
-        2
-    ]
+    answer = watch(sys.executable, script(before, after="pathlib.Path('trained').touch()"))["err"]
     assert Path("trained").exists() and cause in " ".join(answer.split()) and "No DataLoader" not in answer
 
 
@@ -197,7 +195,7 @@ def test_two_results_compare_by_one_ratio(cli, refused):
 
 
 def test_a_command_without_a_loader(watch):
-    assert "No DataLoader was iterated" in watch("true")["err"]
+    assert watch("true")["answer"]["next"]["kind"] == "reach-python"
 
 
 @pytest.mark.parametrize(
@@ -245,12 +243,12 @@ def test_lightnings_check_before_training_is_no_training(watch, photos, monkeypa
     assert [(one["trains"], one["samples"], one["findings"]) for one in loaders] == [(False, 16, []), (True, 12, [])]
 
 
-@pytest.mark.parametrize(("slow", "first"), [("transform", "tune"), ("getitem", "run --brief")])
+@pytest.mark.parametrize(("slow", "first"), [("transform", "tune"), ("getitem", "--brief")])
 def test_the_next_command_fits_what_costs_most(watch, slow, first):
     text = script(transform="lambda n: time.sleep(0.01) or n" if slow == "transform" else "double").read_text()
     if slow == "getitem":
         write("train.py", text.replace("return self.transform", "time.sleep(0.01); return self.transform"))
-    assert f"\ntransforms-bench {first} --command -- " in watch(sys.executable, "train.py")["err"]
+    assert watch(sys.executable, "train.py")["answer"]["next"]["code"].startswith(f"transforms-bench {first} --command")
 
 
 LOOPS = "cycled phases restarted prefetched wrapped own_feed queued python_step step_in_generator"

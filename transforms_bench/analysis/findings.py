@@ -35,6 +35,7 @@ _WORDING = {
     "box-labels": ("the boxes have other labels", "Check that boxes and labels are filtered together."),
     "mask-size": ("the masks do not fit the image", _CARRY_TARGETS),
     "counts": ("the counts of boxes, labels and masks disagree", _CARRY_TARGETS),
+    "checksum": ("the output's checksum changed", _BUILD_ADVICE),
     "draws": ("the random draws differ", "There only distributions compare: trust the means, over many samples."),
 }
 
@@ -138,7 +139,12 @@ def _finding(line: list[_Cause], names: list[str], audited: int, like_for_like: 
     unlike = f", unlike in {name_list(against)}" if against else ""
     message = f"In {name_list(variants)}, {facts}{unlike}, on {samples} of {audited} audited samples. {advice}"
     paths = list(dict.fromkeys(path for group in line for path in group.first.paths))
-    return Finding(first.kind, variants, against, samples, message, first.across_builds, paths)
+    causes = list(dict.fromkeys(seen.cause for seen in distinct.values()))
+    return Finding(first.kind, variants, against, samples, message, first.across_builds, paths, causes)
+
+
+def cause_in_words(cause: str) -> str:
+    return _WORDING[cause][0] if cause in _WORDING else cause
 
 
 def _fact(seen: Observation) -> str:
@@ -149,7 +155,7 @@ def _fact(seen: Observation) -> str:
         notes.append(f"at {named[0]}{also}")
     if seen.detail:
         notes.append(f"first: {seen.detail}")
-    fact = _WORDING[seen.cause][0] if seen.cause in _WORDING else seen.cause
+    fact = cause_in_words(seen.cause)
     return f"{fact} ({'; '.join(notes)})" if notes else fact
 
 

@@ -4,9 +4,9 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from ..model.ids import NO_TRANSFORM
+from ..model.ids import NO_TRANSFORM, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
-from .summary import Contribution, StepFigures
+from .summary import Contribution, Stages, StepFigures
 
 # Steps that do the same job under another name.
 _COUNTERPARTS = {"ConvertImageDtype": "ToDtype", "ToImage": "PILToTensor", TARGET_STEPS["v1"]: TARGET_STEPS["v2"]}
@@ -29,6 +29,12 @@ def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
         if step.name != NO_TRANSFORM:
             add(step, step.name, step.mean)
     return dict(times)
+
+
+def sample_parts(steps: Iterable[StepFigures], stages: Stages | None) -> dict[str, float]:
+    """The mean µs of the innermost steps, and of any stages around them."""
+    around = {words: getattr(stages, stage) for stage, words in STAGE_WORDS.items()} if stages else {}
+    return leaf_times(steps) | around
 
 
 def slowest_leaf(steps: Iterable[StepFigures]) -> tuple[str, float]:

@@ -11,6 +11,9 @@ from ..results.schema import Environment
 from .summary import FailureSummary
 from .wording import Notice
 
+# A Dataset has these two after its steps.
+WHOLE_SAMPLE = "(the whole sample)"
+COLLATE = "(collate_fn)"
 _LISTED_COSTS = 5
 # A step is said to make many tiny operations from so many calls on, if each takes less than this.
 _MANY_CALLS = 100

@@ -172,7 +172,7 @@ def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int
         f"In {name_list(names)}, the output's checksum changed, on {samples} of {audited} audited samples. "
         "Rounding alone can do that: run both builds with --python to see by how much."
     )
-    return [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True)]
+    return [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True, causes=["checksum"])]
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:

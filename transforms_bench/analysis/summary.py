@@ -145,6 +145,8 @@ class Finding(msgspec.Struct):
     across_builds: bool = False
     # Of the first few leaves that differ.
     paths: list[str] = []
+    # Each way in which they differ, such as "masks" or "dtype".
+    causes: list[str] = []
 
 
 class FailureSummary(msgspec.Struct):

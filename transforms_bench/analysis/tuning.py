@@ -120,6 +120,8 @@ class Tuned(msgspec.Struct):
     disk: DiskNeed | None = None
     # Where nothing was worth changing.
     costs: list[Cost] = []
+    # The original's mean time in each step and stage.
+    times_us: dict[str, float] = {}
 
     def has(self, name: str) -> bool:
         return any(rewrite.name == name for rewrite in self.rewrites)

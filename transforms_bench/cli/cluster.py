@@ -3,9 +3,11 @@
 from argparse import Namespace
 from pathlib import Path
 
+from ..model.enums import Format
 from ..model.errors import InputError
-from ..render.blocks import Paragraph, Table
-from ..render.formats.text import blocks_as_text
+from ..model.files import harmless
+from ..render.blocks import Table
+from ..render.export import Answer, Next, Report
 from ..render.progress import progress_on_stderr
 from ..results.merge import merge_files, save_merged
 from ..study.schema import Study
@@ -15,14 +17,14 @@ from ..workflows.cluster.states import State, StateReader, tally
 from ..workflows.cluster.submission import batch_script, check_scheduler, submit, wait
 from .flags import study_from
 from .output import Status, prints_to_stderr, say, show
-from .reporting import show_result
+from .reporting import deliver, report_form, show_result
 
 
 def submit_command(arguments: Namespace) -> int:
     study = study_from(arguments)
     folder = check_scheduler(study, progress_on_stderr())
     if arguments.dry_run:
-        show([batch_script(study, folder)])
+        show([harmless(batch_script(study, folder))])
         return Status.DONE
     waits = arguments.wait or study.slurm.executor == "local"
     if arguments.option_output and not waits:
@@ -58,6 +60,7 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
 
 
 def status_command(arguments: Namespace) -> int:
+    form = report_form(arguments, Format.TEXT)
     folder = Folder(Path(arguments.folder))
     reader = StateReader(folder)
     try:
@@ -67,12 +70,13 @@ def status_command(arguments: Namespace) -> int:
         say(f"warning: {error}")
     rows = [[str(shard.index), shard.state, shard.job, shard.detail, shard.log] for shard in shards]
     table = Table(["shard", "state", "job", "detail", "log"], rows, align="rllll")
-    text = blocks_as_text([table, Paragraph(tally(shards))])
     if any(shard.needs_a_job for shard in shards):
-        text += f"To run what is missing: {folder.resubmit_command()}\n"
+        step = Next("submit", "run what is missing:", folder.resubmit_command())
     elif all(shard.finished for shard in shards):
-        text += f"To join them: {folder.merge_command()}\n"
-    show([text])
+        step = Next("merge", "join the shards:", folder.merge_command())
+    else:
+        step = Next("wait", "wait for the jobs, and ask again:", folder.status_command())
+    deliver(Report("status", Answer(f"Shards: {tally(shards)}.", step), body=[table]), form)
     if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards):
         return Status.INCOMPLETE
     return Status.DONE

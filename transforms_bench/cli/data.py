@@ -5,8 +5,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..model.errors import InputError
-from ..model.files import copy_file, refuse_existing
+from ..model.files import copy_file, harmless, refuse_existing
 from ..model.tasks import KERNELS, TASKS, VARIANTS, variant_recipes
+from ..render.blocks import Block, Code, Heading
+from ..render.formats.text import as_text
 from ..render.numbers import count, size
 from ..render.progress import progress_on_stderr
 from ..sources.cache import cached_files, clear_cache
@@ -18,18 +20,16 @@ from .output import Status, prints_to_stderr, show
 
 
 def list_command(arguments: Namespace) -> int:
-    paragraphs = []
+    blocks: list[Block] = []
     for name, task in TASKS.items():
-        lines = [name, f"  {task.about}"]
+        lines = [task.about]
         for input_type, api_version in VARIANTS:
             steps = ", ".join(recipe["transform"] for recipe in variant_recipes(task, input_type, api_version))
             variant = f"{input_type}, {api_version}"
-            lines.append(f"  {variant:15}{steps}")
-        paragraphs.append("\n".join(lines) + "\n")
-    paragraphs.append(
-        f"{KERNELS}\n  Every public v2 transform alone, on each kind of input. --only chooses among them.\n"
-    )
-    show(["\n".join(paragraphs)])
+            lines.append(f"{variant:15}{steps}")
+        blocks += [Heading(name), Code("\n".join(lines))]
+    about = "Every public v2 transform alone, on each kind of input. --only chooses among them."
+    show([as_text([*blocks, Heading(KERNELS), Code(about)])])
     return Status.DONE
 
 
@@ -46,7 +46,7 @@ def cache_command(arguments: Namespace) -> int:
         lines = [f"Freed {size(sum(sizes.values()))} in {count(len(sizes), 'file')}, in {folder}"]
     else:
         lines = _build(arguments)
-    show(f"{line}\n" for line in lines)
+    show(f"{harmless(line)}\n" for line in lines)
     return Status.DONE
 
 

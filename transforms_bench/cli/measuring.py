@@ -3,17 +3,18 @@
 from argparse import Namespace
 from collections.abc import Callable
 
+from ..render.profile import profile_report
 from ..render.progress import progress_on_stderr
+from ..render.tuning import tuning_report
 from ..study.scripts import refuse_file_of_script
 from ..workflows import interrupts
 from ..workflows.loader.workflow import run_loaders
 from ..workflows.outcome import Outcome
 from ..workflows.profile import Choice, profile_study, trace_files
-from ..workflows.reports import profile_report, tuning_report
 from ..workflows.run import run_study
 from .flags import new_result_path, repeat_command, study_from
 from .output import Status, prints_to_stderr, say
-from .reporting import deliver, report_format, show_result
+from .reporting import deliver, report_form, report_format, show_result
 
 
 def run_command(arguments: Namespace) -> int:
@@ -45,7 +46,7 @@ def loader_command(arguments: Namespace) -> int:
 
 
 def profile_command(arguments: Namespace) -> int:
-    format = report_format(arguments)
+    form = report_form(arguments, report_format(arguments))
     study = study_from(arguments)
     choice = Choice(
         variant=arguments.variant,
@@ -57,9 +58,9 @@ def profile_command(arguments: Namespace) -> int:
     refuse_file_of_script(study.what, arguments.output)
     with interrupts.handled(), prints_to_stderr():
         profile = profile_study(study, choice, progress_on_stderr())
-    deliver(profile_report(profile), format, arguments.output)
     for trace in trace_files(choice.trace, study):
         say(f"Trace written to {trace}. Open it in Perfetto.")
+    deliver(profile_report(profile), form, arguments.output)
     return Status.INCOMPLETE if profile.failures else Status.DONE
 
 
@@ -73,5 +74,5 @@ def tune_command(arguments: Namespace) -> int:
     )
     with interrupts.handled(), prints_to_stderr():
         found = tune_study(study, arguments.variant, wishes, arguments.output, progress_on_stderr())
-    deliver(tuning_report(found), study.saving.format, file=None)
+    deliver(tuning_report(found, repeat_command(arguments, study)), study.saving)
     return Status.DONE

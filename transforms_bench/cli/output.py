@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 
 from ..model.enums import Format
 from ..model.errors import InputError, reason
-from ..model.files import harmless
 from ..render.progress import LogProgress
 
 _STDOUT_DESCRIPTOR = 1
@@ -31,11 +30,12 @@ say = LogProgress().say
 
 # The name of our handler for characters that a stream's encoding lacks.
 _ESCAPE = "transforms_bench.escape"
+_IN_ASCII = str.maketrans("µ·▏▎▍▌▋▊▉█", "u-   #####")
 
 
 def _escape_as_ascii(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
-    text = error.object[error.start : error.end].replace("µ", "u")
+    text = error.object[error.start : error.end].translate(_IN_ASCII)
     return text.encode("ascii", "backslashreplace").decode(), error.end
 
 
@@ -51,7 +51,7 @@ def show(report: Iterable[str], format: Format = Format.TEXT) -> None:
     try:
         if format != Format.TEXT and isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8", errors=_ESCAPE)
-        sys.stdout.writelines(map(harmless, report))
+        sys.stdout.writelines(report)
         sys.stdout.flush()
     except OSError as error:
         # Or Python would try to flush again as it exits.

@@ -1,7 +1,8 @@
 """Where a report goes, and the exit status that it gives."""
 
+import contextlib
+import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.summarise import summarise
@@ -9,12 +10,12 @@ from ..analysis.summary import Summary
 from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..model.files import atomic_write, refuse_source
-from ..render.context import problem_blocks
 from ..render.export import Report, export
-from ..render.formats.text import blocks_as_text
+from ..render.formats.text import as_text
 from ..results.schema import Record
 from ..results.store import is_result_file
 from ..study.schema import Saving
+from ..study.validate import check_brief
 from ..workflows.reports import result_report
 from .output import Status, prints_to_stderr, say, show
 
@@ -25,22 +26,11 @@ def show_result(record: Record, form: Saving, file: str | None = None, replay: b
 
 
 def show_summary(summary: Summary, report: Report, form: Saving, file: str | None) -> Status:
-    """Of `form`, only the format and --brief count."""
-    deliver(replace(report, brief=form.brief), form.format, file)
-    if form.format == Format.CSV:
-        # CSV has no place for these.
-        _say_problems(summary)
+    deliver(report, form, file)
     if summary.is_incomplete() or summary.gate_is_blind() or summary.strict_gate_is_unsure():
         return Status.INCOMPLETE
     regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
     return Status.REGRESSION if regressed else Status.DONE
-
-
-def _say_problems(summary: Summary) -> None:
-    failures = [failure for benchmark in summary.benchmarks for failure in benchmark.failures]
-    warnings = [warning for benchmark in summary.benchmarks for warning in benchmark.warnings]
-    if blocks := problem_blocks(failures, warnings + summary.warnings):
-        say(blocks_as_text(blocks).rstrip())
 
 
 def report_format(arguments: Namespace) -> Format:
@@ -56,12 +46,24 @@ def report_format(arguments: Namespace) -> Format:
     return Format(arguments.option_format or FORMAT_BY_SUFFIX.get(suffix, Format.TEXT))
 
 
-def deliver(report: Report, format: Format, file: str | None) -> None:
-    with prints_to_stderr():
-        pieces = export(report, format)
-    if not file or file == "-":
-        show(pieces, format)
+def report_form(arguments: Namespace, format: Format) -> Saving:
+    check_brief(arguments.option_brief, arguments.option_verbose, format)
+    return Saving(format=format, brief=bool(arguments.option_brief), verbose=bool(arguments.option_verbose))
+
+
+def deliver(report: Report, form: Saving, file: str | None = None) -> None:
+    """Of `form`, only the format, --brief and --verbose count."""
+    report = report.shown(form.brief, form.verbose)
+    to_stdout = not file or file == "-"
+    # For a page, --replay runs the user's code. Text must see whether standard output is a terminal.
+    with prints_to_stderr() if form.format == Format.HTML else contextlib.nullcontext():
+        pieces = export(report, form.format, sys.stdout if to_stdout else None)
+    if form.format == Format.CSV:
+        # It has no place for the answer, nor for what speaks against its rows.
+        say(as_text(report.shown(brief=True, verbose=False).blocks(Format.TEXT)).rstrip())
+    if to_stdout:
+        show(pieces, form.format)
         return
-    with atomic_write(Path(file)) as stream:
+    with atomic_write(Path(file or "")) as stream:
         stream.writelines(piece.encode("utf-8", "backslashreplace") for piece in pieces)
     say(f"Report written to {file}")

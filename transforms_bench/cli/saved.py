@@ -1,7 +1,6 @@
 """The commands that read saved results: `report`, `compare` and `merge`."""
 
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 from ..analysis.runs import compare_runs
@@ -12,17 +11,17 @@ from ..results.merge import merge_files, save_merged, shards_in
 from ..results.store import read_any_record
 from ..study.option import flag
 from ..study.schema import Judging, Saving, Study
-from ..study.validate import check_brief, check_judging, parse_values
+from ..study.validate import check_judging, parse_values
 from ..watching.comparing import compare_watched
 from ..watching.report import watch_report
 from ..workflows.reports import changes_report
 from .flags import check_result_name, given_options
 from .output import Status, say
-from .reporting import deliver, report_format, show_result, show_summary
+from .reporting import deliver, report_form, report_format, show_result, show_summary
 
 
 def report_command(arguments: Namespace) -> int:
-    form = _form(arguments, report_format(arguments))
+    form = report_form(arguments, report_format(arguments))
     if arguments.replay and form.format != Format.HTML:
         raise InputError("--replay makes the pictures of an HTML report. Add --output FILE.html, or leave it out.")
     _checked_judging(arguments)  # Refuses bad options before the result is read.
@@ -40,16 +39,16 @@ def report_command(arguments: Namespace) -> int:
 
 def _deliver_watched(report: Report, arguments: Namespace, form: Saving, own_flags: list[str]) -> int:
     """`own_flags` are those of the command that are no options of a study."""
-    unused = given_options(arguments).keys() - {"format", "brief"}
+    unused = given_options(arguments).keys() - {"format", "brief", "verbose"}
     unused |= {name for name in own_flags if getattr(arguments, name)}
     if unused:
         raise InputError(f"{flag(min(unused))}: a result of `watch` has no use for it. Leave it out.")
-    deliver(replace(report, brief=form.brief), form.format, arguments.output)
+    deliver(report, form, arguments.output)
     return Status.DONE
 
 
 def compare_command(arguments: Namespace) -> int:
-    form = _form(arguments, report_format(arguments))
+    form = report_form(arguments, report_format(arguments))
     judging = _checked_judging(arguments)
     old = read_any_record(Path(arguments.old))
     new = read_any_record(Path(arguments.new))
@@ -62,7 +61,7 @@ def compare_command(arguments: Namespace) -> int:
 def merge_command(arguments: Namespace) -> int:
     check_result_name(arguments.output)
     output = Path(arguments.output)
-    form = _form(arguments, Format(arguments.option_format or Format.TEXT))
+    form = report_form(arguments, Format(arguments.option_format or Format.TEXT))
     paths = []
     for name in arguments.results:
         paths += shards_in(Path(name), output)
@@ -70,11 +69,6 @@ def merge_command(arguments: Namespace) -> int:
     save_merged(record, output, bool(arguments.option_overwrite))
     say(f"Result saved to {output}")
     return show_result(record, form)
-
-
-def _form(arguments: Namespace, format: Format) -> Saving:
-    check_brief(arguments.option_brief, format)
-    return Saving(format=format, brief=bool(arguments.option_brief))
 
 
 def _checked_judging(arguments: Namespace) -> Judging:

@@ -16,7 +16,7 @@ END_TO_END = "End to end"
 # The one step of a Dataset in which none was found, so that it still has a Total.
 NO_TRANSFORM = "(no transform found)"
 # The stages of a sample beside its steps, as sentences name them.
-STAGE_WORDS = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collating"}
+STAGE_WORDS = {"load": "reading and decoding", "other": "the Dataset's own code", "collate": "collating and sending"}
 # The key, among a variant's labels, of the names of its set-up steps.
 SETUP_LABEL = "setup"
 

@@ -1,6 +1,22 @@
 """The pieces that a report is made of. They hold plain text: each format escapes it in its own way."""
 
+from collections.abc import Callable
+
 from msgspec import Struct
+
+from ..model.enums import Format
+
+
+class Title(Struct):
+    """The name of a task, above all of its blocks."""
+
+    text: str
+
+
+class Lead(Struct):
+    """The result, which stands out from all else."""
+
+    text: str
 
 
 class Heading(Struct):
@@ -22,9 +38,13 @@ class Bullets(Struct):
 
 
 class Code(Struct):
-    """Source code, shown as it is."""
+    """A command or source code, shown as it is."""
 
     text: str
+
+
+class Rule(Struct):
+    """A line between two sections, where headings do not stand out."""
 
 
 class Table(Struct):
@@ -44,11 +64,50 @@ class Table(Struct):
     wide: bool = False
 
 
+class Bar(Struct):
+    """One part of a whole."""
+
+    name: str
+    share: float
+    note: str = ""
+
+
+class Bars(Struct):
+    """Where some time goes, the largest part first."""
+
+    title: str
+    parts: list[Bar]
+
+
+class Picture(Struct):
+    """An image that a page can embed, with its caption."""
+
+    caption: str
+    uri: str
+
+
+class Gallery(Struct):
+    """What each variant makes of a few samples."""
+
+    # For each sample's id, a picture from each variant.
+    samples: dict[str, list[Picture]]
+    note: str = ""
+
+
+class Figures(Struct):
+    """Charts and pictures. They are costly, so they are drawn only for a page."""
+
+    draw: "Callable[[], list[Block]]"
+
+
 class Details(Struct):
-    """Blocks under a title, folded where the format can fold."""
+    """What most readers can do without. Markdown and HTML fold it, and text leaves it out, unless --verbose."""
 
     title: str
     blocks: "list[Block]"
+    # These formats always show its blocks, and without the title.
+    open_in: tuple[Format, ...] = ()
 
 
-Block = Heading | Paragraph | Bullets | Code | Table | Details
+Text = Title | Lead | Heading | Paragraph | Code
+Block = Text | Bullets | Rule | Table | Bars | Picture | Gallery | Figures | Details

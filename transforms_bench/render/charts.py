@@ -13,11 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from ..analysis.summary import BenchmarkSummary, Change, Comparison, LoaderSummary, Sweep
+from ..analysis.summary import BenchmarkSummary, JudgedRatio, LoaderSummary, Sweep
 from ..analysis.times import Distributions
 from ..model.enums import Verdict
 from ..model.watching import Timeline
-from .pictures import Picture, data_uri
+from .blocks import Picture
+from .pictures import data_uri
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers. Past eight, hatching or markers tell them apart.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#777777")
@@ -39,6 +40,7 @@ _STYLE = {
     "legend.frameon": False,
 }
 _WIDTH_INCHES = 8.5
+_CHANGES_DRAWN = 25
 _LABEL_WIDTH = 44
 _LABEL_LINES = 2
 _ROW_HEIGHT = 0.88
@@ -74,6 +76,10 @@ def _label(text: str) -> str:
         label += "..."
     # Matplotlib leaves a label that starts with an underscore out of legends.
     return " " + label
+
+
+def _unit(time_us: float) -> tuple[str, float]:
+    return ("ms", 1000) if time_us >= 1000 else ("µs", 1)
 
 
 def _colour(index: int) -> str:
@@ -112,6 +118,23 @@ def _log_x(axes: Axes) -> None:
     axes.xaxis.set(major_locator=LogLocator(subs=steps), major_formatter=_PLAIN, minor_formatter=NullFormatter())
 
 
+def task_charts(benchmark: BenchmarkSummary, threshold: float) -> Iterator[Picture]:
+    if benchmark.loader and benchmark.loader.rates:
+        yield loader_chart(benchmark.loader)
+    for changes in benchmark.changes:
+        if entries := changes.entries[:_CHANGES_DRAWN]:
+            caption = f"The largest changes of {changes.new} against {changes.old}"
+            yield ratio_chart(caption, [(f"{entry.variant}: {entry.step}", entry) for entry in entries], threshold)
+    if benchmark.comparisons and not benchmark.changes:
+        ratios = [(one.variant, benchmark.decisive(one)) for one in benchmark.comparisons]
+        yield ratio_chart("Each variant against its baseline", ratios, threshold)
+    for axis in dict.fromkeys(sweep.axis for sweep in benchmark.sweeps):
+        yield sweep_chart([sweep for sweep in benchmark.sweeps if sweep.axis == axis])
+    # The bars show those of a single variant.
+    if benchmark.variants_with_steps()[1:]:
+        yield step_chart(benchmark)
+
+
 @_style()
 def step_chart(benchmark: BenchmarkSummary) -> Picture:
     variants = benchmark.variants_with_steps()
@@ -119,6 +142,7 @@ def step_chart(benchmark: BenchmarkSummary) -> Picture:
     legend_columns = 3
     legend_rows = math.ceil(len(steps) / legend_columns)
     axes = _axes(height=0.8 + 0.36 * len(variants) + 0.2 * legend_rows)
+    unit, scale = _unit(max(variant.total.mean for variant in variants))
     labelled = set()
     for row, variant in enumerate(variants):
         left = 0.0
@@ -126,7 +150,7 @@ def step_chart(benchmark: BenchmarkSummary) -> Picture:
             index = steps.index(step.name)
             axes.barh(
                 y=row,
-                width=step.mean,
+                width=step.mean / scale,
                 height=0.7,
                 left=left,
                 color=_colour(index),
@@ -136,9 +160,9 @@ def step_chart(benchmark: BenchmarkSummary) -> Picture:
                 label=None if step.name in labelled else _label(step.name),
             )
             labelled.add(step.name)
-            left += step.mean
+            left += step.mean / scale
     _rows(axes, [variant.name for variant in variants])
-    axes.set_xlabel("mean µs for one sample")
+    axes.set_xlabel(f"mean {unit} for one sample")
     axes.xaxis.set_major_formatter(_PLAIN)
     _legend(axes, legend_columns)
     return _picture(axes, "Time by step")
@@ -147,20 +171,20 @@ def step_chart(benchmark: BenchmarkSummary) -> Picture:
 @_style()
 def distribution_chart(found: Distributions) -> Picture:
     axes = _axes(height=0.7 + 0.48 * len(found.shares))
+    unit, scale = _unit(float(np.median(found.edges_us)))
     for row, shares in enumerate(found.shares.values()):
         floor = row + 0.4
-        axes.stairs(
-            floor - _ROW_HEIGHT * shares / shares.max(), found.edges_us, baseline=floor, fill=True, color=_COLOURS[0]
-        )
+        tops = floor - _ROW_HEIGHT * shares / shares.max()
+        axes.stairs(tops, found.edges_us / scale, baseline=floor, fill=True, color=_COLOURS[0])
         axes.axhline(floor, color="#bbbbbb", linewidth=0.5)
     _rows(axes, list(found.shares))
     _log_x(axes)
-    axes.set_xlabel("Total in µs, on a log scale")
+    axes.set_xlabel(f"Total in {unit}, on a log scale")
     return _picture(axes, "Distribution of the Totals")
 
 
 @_style()
-def ratio_chart(caption: str, ratios: list[tuple[str, Comparison | Change]], threshold: float) -> Picture:
+def ratio_chart(caption: str, ratios: list[tuple[str, JudgedRatio]], threshold: float) -> Picture:
     axes = _axes(height=1.1 + 0.3 * len(ratios))
     axes.axvspan(1 - threshold / 100, 1 + threshold / 100, color="#e6e6e6", label=f"within {threshold:g}%")
     axes.axvline(1, color="#555555", linewidth=0.8)
@@ -188,9 +212,10 @@ def sweep_chart(sweeps: list[Sweep]) -> Picture:
     values = {str(point.value): point.value for sweep in sweeps for point in sweep.points}
     numeric = all(type(value) in (int, float) and value > 0 for value in values.values())
     places = values if numeric else {text: index for index, text in enumerate(values)}
+    unit, scale = _unit(max(point.mean_us for sweep in sweeps for point in sweep.points))
     for index, sweep in enumerate(sweeps):
         x = [places[str(point.value)] for point in sweep.points]
-        y = [point.mean_us for point in sweep.points]
+        y = [point.mean_us / scale for point in sweep.points]
         axes.plot(x, y, color=_colour(index), marker=_marker(index), label=_label(sweep.series))
     if numeric:
         axes.loglog()
@@ -200,7 +225,7 @@ def sweep_chart(sweeps: list[Sweep]) -> Picture:
         axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(_PLAIN)
     axes.set_xticks(list(places.values()), map(_label, places))
-    axes.set(xlabel=_label(sweeps[0].axis), ylabel="mean Total in µs" + (", on a log scale" if numeric else ""))
+    axes.set(xlabel=_label(sweeps[0].axis), ylabel=f"mean Total in {unit}" + (", on a log scale" if numeric else ""))
     _legend(axes, columns=2)
     return _picture(axes, f"Cost along {sweeps[0].axis}")
 

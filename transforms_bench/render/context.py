@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 
-from ..analysis.findings import name_list
-from ..analysis.summary import BenchmarkSummary, FailureSummary, Summary
-from ..analysis.wording import Notice, NoticeKind
-from ..model.enums import Agreement, DataKind, LoaderUse
-from ..model.ids import SETUP_LABEL
+from ..analysis.findings import cause_in_words, name_list
+from ..analysis.summary import BenchmarkSummary, FailureSummary, Finding
+from ..analysis.wording import Notice
+from ..model.enums import ChoiceReason, DataKind, Ending, Format, LoaderUse
 from ..model.loaders import ScriptLoaders, SeenLoader
 from ..results.schema import Environment
-from .blocks import Block, Bullets, Code, Heading, Paragraph, Table
-from .numbers import amount, count
+from ..sources.notes import FEWER_THAN_ASKED
+from .blocks import Block, Bullets, Code, Details, Paragraph, Table
+from .export import Next
+from .numbers import count, duration, interval
 
 _SOURCES = {
     DataKind.COCO: "real COCO",
@@ -18,86 +19,91 @@ _SOURCES = {
     DataKind.DATASET: "your own Dataset",
     DataKind.FOLDER: "a folder of images",
 }
+_ENDINGS = {Ending.BUDGET: "the --budget was spent", Ending.PRECISION: "the --precision was reached"}
 _ENVIRONMENT = (
-    "Python {python}, torch {torch}, torchvision {torchvision}, Pillow {pillow} ({jpeg})",
-    "{cpu} ({cpu_capability}, {cpus} usable){gpu}, threads {threads}, allocator {allocator}",
+    "Python {python}, torch {torch}, torchvision {torchvision}, Pillow {pillow}{jpeg}",
+    "{cpu} ({cpu_capability}{cpus} usable){gpu}{threads}{allocator}",
     "{host}, {os}",
 )
+# Not every command knows these.
+_OPTIONAL = {"jpeg": " ({})", "cpu_capability": "{}, ", "gpu": ", {}", "threads": ", threads {}"}
+_OPTIONAL["allocator"] = ", allocator {}"
 
 
-def source_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     data = benchmark.dataset
-    annotations = f" with {count(data.num_annotations, 'annotation')}" if data.num_annotations else ""
-    source = _SOURCES[data.kind]
-    samples = count(data.num_samples, "sample") if data.num_samples else "none measured"
-    line = Paragraph(f"Data: {source}, {samples}{annotations} ({data.source})")
-    return [line, *taken_loader_blocks(data.loaders)]
-
-
-def data_notes(benchmark: BenchmarkSummary) -> list[Block]:
-    return [Bullets(benchmark.dataset.notes)] if benchmark.dataset.notes else []
-
-
-def taken_loader_blocks(scripts: list[ScriptLoaders]) -> list[Block]:
-    blocks: list[Block] = []
-    for loaders in scripts:
-        blocks.append(Paragraph(f"Taken of {loaders.script}: {_describe_loader(loaders.taken)}"))
-        lines = [f"Also seen (--nth-loader {other.number}): {_describe_loader(other)}" for other in loaders.others]
-        if loaders.processes > 1:
-            lines.append(
-                f"The figures are those of rank {loaders.rank}, one of {loaders.processes} processes. In an epoch of "
-                "`loader`, all of them load at once."
-            )
-        if lines:
-            blocks.append(Bullets(lines))
-    return blocks
-
-
-def taken_loader_sentences(benchmark: BenchmarkSummary) -> list[str]:
-    """For the answer, where a script had others that could have been meant."""
+    facts = [_SOURCES[data.kind], count(data.num_samples, "sample") if data.num_samples else "none measured"]
+    if data.num_annotations:
+        facts[-1] += f" with {count(data.num_annotations, 'annotation')}"
+    if benchmark.rounds:
+        facts.append(f"over {count(benchmark.rounds, 'round')}")
+    if benchmark.ended_by:
+        facts.append(f"until {_ENDINGS[benchmark.ended_by]}")
+    # What was skipped or repaired is in view, and its examples are details.
+    notes = "; ".join(note.partition(" (first: ")[0] for note in data.notes if FEWER_THAN_ASKED not in note)
+    line = f"Data: {', '.join(facts)}.{f' {notes[0].upper()}{notes[1:]}.' if notes else ''}"
+    is_told_by_loader = data.loaders and not (notes or benchmark.rounds or benchmark.ended_by)
     return [
-        f"Of the DataLoaders of '{loaders.script}', this is the one over {loaders.taken.dataset_class} at "
-        f"{loaders.taken.line.partition(': ')[0]}."
-        for loaders in benchmark.dataset.loaders
-        if loaders.others
+        *([] if is_told_by_loader else [Paragraph(line)]),
+        *loader_blocks(data.loaders),
+        Details("The data", [Bullets([data.source, *data.notes])]),
     ]
+
+
+def loader_name(loaders: ScriptLoaders) -> str:
+    which = "the training loader" if loaders.reason == ChoiceReason.TRAINS else f"loader {loaders.taken.number}"
+    return f"{which} of {loaders.script}"
+
+
+def loader_blocks(scripts: list[ScriptLoaders]) -> list[Block]:
+    """Which DataLoader of each script was taken."""
+    lines = []
+    others = []
+    for loaders in scripts:
+        line = f"Loader{f' of {loaders.script}' if scripts[1:] else ''}: {_describe_loader(loaders.taken)}."
+        if loaders.processes > 1:
+            line += f" The figures are those of rank {loaders.rank}, one of {loaders.processes} processes."
+        if loaders.others:
+            line += f" --nth-loader takes another of its {len(loaders.others) + 1}."
+        lines.append(line)
+        others += [f"--nth-loader {one.number}: {_describe_loader(one)}, {one.use}" for one in loaders.others]
+    details = Details("The other DataLoaders", [Bullets(others)] if others else [])
+    return [Paragraph("\n".join(lines)), details] if lines else []
 
 
 def _describe_loader(seen: SeenLoader) -> str:
     length = "no length" if seen.length is None else f"length {seen.length:,}"
     batches = f"batch size {seen.batch_size}" if seen.batch_size else "its own batches"
-    where = "made at" if seen.use == LoaderUse.NOT_ITERATED else "at"
-    facts = f"{length}, {batches}, {count(seen.workers, 'worker')}"
-    return f"{seen.loader_class} over {seen.dataset_class} ({facts}), {seen.use}, {where} {seen.line}"
+    where = f"{'made' if seen.use == LoaderUse.NOT_ITERATED else 'iterated'} at {place_of(seen.line)}"
+    return f"{seen.dataset_class} ({length}, {batches}, {count(seen.workers, 'worker')}), {where}"
 
 
-def setup_sentences(benchmark: BenchmarkSummary) -> list[str]:
-    """A ratio says little without what was left off the clock."""
-    alike: dict[str, list[str]] = {}
-    for variant in benchmark.variants:
-        if steps := variant.labels.get(SETUP_LABEL):
-            alike.setdefault(steps, []).append(variant.name)
-    sentences = []
-    for steps, names in alike.items():
-        where = "" if len(names) == len(benchmark.variants) else f" in {name_list(names)}"
-        sentences.append(f"Off the clock{where}: {steps}.")
-    return sentences
+def place_of(line: str) -> str:
+    """The file and the number of a user's line, without its code."""
+    return line.partition(": ")[0]
 
 
-def audit_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    if benchmark.findings:
-        return [Heading("Audit"), Bullets([f"{one.kind}: {one.message}" for one in benchmark.findings])]
-    return [Paragraph(f"Audit: {_audit_verdict(benchmark)}.")] if benchmark.variants else []
-
-
-def outputs_by_variant(benchmark: BenchmarkSummary) -> list[Block]:
-    if not benchmark.comparisons or not benchmark.outputs:
-        return []
-    parts = []
-    for agreement in Agreement:
-        if names := [one.variant for one in benchmark.comparisons if one.outputs == agreement]:
-            parts.append(f"{agreement} in {name_list(names)}")
-    return [Paragraph(f"Outputs against the baseline: {'; '.join(parts)}.")]
+def audit_blocks(benchmark: BenchmarkSummary, step: Next) -> list[Block]:
+    """One line for all findings but the one that the answer tells, and each in full among the details."""
+    told = next((one for one in benchmark.findings if one.kind == step.kind), None)
+    by_variants: dict[str, list[Finding]] = {}
+    for finding in benchmark.findings:
+        if finding is not told:
+            by_variants.setdefault(name_list(finding.variants), []).append(finding)
+    sentences = [
+        f"In {names}, "
+        + "; ".join(f"{' and '.join(map(cause_in_words, one.causes))} (on {one.samples})" for one in findings)
+        + "."
+        for names, findings in by_variants.items()
+    ]
+    audited = f"Audit of {count(benchmark.audited_samples, _unit(benchmark))}"
+    in_full = [f"{one.kind}: {one.message}" for one in benchmark.findings]
+    if benchmark.audited_samples and not in_full:
+        in_full = ["Each output's masks fit its image, and its boxes, labels and masks agree in number."]
+    return [
+        *([Paragraph(f"{audited}: {' '.join(sentences)}")] if sentences else []),
+        Details(audited, [Bullets(in_full)] if in_full else []),
+    ]
 
 
 def _unit(benchmark: BenchmarkSummary) -> str:
@@ -105,51 +111,29 @@ def _unit(benchmark: BenchmarkSummary) -> str:
     return "batch" if benchmark.dataset.num_samples > benchmark.measurements else "sample"
 
 
-def _audit_verdict(benchmark: BenchmarkSummary) -> str:
-    samples = count(benchmark.audited_samples, _unit(benchmark))
-    if not benchmark.audited_samples:
-        return "the outputs were not checked against each other"
-    if any(warning.kind == NoticeKind.NOT_AUDITED for warning in benchmark.warnings):
-        return "the outputs were not checked against each other in full"
-    if not benchmark.outputs_compared:
-        return f"no fault within any one output on {samples}"
-    if benchmark.outputs in (Agreement.IDENTICAL, Agreement.CLOSE):
-        return f"the outputs agree on {samples}"
-    return "the outputs could not all be checked against each other"
-
-
 def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
-    if not benchmark.slowest and not benchmark.judged_end_to_end:
-        return []
-    slowest = []
-    for sample in benchmark.slowest:
-        which_pass = f" (--pass {sample.pass_index + 1})" if sample.pass_index else ""
-        share = sample.leaf_us / max(sample.total_us, 1e-6)
-        part = "most" if share > 0.5 else f"{share:.0%}"
-        cost = f"{amount(sample.total_us)} µs in {sample.variant}, {part} of it {sample.leaf}"
-        slowest.append(f"{sample.sample_id}{which_pass}: {cost}")
+    blocks: list[Block] = []
+    if control := benchmark.control:
+        blocks.append(
+            Paragraph(f"Noise floor (the baseline against itself): {control.ratio:.3f}, {interval(control)}.")
+        )
     measured = count(benchmark.measurements, _unit(benchmark))
-    if benchmark.disturbed > benchmark.remeasured:
-        # A stream cannot give a sample again, and on a saturated machine that is not tried.
-        line = f"Disturbed: {benchmark.disturbed:,} of {measured}, whose times include a wait for the processor."
-    else:
-        still = f"; {benchmark.disturbed:,} stayed disturbed" if benchmark.disturbed else ""
-        line = f"Disturbed and measured again: {benchmark.remeasured:,} of {measured}{still}."
-    blocks: list[Block] = [Paragraph(line)]
-    if benchmark.rechecked:
-        blocks.append(Paragraph(f"Far from the usual ratio and measured again: {benchmark.rechecked:,} of {measured}."))
-    if not slowest:
-        return blocks
-    return [
-        *blocks,
-        Paragraph("Slowest samples (to replay one, run profile with the same data options and --sample ID):"),
-        Bullets(slowest),
+    counts = f"Of {measured}, {benchmark.remeasured:,} were disturbed and measured again"
+    details: list[Block] = [Paragraph(f"{counts}, and the times of {benchmark.disturbed:,} include a disturbance.")]
+    slowest = [
+        f"{one.sample_id}{f' (--pass {one.pass_index + 1})' if one.pass_index else ''}: {duration(one.total_us)} in "
+        f"{one.variant}, {one.leaf_us / max(one.total_us, 1e-6):.0%} of it {one.leaf}"
+        for one in benchmark.slowest
     ]
+    if slowest:
+        details += [Paragraph("The slowest samples, which `profile --sample ID` replays:"), Bullets(slowest)]
+    return [*blocks, Details("The samples", details if benchmark.measurements else [])]
 
 
-def problem_blocks(failures: list[FailureSummary], warnings: list[Notice]) -> list[Block]:
-    lines = [*map(_failure, failures), *(f"Warning: {warning.message}" for warning in warnings)]
-    return [Bullets(lines)] if lines else []
+def problem_lines(failures: list[FailureSummary], warnings: list[Notice], step: Next) -> list[str]:
+    """Without the warning whose remedy is the next step, since the answer tells that."""
+    told = next((one for one in warnings if one.kind == step.kind), None)
+    return [*map(_failure, failures), *dict.fromkeys(f"Warning: {one.message}" for one in warnings if one is not told)]
 
 
 def _failure(failure: FailureSummary) -> str:
@@ -158,23 +142,24 @@ def _failure(failure: FailureSummary) -> str:
     return f"FAILED: '{failure.variant}'{step}{sample}: {failure.message}"
 
 
-def environment_lines(environment: Environment) -> Bullets:
-    fields = defaultdict(lambda: "unknown", environment, gpu=f", {environment['gpu']}" if "gpu" in environment else "")
-    return Bullets([line.format_map(fields) for line in _ENVIRONMENT])
+def builds_blocks(sides: dict[str, Environment]) -> list[Block]:
+    """How the builds or runs differ."""
+    if len(sides) < 2:
+        return []
+    keys = dict.fromkeys(key for side in sides.values() for key in side)
+    rows = [[key, *(str(side.get(key, "")) for side in sides.values())] for key in keys]
+    if differing := [row for row in rows if len(set(row[1:])) > 1]:
+        return [Table(["differs", *sides], differing, "l" * (len(sides) + 1))]
+    return [Paragraph(f"The versions and the machine are the same in {' and '.join(sides)}.")]
 
 
-def environment_blocks(summary: Summary) -> list[Block]:
-    blocks = builds_blocks(summary.environment, summary.interpreters)
-    return [*blocks, Code(summary.full_environment)] if summary.full_environment else blocks
-
-
-def builds_blocks(environment: Environment, sides: dict[str, Environment]) -> list[Block]:
-    blocks: list[Block] = [environment_lines(next(iter(sides.values()), environment))]
-    if len(sides) > 1:
-        keys = dict.fromkeys(key for side in sides.values() for key in side)
-        rows = [[key, *(str(side.get(key, "")) for side in sides.values())] for key in keys]
-        if differing := [row for row in rows if len(set(row[1:])) > 1]:
-            blocks.append(Table(["differs", *sides], differing, "l" * (len(sides) + 1)))
-        else:
-            blocks.append(Paragraph(f"The versions and the machine are the same in {' and '.join(sides)}."))
-    return blocks
+def environment_details(environment: Environment, command: str = "", created: str = "", in_full: str = "") -> Details:
+    """`in_full` was asked for, and so it is in view."""
+    optional = {key: form.format(environment[key]) if key in environment else "" for key, form in _OPTIONAL.items()}
+    fields = defaultdict(lambda: "unknown", environment | optional)
+    blocks: list[Block] = [Bullets([line.format_map(fields) for line in _ENVIRONMENT])]
+    if command:
+        blocks += [Paragraph(f"Run{f' at {created}' if created else ''} as:"), Code(command)]
+    if in_full:
+        return Details("Environment", [*blocks, Code(in_full)], open_in=(Format.TEXT,))
+    return Details("Environment", blocks)

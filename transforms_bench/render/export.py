@@ -1,49 +1,106 @@
-"""A report, and the one interface of the formats."""
+"""A report, and how it becomes one list of blocks for a format to print.
+
+Every command says the same three things: its answer, the problems that qualify it, and the body of figures behind it.
+A terminal leaves its reader at the end, so there the answer comes last. A page and a comment begin with it.
+"""
 
 import importlib
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TextIO
 
 import msgspec
 
-from ..analysis.times import Distributions
 from ..model.enums import Format
 from ..model.files import harmless
-from .blocks import Block
+from .blocks import Bars, Block, Bullets, Code, Details, Figures, Heading, Lead, Paragraph
+from .formats.text import as_text
 
-# Both by task: the histograms, and a Gallery.
-Illustrations = tuple[dict[str, Distributions | None], dict[str, Any]]
+# Each sentence of the cause takes the place of a bar, so that an answer stays within a dozen lines.
+_MOST_BARS = 5
+_LEAST_BARS = 3
+
+
+class Next(msgspec.Struct):
+    """What the reader should do now."""
+
+    # Its name for programs. Where it is the remedy of a warning or a finding, it is the kind of that.
+    kind: str
+    # It goes on from "Next:".
+    text: str
+    # A command to run, or lines to add.
+    code: str = ""
+
+
+class Answer(msgspec.Struct):
+    """The result, its cause, and what to do next."""
+
+    result: str
+    next: Next
+    cause: list[str] = []
+    bars: Bars | None = None
+    # The result's name for programs, such as a verdict.
+    kind: str = "measured"
+
+    def cause_blocks(self, verbose: bool = False) -> list[Block]:
+        blocks: list[Block] = [Paragraph("\n".join(self.cause))] if self.cause else []
+        if self.bars:
+            most = None if verbose else max(_MOST_BARS - len(self.cause), _LEAST_BARS)
+            blocks.append(Bars(self.bars.title, self.bars.parts[:most]))
+        return blocks
+
+    def blocks(self, verbose: bool) -> list[Block]:
+        step: list[Block] = [Paragraph(f"Next: {self.next.text}"), *([Code(self.next.code)] if self.next.code else [])]
+        return [Lead(self.result), *self.cause_blocks(verbose), *step]
 
 
 @dataclass
 class Report:
     """What a command has to say, in the forms that the formats need."""
 
-    # Each format lays a Summary out in its own way. Anything else comes with a title and blocks.
-    content: msgspec.Struct
-    # The header first.
-    rows: Iterable[Sequence[Any]]
-    title: str = ""
-    blocks: list[Block] = field(default_factory=list)
-    # What comes before those blocks. With `brief`, it stands alone.
-    answer: list[Block] = field(default_factory=list)
+    title: str
+    answer: Answer
+    # Failures, findings and warnings. They stay with the answer even where that is all that was asked for.
+    problems: list[str] = field(default_factory=list)
+    body: list[Block] = field(default_factory=list)
+    # For JSON.
+    content: msgspec.Struct | None = None
+    # For CSV, the header first.
+    rows: Iterable[Sequence[Any]] = ()
     brief: bool = False
-    # Called only by a format that can show them.
-    illustrations: Callable[[], Illustrations] = lambda: ({}, {})
-    charts: Callable[[], list[Any]] = list
+    verbose: bool = False
 
-    def shown_blocks(self, charts: Sequence[Any] = ()) -> list[Any]:
-        return self.answer if self.brief and self.answer else [*self.answer, *charts, *self.blocks]
+    def shown(self, brief: bool | None, verbose: bool | None) -> "Report":
+        return replace(self, brief=bool(brief), verbose=bool(verbose))
+
+    def blocks(self, format: Format) -> list[Block]:
+        answer = self.answer.blocks(self.verbose)
+        problems: list[Block] = [Bullets(self.problems)] if self.problems else []
+        body = [] if self.brief else list(self._unfolded(self.body, format))
+        return [*body, *problems, *answer] if format == Format.TEXT else [*answer, *problems, *body]
+
+    def _unfolded(self, blocks: list[Block], format: Format) -> Iterator[Block]:
+        for block in blocks:
+            if isinstance(block, Figures):
+                yield from block.draw() if format == Format.HTML else []
+            elif not isinstance(block, Details):
+                yield block
+            elif inner := list(self._unfolded(block.blocks, format)):
+                if format in block.open_in:
+                    yield from inner
+                elif self.verbose:
+                    yield from (Heading(block.title), *inner)
+                elif format != Format.TEXT:
+                    yield Details(block.title, inner)
+
+    def fields(self) -> dict[str, Any]:
+        assert self.content
+        return msgspec.to_builtins(self.content) | {"answer": msgspec.to_builtins(self.answer)}
 
 
-class Exporter(Protocol):
-    """A module in `formats`, which writes a report in one format."""
-
-    def export(self, report: Report) -> Iterable[str]:
-        """In pieces, to be written one after the other."""
-
-
-def export(report: Report, format: Format) -> Iterable[str]:
-    exporter: Exporter = importlib.import_module(f".formats.{format}", __package__)
-    return map(harmless, exporter.export(report))
+def export(report: Report, format: Format, stream: TextIO | None = None) -> Iterable[str]:
+    """In pieces, to be written one after the other. Text suits the `stream`, if that is a terminal."""
+    if format == Format.TEXT:
+        return [as_text(report.blocks(format), stream)]
+    # Only now, since some formats take long to import.
+    return map(harmless, importlib.import_module(f".formats.{format}", __package__).export(report))

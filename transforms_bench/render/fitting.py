@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ..analysis.findings import name_list
-from .blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
+from .blocks import Block, Bullets, Details, Heading, Paragraph, Table, Text, Title
 
 # A block as it will stand in the comment, with the blank line after it.
 Render = Callable[[Block], str]
@@ -43,9 +43,9 @@ def fold_overflow(blocks: list[Block], render: Render) -> list[Block]:
     if _is_worth_beginning(first) and items >= _LEAST_ITEMS:
         shown.append(_part(first, slice(items)))
         rest[0] = _part(first, slice(items, None))
-    while shown and isinstance(shown[-1], Heading):
+    while shown and isinstance(shown[-1], Heading | Title):
         rest.insert(0, shown.pop())
-    title = f"{rest[0].text}, and the rest" if isinstance(rest[0], Heading) else "The rest"
+    title = f"{rest[0].text}, and the rest" if isinstance(rest[0], Heading | Title) else "The rest"
     return [*shown, Details(title, rest), *blocks[end:]]
 
 
@@ -67,7 +67,7 @@ def cut_to_size(blocks: list[Block], render: Render) -> list[Block]:
     named = name_list(list(dict.fromkeys(losses)))
     return [
         *kept,
-        Paragraph(f"Left out, to fit a GitHub comment: parts of {named}. The text and HTML reports have all."),
+        Paragraph(f"Left out, to fit a GitHub comment: parts of {named}. The HTML report has all."),
     ]
 
 
@@ -121,12 +121,13 @@ def _cut(block: Block, room: int, render: Render, losses: list[str]) -> list[Blo
 
 
 def _length(block: Block) -> int:
-    if isinstance(block, Heading | Paragraph | Code):
+    if isinstance(block, Text):
         return len(block.text)
     if isinstance(block, Table):
         return len(block.rows)
     if isinstance(block, Bullets):
         return len(block.items)
+    assert isinstance(block, Details)
     return len(block.blocks)
 
 
@@ -135,5 +136,5 @@ def _part(block: Block, which: slice) -> Block:
         return replace(block, rows=block.rows[which], total=None if which.stop else block.total)
     if isinstance(block, Bullets):
         return Bullets(block.items[which])
-    assert not isinstance(block, Details)
+    assert isinstance(block, Text)
     return replace(block, text=f"{block.text[which]} ...")

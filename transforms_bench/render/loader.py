@@ -1,93 +1,92 @@
-"""What `loader` measured: its headline, its answer and its table."""
+"""What `loader` measured: its table of rates, and its answer."""
 
-from ..analysis.summary import BenchmarkSummary, LoaderRate, LoaderSummary, Summary, WorkersNeeded
+from ..analysis.summary import BenchmarkSummary, LoaderComparison, LoaderRate, LoaderSummary, Summary, WorkersNeeded
 from ..model.enums import EpochKind, Verdict
-from .answer import CLAIMS, MOST_NAMED, outputs_sentence
-from .blocks import Block, Bullets, Heading, Paragraph, Table
-from .numbers import amount, count, interval
-from .stages import stage_blocks
+from .advice import NOTHING, make_faster
+from .answer import subject, variant_bars
+from .blocks import Block, Bullets, Details, Paragraph, Table
+from .context import place_of
+from .export import Answer, Next
+from .numbers import amount, count
+from .verdicts import claim, outputs_sentence, times_as_long
 
-_COUNTED = {
-    EpochKind.WHOLE: "whole epochs, with their start-up",
+_CUT_EPOCHS = {
     EpochKind.SCALED: "epochs that were cut short at --epoch-limit, and scaled to their whole length with one start-up",
     EpochKind.STEADY: "epochs of unknown length that were cut short at --epoch-limit, without their start-up",
 }
 
 
-def loader_headline(summary: Summary) -> str:
-    rates = [rate for benchmark in summary.benchmarks if benchmark.loader for rate in benchmark.loader.rates]
-    if not rates:
-        return "No rate was measured."
-
-    def describe(rate: LoaderRate) -> str:
-        return f"{amount(rate.samples_per_second)} samples/s: '{rate.variant}' with {count(rate.workers, 'worker')}"
-
-    best = max(rates, key=lambda rate: rate.samples_per_second)
-    sentences = [f"As configured, {describe(rate)}." for rate in rates if rate.as_configured][:MOST_NAMED]
-    if not best.as_configured:
-        sentences.append(f"At best {describe(best)}.")
-    return " ".join(sentences)
-
-
-def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> list[str]:
+def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+    """It is about the first script as it is configured, or else about the fastest variant."""
     loader = benchmark.loader
     assert loader
-    sentences = [f"As it is configured, {_delivers(rate, '')}" for rate in loader.configured_rates()[:MOST_NAMED]]
-    for found in loader.comparisons[:MOST_NAMED]:
-        claim = CLAIMS[found.verdict].format(f"'{found.variant}'", f"'{found.baseline}'", summary.threshold)
-        sentences.append(f"{claim}: its loader takes {found.ratio:.3f} times as long a sample ({interval(found)}).")
-    if any(found.verdict == Verdict.UNCLEAR for found in loader.comparisons):
-        sentences.append("More --epochs narrow the interval.")
-    if any(found.without_first_epoch for found in loader.comparisons):
-        sentences.append("That leaves out the epoch in which persistent workers start.")
-    if loader.comparisons:
-        sentences.append("The epochs are from one start of each script, and another start may differ by a few percent.")
     ranked = sorted(loader.rates, key=lambda rate: -rate.samples_per_second)
-    best = {rate.variant: rate for rate in reversed(ranked)}
-    at_best = [rate for rate in ranked if best[rate.variant] is rate and not rate.as_configured]
-    sentences += [_delivers(rate, "at best ") for rate in at_best[:MOST_NAMED]]
-    kinds = {rate.epochs for rate in loader.rates}
-    sentences += [f"Rates count {_COUNTED[kind]}." for kind in (EpochKind.SCALED, EpochKind.STEADY) if kind in kinds]
-    if benchmark.comparisons:
-        sentences.append(outputs_sentence(benchmark.comparisons))
-    return sentences
+    own = (loader.configured_rates() or ranked)[0]
+    # Without workers a loader may be faster by itself, but it cannot work while the model does.
+    best = next((rate for rate in ranked if rate.variant == own.variant and rate.workers), None)
+    result = f"{subject(own.variant, benchmark)} delivers {'' if own.as_configured else 'at best '}{_rate(own)}."
+    answer = Answer(result, NOTHING, ["Its steps were not timed."])
+    if variant := next((one for one in benchmark.variants if one.name == own.variant), None):
+        answer = Answer(result, make_faster(variant, benchmark, summary), bars=variant_bars(variant, benchmark))
+    if best and best.slowest_round > own.fastest_round and best.batch_size == own.batch_size:
+        answer.result += f" It could deliver {_rate(best)}."
+        made_at = [f", at {place_of(one.taken.made_line)}" for one in benchmark.dataset.loaders if one.taken.made_line]
+        answer.next = Next("workers", f"set num_workers={best.workers}{made_at[0] if made_at else ''}.")
+    for needed in loader.workers_needed:
+        if needed.variant == own.variant:
+            answer.next = Next("workers", f"to reach {loader.target_rate:,g} samples/s, use {_workers(needed)}.")
+    if loader.comparisons:
+        _compare(answer, loader.comparisons[0], benchmark, summary)
+    return answer
 
 
-def _delivers(rate: LoaderRate, how: str) -> str:
-    return (
-        f"'{rate.variant}' delivers {how}{amount(rate.samples_per_second)} samples/s, with "
-        f"{count(rate.workers, 'worker')} ({_spread(rate)} in its epochs)."
+def _compare(answer: Answer, found: LoaderComparison, benchmark: BenchmarkSummary, summary: Summary) -> None:
+    answer.kind = found.verdict
+    answer.result = (
+        f"{claim(found.verdict, found.variant, found.baseline, summary.threshold)}: its loader takes "
+        f"{times_as_long(found)} for a sample."
     )
+    if benchmark.comparisons:
+        answer.cause.append(outputs_sentence(one.outputs for one in benchmark.comparisons))
+    if found.verdict == Verdict.UNCLEAR:
+        answer.next = Next("measure-more", "raise --epochs, to narrow the interval.")
+    elif found.verdict != Verdict.SAME:
+        answer.next = Next("adopt", f"use '{found.variant if found.verdict == Verdict.FASTER else found.baseline}'.")
 
 
-def _spread(rate: LoaderRate) -> str:
-    return f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}"
+def _rate(rate: LoaderRate) -> str:
+    return f"{amount(rate.samples_per_second)} samples/s with {count(rate.workers, 'worker')}"
 
 
-def loader_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+def _workers(needed: WorkersNeeded) -> str:
+    workers = count(needed.workers, "worker")
+    return f"about {workers}, each with a processor of its own (an estimate)" if needed.estimate else workers
+
+
+def rate_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     loader = benchmark.loader
     assert loader
-    if benchmark.variants and not any(variant.stages for variant in benchmark.variants):
-        counted = "decoding and the steps' mean times, not collation or the hand-over between processes"
-    else:
-        counted = "the four stages below"
-    blocks: list[Block] = [
-        Heading(f"DataLoader: batches of {loader.batch_size}, {count(loader.rounds, 'epoch')}, {loader.start_method}"),
-        _rates_table(loader),
-        Paragraph(
-            f"Spread is from the slowest epoch to the fastest. Predicted counts {counted}. Efficiency is the rate for "
-            "each worker, against that of the fewest workers."
-        ),
-        Paragraph(
-            "The predicted rate is the workers, up to the usable processors, divided by one sample's time. It leaves "
-            "out the sampler and the workers' start."
-        ),
-        *_what_rates_count(loader),
+    sentences = [f"{count(loader.rounds, 'epoch')} each, in batches of {loader.batch_size}, by {loader.start_method}."]
+    for kind, counted in _CUT_EPOCHS.items():
+        if rates := [rate for rate in loader.rates if rate.epochs == kind]:
+            which = ", ".join(f"'{rate.variant}' with {count(rate.workers, 'worker')}" for rate in rates)
+            sentences.append(f"The rates{'' if rates == loader.rates else f' of {which}'} count {counted}.")
+    if any(found.without_first_epoch for found in loader.comparisons):
+        sentences.append("The ratio leaves out the epoch in which persistent workers start.")
+    if loader.comparisons:
+        sentences.append("They are from one start of each script, and another start may differ by a few percent.")
+    has_stages = any(variant.stages for variant in benchmark.variants)
+    legend = [
+        "Spread is from the slowest epoch to the fastest.",
+        "Predicted is the workers, up to the usable processors, divided by the time of a sample's "
+        f"{'four stages' if has_stages else 'decoding and steps'}. It leaves out the sampler and the workers' start.",
+        "Efficiency is the rate for each worker, against that of the fewest workers.",
     ]
-    if loader.workers_needed:
-        lines = [_workers_needed_line(needed) for needed in loader.workers_needed]
-        blocks += [Heading(f"To reach {loader.target_rate:,g} samples/s"), Bullets(lines)]
-    return blocks + stage_blocks(benchmark)
+    blocks: list[Block] = [_rates_table(loader), Paragraph(" ".join(sentences))]
+    if loader.workers_needed[1:]:
+        lines = [f"{needed.variant}: {_workers(needed)}" for needed in loader.workers_needed]
+        blocks += [Paragraph(f"To reach {loader.target_rate:,g} samples/s:"), Bullets(lines)]
+    return [*blocks, Details("The columns", [Bullets(legend)])]
 
 
 def _rates_table(loader: LoaderSummary) -> Table:
@@ -101,7 +100,7 @@ def _rates_table(loader: LoaderSummary) -> Table:
             title(rate),
             str(rate.workers),
             amount(rate.samples_per_second),
-            _spread(rate),
+            f"{amount(rate.slowest_round)} to {amount(rate.fastest_round)}",
             "" if rate.predicted is None else amount(rate.predicted),
             "" if rate.efficiency is None else f"{rate.efficiency:.0%}",
             f"{rate.peak_memory_mb:,.0f}",
@@ -109,22 +108,3 @@ def _rates_table(loader: LoaderSummary) -> Table:
         for rate in loader.rates
     ]
     return Table(["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"], rows, "lrrlrrr")
-
-
-def _what_rates_count(loader: LoaderSummary) -> list[Block]:
-    sentences = []
-    for kind, counted in _COUNTED.items():
-        rates = [rate for rate in loader.rates if rate.epochs == kind]
-        if len(rates) == len(loader.rates) > 0:
-            sentences.append(f"The rates count {counted}.")
-        elif rates:
-            which = ", ".join(f"'{rate.variant}' with {count(rate.workers, 'worker')}" for rate in rates)
-            sentences.append(f"The rates of {which} count {counted}.")
-    return [Paragraph(" ".join(sentences))] if sentences else []
-
-
-def _workers_needed_line(needed: WorkersNeeded) -> str:
-    workers = count(needed.workers, "worker")
-    if needed.estimate:
-        return f"{needed.variant}: about {workers}, each with its own processor (an estimate, past what was measured)"
-    return f"{needed.variant}: {workers} (measured)"

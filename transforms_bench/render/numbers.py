@@ -17,8 +17,15 @@ def amount(value: float) -> str:
     return f"{value:.2f}"
 
 
-def signed(value: float) -> str:
-    return ("+" if value > 0 else "") + amount(value)
+def duration(time_us: float) -> str:
+    for unit, scale in (("s", 1e6), ("ms", 1e3)):
+        if abs(time_us) >= scale:
+            return f"{amount(time_us / scale)} {unit}"
+    return f"{amount(time_us)} µs"
+
+
+def signed_duration(time_us: float) -> str:
+    return ("+" if time_us > 0 else "") + duration(time_us)
 
 
 def interval(ratio: Ratio) -> str:

@@ -3,7 +3,6 @@
 import base64
 import io
 
-import msgspec
 import numpy as np
 from PIL import Image, ImageDraw
 
@@ -20,21 +19,6 @@ _MASK_OPACITY = 150
 _MASK_COLOUR = (230, 159, 0)
 _BOX_COLOUR = (86, 180, 233)
 _BACKDROP = (225, 225, 225)
-
-
-class Picture(msgspec.Struct):
-    """An image that a page can embed, with its caption."""
-
-    caption: str
-    uri: str
-
-
-class Gallery(msgspec.Struct):
-    """What each variant makes of a few samples."""
-
-    # For each sample's id, a picture from each variant.
-    samples: dict[str, list[Picture]]
-    note: str = ""
 
 
 def data_uri(media_type: str, data: bytes) -> str:

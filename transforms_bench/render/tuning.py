@@ -1,11 +1,16 @@
-"""What `tune` found, as blocks."""
+"""The report of `tune`."""
 
 from ..analysis.summary import Ratio
 from ..analysis.tuning import DiskNeed, Idea, Obstacle, Tuned, Tuning, tuned_title
-from ..model.enums import Agreement, Also, Tolerance
-from .blocks import Block, Bullets, Code, Heading, Paragraph
-from .context import environment_lines, problem_blocks, taken_loader_blocks
-from .numbers import amount, count, size
+from ..model.enums import Agreement, Also, Tolerance, Verdict
+from ..study.commands import follow_up
+from .blocks import Block, Bullets, Details, Heading, Paragraph
+from .context import environment_details, loader_blocks, problem_lines
+from .export import Answer, Next, Report
+from .numbers import amount, count, duration, size
+from .rows import tuning_rows
+from .shares import bars_of
+from .verdicts import times_as_fast
 
 _PROMISES = {
     Tolerance.EXACT: "The output is the same, bit for bit",
@@ -23,25 +28,75 @@ _OBSTACLES = {
 _SOME_SAMPLES = 100_000
 
 
-def tuning_blocks(tuning: Tuning) -> list[Block]:
-    blocks: list[Block] = [Paragraph(f"Data: {tuning.source}"), *taken_loader_blocks(tuning.loaders)]
-    blocks += [*problem_blocks([], tuning.warnings), Paragraph(f"Tolerance: {tuning.tolerance}")]
-    for tuned in tuning.tuned:
-        blocks.append(Heading(tuned_title(tuned.task, tuned.variant)))
-        blocks += _outcome(tuned, tuning) if tuned.rewrites else _why_nothing(tuned)
-        if tuned.rejected:
-            reasons = [
-                f"{one.name}{', once more' if tuned.has(one.name) else ''}: {one.reason}." for one in tuned.rejected
-            ]
-            blocks += [Paragraph("Rejected:"), Bullets(reasons)]
-        if tuned.disk and any(one.name == Also.KEEP_DECODED for one in tuned.rejected):
-            blocks.append(Paragraph(disk_sentence(tuned.disk)))
-        if ideas := [_idea(one, tuned) for one in tuned.ideas if one.end_to_end]:
-            blocks += [
-                Paragraph("Measured, but not applied:"),
-                Bullets(ideas),
-            ]
-    return [*blocks, Heading("Environment"), environment_lines(tuning.environment)]
+def tuning_report(tuning: Tuning, command: str = "") -> Report:
+    """Of several variants, the answer is that of the one which gains most."""
+    answers = [_answer(tuned, tuning, command) for tuned in tuning.tuned]
+    _, answer = min(zip(tuning.tuned, answers, strict=True), key=lambda one: one[0].ratio)
+    body = loader_blocks(tuning.loaders)
+    for tuned, own in zip(tuning.tuned, answers, strict=True):
+        if tuning.tuned[1:]:
+            body.append(Heading(tuned_title(tuned.task, tuned.variant)))
+            own.result = f"'{tuned.variant}': {own.result}"
+        body += _measured(tuned, own.next)
+        if own is not answer:
+            body += [Paragraph(own.result), *own.cause_blocks()]
+    body += [Details("The data", [Bullets([tuning.source])]), environment_details(tuning.environment, command)]
+    return Report("tune", answer, problem_lines([], tuning.warnings, answer.next), body, tuning, tuning_rows(tuning))
+
+
+def _measured(tuned: Tuned, step: Next) -> list[Block]:
+    blocks: list[Block] = []
+    if tuned.rewrites:
+        changes = [f"{one.description}: {1 / one.ratio:.2f} times as fast." for one in tuned.rewrites]
+        blocks += [Paragraph("Changed:"), Bullets(changes)]
+    if tuned.disk and (tuned.keeps_decoded or any(one.name == Also.KEEP_DECODED for one in tuned.rejected)):
+        blocks.append(Paragraph(disk_sentence(tuned.disk)))
+    ideas = [one for one in tuned.ideas if one.end_to_end]
+    if gains := [_idea(one, tuned) for one in ideas if _gains(one, tuned) and one.name != step.kind]:
+        blocks += [Paragraph("Measured, but not applied:"), Bullets(gains)]
+    # Whoever has asked for one is told why it is missing.
+    asked_for = [f"{one.name}: {one.reason}." for one in tuned.rejected if one.name in list(Also)]
+    if asked_for:
+        blocks += [Paragraph("Rejected:"), Bullets(asked_for)]
+    reasons = [
+        f"{one.name}{', once more' if tuned.has(one.name) else ''}: {one.reason}."
+        for one in tuned.rejected
+        if one.name not in list(Also)
+    ]
+    reasons += [f"{one.description} That gains nothing more here." for one in ideas if not _gains(one, tuned)]
+    return [*blocks, Details("Tried, and left out", [Bullets(reasons)] if reasons else [])]
+
+
+def _answer(tuned: Tuned, tuning: Tuning, command: str) -> Answer:
+    notes = {cost.name: _OBSTACLES[cost.obstacle] for cost in tuned.costs}
+    title = f"Where a sample's {duration(sum(tuned.times_us.values()))} go{' in the original' * bool(tuned.rewrites)}"
+    bars = bars_of(title, tuned.times_us, notes)
+    if tuned.rewrites:
+        cause = [" ".join(_sameness(tuned, tuning.tolerance)), *tuned.notes]
+        return Answer(
+            _gain(tuned, bool(tuning.loaders)),
+            _adoption(tuned, command, bool(tuning.loaders)),
+            cause,
+            bars,
+            Verdict.FASTER,
+        )
+    step = Next("nothing", "keep the steps. More workers, or smaller files, may still help.")
+    if ideas := [one for one in tuned.ideas if one.end_to_end and _gains(one, tuned)]:
+        best = min(ideas, key=lambda one: one.end_to_end.ratio if one.end_to_end else 1)
+        step = Next(best.name, f"weigh the best change that was not applied. {_idea(best, tuned)}")
+    return Answer(
+        f"Nothing worth changing with --tolerance {tuning.tolerance}.", step, list(tuned.notes), bars, Verdict.SAME
+    )
+
+
+def _adoption(tuned: Tuned, command: str, is_script: bool) -> Next:
+    if not tuned.file:
+        again = follow_up(command, "tune", "--output", "faster.py")
+        return Next("write", "have the faster steps written" + (":" if again else ', with output="faster.py".'), again)
+    trial = f"try it with `watch --apply {tuned.file}`, or " * is_script
+    text = f"{trial}add these lines: the first to your imports, and the second {tuned.edit_place}"
+    text += "" if text.endswith(":") else ":"
+    return Next("adopt", text, tuned.edit or "")
 
 
 def promise_of(tolerance: Tolerance, reduces_images: bool) -> str:
@@ -64,53 +119,32 @@ def disk_sentence(disk: DiskNeed) -> str:
     return sentence
 
 
-def _speed(found: Ratio) -> str:
-    span = f" ({1 / found.high:.2f} to {1 / found.low:.2f})" if found.low and found.high else ""
-    return f"{1 / found.ratio:.2f} times as fast{span}"
+def _gains(idea: Idea, tuned: Tuned) -> bool:
+    found = idea.end_to_end
+    if found is None or (found.high is not None and found.high >= 1):
+        return False
+    # Smaller images make the steps faster too, which says nothing about a tolerance.
+    has_same_images = not tuned.has(Also.REDUCED_DECODING)
+    return not (idea.name.endswith("-tolerance") and has_same_images and idea.ratio >= tuned.ratio)
 
 
 def _idea(idea: Idea, tuned: Tuned) -> str:
-    found = idea.end_to_end
-    assert found
+    assert idea.end_to_end
     disk = f" {disk_sentence(tuned.disk)}" if tuned.disk and idea.name == Also.KEEP_DECODED else ""
     against = "with the changes above" if tuned.rewrites and idea.name in list(Also) else "in the original"
-    if found.high is not None and found.high >= 1:
-        return f"{idea.description} That gains nothing here."
-    # Smaller images make the steps faster too, which says nothing about a tolerance.
-    has_same_images = not tuned.has(Also.REDUCED_DECODING)
-    if idea.name.endswith("-tolerance") and has_same_images and idea.ratio >= tuned.ratio:
-        return f"{idea.description} That gains nothing more here."
-    return f"{idea.description} A sample is then {_speed(found)} as {against}.{disk}"
-
-
-def _why_nothing(tuned: Tuned) -> list[Block]:
-    blocks: list[Block] = [Paragraph(" ".join(["Nothing worth changing.", *tuned.notes]))]
-    if tuned.costs:
-        costs = [f"{cost.name} ({cost.share:.0%}): {_OBSTACLES[cost.obstacle]}." for cost in tuned.costs]
-        blocks += [Paragraph("Most of a sample's time goes to these:"), Bullets(costs)]
-    return blocks
-
-
-def _outcome(tuned: Tuned, tuning: Tuning) -> list[Block]:
-    blocks: list[Block] = [Paragraph(disk_sentence(tuned.disk))] if tuned.disk and tuned.keeps_decoded else []
-    return [
-        *blocks,
-        Bullets([f"{one.description}: {1 / one.ratio:.2f} times as fast." for one in tuned.rewrites]),
-        Paragraph(" ".join([_gain(tuned, bool(tuning.loaders)), *_sameness(tuned, tuning.tolerance), *tuned.notes])),
-        *_delivery(tuned, bool(tuning.loaders)),
-    ]
+    return f"{idea.description} A sample is then {times_as_fast(idea.end_to_end)} as {against}.{disk}"
 
 
 def _gain(tuned: Tuned, is_script: bool) -> str:
-    steps = _speed(Ratio(tuned.ratio, tuned.low, tuned.high))
+    steps = times_as_fast(Ratio(tuned.ratio, tuned.low, tuned.high))
     when = " from the second epoch" if tuned.keeps_decoded else ""
     if tuned.loader and tuned.end_to_end:
         rates = f"{amount(tuned.loader.tuned)} samples/s against {amount(tuned.loader.original)}"
         return (
-            f"{'Your' if is_script else 'A'} whole loader is {_speed(tuned.end_to_end)}{when}: {rates}, with "
+            f"{'Your' if is_script else 'A'} whole loader is {times_as_fast(tuned.end_to_end)}{when}: {rates}, with "
             f"{count(tuned.loader.workers, 'worker')}. Alone, the steps are {steps}."
         )
-    whole = f", and a sample end to end {_speed(tuned.end_to_end)}{when}" if tuned.end_to_end else ""
+    whole = f", and a sample end to end {times_as_fast(tuned.end_to_end)}{when}" if tuned.end_to_end else ""
     return f"Together, measured afresh: the steps are {steps}{whole}."
 
 
@@ -123,15 +157,4 @@ def _sameness(tuned: Tuned, tolerance: Tolerance) -> list[str]:
             f"At the end, pixels differ by {apart.mean:.2f} levels on average and by {apart.most:.0f} at most, and "
             f"their mean moves by {round(apart.drift, 2) or 0:.2f}."
         )
-    if tuned.checked_on_script:
-        sentences.append("That was also checked in fresh runs of the script, with and without the file.")
     return sentences
-
-
-def _delivery(tuned: Tuned, is_script: bool) -> list[Block]:
-    written = f"Written to {tuned.file}." if tuned.file else "To have this written, add --output faster.py."
-    lines = f"Two lines adopt it. The first goes with your imports, and the second goes {tuned.edit_place}"
-    blocks: list[Block] = [Paragraph(f"{written} {lines}"), Code(tuned.edit or "")]
-    if is_script and tuned.file:
-        blocks.append(Paragraph(f"To try it with no edit, give `watch`, a run or `loader`: --apply {tuned.file}"))
-    return blocks

@@ -12,6 +12,7 @@ FLAT = "images of nearly one colour"
 KEPT_IN_OWN_MODE = "images that are not RGB, kept in their own mode"
 # Said of a whole collection, so it has no count.
 BOXES_ONLY = "boxes only: the samples have no segmentation, so no variant builds masks"
+FEWER_THAN_ASKED = "samples were asked for"
 
 _LONGEST_EXAMPLE = 200
 

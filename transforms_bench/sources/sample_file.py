@@ -19,7 +19,7 @@ from .coco.shapes import has_pixels
 from .draw import DrawLog
 from .foreign import OWN_DATASET, describe_foreign
 from .migrations import fingerprint, upgrade
-from .notes import BOXES_ONLY, CONVERTED, FLAT, Note, count_of, without_conversions
+from .notes import BOXES_ONLY, CONVERTED, FEWER_THAN_ASKED, FLAT, Note, count_of, without_conversions
 from .origin import Origin
 
 FORMAT = "transforms_bench samples"
@@ -160,7 +160,7 @@ class SampleFile(Archive):
         notes = without_conversions(collection.notes) if keep_mode else collection.notes
         lines = []
         if asked and len(drawn) < asked:
-            lines.append(f"{asked:,} samples were asked for; all {len(drawn):,} eligible images are used")
+            lines.append(f"{asked:,} {FEWER_THAN_ASKED}; all {len(drawn):,} eligible images are used")
         if collection.annotated and not collection.has_masks:
             lines.append(BOXES_ONLY)
         lines += [str(note) for note in notes]

@@ -11,6 +11,7 @@ from . import option as parse
 from .option import Option
 
 DEFAULT_NUM_SAMPLES = 1000
+MOST_SAMPLES = 2_000_000
 DEFAULT_ROUNDS = 8
 # Fewer, since each runs the scripts' whole set-up again.
 SCRIPT_ROUNDS = 4
@@ -18,6 +19,7 @@ SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic
 NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
 NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
 _MEASURING = "run submit loader profile tune"
+_ANSWERING = f"{_MEASURING} report compare merge watch status"
 _WITH_SCRIPTS = "run loader profile tune"
 
 
@@ -172,7 +174,7 @@ class Data(OptionGroup):
             measured=True,
         ),
     ] = False
-    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}", metavar="N", least=1, most=2_000_000)] = None
+    num_samples: A[int | None, Option(f"default {DEFAULT_NUM_SAMPLES}", metavar="N", least=1, most=MOST_SAMPLES)] = None
     seed: A[int, Option("of the draw and the augmentations", metavar="N", least=0, measured=True)] = 0
     cache_dir: A[
         str | None, Option("default: TRANSFORMS_BENCH_CACHE, else the user's cache", metavar="DIR", path=True)
@@ -363,7 +365,8 @@ class Saving(OptionGroup):
         Format,
         Option("of the report", commands=f"{_MEASURING} report compare merge", choices=tuple(Format)),
     ] = Format.TEXT
-    brief: A[bool, Option("print only the answer", commands="run submit loader report compare merge watch")] = False
+    brief: A[bool, Option("print only the answer", commands=_ANSWERING)] = False
+    verbose: A[bool, Option("print all the details too, such as the environment", commands=_ANSWERING)] = False
     full_env: A[
         bool, Option("show torch's whole collect_env, recorded by the run", commands="run submit loader report")
     ] = False

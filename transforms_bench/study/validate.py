@@ -94,7 +94,7 @@ def make_study(values: dict[str, Any]) -> Study:
     if measuring.shard and measuring.precision:
         raise InputError("--precision needs all samples in one run. With shards, raise --num-samples.")
     check_judging(study.judging)
-    check_brief(saving.brief, saving.format)
+    check_brief(saving.brief, saving.verbose, saving.format)
     if len(study.process.python) > 1 and study.judging.baseline:
         raise InputError("with --python, the first one is the baseline. Leave --baseline out.")
     return study
@@ -127,7 +127,9 @@ def check_judging(judging: Judging) -> None:
         raise InputError("--strict changes the gate. Add --fail-on-regression, or leave --strict out.")
 
 
-def check_brief(brief: bool | None, format: Format) -> None:
+def check_brief(brief: bool | None, verbose: bool | None, format: Format) -> None:
+    if brief and verbose:
+        raise InputError("--brief prints less, and --verbose more. Give one.")
     if brief and format in (Format.CSV, Format.JSON):
         raise InputError(f"--brief gives sentences, which {format} has no place for. Use text, markdown or html.")
 

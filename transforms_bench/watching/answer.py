@@ -1,13 +1,25 @@
-"""The few sentences that lead the report of a watched run."""
+"""The answer of a watched run: how long training waits, what for, and what to do about it.
 
-from ..model.enums import LoaderFault, WatchEnding
+Batches that are wrong come before batches that are slow, and a finding before a cause that is only the largest.
+"""
+
+import shlex
+
+from ..model.enums import WatchEnding
 from ..model.ids import STAGE_WORDS
-from ..render.numbers import amount, count
-from .evidence import share
+from ..render.advice import NOTHING, go_on
+from ..render.blocks import Bars
+from ..render.context import place_of
+from ..render.export import Answer, Next
+from ..render.numbers import amount, count, size
+from ..render.shares import sample_bars
+from ..study.commands import PROGRAM
+from .evidence import LEAST_SAMPLED_BATCHES
 from .summarise import LEAST_BATCHES, SHORT_OF_PROCESSORS
 from .summary import (
     LEAST_WAIT_SHARE,
     Bottleneck,
+    LoaderFinding,
     TrainingSummary,
     WatchedLoaderSummary,
     WatchedSummary,
@@ -15,58 +27,91 @@ from .summary import (
 )
 from .training import LEAST_SEEN_SHARE
 
-_LEAST_TOLD_SHARE = 0.02
 # Below this, the sampled batches do not stand for all.
 _LEAST_TIMED_SHARE = 0.7
 # Of the wait, what a cause must take to be named.
 _LEAST_PART = 0.25
 # A training with few batches gets a first answer once it has run so long.
 _LEAST_SECONDS = 30
+_LARGE_SAMPLE_BYTES = 100_000
 _OVERLAPPING = {"cuda": "the GPU", "mps": "the GPU", "xpu": "the GPU", "thread": "another thread"}
-_NO_LOADER = (
-    "No DataLoader was iterated, as far as the hook could see. It reaches each Python of the command, from 3.9 on, "
-    "through PYTHONPATH. So a command that sets that variable must keep what is there, and in a container `watch` must "
-    "run inside."
+_NO_LOADER = Answer(
+    "No DataLoader was iterated, and no training step ran, as far as the hook could see.",
+    Next(
+        "reach-python",
+        "check that the hook reaches the training. It enters each Python of the command, from 3.9 on, through "
+        "PYTHONPATH. So a command that sets that variable must keep what is there, and in a container `watch` must run "
+        "inside.",
+    ),
 )
-_NO_LOADER_IN_BLOCK = "No DataLoader was iterated in the block, and no training step ran."
-_NO_STEP = "No backward pass or optimizer's step was seen, so nothing counts as training."
-_NO_FEED = (
-    "The waiting share is not known. No DataLoader feeds the training, and iterators, queues and functions such as "
-    f"get_batch take under {LEAST_SEEN_SHARE:.0%} of its time. So it does not wait, unless its batches are made in the "
-    "loop itself, which cannot be told from the step. If they are, move that code into a function named get_batch."
+_NO_LOADER_IN_BLOCK = Answer(
+    "No DataLoader was iterated in the block, and no training step ran.",
+    Next("reach-python", "put the training loop inside the block."),
+)
+_NO_FEED = Answer(
+    "The waiting share is not known.",
+    Next("name-feed", "if the loop makes its batches itself, move that code into a function named get_batch."),
+    [
+        "No DataLoader feeds the training, and iterators, queues and functions such as get_batch take under "
+        f"{LEAST_SEEN_SHARE:.0%} of its time. So it does not wait, unless its batches are made in the loop itself, "
+        "which cannot be told from the step."
+    ],
 )
 
 
-def answer_sentences(watched: WatchedSummary, is_block: bool) -> list[str]:
+def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
+    """`command` is the one that trained, and is empty for a block of Python."""
     training = watched.training
     loader = leading_loader(watched.loaders, watched.slowest_rank)
-    sentences = []
-    if applied := dict.fromkeys(f"'{one.name}'" for one in watched.loaders if one.applied):
-        sentences.append(f"{watched.apply} was applied to {' and '.join(applied)}.")
+    if training and not training.is_feed_seen:
+        return _NO_FEED
     if training:
-        sentences += _of_training(watched, training) if training.is_feed_seen else [_NO_FEED]
-        return sentences + _validation(watched, training)
-    if loader:
-        return [_NO_STEP, *sentences, *_of_loop(loader)]
+        answer = Answer(_result(watched, training), NOTHING, kind="does-not-wait")
+        if _waits(watched, training):
+            answer.kind = "waits"
+            _explain_wait(answer, watched, training, command)
+    elif loader:
+        # No step tells of a device, so a GPU may have worked on.
+        result = (
+            f"No training step was seen. The loop over {loader.use} spends {loader.wait_share:.0%} of its time in it."
+        )
+        answer = Answer(result, NOTHING, kind="no-training")
+        if loader.bottleneck != Bottleneck.NOTHING:
+            _explain_loader(answer, loader, watched, command)
+    else:
+        return _nothing_seen(watched, command)
+    if loader and not answer.cause:
+        answer.bars = _bars(loader)
+    if finding := leading_finding(watched):
+        # It says more of a bottleneck than the bottleneck's own sentence does.
+        answer.cause = [finding.text, *([] if answer.next.kind in list(Bottleneck) else answer.cause)]
+        answer.next = Next(finding.kind, go_on(finding.remedy))
+    answer.cause += _short_of_processors(watched)
+    return answer
+
+
+def _nothing_seen(watched: WatchedSummary, command: list[str]) -> Answer:
     if watched.faults:
-        return [f"There is no answer, since {fault}." for fault in watched.faults]
+        return Answer(
+            f"There is no answer, since {'; and '.join(watched.faults)}.", Next("fault", "please report this.")
+        )
     if watched.exit_status:
-        return ["No DataLoader was iterated before that."]
-    return [_NO_LOADER_IN_BLOCK if is_block else _NO_LOADER]
+        result = f"{ending_sentence(watched, command)} No DataLoader was iterated before that."
+        return Answer(result, Next("failure", "mend that error, and watch again."))
+    return _NO_LOADER if command else _NO_LOADER_IN_BLOCK
 
 
-def ending_sentences(watched: WatchedSummary, is_block: bool) -> list[str]:
-    if watched.ending == WatchEnding.BATCHES:
-        return ["The run was ended at the limit of batches that it was given."]
+def ending_sentence(watched: WatchedSummary, command: list[str]) -> str:
+    """Empty where the run ended as it was meant to."""
     if watched.ending == WatchEnding.OLD_FILE:
         batches = count(watched.training.batches if watched.training else 0, "batch")
-        return [
+        return (
             f"The run was ended after {batches}, just before it would have replaced or removed {watched.spared_file}, "
             "which is older than it. To watch for longer, have the script save somewhere new."
-        ]
-    if watched.exit_status:
-        return ["The block raised an error." if is_block else f"The command ended with status {watched.exit_status}."]
-    return []
+        )
+    if not watched.exit_status:
+        return ""
+    return f"The command ended with status {watched.exit_status}." if command else "The block raised an error."
 
 
 def answer_so_far(watched: WatchedSummary) -> str | None:
@@ -76,17 +121,14 @@ def answer_so_far(watched: WatchedSummary) -> str | None:
         return None
     if training.batches < LEAST_BATCHES and training.seconds < _LEAST_SECONDS:
         return None
-    return f"After {count(training.batches, 'batch')}: {_headline(watched, training)} The report follows at the end."
+    return f"After {count(training.batches, 'batch')}: {_result(watched, training)} The report follows at the end."
 
 
-def loader_to_blame(watched: WatchedSummary) -> WatchedLoaderSummary | None:
-    """The training loader that takes a good part of the wait, where there is a wait."""
-    training = watched.training
-    loader = leading_loader(watched.loaders, watched.slowest_rank)
-    if not (training and loader and loader.trains and _waits(watched, training)):
-        return None
-    is_large = loader.wait_seconds >= _LEAST_PART * training.own_wait_share * training.seconds
-    return loader if is_large and loader.bottleneck != Bottleneck.NOTHING else None
+def leading_finding(watched: WatchedSummary) -> LoaderFinding | None:
+    """Of the training, if there is one, and of its slowest rank first."""
+    loaders = [loader for loader in watched.loaders if loader.trains or not watched.training]
+    loaders.sort(key=lambda loader: loader.rank != watched.slowest_rank)
+    return next((finding for loader in loaders for finding in loader.findings), None)
 
 
 def _training_loaders(watched: WatchedSummary, training: TrainingSummary) -> list[WatchedLoaderSummary]:
@@ -100,151 +142,129 @@ def _waits(watched: WatchedSummary, training: TrainingSummary) -> bool:
     return training.warm_wait_share >= (2 if keep_up else 1) * LEAST_WAIT_SHARE
 
 
-def _headline(watched: WatchedSummary, training: TrainingSummary) -> str:
-    if training.samples_per_second:
-        rate = f"{amount(training.samples_per_second)} samples/s"
-    else:
-        rate = f"{amount(training.ranks * training.batches / training.seconds)} batches/s"
-    loaders = _training_loaders(watched, training)
-    if training.ranks > 1:
-        rate += f" over {training.ranks} ranks"
-    elif len(loaders) == 1:
-        rate += f" from {count(loaders[0].workers, 'worker')}"
+def _result(watched: WatchedSummary, training: TrainingSummary) -> str:
+    share = training.wait_share
     if not _waits(watched, training):
-        return (
-            f"Training does not wait for data: getting batches costs {training.wait_share:.1%} of its time, at {rate}."
-        )
-    bound = "at least " if training.is_lower_bound else ""
-    if training.overlaps_with:
-        bound = "at most "
-    return f"Training waits for data {bound}{training.wait_share:.0%} of the time, at {rate}."
-
-
-def _of_training(watched: WatchedSummary, training: TrainingSummary) -> list[str]:
-    sentences = [_headline(watched, training)]
-    if not _waits(watched, training):
-        return [*sentences, "Faster loading would gain next to nothing."]
+        return f"Training does not wait for data: getting batches costs {share:.1%} of its time."
     if training.overlaps_with:
         what = _OVERLAPPING.get(training.overlaps_with, f"the {training.overlaps_with} device")
-        sentences.append(f"That is an upper bound: {what} works on while the loop waits.")
-    elif training.is_lower_bound:
-        sentences.append("The whole is not known: beside a busy thread, short stretches of plain Python are missed.")
-    elif training.device:
-        sentences.append("That is the time in which the GPU stands idle for it.")
-    warms_up = training.warm_wait_share - training.wait_share >= LEAST_WAIT_SHARE
-    if warms_up:
-        sentences.append(
-            f"Without the {amount(training.warm_up_seconds)} s in which its first steps warmed up, it waits "
-            f"{training.warm_wait_share:.0%}."
+        return f"Training waits for data at most {share:.0%} of the time: {what} works on while the loop waits."
+    if training.is_lower_bound:
+        return (
+            f"Training waits for data at least {share:.0%} of the time. The whole is not known: beside a busy thread, "
+            "short stretches of plain Python are missed."
         )
-    if training.ranks > 1:
-        sentences.append(_ranks(training))
-    sentences += _outside(training)
-    if loader := loader_to_blame(watched):
-        if len(_training_loaders(watched, training)) > 1:
-            of_training = share(loader.wait_seconds, training.seconds)
-            sentences.append(f"Of its loaders, it waits longest for '{loader.name}': {of_training:.0%} of the time.")
-        sentences += _cause(loader)
-    if training.warm_wait_share < 1 and not training.overlaps_with and not training.is_lower_bound:
-        gain = 1 / (1 - (training.warm_wait_share if warms_up else training.wait_share))
-        subject = "the warm training" if warms_up else "it"
-        sentences.append(f"Faster loading could make {subject} at most {amount(gain)} times as fast.")
-    return sentences
-
-
-def _outside(training: TrainingSummary) -> list[str]:
-    outside_share = min(sum(one.share for one in training.outside), training.own_wait_share)
-    if outside_share < max(_LEAST_PART * training.own_wait_share, _LEAST_TOLD_SHARE):
-        return []
-    first = training.outside[0]
-    where = "most of it" if first.share > outside_share / 2 else f"the largest part ({first.share:.0%})"
-    place = f"{first.function} ({first.line})"
-    return [f"It waits outside any DataLoader for {outside_share:.0%} of the time, {where} in {place}."]
-
-
-def _ranks(training: TrainingSummary) -> str:
-    if not training.ranks_wait_for_each_other:
-        return f"That is for rank {training.rank}, the slowest of {training.ranks}."
-    return (
-        "The ranks wait for each other, so the longest wait of each step counts. By itself, rank "
-        f"{training.rank}, the slowest of {training.ranks}, waits {training.own_wait_share:.0%} of the time."
+    result = f"Training waits for data {share:.0%} of the time{', with the GPU idle' if training.device else ''}"
+    if training.warm_wait_share - share >= LEAST_WAIT_SHARE:
+        share = training.warm_wait_share
+        result += f", and {share:.0%} after its warm-up of {amount(training.warm_up_seconds)} s"
+    return f"{result}." + (
+        f" Faster loading could make it {amount(1 / (1 - share))} times as fast." if share < 1 else ""
     )
 
 
-def _validation(watched: WatchedSummary, training: TrainingSummary) -> list[str]:
-    of_rank = [loader for loader in watched.loaders if loader.rank == training.rank]
-    waits = {one.name: one.other_wait_seconds if one.trains else one.wait_seconds for one in of_rank}
-    name = max(waits, key=waits.__getitem__, default="")
-    seconds = max(training.validation_seconds, waits.get(name, 0))
-    if seconds < _LEAST_TOLD_SHARE * training.seconds:
-        return []
-    sentence = f"Validation and other passes that do not train took {amount(seconds)} s more"
-    if waits.get(name, 0) >= 2 * LEAST_WAIT_SHARE * seconds:
-        sentence += f", of which they waited {amount(waits[name])} s for '{name}'"
-    return [f"{sentence}."]
+def _explain_wait(answer: Answer, watched: WatchedSummary, training: TrainingSummary, command: list[str]) -> None:
+    least_share = _LEAST_PART * training.own_wait_share
+    loader = leading_loader(watched.loaders, watched.slowest_rank)
+    of_loader = loader.wait_seconds / training.seconds if loader and loader.trains else 0
+    outside = min(sum(one.share for one in training.outside), training.own_wait_share)
+    answer.next = Next("unknown", "no single cause stands out. Watch for longer, with more --batches.")
+    if loader and loader.trains and of_loader >= least_share and loader.bottleneck != Bottleneck.NOTHING:
+        if _training_loaders(watched, training)[1:]:
+            answer.cause.append(f"Of its loaders, it waits longest for {loader.use}: {of_loader:.0%} of the time.")
+        _explain_loader(answer, loader, watched, command)
+    if outside and outside >= least_share:
+        first = training.outside[0]
+        answer.cause.append(
+            f"It waits outside any DataLoader for {outside:.0%} of the time, most in {first.function} ({first.line})."
+        )
+        if outside > of_loader:
+            text = f"make {first.function} faster, or move its work into a Dataset, whose workers run beside the step."
+            answer.next = Next("outside", text)
 
 
-def _of_loop(loader: WatchedLoaderSummary) -> list[str]:
-    """Where nothing trains. No step tells of a device, so a GPU may have worked on."""
-    rate = f"{amount(loader.samples_per_second)} samples/s from {count(loader.workers, 'worker')}"
-    sentence = f"The loop over '{loader.name}' spends {loader.wait_share:.0%} of its time in that loader, at {rate}."
-    return [sentence] if loader.bottleneck == Bottleneck.NOTHING else [sentence, *_cause(loader)]
+def _explain_loader(answer: Answer, loader: WatchedLoaderSummary, watched: WatchedSummary, command: list[str]) -> None:
+    if loader.bottleneck == Bottleneck.SAMPLES:
+        answer.bars = _bars(loader)
+        answer.cause += _doubts(loader)
+        answer.next = _faster_samples(loader, watched, command)
+        return
+    cause, remedy = {
+        Bottleneck.SAMPLER: (
+            f"The sampler costs most, with {loader.sampler_share:.0%} of the time.",
+            "make the sampler faster. It runs in the training process, so more workers cannot help.",
+        ),
+        Bottleneck.START: (
+            f"Starting and ending the workers costs most, with {loader.start_share:.0%} of the time.",
+            "watch for longer. If the workers start again in each epoch, pass persistent_workers=True.",
+        ),
+        Bottleneck.FIRST_BATCH: (
+            "Making each epoch's first batch costs most, as when a stream fills its shuffle buffer.",
+            "make that buffer smaller, or the epochs longer. More workers cannot help.",
+        ),
+        Bottleneck.HANDOVER: (
+            "The samples are cheap. What costs most is handing each batch over to the loop, or pinning it.",
+            "make larger batches of fewer tensors, since each is handled by itself. More workers cannot help.",
+        ),
+    }[loader.bottleneck]
+    answer.cause.append(cause)
+    answer.next = Next(loader.bottleneck, remedy)
 
 
-def _cause(loader: WatchedLoaderSummary) -> list[str]:
-    no_help = "so more workers would not end the wait."
-    if loader.bottleneck == Bottleneck.SAMPLER:
-        return [f"The sampler costs most, with {loader.sampler_share:.0%} of the time, {no_help}"]
-    if loader.bottleneck == Bottleneck.START:
-        return [f"Starting and ending the workers costs most, with {loader.start_share:.0%} of the time, {no_help}"]
-    if loader.bottleneck == Bottleneck.FIRST_BATCH:
-        return [f"Making each epoch's first batch costs most, as when a stream fills its shuffle buffer, {no_help}"]
-    if loader.bottleneck == Bottleneck.HANDOVER and not loader.workers:
-        return ["The samples are cheap. What costs most is the DataLoader's own work on each batch, or pinning it."]
-    if loader.bottleneck == Bottleneck.HANDOVER:
+def _bars(loader: WatchedLoaderSummary) -> Bars | None:
+    if loader.timed_batches < LEAST_SAMPLED_BATCHES:
+        return None
+    is_large = loader.workers and loader.sample_bytes >= _LARGE_SAMPLE_BYTES
+    notes = {STAGE_WORDS["collate"]: f"{size(loader.sample_bytes)} a sample"} if is_large else {}
+    return sample_bars(loader.steps, loader.stages, notes=notes)
+
+
+def _doubts(loader: WatchedLoaderSummary) -> list[str]:
+    if not loader.stages:
         return [
-            f"The workers are mostly idle, {no_help} What costs most is handing each batch over, or pinning it. Each "
-            "tensor is sent by itself, so a few large ones cost less than many small ones."
+            "Its steps were not timed. That needs torch's own iterator, and workers that start while it is watched "
+            "or else the main thread."
         ]
-    sentences = _costliest(loader)
-    if loader.start_share >= LEAST_WAIT_SHARE:
-        sentences.append(f"Starting and ending the workers takes {loader.start_share:.0%} of the loop's time.")
-    return [*sentences, _workers(loader)] if loader.stages else sentences
-
-
-def _costliest(loader: WatchedLoaderSummary) -> list[str]:
-    costliest = loader.costliest
-    if costliest is None or loader.stages is None:
-        return []
-    what = costliest.name if costliest.is_step else f"{STAGE_WORDS[costliest.name]} ({costliest.name})"
+    if loader.timed_batches < LEAST_SAMPLED_BATCHES:
+        return ["Too few batches were timed to say where their time goes."]
     if loader.timed_share < _LEAST_TIMED_SHARE:
-        return [
-            f"Rare slow samples or batches take {1 - loader.timed_share:.0%} of the loader's work, and were not among "
-            f"those timed in detail. In the usual sample, {what} costs most."
-        ]
-    sentences = [f"What costs most is {what}, with {costliest.share:.0%} of a sample's time."]
-    steps_share = share(loader.stages.transform, loader.stages.whole)
-    if len(loader.steps) > 1 and steps_share > costliest.share:
-        sentences.append(f"The transforms together take {steps_share:.0%}.")
-    return sentences
+        return [f"Rare slow samples take {1 - loader.timed_share:.0%} of the work, and are not among those timed here."]
+    return []
 
 
-def _workers(loader: WatchedLoaderSummary) -> str:
-    needed = loader.workers_needed
-    if needed is None:
-        return (
-            "On average the workers keep up, so the wait comes in bursts: from slow batches, or from a loop that takes "
-            "several at once. A larger prefetch_factor evens out short bursts."
-        )
-    sentence = f"{'At most' if loader.overlaps_with else 'About'} {count(needed, 'worker')} would end the wait"
-    is_asleep = any(finding.kind == LoaderFault.SLOW_STORAGE for finding in loader.findings)
-    is_short = needed > loader.processors and not is_asleep
-    processors = f"{loader.processors:g} processor{'' if loader.processors == 1 else 's'}"
-    if is_short:
-        return f"{sentence} if each had a processor, but this job has {processors}, so make a sample cheaper too."
-    if loader.queued_share >= SHORT_OF_PROCESSORS:
-        return (
-            f"{sentence} if each had a processor, but making a batch waits for a free one {loader.queued_share:.0%} of "
-            f"the time. This job has {processors}, which its training uses too."
-        )
-    return f"{sentence}."
+def _faster_samples(loader: WatchedLoaderSummary, watched: WatchedSummary, command: list[str]) -> Next:
+    stages = loader.stages
+    if stages and stages.other > max(stages.load, stages.transform, stages.collate):
+        kind, words, aim = "slow-line", ["--brief"], "see which of the Dataset's lines take the time"
+    elif watched.apply:
+        kind, words, aim = "profile", ["profile", "--apply", watched.apply], "see what is left inside the steps"
+    else:
+        kind, words, aim = "tune", ["tune"], "measure what would make a sample faster"
+    workers = min(loader.workers_needed or 0, int(loader.processors))
+    where = f" at {place_of(loader.made_line)}" if loader.made_line else ""
+    if workers > loader.workers and not _is_short(loader):
+        kind = "workers"
+        aim = f"set num_workers={workers}{where}, {'or' if workers == loader.workers_needed else 'and'} {aim}"
+    elif loader.workers and loader.stages and loader.workers_needed is None:
+        kind = "prefetch"
+        aim = f"raise prefetch_factor{where}, since the workers keep up on average, or {aim}"
+    if not command:
+        return Next(kind, f"{aim}, by giving the DataLoader to {'run' if words == ['--brief'] else 'tune'}().")
+    return Next(kind, f"{aim}:", shlex.join([PROGRAM, *words, "--command", "--", *command]))
+
+
+def _is_short(loader: WatchedLoaderSummary) -> bool:
+    """Whether its workers have queued for a processor, or fill them all and still do not keep up."""
+    fills_all = loader.workers >= int(loader.processors) and (loader.workers_needed or 0) > loader.workers
+    return loader.queued_share >= SHORT_OF_PROCESSORS or fills_all
+
+
+def _short_of_processors(watched: WatchedSummary) -> list[str]:
+    loaders = [loader for loader in watched.loaders if loader.workers and _is_short(loader)]
+    loader = leading_loader(loaders, None)
+    if loader is None:
+        return []
+    whose = "The workers" if loader.trains or not watched.training else f"The workers of {loader.use}"
+    queued = f" They queued {loader.queued_share:.0%} of the time." * (loader.queued_share >= SHORT_OF_PROCESSORS)
+    supply = f"this job has {loader.processors:g}, for {count(loader.workers, 'worker')} and the loop"
+    return [f"{whose} were short of processors: {supply}.{queued}"]

@@ -9,12 +9,12 @@ import msgspec
 
 from ..analysis.wording import Notice, NoticeKind
 from ..model.errors import InputError
-from ..render.blocks import Block, Heading, Paragraph
-from ..render.context import problem_blocks
-from ..render.export import Report
+from ..render.context import problem_lines
+from ..render.export import Answer, Report
 from ..render.numbers import amount
 from ..results.identity import environment_differences
 from ..results.schema import Record
+from .answer import watch_answer
 from .summarise import summarise_watch
 from .summary import WatchedSummary
 
@@ -62,12 +62,14 @@ def compare_watched(old: Record, new: Record) -> Report:
     warnings = list(_notices(old, new, change))
     for name, summary in summaries.items():
         warnings += [Notice(one.kind, f"In {name}: {one.message}") for one in summary.warnings]
-    answer: list[Block] = [Heading("Answer"), Paragraph(_sentences(change)), *problem_blocks([], warnings)]
+    answer = _answer(change, watch_answer(summaries["NEW"].watched, new.study.what.command))
     rows = [
         ("unit", "old_rate", "new_rate", "ratio", "old_wait_share", "new_wait_share"),
         (unit, before.rate, after.rate, change.ratio, before.wait_share, after.wait_share),
     ]
-    return Report(WatchComparison(change, warnings), rows, "compare", answer=answer)
+    return Report(
+        "compare", answer, problem_lines([], warnings, answer.next), [], WatchComparison(change, warnings), rows
+    )
 
 
 def _side(watched: WatchedSummary, unit: str) -> Side:
@@ -87,12 +89,14 @@ def _notices(old: Record, new: Record, change: WatchedChange) -> Iterator[Notice
         yield NoticeKind.OTHER_LENGTH.notice(change.old.batches, change.new.batches)
 
 
-def _sentences(change: WatchedChange) -> str:
+def _answer(change: WatchedChange, of_new: Answer) -> Answer:
+    """What is left to do is the same as after the new run."""
     old, new = change.old, change.new
-    text = (
+    result = (
         f"The new training is {amount(1 / change.ratio)} times as fast as the old: {amount(new.rate)} "
         f"{change.unit}/s against {amount(old.rate)}."
     )
     if old.wait_share is not None and new.wait_share is not None:
-        text += f" It waits for data {new.wait_share:.0%} of the time, against {old.wait_share:.0%}."
-    return f"{text} These are single runs, so watch the old one again to see how much the machine alone moves that."
+        result += f" It waits for data {new.wait_share:.0%} of the time, against {old.wait_share:.0%}."
+    doubt = "These are single runs. Watch the old one again to see how much the machine alone moves the rate."
+    return Answer(result, of_new.next, [doubt, *of_new.cause], of_new.bars)

@@ -14,6 +14,8 @@ _FINDING_SHARE_OF_RUN = 0.05
 _WARM_UP_FACTOR = 10
 # What the cause of a finding must have cost in all.
 LEAST_COST_NS = 500_000_000
+# Fewer batches that were timed in detail show no cause.
+LEAST_SAMPLED_BATCHES = 3
 
 
 def share(part: float, whole: float) -> float:

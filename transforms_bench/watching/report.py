@@ -1,38 +1,129 @@
-"""The report of a watched run: the answer, the findings, each loader, and the steps of those that matter."""
+"""The report of a watched run: its loaders, then any findings and warnings, and the answer."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import msgspec
-
-from ..analysis.summary import Stages
 from ..model.ids import NO_TRANSFORM, distinct_names
-from ..render.blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..render.context import problem_blocks
-from ..render.export import Report
-from ..render.numbers import amount, count
-from ..render.pictures import Picture
-from ..render.stages import inner_span_blocks
-from ..render.tables import quantile_table
+from ..render.blocks import Block, Bullets, Details, Figures, Paragraph, Table
+from ..render.context import environment_details, problem_lines
+from ..render.export import Answer, Report
+from ..render.numbers import amount, count, duration
+from ..render.tables import quantile_table, span_details, stage_table
 from ..results.schema import Record
-from .answer import answer_sentences, ending_sentences, loader_to_blame
+from .answer import ending_sentence, leading_finding, watch_answer
 from .summarise import summarise_watch
-from .summary import Bottleneck, WatchedLoaderSummary, WatchSummary, leading_loader
+from .summary import LoaderFinding, TrainingSummary, WatchedLoaderSummary, WatchedSummary, WatchSummary, leading_loader
 
 _COLUMNS = ("name", "rank", "trains", "batches", "samples", "workers", "samples_per_second", "wait_share")
-_VERSIONS = {"python": "Python", "torch": "torch", "torchvision": "torchvision", "pillow": "Pillow"}
+_MOST_LOADERS = 4
 _MOST_RANKS_NAMED = 8
 _MOST_TIMELINES = 8
+# Validation that takes less of the training's time is not worth a word.
+_LEAST_TOLD_SHARE = 0.02
 
 
 def watch_report(record: Record) -> Report:
     summary = summarise_watch(record)
-    blocks = _blocks(summary, shlex.join(record.study.what.command))
-    return Report(summary, _rows(summary), "watch", blocks, _answer(summary), charts=lambda: _charts(record))
+    watched = summary.watched
+    command = record.study.what.command
+    answer = watch_answer(watched, command)
+    ending = ending_sentence(watched, command)
+    problems = [ending] if ending and ending not in answer.result else []
+    problems += _findings(watched, answer) + problem_lines([], summary.warnings, answer.next)
+    body: list[Block] = [*_loaders(watched), *_training(watched), Figures(lambda: _charts(record))]
+    if watched.training or watched.loaders:
+        body += [*_details(watched), environment_details(summary.environment, summary.command, summary.created)]
+    return Report("watch", answer, problems, body, summary, _rows(summary))
 
 
-def _charts(record: Record) -> list[Picture]:
+def _of_slowest_rank(watched: WatchedSummary) -> list[WatchedLoaderSummary]:
+    leading = leading_loader(watched.loaders, watched.slowest_rank)
+    return [loader for loader in watched.loaders if leading and loader.rank == leading.rank]
+
+
+def _loaders(watched: WatchedSummary) -> list[Block]:
+    """Those of one rank that take longest, and the others among the details."""
+    longest = sorted(_of_slowest_rank(watched), key=lambda loader: (not loader.trains, -loader.seconds))[:_MOST_LOADERS]
+    if len(longest) == len(watched.loaders):
+        return [_loader_table(longest)] if longest else []
+    return [_loader_table(longest), Details("All loaders", [_loader_table(watched.loaders, with_ranks=True)])]
+
+
+def _loader_table(loaders: list[WatchedLoaderSummary], with_ranks: bool = False) -> Table:
+    rows = [
+        [
+            f"{loader.use}, rank {loader.rank}" if with_ranks else loader.use,
+            loader.name,
+            str(loader.workers),
+            f"{loader.batches:,}",
+            duration(1e6 * loader.seconds),
+            amount(loader.samples_per_second),
+            f"{loader.wait_share:.0%}",
+        ]
+        for loader in loaders
+    ]
+    return Table(["loader", "Dataset", "workers", "batches", "time", "samples/s", "waiting"], rows, align="llrrrrr")
+
+
+def _training(watched: WatchedSummary) -> list[Block]:
+    """What the table of loaders does not tell."""
+    training = watched.training
+    sentences = []
+    if applied := dict.fromkeys(one.use for one in watched.loaders if one.applied):
+        sentences.append(f"{watched.apply} was applied to {' and '.join(applied)}.")
+    if training:
+        loaders = [loader for loader in _of_slowest_rank(watched) if loader.trains]
+        if training.ranks > 1 or len(loaders) != 1:
+            sentences.append(_rate(training))
+        if training.ranks > 1:
+            sentences.append(_ranks(training))
+        if training.validation_seconds >= _LEAST_TOLD_SHARE * training.seconds:
+            sentences.append(f"The share leaves out {duration(1e6 * training.validation_seconds)} of validation.")
+    return [Paragraph(" ".join(sentences))] if sentences else []
+
+
+def _rate(training: TrainingSummary) -> str:
+    batches_per_second = training.ranks * training.batches / training.seconds
+    rate = training.samples_per_second
+    return (
+        f"The whole training does {f'{amount(rate)} samples' if rate else f'{amount(batches_per_second)} batches'}/s."
+    )
+
+
+def _ranks(training: TrainingSummary) -> str:
+    slowest = f"rank {training.rank}, the slowest of {training.ranks}"
+    if not training.ranks_wait_for_each_other:
+        return f"The share is that of {slowest}."
+    return (
+        f"The ranks wait for each other, so the longest wait of each step counts. By itself, {slowest}, waits "
+        f"{training.own_wait_share:.0%} of the time."
+    )
+
+
+def _details(watched: WatchedSummary) -> list[Block]:
+    loaders = _of_slowest_rank(watched)
+    blocks: list[Block] = [
+        Details("Each loader", [Bullets(list(map(_describe, loaders)))] if loaders else []),
+        Details("From file to batch", stage_table("loader", {loader.use: loader.stages for loader in loaders})),
+    ]
+    for loader in loaders:
+        if loader.total and [step.name for step in loader.steps] != [NO_TRANSFORM]:
+            blocks.append(Details(f"The steps of {loader.use} (µs)", [quantile_table(loader.steps, loader.total)]))
+            blocks.append(span_details(loader.use, loader.steps))
+    return blocks
+
+
+def _describe(loader: WatchedLoaderSummary) -> str:
+    facts = [f"{count(loader.samples, 'sample')} in {count(loader.epochs, 'epoch')} of a {loader.loader_class}"]
+    if loader.other_batches:
+        facts.append(f"without {count(loader.other_batches, 'batch')} that did not train")
+    if loader.workers_needed:
+        facts.append(f"needs about {count(loader.workers_needed, 'worker')} with a processor each")
+    facts.append(f"{count(loader.timed_samples, 'sample')} of {count(loader.timed_batches, 'batch')} timed in detail")
+    return f"{loader.use}: {'; '.join(facts)}; at {loader.line}"
+
+
+def _charts(record: Record) -> list[Block]:
     """Of many timelines, those with the most waiting are drawn."""
     from ..render.charts import waiting_chart
 
@@ -49,44 +140,6 @@ def _charts(record: Record) -> list[Picture]:
     return [waiting_chart({name: one for name, one in timelines.items() if name in longest})] if timelines else []
 
 
-def _answer(summary: WatchSummary) -> list[Block]:
-    is_block = not summary.command
-    sentences = ending_sentences(summary.watched, is_block) + answer_sentences(summary.watched, is_block)
-    blocks: list[Block] = [Heading("Answer"), Paragraph(" ".join(sentences))]
-    if findings := _findings(summary.watched.loaders):
-        blocks += [Heading("Findings"), Bullets(findings)]
-    return blocks + problem_blocks([], summary.warnings)
-
-
-def _blocks(summary: WatchSummary, command: str) -> list[Block]:
-    """`command` is the one that trained, and is empty for a block of Python."""
-    loaders = summary.watched.loaders
-    leading = leading_loader(loaders, summary.watched.slowest_rank)
-    if leading is None:
-        return [Details("Environment", _environment(summary))] if summary.watched.training else []
-    of_rank = [loader for loader in loaders if loader.rank == leading.rank]
-    blocks: list[Block] = [Heading("Loaders"), _loader_table(loaders), Bullets([_describe(one) for one in of_rank])]
-    blocks += _stage_blocks(of_rank)
-    for loader in of_rank:
-        if loader is leading or loader.trains:
-            blocks += _step_blocks(loader)
-    if loader_to_blame(summary.watched) and leading.bottleneck == Bottleneck.SAMPLES and command:
-        blocks += _next_steps(leading, command, summary.watched.apply)
-    return [*blocks, Details("Environment", _environment(summary))]
-
-
-def _next_steps(loader: WatchedLoaderSummary, command: str, applied: str | None) -> list[Block]:
-    if loader.costliest and not loader.costliest.is_step and loader.costliest.name in ("other", "collate"):
-        aim = "To see which lines of yours, or which functions, take that time:"
-        first = "run --brief"
-    else:
-        aim = "To look for faster transforms, or inside the steps:"
-        first = "tune"
-    profile = f"profile --apply {shlex.quote(applied)}" if applied else "profile"
-    lines = [f"transforms-bench {name} --command -- {command}" for name in (first, profile)]
-    return [Paragraph(aim), Code("\n".join(lines))]
-
-
 def _rows(summary: WatchSummary) -> Iterator[tuple[Any, ...]]:
     yield *_COLUMNS, "workers_needed", "findings"
     for loader in summary.watched.loaders:
@@ -94,88 +147,24 @@ def _rows(summary: WatchSummary) -> Iterator[tuple[Any, ...]]:
         yield *(getattr(loader, column) for column in _COLUMNS), loader.workers_needed, kinds
 
 
-def _findings(loaders: list[WatchedLoaderSummary]) -> list[str]:
-    """Ranks that have the same finding share one entry, with the figures of the first."""
-    has_ranks = len({loader.rank for loader in loaders}) > 1
-    ranks: dict[tuple[str, str], list[int]] = {}
-    texts: dict[tuple[str, str], str] = {}
-    for loader in loaders:
+def _findings(watched: WatchedSummary, answer: Answer) -> list[str]:
+    """Without the one that the answer tells. Ranks that have the same one share an entry, with the first's figures."""
+    leading = leading_finding(watched)
+    alike: dict[tuple[str, str], list[tuple[int, LoaderFinding]]] = {}
+    for loader in watched.loaders:
         for finding in loader.findings:
-            key = finding.kind, loader.name
-            ranks.setdefault(key, []).append(loader.rank)
-            texts.setdefault(key, f"{finding.text}\nRemedy: {finding.remedy}")
+            alike.setdefault((finding.kind, loader.use), []).append((loader.rank, finding))
+    has_ranks = len({loader.rank for loader in watched.loaders}) > 1
     entries = []
-    for (kind, name), text in texts.items():
-        where = f" on {_name_ranks(ranks[kind, name])}" if has_ranks else ""
-        entries.append(f"{kind}, in '{name}'{where}: {text}")
+    for (kind, use), found in alike.items():
+        ranks, findings = zip(*found, strict=True)
+        if kind != answer.next.kind or not any(finding is leading for finding in findings):
+            where = f" on {_name_ranks(ranks)}" if has_ranks else ""
+            entries.append(f"{kind}, in {use}{where}: {findings[0].text}\nRemedy: {findings[0].remedy}")
     return entries
 
 
-def _name_ranks(ranks: list[int]) -> str:
+def _name_ranks(ranks: Sequence[int]) -> str:
     if len(ranks) > _MOST_RANKS_NAMED:
         return count(len(ranks), "rank")
     return f"rank{'s' if ranks[1:] else ''} {', '.join(map(str, ranks))}"
-
-
-def _loader_table(loaders: list[WatchedLoaderSummary]) -> Table:
-    headers = ["loader", "rank", "trains", "workers", "batches", "samples", "seconds", "samples/s", "waiting"]
-    rows = [
-        [
-            loader.name,
-            str(loader.rank),
-            "yes" if loader.trains else "no",
-            str(loader.workers),
-            f"{loader.batches:,}",
-            f"{loader.samples:,}",
-            amount(loader.seconds),
-            amount(loader.samples_per_second),
-            f"{loader.wait_share:.0%}",
-        ]
-        for loader in loaders
-    ]
-    return Table(headers, rows, align="lrlrrrrrr")
-
-
-def _describe(loader: WatchedLoaderSummary) -> str:
-    size = f" in batches of {loader.batch_size}" if loader.batch_size else ""
-    left_out = ""
-    if loader.other_batches:
-        left_out = f", without the batches of epochs that did not train ({loader.other_batches:,})"
-    return (
-        f"{loader.name}: {count(loader.epochs, 'epoch')} of a {loader.loader_class}{size}{left_out}, at {loader.line}"
-    )
-
-
-def _stage_blocks(loaders: list[WatchedLoaderSummary]) -> list[Block]:
-    rows = []
-    for loader in loaders:
-        if stages := loader.stages:
-            times = [*msgspec.structs.astuple(stages), stages.whole]
-            rows.append([loader.name, *map(amount, times), f"{loader.timed_samples:,}"])
-    headers = ["loader", *Stages.__struct_fields__, "whole", "samples timed"]
-    blocks: list[Block] = []
-    if rows:
-        blocks += [Heading("From file to batch, during the training (mean µs for one sample)")]
-        blocks += [Table(headers, rows, align="l" + "r" * (len(headers) - 1))]
-    if untimed := [f"'{loader.name}'" for loader in loaders if loader.batches and not loader.stages]:
-        blocks.append(
-            Paragraph(
-                f"No steps were timed for {', '.join(untimed)}. That needs torch's own iterator, and workers that "
-                "start while it is watched or else the main thread."
-            )
-        )
-    return blocks
-
-
-def _step_blocks(loader: WatchedLoaderSummary) -> list[Block]:
-    if loader.total is None or [step.name for step in loader.steps] == [NO_TRANSFORM]:
-        return []
-    table = quantile_table(loader.steps, loader.total)
-    return [Heading(f"The steps of {loader.name} (µs)"), table, *inner_span_blocks(loader.name, loader.steps)]
-
-
-def _environment(summary: WatchSummary) -> list[Block]:
-    environment = summary.environment
-    versions = ", ".join(f"{title} {environment[key]}" for key, title in _VERSIONS.items() if key in environment)
-    machine = f"{environment.get('cpu')} ({environment.get('cpus')} usable), {environment.get('host')}"
-    return [Bullets([versions, f"{machine}, {environment.get('os')}", summary.command or "A block of Python"])]

@@ -45,6 +45,8 @@ def summarise_watch(record: Record) -> WatchSummary:
         for loader in process.loaders
     ]
     training = summarise_training(watched)
+    if training:
+        _name_by_use(loaders)
     slowest = training or leading_loader(loaders, None)
     has_ranks = len({process.rank for process in watched.processes}) > 1
     wait_share = training.wait_share if training and training.is_feed_seen else None
@@ -71,6 +73,15 @@ def summarise_watch(record: Record) -> WatchSummary:
     )
 
 
+def _name_by_use(loaders: list[WatchedLoaderSummary]) -> None:
+    alike: dict[tuple[int, str], list[WatchedLoaderSummary]] = {}
+    for loader in loaders:
+        alike.setdefault((loader.rank, "training" if loader.trains else "validation"), []).append(loader)
+    for (_, use), some in alike.items():
+        for number, loader in enumerate(some, 1):
+            loader.use = f"{use} {number}" if some[1:] else use
+
+
 def _summarise_loader(
     loader: WatchedLoader, process: WatchedProcess, benchmark: Benchmark | None
 ) -> WatchedLoaderSummary:
@@ -81,11 +92,13 @@ def _summarise_loader(
     bottleneck = _bottleneck(evidence)
     return WatchedLoaderSummary(
         name=loader.name,
+        use=loader.name,
         rank=process.rank,
         trains=loader.trains,
         applied=loader.applied_share > 0,
         loader_class=loader.facts.loader_class,
         line=loader.line,
+        made_line=loader.facts.made_line,
         epochs=tally.epochs,
         batches=tally.batches,
         samples=tally.samples,
@@ -110,6 +123,8 @@ def _summarise_loader(
         other_batches=loader.other_epochs.batches,
         other_wait_seconds=loader.other_epochs.wait_ns / 1e9,
         timed_samples=sum(row.samples for row in benchmark.rows) if benchmark else 0,
+        timed_batches=len(loader.sampled),
+        sample_bytes=sum(batch.bytes for batch in loader.sampled) / max(sum(one.samples for one in loader.sampled), 1),
         stages=variant.stages if variant else None,
         steps=variant.steps if variant else [],
         total=variant.total if variant else None,

@@ -44,13 +44,17 @@ class Costliest(msgspec.Struct):
 class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     """One loader of one rank. Where it trains, the figures are those of the epochs that trained."""
 
+    # Its Dataset's class, and what a report calls it, such as "training" or "validation 2".
     name: str
+    use: str
     rank: int
     trains: bool
     # Whether the file of --apply was applied to it.
     applied: bool
     loader_class: str
+    # Where it was iterated, and where it was made.
     line: str
+    made_line: str
     epochs: int
     batches: int
     samples: int
@@ -84,6 +88,8 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     other_wait_seconds: float
     # On how many samples the following were timed. Without any, they are None or empty.
     timed_samples: int
+    timed_batches: int
+    sample_bytes: float
     stages: Stages | None
     steps: list[StepFigures]
     total: Figures | None

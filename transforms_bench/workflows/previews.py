@@ -7,7 +7,8 @@ from ..model.errors import InputError
 from ..model.ids import SampleId, sample_seed
 from ..model.interfaces import Progress, Runner, StepFailed
 from ..model.spec import IN_MEMORY, is_user_file
-from ..render.pictures import MOST_PICTURES, Gallery, Picture, data_uri, draw_output
+from ..render.blocks import Gallery, Picture
+from ..render.pictures import MOST_PICTURES, data_uri, draw_output
 from ..results.schema import Benchmark, Record
 from ..runtime.user_files.neighbours import digest_of
 from .jobs import Job, TaskVariants, open_jobs, open_runners

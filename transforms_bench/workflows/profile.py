@@ -12,7 +12,7 @@ from urllib.parse import quote
 import msgspec
 
 from ..analysis.notices import hints_on_data, notices_on_loaders
-from ..analysis.profile import Profile, VariantProfile, step_profile
+from ..analysis.profile import COLLATE, WHOLE_SAMPLE, Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
 from ..analysis.wording import NoticeKind
 from ..model.enums import DataKind
@@ -125,9 +125,9 @@ class _ProfiledTask:
         for index in self._chosen:
             names = self._all.variants[index].step_names()
             if job.data.kind == DataKind.DATASET:
-                names.append("(the whole sample)")
+                names.append(WHOLE_SAMPLE)
                 if all(len(seen[index]) > len(names) for seen in probes):
-                    names.append("(collate_fn)")
+                    names.append(COLLATE)
             steps = [step_profile(name, [seen[index][step] for seen in probes]) for step, name in enumerate(names)]
             profile.variants.append(VariantProfile(job.spec.name, self._all.names[index], ids, steps))
 

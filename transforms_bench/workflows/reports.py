@@ -1,34 +1,44 @@
-"""Gathering what a report of a result, a comparison, a profile or a tuning needs, for any format."""
+"""The report of a result or of two, with the rows and the pictures that only their raw times can give."""
 
-from ..analysis.profile import Profile
-from ..analysis.summary import Summary
+from dataclasses import replace
+from functools import cache
+
+from ..analysis.summary import BenchmarkSummary, Summary
 from ..analysis.times import distributions
-from ..analysis.tuning import Tuning
 from ..render import rows
-from ..render.export import Illustrations, Report
-from ..render.profile import profile_blocks
-from ..render.tuning import tuning_blocks
+from ..render.blocks import Block, Gallery, Heading
+from ..render.export import Report
+from ..render.run import run_report
 from ..results.schema import Record
 
 
 def result_report(record: Record, summary: Summary, replay: bool = False) -> Report:
-    def illustrations() -> Illustrations:
+    @cache
+    def galleries() -> dict[str, Gallery]:
         from .previews import replayed_galleries, saved_galleries
 
-        galleries = replayed_galleries(record) if replay else saved_galleries(record)
-        return {one.task: distributions(one) for one in record.benchmarks}, galleries
+        return replayed_galleries(record) if replay else saved_galleries(record)
+
+    def illustrate(benchmark: BenchmarkSummary) -> list[Block]:
+        from ..render.charts import distribution_chart
+
+        blocks = _charts(benchmark, summary)
+        if found := distributions(next(one for one in record.benchmarks if one.task == benchmark.task)):
+            blocks.append(distribution_chart(found))
+        if gallery := galleries().get(benchmark.task):
+            blocks += [Heading("Samples as each variant returns them"), gallery]
+        return blocks
 
     table = rows.epoch_rows if any(one.loader for one in record.benchmarks) else rows.time_rows
-    return Report(summary, table(record), illustrations=illustrations)
+    return replace(run_report(summary, illustrate), rows=table(record))
 
 
 def changes_report(summary: Summary) -> Report:
-    return Report(summary, rows.change_rows(summary))
+    return replace(run_report(summary, lambda benchmark: _charts(benchmark, summary)), rows=rows.change_rows(summary))
 
 
-def profile_report(profile: Profile) -> Report:
-    return Report(profile, rows.profile_rows(profile), "profile", profile_blocks(profile))
+def _charts(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    # Only now, since Matplotlib takes long to import.
+    from ..render.charts import task_charts
 
-
-def tuning_report(tuning: Tuning) -> Report:
-    return Report(tuning, rows.tuning_rows(tuning), "tune", tuning_blocks(tuning))
+    return [*task_charts(benchmark, summary.threshold)]

@@ -1,1 +1,1 @@
-"""One exporter for each Format, in a module of its name."""
+"""A module for each Format. They print blocks, and know nothing of what was measured."""

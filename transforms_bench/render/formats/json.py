@@ -7,4 +7,4 @@ from ..export import Report
 
 
 def export(report: Report) -> list[str]:
-    return [msgspec.json.format(encode_json(report.content)).decode() + "\n"]
+    return [msgspec.json.format(encode_json(report.fields())).decode() + "\n"]

@@ -3,13 +3,11 @@
 import html
 import re
 
-from ...analysis.summary import BenchmarkSummary, Summary
-from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import data_notes, environment_blocks, measurement_blocks, problem_blocks, source_blocks
+from ...model.enums import Format
+from ..blocks import Bars, Block, Bullets, Code, Details, Heading, Lead, Paragraph, Rule, Table, Title
 from ..export import Report
 from ..fitting import cut_to_size, fold_overflow
-from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
-from ..tables import matrix_table, step_tables, sweep_tables
+from .text import bar_of
 
 _MARKUP = re.compile(
     r"""(?P<mention>(?<!\w)[@\#][A-Za-z0-9][\w-]*)  # GitHub would notify a person or link an issue.
@@ -18,46 +16,22 @@ _MARKUP = re.compile(
 )
 
 
-class _Title(Heading):
-    """The comment's first heading, which is larger than the others."""
-
-
 def export(report: Report) -> list[str]:
-    summary = report.content
-    if isinstance(summary, Summary):
-        blocks = [_Title(headline(summary)), *_summary(summary, report.brief)]
-    else:
-        blocks = report.shown_blocks()
-    return [blocks_as_markdown(cut_to_size(fold_overflow(blocks, _spaced), _spaced))]
+    return [_blocks(cut_to_size(fold_overflow(_plain(report.blocks(Format.MARKDOWN)), _spaced), _spaced))]
 
 
-def _summary(summary: Summary, brief: bool) -> list[Block]:
-    blocks = answer_blocks(summary, brief)
-    if brief:
-        return blocks
-    blocks += problem_blocks([], summary.warnings)
-    blocks += [block for benchmark in summary.benchmarks for block in _benchmark(benchmark, summary)]
-    command: list[Block] = [Code(summary.command)] if summary.command else []
-    return [*blocks, Details("Environment", environment_blocks(summary) + command)]
-
-
-def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
-    notes = data_notes(benchmark)
-    blocks = [
-        Heading(benchmark.task),
-        *source_blocks(benchmark),
-        *problem_blocks(benchmark.failures, benchmark.warnings),
-    ]
-    blocks += main_blocks(benchmark, summary) + sweep_tables(benchmark) + output_blocks(benchmark)
-    if benchmark.variants_with_steps() and not summary.separate_runs and layout_of(benchmark).shows_each_variant:
-        if benchmark.steps_compare():
-            caption = Paragraph("Slowdown computed as row / column, from median Totals")
-            blocks.append(Details("Slowdown matrix", [matrix_table(benchmark), caption]))
-        blocks.append(Details("Time of each step", step_tables(benchmark)))
-    notes += measurement_blocks(benchmark)
-    if notes:
-        blocks.append(Details("Notes on the samples", notes))
-    return blocks
+def _plain(blocks: list[Block]) -> list[Block]:
+    """With bars as tables and without rules, which leaves fewer kinds of block to fit."""
+    plain: list[Block] = []
+    for block in blocks:
+        if isinstance(block, Bars):
+            rows = [[bar.name, f"{bar.share:.0%}", f"{bar_of(bar.share)} {bar.note}"] for bar in block.parts]
+            plain.append(Table([block.title, "", ""], rows, "lrl"))
+        elif isinstance(block, Details):
+            plain.append(Details(block.title, _plain(block.blocks)))
+        elif not isinstance(block, Rule):
+            plain.append(block)
+    return plain
 
 
 def escape(text: str) -> str:
@@ -65,7 +39,7 @@ def escape(text: str) -> str:
     return _MARKUP.sub(lambda found: f"`{found[0]}`" if found["mention"] else f"\\{found[0]}", plain)
 
 
-def blocks_as_markdown(blocks: list[Block]) -> str:
+def _blocks(blocks: list[Block]) -> str:
     return "\n".join(_block(block) + "\n" for block in blocks)
 
 
@@ -75,9 +49,9 @@ def _spaced(block: Block) -> str:
 
 def _block(block: Block) -> str:
     match block:
-        case _Title(text):
+        case Lead(text):
             return f"### {escape(text)}"
-        case Heading(text):
+        case Title(text) | Heading(text):
             return f"#### {escape(text)}"
         case Paragraph(text):
             return escape(text)
@@ -88,10 +62,11 @@ def _block(block: Block) -> str:
             return f"{fence}\n{text}\n{fence}"
         case Details(title, blocks):
             summary = html.escape(" ".join(title.split()), quote=False)
-            return f"<details><summary>{summary}</summary>\n\n{blocks_as_markdown(blocks)}\n</details>"
+            return f"<details><summary>{summary}</summary>\n\n{_blocks(blocks)}\n</details>"
         case Table(headers, rows, align, total):
             cells = [[escape(cell) for cell in row] for row in [headers, *rows]]
             cells.insert(1, [":--" if letter == "l" else "--:" for letter in align])
             if total:
                 cells.append([f"**{escape(cell)}**" for cell in total])
             return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+    raise TypeError(block)

@@ -1,104 +1,108 @@
-"""The text report, for terminals and logs."""
+"""Blocks as text, for terminals and logs. A terminal gets colour, unless NO_COLOR is set, and lines of its width."""
 
+import os
 import re
 import textwrap
-from functools import partial
-from itertools import zip_longest
+from dataclasses import dataclass
+from itertools import pairwise, zip_longest
+from typing import TextIO
 
 from tabulate import tabulate
 
-from ...analysis.summary import BenchmarkSummary, Summary
-from ..blocks import Block, Bullets, Code, Details, Heading, Paragraph, Table
-from ..context import data_notes, environment_blocks, measurement_blocks, problem_blocks, source_blocks
-from ..export import Report
-from ..layouts import answer_blocks, headline, layout_of, main_blocks, output_blocks
-from ..tables import matrix_table, quantile_table, sample_count, sweep_tables, variant_title
+from ...model.files import harmless
+from ..blocks import Bars, Block, Bullets, Code, Heading, Lead, Paragraph, Rule, Table, Title
 
 _RULE = 60
 _WIDTH = 116
+_LEAST_WIDTH = 40
+_BAR_WIDTH = 20
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+# From an eighth of a character to a whole one.
+_EIGHTHS = "▏▎▍▌▋▊▉█"
+_BOLD, _GREEN, _CYAN = 1, 32, 36
 
 
-def export(report: Report) -> list[str]:
-    summary = report.content
-    if not isinstance(summary, Summary):
-        return [blocks_as_text(report.shown_blocks())]
-    answer = answer_blocks(summary, report.brief)
-    if summary.gated or summary.is_incomplete():
-        answer.insert(0, Paragraph(headline(summary)))
-    if report.brief:
-        return [blocks_as_text(answer)]
-    return [_summary(summary), "\n", blocks_as_text([Heading("Answer"), *answer])]
+@dataclass
+class _Screen:
+    """What the place of the text can show."""
+
+    width: int = _WIDTH
+    has_colour: bool = False
+
+    def paint(self, text: str, code: int) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self.has_colour else text
+
+    def wrap(self, text: str, marker: str = "") -> str:
+        """The marker leads the first line, and the others are indented to match."""
+        wrapper = textwrap.TextWrapper(self.width, marker, "  ", break_long_words=False, break_on_hyphens=False)
+        wrapped = []
+        for line in text.splitlines():
+            wrapped.append(wrapper.fill(_line(line)))
+            wrapper.initial_indent = " " * len(marker)
+        return "\n".join(wrapped)
 
 
-def _summary(summary: Summary) -> str:
-    parts = [_benchmark(benchmark, summary) for benchmark in summary.benchmarks]
-    ending = problem_blocks([], summary.warnings)
-    if summary.gated or any(benchmark.changes for benchmark in summary.benchmarks):
-        ending.append(Paragraph(f"Verdict: {headline(summary)}"))
-    parts.append(blocks_as_text([*ending, Heading("Environment"), *environment_blocks(summary)]))
-    return "\n".join(parts)
+def as_text(blocks: list[Block], stream: TextIO | None = None) -> str:
+    screen = _Screen()
+    if stream and stream.isatty():
+        columns = os.get_terminal_size(stream.fileno()).columns
+        screen.width = min(columns, _WIDTH) if columns >= _LEAST_WIDTH else _WIDTH
+        screen.has_colour = not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+    return "".join(
+        ("" if _is_attached(before, block) else "\n") + _block(block, screen) + "\n"
+        for before, block in pairwise([Rule(), *blocks])
+    )
 
 
-def _benchmark(benchmark: BenchmarkSummary, summary: Summary) -> str:
-    text = f"{'#' * _RULE}\n{_line(benchmark.task)}\n{'#' * _RULE}\n"
-    prints_steps = layout_of(benchmark).prints_steps
-    if prints_steps and not summary.separate_runs:
-        text += _tables(benchmark)
-    blocks = source_blocks(benchmark) + data_notes(benchmark) + main_blocks(benchmark, summary)
-    if prints_steps:
-        blocks += sweep_tables(benchmark) + output_blocks(benchmark) + measurement_blocks(benchmark)
-    else:
-        blocks += output_blocks(benchmark)
-    return text + blocks_as_text(blocks + problem_blocks(benchmark.failures, benchmark.warnings))
+def _is_attached(before: Block, block: Block) -> bool:
+    """Whether no blank line stands between them."""
+    leads_on = isinstance(before, Heading) or (isinstance(before, Paragraph) and before.text.endswith(":"))
+    if leads_on and isinstance(block, Bullets | Code):
+        return True
+    return isinstance(before, Title | Rule) or isinstance(block, Rule)
 
 
-def _tables(benchmark: BenchmarkSummary) -> str:
-    tables = ""
-    for variant in benchmark.variants_with_steps():
-        table = _table(quantile_table(variant.steps, variant.total))
-        tables += f"{variant_title(variant)}\n\n{table}\n\n{sample_count(benchmark)}\n{'-' * _RULE}\n"
-    if not benchmark.steps_compare():
-        return tables
-    return f"{tables}Summary\n\n{_table(matrix_table(benchmark))}\n\nSlowdown computed as row / column\n\n"
-
-
-def blocks_as_text(blocks: list[Block]) -> str:
-    text = ""
-    previous = None
-    for block in blocks:
-        if isinstance(block, Details):
-            part = blocks_as_text([Paragraph(block.title), *block.blocks])
-        else:
-            part = _block(block) + "\n"
-        # A list stands right under the line that leads to it.
-        attached = isinstance(block, Bullets) and isinstance(previous, Heading | Paragraph)
-        text += part if attached or previous is None else "\n" + part
-        previous = block
-    return text
-
-
-def _block(block: Heading | Paragraph | Bullets | Code | Table) -> str:
-    if isinstance(block, Table):
-        return _table(block)
-    if isinstance(block, Bullets):
-        return "\n".join(_wrap(item, "- ") for item in block.items)
-    return block.text if isinstance(block, Code) else _wrap(block.text, "")
-
-
-def _wrap(text: str, marker: str) -> str:
-    """The marker leads the first line, and the others are indented to match."""
-    fill = partial(textwrap.fill, width=_WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    wrapped = []
-    for number, line in enumerate(text.splitlines()):
-        indent = marker if number == 0 else " " * len(marker)
-        wrapped.append(fill(_line(line), initial_indent=indent))
-    return "\n".join(wrapped)
+def _block(block: Block, screen: _Screen) -> str:
+    match block:
+        case Title(text):
+            return f"{'#' * _RULE}\n{_line(text)}\n{'#' * _RULE}"
+        case Lead(text):
+            return screen.paint(screen.wrap(text), _BOLD)
+        case Heading(text):
+            return _line(text)
+        case Paragraph(text):
+            return screen.wrap(text)
+        case Bullets(items):
+            return "\n".join(screen.wrap(item, "- ") for item in items)
+        case Code(text):
+            return screen.paint(textwrap.indent(harmless(text), "  "), _GREEN)
+        case Rule():
+            return "-" * _RULE
+        case Bars():
+            return _bars(block, screen)
+    assert isinstance(block, Table)
+    return _table(block)
 
 
 def _line(text: str) -> str:
     """A name must not move the cursor."""
-    return _CONTROL_CHARACTERS.sub(" ", text)
+    return harmless(_CONTROL_CHARACTERS.sub(" ", text))
+
+
+def bar_of(share: float) -> str:
+    whole, eighths = divmod(round(min(share, 1) * _BAR_WIDTH * 8), 8)
+    return _EIGHTHS[-1] * whole + _EIGHTHS[eighths - 1] * (eighths > 0)
+
+
+def _bars(bars: Bars, screen: _Screen) -> str:
+    name_width = max(len(_line(bar.name)) for bar in bars.parts)
+    bar_width = max(len(bar_of(bar.share)) for bar in bars.parts)
+    lines = [screen.wrap(f"{bars.title}:")]
+    for bar in bars.parts:
+        drawn = bar_of(bar.share)
+        note = f"{' ' * (bar_width - len(drawn))}  {_line(bar.note)}" if bar.note else ""
+        lines.append(f"  {_line(bar.name):{name_width}}  {bar.share:4.0%}  {screen.paint(drawn, _CYAN)}{note}".rstrip())
+    return "\n".join(lines)
 
 
 def _table(table: Table) -> str:

@@ -4,7 +4,7 @@ import statistics
 
 from ...model.enums import LoaderFault
 from ...model.watching import SampledBatch
-from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds
+from ..evidence import LEAST_COST_NS, LEAST_SAMPLED_BATCHES, Evidence, finding, milliseconds
 from ..summary import LoaderFinding
 
 # Of a batch's time.
@@ -21,7 +21,7 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     of_work = evidence.share_of_work(_collating_ns)
     if not evidence.is_waited_for or of_work < _LEAST_SHARE or of_work * loader.tally.work_ns < LEAST_COST_NS:
         return None
-    if not evidence.work_limits_the_loop:
+    if not evidence.work_limits_the_loop or len(loader.sampled) < LEAST_SAMPLED_BATCHES:
         return None
     if statistics.median(_collating_ns(batch) / _copying_ns(batch) for batch in loader.sampled) < _LEAST_FACTOR:
         return None

@@ -1,19 +1,18 @@
 """The Dataset spends its time asleep, as it does while it waits for reads."""
 
 from ...model.enums import LoaderFault
-from ..evidence import LEAST_COST_NS, Evidence, finding, share
+from ..evidence import LEAST_COST_NS, LEAST_SAMPLED_BATCHES, Evidence, finding, share
 from ..summary import LoaderFinding
 from .oversubscribed import has_busy_helpers
 
 # Of a batch's time.
 _LEAST_SHARE = 0.4
-_LEAST_BATCHES = 3
 
 
 def find(evidence: Evidence) -> LoaderFinding | None:
     loader = evidence.loader
     # A worker also sleeps while its helper threads wait for a processor.
-    if not evidence.is_waited_for or len(loader.sampled) < _LEAST_BATCHES or has_busy_helpers(loader.traces):
+    if not evidence.is_waited_for or len(loader.sampled) < LEAST_SAMPLED_BATCHES or has_busy_helpers(loader.traces):
         return None
     # Or while it waits for another loader, which has findings of its own.
     if loader.tally.inner_wait_ns:

@@ -122,6 +122,7 @@ def _write_study(study: Study, folder: Folder) -> None:
         "overwrite": False,
         "format": "text",
         "brief": False,
+        "verbose": False,
         "slurm": study.values()["slurm"] | {"folder": "."},
     }
     frozen = study.replace(**changes)

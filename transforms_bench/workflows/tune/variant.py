@@ -15,7 +15,7 @@ from ...runtime.tree.libraries import has_faster_steps
 from ...runtime.tree.nodes import Tree
 from .changes import Changes
 from .check import LEVELS_AT_THE_END, check_against_itself, pixel_limit, whole_samples
-from .costs import largest_costs
+from .costs import add_costs
 from .ideas import measure_ideas
 from .loader_gain import add_gain_of_one_worker
 from .observing import Called, observe
@@ -50,14 +50,15 @@ def tune_variant(
         except Mismatch as mismatch:
             tuned = withdrawn(tuned, f"in the last run, on other samples, {mismatch}")
     tuned.ideas = [*measure_ideas(search), *tuned.ideas]
-    if not tuned.rewrites:
-        tuned.costs = largest_costs(search)
+    add_costs(tuned, search)
     return tuned, limit
 
 
 def withdrawn(tuned: Tuned, reason: str) -> Tuned:
     rejected = tuned.rejected + [Rejected(one.name, reason) for one in tuned.rewrites]
-    return Tuned(tuned.task, tuned.variant, rejected=rejected, ideas=tuned.ideas, disk=tuned.disk)
+    return Tuned(
+        tuned.task, tuned.variant, rejected=rejected, ideas=tuned.ideas, disk=tuned.disk, times_us=tuned.times_us
+    )
 
 
 def _lists_to_tune(original: Original, tuned: Tuned, trials: Trials) -> tuple[Sites, list[Called]]:

@@ -1,0 +1,186 @@
+"""The report of a run, of `loader`, or of two runs against each other.
+
+For each task it has the quantile tables and the matrix, then the figures that decide, and then the data and the audit.
+`kernels` and `loader` have a table of their own in place of the first two. One answer ends it, for all tasks together.
+"""
+
+import math
+from collections.abc import Callable
+
+from ..analysis.leaf_times import main_differences
+from ..analysis.summary import BenchmarkSummary, Comparison, StepFigures, Summary
+from ..analysis.times import divide
+from ..model.enums import DataKind, Format
+from . import kernels, loader, tables
+from .advice import NOTHING, find_obstacle
+from .answer import part_name, pipelines_answer
+from .blocks import Block, Bullets, Details, Figures, Heading, Paragraph, Rule, Title
+from .context import audit_blocks, builds_blocks, data_blocks, environment_details, measurement_blocks, problem_lines
+from .export import Answer, Next, Report
+from .numbers import signed_duration
+from .verdicts import gate_verdict
+
+# By this factor, the matrix and the verdict seem to contradict each other.
+_FAR_APART = 1.25
+
+# The charts and pictures of a task.
+Illustrate = Callable[[BenchmarkSummary], list[Block]]
+
+
+def run_report(summary: Summary, illustrate: Illustrate) -> Report:
+    benchmarks = summary.benchmarks
+    answers = [_task_answer(benchmark, summary) for benchmark in benchmarks]
+    answer = _whole_answer(summary, answers)
+    body = builds_blocks(summary.interpreters)
+    for benchmark, own in zip(benchmarks, answers, strict=True):
+        blocks = _task_blocks(benchmark, summary, own.next, illustrate)
+        if benchmarks[1:]:
+            body += [Title(benchmark.task), *blocks, *own.cause_blocks()]
+        else:
+            has_title = _has_quantiles(benchmark, summary) and benchmark.dataset.kind != DataKind.DATASET
+            body += [Title(benchmark.task), *blocks] if has_title else blocks
+    environment = next(iter(summary.interpreters.values()), summary.environment)
+    body.append(environment_details(environment, summary.command, summary.created, summary.full_environment or ""))
+    failures = [failure for benchmark in benchmarks for failure in benchmark.failures]
+    warnings = [warning for benchmark in benchmarks for warning in benchmark.warnings] + summary.warnings
+    title = ", ".join(benchmark.task for benchmark in benchmarks)
+    return Report(title, answer, problem_lines(failures, warnings, answer.next), body, summary)
+
+
+def _task_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+    if benchmark.loader and benchmark.loader.rates:
+        answer = loader.loader_answer(benchmark, summary)
+    elif not benchmark.variants:
+        answer = Answer("Nothing was measured.", NOTHING)
+    elif benchmark.table:
+        answer = kernels.kernels_answer(benchmark, summary)
+    else:
+        answer = pipelines_answer(benchmark, summary)
+    if obstacle := find_obstacle(benchmark, summary):
+        answer.cause += [obstacle.cause] if obstacle.cause else []
+        answer.next = obstacle.next
+    return answer
+
+
+def _whole_answer(summary: Summary, answers: list[Answer]) -> Answer:
+    """Of several tasks, it has the result of each, and the next step of the one that needs it most."""
+    benchmarks = summary.benchmarks
+    pairs = list(zip(benchmarks, answers, strict=True))
+    _, pressing = min(pairs, key=lambda one: (not one[0].failures, not one[0].regressions(), one[1].next == NOTHING))
+    answer = Answer(pressing.result, pressing.next, list(pressing.cause), pressing.bars, pressing.kind)
+    if benchmarks[1:]:
+        results = [f"{benchmark.task}: {own.result}" for benchmark, own in pairs if own.result]
+        answer = Answer(f"{len(benchmarks)} tasks were timed.", pressing.next, results)
+    if summary.gated or any(benchmark.changes for benchmark in benchmarks):
+        if answer.result and not benchmarks[1:]:
+            answer.cause.insert(0, answer.result)
+        answer.kind, answer.result = gate_verdict(summary)
+    if summary.is_incomplete():
+        answer.kind, answer.result = "incomplete", f"Incomplete run. {answer.result}"
+    return answer
+
+
+def _has_quantiles(benchmark: BenchmarkSummary, summary: Summary) -> bool:
+    """Whether a terminal shows them."""
+    return not (benchmark.table or benchmark.loader or summary.separate_runs)
+
+
+def _task_blocks(benchmark: BenchmarkSummary, summary: Summary, step: Next, illustrate: Illustrate) -> list[Block]:
+    if benchmark.table:
+        blocks = kernels.kernels_blocks(benchmark, summary)
+    else:
+        blocks = [] if summary.separate_runs else _quantiles(benchmark, _has_quantiles(benchmark, summary))
+        blocks += loader.rate_blocks(benchmark) if benchmark.loader else _ratios(benchmark, summary)
+        blocks += [Figures(lambda: illustrate(benchmark)), *_inside(benchmark, summary)]
+    return blocks + data_blocks(benchmark) + audit_blocks(benchmark, step) + measurement_blocks(benchmark)
+
+
+def _quantiles(benchmark: BenchmarkSummary, in_view: bool) -> list[Block]:
+    """People and scripts have long read these as text, so that form must not change. A Dataset's is shorter."""
+    is_dataset = benchmark.dataset.kind == DataKind.DATASET
+    is_lone_dataset = is_dataset and len(benchmark.variants) == 1
+    samples = benchmark.dataset.num_samples
+    passes = f" in {benchmark.passes} passes" if benchmark.passes > 1 else ""
+    basis = f"Results computed for {samples:_} sample{'' if samples == 1 else 's'}{passes} and reported in µs"
+    steps: list[Block] = []
+    for variant in benchmark.variants_with_steps():
+        title = ", ".join(f"{key}={value!r}" for key, value in variant.labels.items())
+        table: list[Block] = [tables.quantile_table(variant.steps, variant.total), Paragraph(basis)]
+        steps += table if is_lone_dataset else [Heading(title), *table, Rule()]
+    matrix: list[Block] = []
+    if benchmark.steps_compare() and not is_lone_dataset:
+        matrix = [Heading("Summary"), tables.matrix_table(benchmark), Paragraph("Slowdown computed as row / column")]
+    return [
+        Details("Time of each step", steps, open_in=(Format.TEXT,) * in_view),
+        Details("Slowdown matrix", matrix, open_in=(Format.TEXT, Format.HTML) * in_view),
+    ]
+
+
+def _ratios(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    blocks = [block for changes in benchmark.changes for block in tables.change_tables(changes, benchmark, summary)]
+    if benchmark.comparisons and not benchmark.changes:
+        blocks.append(tables.ratio_table(benchmark, benchmark.judged_end_to_end))
+        if benchmark.steps_compare() and not benchmark.judged_end_to_end:
+            blocks += _medians_against_means(benchmark)
+    return blocks + tables.sweep_tables(benchmark)
+
+
+def _inside(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+    """The details of where the time goes. Of separate runs, they are the new one's."""
+    variants = benchmark.variants
+    stages = tables.stage_table("variant", {variant.name: variant.stages for variant in variants})
+    other_ratios: list[Block] = []
+    if stages and benchmark.comparisons and benchmark.steps_compare() and not summary.separate_runs:
+        other_ratios.append(tables.ratio_table(benchmark, not benchmark.judged_end_to_end))
+    causes = [
+        f"{found.variant}: " + ", ".join(f"{part_name(one)} {signed_duration(one.difference_us)}" for one in main)
+        for found in benchmark.comparisons
+        if found.steps and (main := main_differences(found.leaves))
+    ]
+    lines = [
+        f"{one.name}, {stage}: {line}" for one in variants for stage in one.slow_lines for line in one.slow_lines[stage]
+    ]
+    return [
+        Details(f"From file to batch{' in the new run' * summary.separate_runs}", stages + other_ratios),
+        Details("What makes up the differences", [Bullets(causes)] if causes else []),
+        Details("The slowest lines", [Bullets(lines)] if lines else []),
+        *(tables.span_details(variant.name, variant.steps) for variant in variants),
+        tables.node_details(benchmark),
+    ]
+
+
+def _medians_against_means(benchmark: BenchmarkSummary) -> list[Block]:
+    """For the comparison in which the matrix and the verdict are furthest apart, if they are far."""
+    places = {variant.name: index for index, variant in enumerate(benchmark.variants)}
+
+    def by_median(found: Comparison) -> float:
+        return benchmark.slowdown[places[found.variant]][places[found.baseline]]
+
+    def gap(found: Comparison) -> float:
+        return abs(math.log(by_median(found) / found.ratio))
+
+    found = max(benchmark.comparisons, key=gap)
+    if gap(found) < math.log(_FAR_APART):
+        return []
+    pair = (benchmark.variants[places[name]] for name in (found.variant, found.baseline))
+    skewed = max(pair, key=lambda variant: abs(math.log(divide(variant.total.mean, variant.total.median))))
+    speed = "slow" if skewed.total.mean > skewed.total.median else "fast"
+    hidden = f"{most_skewed(skewed.steps).name}'s {speed} samples"
+    return [Paragraph(f"Training follows these means. The matrix has medians, which hide {hidden}.")]
+
+
+def most_skewed(steps: list[StepFigures]) -> StepFigures:
+    """The step whose mean lies furthest from its median, or the step inside it that makes up most of that."""
+
+    def gap_us(step: StepFigures) -> float:
+        return abs(step.mean - step.median)
+
+    def inner_gap_us(inner: StepFigures) -> float:
+        # Its figures are over the samples that took it.
+        return abs(inner.mean * inner.taken - (inner.median if inner.taken > 0.5 else 0))
+
+    step = max(steps, key=gap_us)
+    least_us = gap_us(step) / 2
+    while (inner := max(step.children, key=inner_gap_us, default=None)) and inner_gap_us(inner) > least_us:
+        step = inner
+    return step
