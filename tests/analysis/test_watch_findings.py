@@ -150,6 +150,7 @@ def test_no_cause_is_drawn_from_one_or_two_batches(batches):
     [
         ({}, False),
         ({"processors": 1}, True),
+        ({"batch": {"queued_ns": 20 * MS}, "facts": {"workers": 0}}, True),
         ({"batch": {"queued_ns": 20 * MS}}, True),
         ({"batch": {"queued_ns": 20 * MS}, "wait_ns": 30 * MS, "body_ns": 6000 * MS}, True),
         ({"batch": {"queued_ns": 20 * MS}, "sampler_ns": 2000 * MS}, True),
@@ -157,6 +158,25 @@ def test_no_cause_is_drawn_from_one_or_two_batches(batches):
 )
 def test_a_shortage_of_processors_is_told_whatever_else_the_answer_says(changes, is_told):
     assert ("processors" in " ".join(answer(process(**changes))["cause"])) == is_told
+
+
+def test_more_workers_are_advised_for_a_stream_only_if_it_is_split():
+    for is_stream in (False, True):
+        assert ("split" in answer(process(facts={"is_stream": is_stream}))["next"]["text"]) == is_stream
+
+
+@pytest.mark.parametrize(("wait_s", "step"), [(0.1, "nothing"), (20, "validation")])
+def test_a_long_wait_of_validation_is_not_called_nothing(wait_s, step):
+    whole = process(wait_ns=30 * MS, body_ns=6000 * MS)
+    whole.loaders.append(replace(process(wait_ns=round(wait_s * 1e9)).loaders[0], trains=False))
+    assert (answer(whole)["kind"], answer(whole)["next"]["kind"]) == ("does-not-wait", step)
+
+
+@pytest.mark.parametrize(("status", "step"), [(1, "failure"), (130, "workers")])
+def test_a_crash_comes_before_speed_but_ctrl_c_is_no_crash(status, step):
+    result = result_of(process())
+    result._record.watched.exit_status = status
+    assert result.summary()["answer"]["next"]["kind"] == step
 
 
 def test_loaders_are_called_by_their_use():

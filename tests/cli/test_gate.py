@@ -11,6 +11,7 @@ from transforms_bench.model.enums import DataKind, Ending
 from transforms_bench.model.ids import VariantId
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
+from transforms_bench.sources.notes import FEWER_THAN_ASKED
 
 STEPS = ["Crop", "Flip", "Blur", "Noisy"]
 
@@ -108,6 +109,20 @@ def test_compare_flags_a_changed_output(reported):
     assert (outcome.benchmark["outputs"], outcome.answer["next"]["kind"]) == ("different", "different-pixels")
 
 
+def test_compare_names_a_changed_type(reported):
+    old, new = runs()
+    for checksum, (record, dtype) in enumerate(((old, "uint8"), (new, "float32"))):
+        record.benchmarks[0].audit.append(AuditedSample(0, {0: Output([3, 2, 2], dtype, checksum, "")}, []))
+    (finding,) = reported("compare", save("old.json", old), save("new.json", new)).benchmark["findings"]
+    assert "uint8 3x2x2 to float32 3x2x2" in finding["message"]
+
+
+def test_more_samples_are_not_advised_where_the_data_has_no_more(reported):
+    record = make_record({"a @ old": [1, 9, 1, 9], "a @ new": [9, 1, 9, 1]}, python={"old": "x", "new": "y"})
+    record.benchmarks[0].dataset.notes = [f"1,000 {FEWER_THAN_ASKED}"]
+    assert reported("report", save("run.json", record)).answer["next"]["code"].endswith("mine.py --rounds 8")
+
+
 def test_compare_needs_a_shared_variant(refused):
     assert "share no" in refused("compare", *(save(f"{name}.json", make_record({name: times(0)})) for name in "ab"))
 
@@ -165,7 +180,7 @@ def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(reported):
     assert reported("report", save("run.json", record), "--fail-on-regression", status=3).answer["kind"] == "not-judged"
 
 
-@pytest.mark.parametrize("ending, remedy", [(None, "--num-samples 16 --rounds 8"), (Ending.BUDGET, "--budget")])
+@pytest.mark.parametrize("ending, remedy", [(None, "--rounds 8 --num-samples 16"), (Ending.BUDGET, "--budget")])
 def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(reported, ending, remedy):
     sides = {"a @ old": [1, 9, 1, 9], "a @ new": [9, 1, 9, 1]}
     record = make_record(sides, python={"old": "x", "new": "y"})

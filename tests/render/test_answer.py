@@ -1,15 +1,17 @@
 """What an answer rests on, and which next step it gives. test_reports.py has its words."""
 
+from dataclasses import replace
+
 import pytest
 from support import make_record, shares, warning_kinds, with_loader
 
 from transforms_bench import Result
 from transforms_bench.analysis.summarise import summarise
-from transforms_bench.model.enums import Agreement, Ending
+from transforms_bench.model.enums import Agreement, Ending, FindingKind
 from transforms_bench.model.ids import NO_TRANSFORM, Span
 from transforms_bench.render.run import most_skewed
 from transforms_bench.render.tables import quantile_table
-from transforms_bench.results.schema import AuditedSample, Failure
+from transforms_bench.results.schema import AuditedSample, Failure, Observation
 
 
 def answer(record):
@@ -39,7 +41,7 @@ def alone(name="a", steps_us=1000, load_us=0, other_us=0, command="transforms-be
         (pair([100, 100], [100, 100]), "same", "nothing"),
         (pair([100, 100], [70, 136]), "unclear", "measure-more"),
         (alone(), "measured", "tune"),
-        (alone(load_us=9000), "measured", "tune"),
+        (alone(load_us=9000), "measured", "decoders"),
         (alone(other_us=9000), "measured", "profile"),
         (alone("a @ old"), "measured", "profile"),
         (alone(command="transforms-bench mine.py --device cuda"), "measured", "profile"),
@@ -63,6 +65,33 @@ def test_of_several_tasks_the_next_step_is_for_the_one_that_regressed():
     record.benchmarks.append(other), record.task_paths.append(other.task)
     found = answer(record)
     assert (found["kind"], found["next"]["kind"], len(found["cause"])) == ("regressed", "profile", 2)
+
+
+@pytest.mark.parametrize("beside", ["nothing", "a regression", "a task that regressed", "a task", "an unfinished run"])
+def test_an_output_that_changed_between_builds_is_told_with_the_answer_and_once(beside):
+    def builds(new_us):
+        return make_record({"a @ old": [9] * 50, "a @ new": [new_us] * 50}, python={"old": "x", "new": "y"})
+
+    record = builds(20 if beside == "a regression" else 9)
+    seen = Observation(FindingKind.PIXELS, "values", [1], [0], "7 levels apart", across_builds=True)
+    record.benchmarks[0].audit.append(AuditedSample(0, {}, [seen], {Agreement.DIFFERENT: [(0, 1)]}))
+    record.benchmarks[0].finished = beside != "an unfinished run"
+    if "task" in beside:
+        (other,) = builds(20 if "regressed" in beside else 9).benchmarks
+        other.task = "other.py"
+        record.benchmarks.insert(0, other), record.task_paths.append(other.task)
+    assert " ".join(Result(record).report(brief=True).split()).count("7 levels apart") == 1
+
+
+def test_outputs_that_differ_without_a_fault_are_not_called_ready_to_use():
+    found = answer(pair([100, 100], [50, 50], Agreement.DIFFERENT))
+    assert found["next"]["kind"] == "check-outputs" and "differ" in found["cause"][0]
+
+
+def test_a_noisy_control_comes_before_any_advice():
+    record = make_record({"a": [100] * 50, "b": [50] * 50, "twin": [150] * 50})
+    record.benchmarks[0].variants[2].id = replace(record.benchmarks[0].variants[0].id, twin=True)
+    assert answer(record)["next"]["kind"] == "noisy-control"
 
 
 def test_a_loader_is_not_told_to_do_without_workers():

@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -181,17 +182,37 @@ def test_a_follow_up_keeps_what_is_measured(command, changes, expected):
     ("arguments", "step"),
     [
         (["detection-hflip", "--input-types", "PIL"], "different-targets"),
-        (["classification-eval", "--input-types", "PIL", "--api-versions", "v2", "--control"], "tune"),
-        (["classification-eval", "--input-types", "Datapoint", "--decoders", "pil"], "profile"),
-        (["loader", "classification-eval", "--input-types", "Datapoint", "--workers", 0, "--epochs", 1], "tune"),
+        (["classification-eval", "--input-types", "PIL", "--api-versions", "v2", "--seed", 3], "tune decoders"),
+        (["classification-eval", "--input-types", "Datapoint", "--python", f"a={sys.executable}"], "profile decoders"),
+        (
+            ["loader", "classification-eval", "--input-types", "Datapoint", "--workers", 0, "--epochs", 1],
+            "tune decoders",
+        ),
         (["kernels", "--only", "PILToTensor,Identity"], "profile"),
+        (["profile", "classification-eval", "detection-hflip", "--variant", "b"], "tune"),
     ],
 )
 def test_the_advised_command_works(cli, reported, trial_ratios, arguments, step):
+    """Where two steps are named, the machine decides whether decoding costs most."""
     found = reported(*arguments, *TINY).answer["next"]
-    assert found["kind"] == step
+    assert found["kind"] in step.split()
     then = json.loads(cli(*shlex.split(found["code"])[1:], "--format", "json").out)
     assert then["answer"]["next"] != found
+
+
+def test_of_several_tasks_a_follow_up_keeps_one():
+    command = "transforms-bench detection-ssd mine/a.py --coco x"
+    assert follow_up(command, "profile", task="a.py") == "transforms-bench profile mine/a.py --coco x"
+
+
+def test_a_profile_of_two_builds_answers_for_the_second():
+    found = msgspec.json.decode((LATEST_RELEASE / "expected/profile.json").read_bytes(), type=Profile)
+    old = msgspec.structs.replace(found.variants[0], name="old")
+    found.variants, found.interpreters = (
+        [old, msgspec.structs.replace(old, name="new", steps=old.steps[:1])],
+        {"old": {}, "new": {}},
+    )
+    assert profile_report(found).answer.result.startswith("'new'")
 
 
 def test_the_variant_that_is_advised_is_the_one_that_profile_takes(cli):

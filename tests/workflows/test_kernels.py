@@ -130,7 +130,8 @@ def test_a_strict_gate_does_not_pass_a_build_that_has_lost_a_case(cli):
     write_record(record, Path("run.json"))
     (changes,) = cli("report", "run.json", "--fail-on-regression", "--format", "json").benchmark["changes"]
     assert [one["only_in"] for one in changes["unmatched"]] == ["old"]
-    cli("report", "run.json", "--fail-on-regression", "--strict", status=3)
+    strict = cli("report", "run.json", "--fail-on-regression", "--strict", "--format", "json", status=3)
+    assert strict.answer["next"]["kind"] == "unmatched"
 
 
 def test_compare_picks_builds(cli, refused):

@@ -15,6 +15,7 @@ from ..results.schema import Benchmark, Output, Record
 from ..study.schema import Judging
 from .changes import Side, list_changes
 from .comparisons import comparison
+from .equality import format_shape
 from .findings import name_list
 from .notices import record_notices
 from .pairs import Pair, threshold_of, verdict_rule
@@ -108,7 +109,7 @@ def _compare(
         comparisons.append(found)
     summary.comparisons = sorted(comparisons, key=lambda one: -abs(one.ratio - 1))
     summary.audited_samples = len({sample for by_sample in outputs.values() for sample in by_sample})
-    summary.findings = _changed_outputs(outputs, summary.audited_samples)
+    summary.findings = _changed_outputs(outputs, summary.audited_samples, _changed_form(before, after))
     summary.outputs_compared = bool(outputs)
     summary.outputs = Agreement.worst(one.outputs for one in comparisons)
 
@@ -160,7 +161,16 @@ def _agreement(old: Output, new: Output) -> Agreement:
     return Agreement.UNCHECKED if new.opaque or new.digest is None else Agreement.IDENTICAL
 
 
-def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int) -> list[Finding]:
+def _changed_form(before: Benchmark, after: Benchmark) -> str:
+    """Of the first output whose type or shape has changed, which no rounding does."""
+    earlier = _first_outputs(before)
+    for key, new in _first_outputs(after).items():
+        if (old := earlier.get(key)) and (old.dtype, old.shape) != (new.dtype, new.shape):
+            return " to ".join(f"{one.dtype} {format_shape(one.shape or [])}".strip() for one in (old, new))
+    return ""
+
+
+def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int, form: str) -> list[Finding]:
     changed = [
         (sample, name) for name in outputs for sample, one in outputs[name].items() if one == Agreement.DIFFERENT
     ]
@@ -168,10 +178,11 @@ def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int
         return []
     names = list(dict.fromkeys(name for _, name in changed))
     samples = len({sample for sample, _ in changed})
-    message = (
-        f"In {name_list(names)}, the output's checksum changed, on {samples} of {audited} audited samples. "
-        "Rounding alone can do that: run both builds with --python to see by how much."
-    )
+    message = f"In {name_list(names)}, the output's checksum changed, on {samples} of {audited} audited samples. "
+    if form:
+        message += f"It went from {form}. Check that this is meant."
+    else:
+        message += "Rounding alone can do that: run both in one run, to see by how much."
     return [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True, causes=["checksum"])]
 
 

@@ -60,7 +60,7 @@ def profile_command(arguments: Namespace) -> int:
         profile = profile_study(study, choice, progress_on_stderr())
     for trace in trace_files(choice.trace, study):
         say(f"Trace written to {trace}. Open it in Perfetto.")
-    deliver(profile_report(profile), form, arguments.output)
+    deliver(profile_report(profile, repeat_command(arguments, study)), form, arguments.output)
     return Status.INCOMPLETE if profile.failures else Status.DONE
 
 

@@ -23,6 +23,7 @@ class SeenLoader:
     # Where the script first iterated it, or else where it made it.
     line: str
     made_line: str = ""
+    is_stream: bool = False
 
 
 @dataclass

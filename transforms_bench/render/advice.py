@@ -11,8 +11,9 @@ from ..analysis.wording import NoticeKind
 from ..model.enums import Agreement, Ending, FindingKind, Verdict
 from ..model.ids import SETUP_LABEL, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
+from ..sources.notes import FEWER_THAN_ASKED
 from ..study.commands import follow_up
-from ..study.schema import MOST_SAMPLES
+from ..study.schema import MOST_ROUNDS, MOST_SAMPLES
 from .context import place_of
 from .export import Next
 
@@ -25,11 +26,14 @@ _UNSETTLED = (
     NoticeKind.SHARD,
     NoticeKind.CUT_SHORT,
     NoticeKind.UNJUDGED,
+    NoticeKind.NOISY_CONTROL,
 )
 # So many times the samples halve an interval.
 _MORE_SAMPLES = 4
-_MOST_ROUNDS = 96
+_MORE_KERNEL_ROUNDS = 96
 
+# With each worker, a stream gives all of its samples again, unless it takes care not to.
+SPLIT_STREAM = " (if the stream splits its samples among the workers)"
 NOTHING = Next("nothing", "nothing here needs a change.")
 
 
@@ -101,6 +105,10 @@ def after_changes(benchmark: BenchmarkSummary, summary: Summary) -> Next:
     entries = [entry for changes in benchmark.changes for entry in changes.entries]
     slower = [entry for entry in entries if entry.verdict == Verdict.SLOWER]
     unclear = [entry for entry in entries if entry.verdict == Verdict.UNCLEAR]
+    looks_slower = any(100 * (entry.ratio - 1) > summary.threshold for entry in unclear)
+    # A few tiny steps stay unclear in nearly any run.
+    if not (looks_slower or summary.strict or len(unclear) > len(entries) / 2):
+        unclear = []
     if summary.separate_runs and (slower or unclear):
         text = "the machine may have drifted between these runs, so confirm that in one run, with --python twice."
         return Next(NoticeKind.SEPARATE_RUNS, text)
@@ -109,36 +117,53 @@ def after_changes(benchmark: BenchmarkSummary, summary: Summary) -> Next:
     if slower:
         return look_inside(slower[0].variant, benchmark, summary)
     if not unclear:
-        return NOTHING
+        is_lost = any(one.only_in == changes.old for changes in benchmark.changes for one in changes.unmatched)
+        return Next("unmatched", "check that what ran only before was meant to go.") if is_lost else NOTHING
     step = _measure_more(None, benchmark, summary)
     if benchmark.table and benchmark.ended_by != Ending.BUDGET:
         names = ",".join(dict.fromkeys(entry.step for entry in unclear))
-        command = follow_up(summary.command, "run", "--only", names, "--rounds", str(_MOST_ROUNDS))
+        command = follow_up(summary.command, "run", "--only", names, "--rounds", _more_rounds(benchmark))
         step = _step(step.kind, "measure the unclear transforms alone, and for longer", command, f"only={names!r}")
     if any(warning.kind == NoticeKind.MOSTLY_UNCLEAR for warning in benchmark.warnings):
         step.kind = NoticeKind.MOSTLY_UNCLEAR
     return step
 
 
+def _more_rounds(benchmark: BenchmarkSummary) -> str:
+    return str(min(max(2 * (benchmark.rounds or 0), _MORE_KERNEL_ROUNDS if benchmark.table else 0), MOST_ROUNDS))
+
+
 def _measure_more(needed: int | None, benchmark: BenchmarkSummary, summary: Summary) -> Next:
     if benchmark.ended_by == Ending.BUDGET:
         return Next("measure-more", "raise --budget, to settle what is unclear.")
-    samples = min(needed or _MORE_SAMPLES * benchmark.dataset.num_samples, MOST_SAMPLES)
-    changes = [
-        "--num-samples",
-        str(samples),
-        *(["--rounds", str(min(2 * benchmark.rounds, _MOST_ROUNDS))] if benchmark.rounds else []),
-    ]
-    text = f"about {samples:,} samples would settle it" if needed else "more samples may settle it"
-    command = follow_up(summary.command, "run", *changes)
-    return _step("measure-more", f"{text}, if the data has them", command, f"num_samples={samples}")
+    changes = ["--rounds", _more_rounds(benchmark)] if benchmark.rounds else []
+    data = benchmark.dataset
+    if any(FEWER_THAN_ASKED in note for note in data.notes) or any(
+        one.taken.length == data.num_samples for one in data.loaders
+    ):
+        changes = changes or ["--precision", f"{summary.threshold / 2 or 1:g}"]
+        text = "the data has no more samples, so measure them more often"
+    else:
+        samples = min(needed or _MORE_SAMPLES * data.num_samples, MOST_SAMPLES)
+        changes += ["--num-samples", str(samples)]
+        text = f"about {samples:,} samples would settle it" if needed else "more samples may settle what is unclear"
+    keywords = ", ".join(
+        f"{flag[2:].replace('-', '_')}={value}" for flag, value in zip(changes[::2], changes[1::2], strict=True)
+    )
+    return _step("measure-more", text, follow_up(summary.command, "run", *changes), keywords)
+
+
+def _own_task(benchmark: BenchmarkSummary, summary: Summary) -> str:
+    return benchmark.task if summary.benchmarks[1:] else ""
 
 
 def look_inside(name: str, benchmark: BenchmarkSummary, summary: Summary) -> Next:
     """A name may have its build, but `profile` shows all builds side by side."""
     variant = str(benchmark.ids[name].without_build()) if name in benchmark.ids else name
     is_alone = len({one.without_build() for one in benchmark.ids.values() if not one.twin}) == 1
-    command = follow_up(summary.command, "profile", *([] if is_alone else ["--variant", variant]))
+    command = follow_up(
+        summary.command, "profile", *([] if is_alone else ["--variant", variant]), task=_own_task(benchmark, summary)
+    )
     return _step("profile", "see which functions and operators take the time", command, "`profile`")
 
 
@@ -153,9 +178,14 @@ def make_faster(variant: VariantSummary, benchmark: BenchmarkSummary, summary: S
     stage = max(("transform", *STAGE_WORDS), key=lambda stage: getattr(stages, stage, 0))
     if lines := variant.slow_lines.get(stage):
         return Next("slow-line", f"make {place_of(lines[0])} faster.")
+    if stage == "load" and "decoder" in variant.labels:
+        return Next("smaller-files", "store smaller images, which take less to decode.")
+    if stage == "load" and variant.takes_decoders and not benchmark.dataset.loaders:
+        command = follow_up(summary.command, "run", "--decoders", "pil,torchvision")
+        return _step("decoders", "store smaller images, or try another decoder", command, "decoders=")
     variant_id = benchmark.ids[variant.name]
     choice = [] if benchmark.dataset.loaders else ["--variant", variant.name]
-    command = follow_up(summary.command, "tune", *choice)
+    command = follow_up(summary.command, "tune", *choice, task=_own_task(benchmark, summary))
     is_refused = (
         variant_id.build or variant_id.point or SETUP_LABEL in variant.labels or (summary.command and not command)
     )

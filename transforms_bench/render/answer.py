@@ -2,10 +2,10 @@
 
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Comparison, Contribution, Summary, VariantSummary
-from ..model.enums import Agreement, DataKind, Verdict
+from ..model.enums import Agreement, DataKind, FindingKind, Verdict
 from ..model.ids import SETUP_LABEL, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
-from .advice import after_changes, after_comparison, make_faster
+from .advice import after_changes, after_comparison, find_obstacle, make_faster
 from .blocks import Bars
 from .context import loader_name
 from .export import Answer
@@ -74,7 +74,7 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     groups = {one: [other.variant for other in others if benchmark.decisive(other).verdict == one] for one in order}
     if clauses := [claim_of_several(verdict, names) for verdict, names in groups.items() if names]:
         result += f" Of the others, {'; '.join(clauses)}."
-    return Answer(result, after_comparison(first, benchmark, summary), *_why(first, benchmark), kind=verdict)
+    return Answer(result, after_comparison(first, benchmark, summary), *_why(first, benchmark, summary), kind=verdict)
 
 
 def _ratio(found: Comparison, benchmark: BenchmarkSummary) -> str:
@@ -83,14 +83,15 @@ def _ratio(found: Comparison, benchmark: BenchmarkSummary) -> str:
     return f"{what} {times_as_long(judged)}{_on_what(benchmark)}"
 
 
-def _why(found: Comparison, benchmark: BenchmarkSummary) -> tuple[list[str], Bars | None]:
+def _why(found: Comparison, benchmark: BenchmarkSummary, summary: Summary) -> tuple[list[str], Bars | None]:
     """The bars are of the slower of the two, where the difference can be seen."""
     by_name = {variant.name: variant for variant in benchmark.variants}
     new, old = by_name[found.variant], by_name[found.baseline]
     judged = benchmark.decisive(found)
     sentences = _main_cause(found, new, old, benchmark) if judged.verdict in SURE else []
-    # Where they differ, the audit's finding says how.
-    if found.outputs != Agreement.DIFFERENT:
+    # A finding of the audit says how they differ.
+    obstacle = find_obstacle(benchmark, summary)
+    if not (found.outputs == Agreement.DIFFERENT and obstacle and obstacle.next.kind in list(FindingKind)):
         sentences.append(outputs_sentence([found.outputs]))
     bars = variant_bars(old if judged.verdict == Verdict.FASTER else new, benchmark, benchmark.judged_end_to_end)
     return [" ".join(sentences)] if sentences else [], bars
@@ -139,7 +140,7 @@ def changes_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
         changes, entry = sure[0]
         where = f"{entry.step} on {entry.input}" if benchmark.table else f"{entry.step} in '{entry.variant}'"
         answer.result = (
-            f"{claim(entry.verdict, changes.new, changes.old, summary.threshold)}, most of all in {where}: "
+            f"For {where}, {claim(entry.verdict, changes.new, changes.old, summary.threshold)}: "
             f"{change(entry.ratio)} ({change_interval(entry)})."
         )
     if unmatched := sum(len(changes.unmatched) for changes in benchmark.changes):

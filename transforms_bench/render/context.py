@@ -64,7 +64,7 @@ def loader_blocks(scripts: list[ScriptLoaders]) -> list[Block]:
         if loaders.processes > 1:
             line += f" The figures are those of rank {loaders.rank}, one of {loaders.processes} processes."
         if loaders.others:
-            line += f" --nth-loader takes another of its {len(loaders.others) + 1}."
+            line += f" For another of the {len(loaders.others) + 1}, give --nth-loader."
         lines.append(line)
         others += [f"--nth-loader {one.number}: {_describe_loader(one)}, {one.use}" for one in loaders.others]
     details = Details("The other DataLoaders", [Bullets(others)] if others else [])
@@ -83,12 +83,17 @@ def place_of(line: str) -> str:
     return line.partition(": ")[0]
 
 
+def told_finding(benchmark: BenchmarkSummary, step: Next) -> Finding | None:
+    """The one whose remedy is the next step."""
+    return next((one for one in benchmark.findings if one.kind == step.kind), None)
+
+
 def audit_blocks(benchmark: BenchmarkSummary, step: Next) -> list[Block]:
-    """One line for all findings but the one that the answer tells, and each in full among the details."""
-    told = next((one for one in benchmark.findings if one.kind == step.kind), None)
+    """One line for the findings that do not stand with the answer, and each in full among the details."""
+    told = told_finding(benchmark, step)
     by_variants: dict[str, list[Finding]] = {}
     for finding in benchmark.findings:
-        if finding is not told:
+        if finding is not told and not finding.across_builds:
             by_variants.setdefault(name_list(finding.variants), []).append(finding)
     sentences = [
         f"In {names}, "
@@ -133,7 +138,8 @@ def measurement_blocks(benchmark: BenchmarkSummary) -> list[Block]:
 def problem_lines(failures: list[FailureSummary], warnings: list[Notice], step: Next) -> list[str]:
     """Without the warning whose remedy is the next step, since the answer tells that."""
     told = next((one for one in warnings if one.kind == step.kind), None)
-    return [*map(_failure, failures), *dict.fromkeys(f"Warning: {one.message}" for one in warnings if one is not told)]
+    lines = [*map(_failure, failures), *(f"Warning: {one.message}" for one in warnings if one is not told)]
+    return list(dict.fromkeys(lines))
 
 
 def _failure(failure: FailureSummary) -> str:

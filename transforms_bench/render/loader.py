@@ -2,7 +2,7 @@
 
 from ..analysis.summary import BenchmarkSummary, LoaderComparison, LoaderRate, LoaderSummary, Summary, WorkersNeeded
 from ..model.enums import EpochKind, Verdict
-from .advice import NOTHING, make_faster
+from .advice import NOTHING, SPLIT_STREAM, make_faster
 from .answer import subject, variant_bars
 from .blocks import Block, Bullets, Details, Paragraph, Table
 from .context import place_of
@@ -30,22 +30,30 @@ def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
         answer = Answer(result, make_faster(variant, benchmark, summary), bars=variant_bars(variant, benchmark))
     if best and best.slowest_round > own.fastest_round and best.batch_size == own.batch_size:
         answer.result += f" It could deliver {_rate(best)}."
-        made_at = [f", at {place_of(one.taken.made_line)}" for one in benchmark.dataset.loaders if one.taken.made_line]
-        answer.next = Next("workers", f"set num_workers={best.workers}{made_at[0] if made_at else ''}.")
+        taken = next((one.taken for one in benchmark.dataset.loaders if one.script == own.variant), None)
+        where = f" at {place_of(taken.made_line)}" if taken and taken.made_line else ""
+        caveat = SPLIT_STREAM if taken and taken.is_stream else ""
+        answer.next = Next("workers", f"set num_workers={best.workers}{where}{caveat}.")
     for needed in loader.workers_needed:
         if needed.variant == own.variant:
             answer.next = Next("workers", f"to reach {loader.target_rate:,g} samples/s, use {_workers(needed)}.")
     if loader.comparisons:
-        _compare(answer, loader.comparisons[0], benchmark, summary)
+        _compare(answer, loader.comparisons, benchmark, summary)
     return answer
 
 
-def _compare(answer: Answer, found: LoaderComparison, benchmark: BenchmarkSummary, summary: Summary) -> None:
+def _compare(
+    answer: Answer, comparisons: list[LoaderComparison], benchmark: BenchmarkSummary, summary: Summary
+) -> None:
+    found, *others = sorted(comparisons, key=lambda one: one.ratio)
     answer.kind = found.verdict
     answer.result = (
         f"{claim(found.verdict, found.variant, found.baseline, summary.threshold)}: its loader takes "
         f"{times_as_long(found)} for a sample."
     )
+    answer.cause += [
+        f"{claim(one.verdict, one.variant, one.baseline, summary.threshold)}: {times_as_long(one)}." for one in others
+    ]
     if benchmark.comparisons:
         answer.cause.append(outputs_sentence(one.outputs for one in benchmark.comparisons))
     if found.verdict == Verdict.UNCLEAR:

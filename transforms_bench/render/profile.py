@@ -3,6 +3,8 @@
 from ..analysis.profile import COLLATE, WHOLE_SAMPLE, Profile, StepProfile, VariantProfile
 from ..analysis.tuning import tuned_title
 from ..model.ids import NO_TRANSFORM
+from ..model.tasks import KERNELS
+from ..study.commands import follow_up
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .context import builds_blocks, environment_details, loader_blocks, problem_lines
 from .export import Answer, Next, Report
@@ -18,12 +20,12 @@ _NOTE = (
 _AROUND_STEPS = "reading and the Dataset's own code"
 
 
-def profile_report(profile: Profile) -> Report:
+def profile_report(profile: Profile, command: str = "") -> Report:
     body = [block for variant in profile.variants for block in _variant(variant)]
     body += [*loader_blocks(profile.loaders), *builds_blocks(profile.interpreters)]
     body += [Details("The data and the method", [Bullets([profile.source, _NOTE])])]
-    body.append(environment_details(next(iter(profile.interpreters.values()), profile.environment)))
-    answer = _answer(profile)
+    body.append(environment_details(next(iter(profile.interpreters.values()), profile.environment), command))
+    answer = _answer(profile, command)
     problems = problem_lines(profile.failures, profile.warnings, answer.next)
     return Report("profile", answer, problems, body, profile, profile_rows(profile))
 
@@ -43,24 +45,34 @@ def _costliest(variant: VariantProfile) -> tuple[str, float, StepProfile]:
     return name, time_us, step
 
 
-def _answer(profile: Profile) -> Answer:
-    """Of the slowest variant."""
+def _answer(profile: Profile, command: str) -> Answer:
+    """Of the slowest variant. Of builds, or of a script with and without a file, the last one counts."""
     mend = Next("failure", "mend what failed, and run again.")
     if not profile.variants:
         return Answer("Nothing was profiled.", mend)
-    variant = max(profile.variants, key=lambda one: sum(time_us for time_us, _ in _parts(one).values()))
+    sides = max(len(profile.loaders), len(profile.interpreters), 1)
+    candidates = profile.variants[-max(len(profile.variants) // sides, 1) :]
+    variant = max(candidates, key=lambda one: sum(time_us for time_us, _ in _parts(one).values()))
     times_us = {name: time_us for name, (time_us, _) in _parts(variant).items()}
     name, time_us, step = _costliest(variant)
-    whole = duration(sum(times_us.values()))
-    result = f"In '{variant.name}', most time goes to {name}: {duration(time_us)} of {whole} a sample."
-    cause = []
-    step_to_take = Next("hottest", f"work on {name}. `tune` looks for a faster form of the steps that it knows.")
+    has_tasks = len({one.task for one in profile.variants}) > 1
+    title = tuned_title(variant.task, variant.name) if has_tasks else variant.name
+    answer = Answer(f"'{title}' takes {duration(sum(times_us.values()))} a sample.", mend)
+    if len(times_us) > 1:
+        answer.result += f" Most of that goes to {name}."
+        answer.bars = bars_of("Where that time goes", times_us)
     # The whole sample's hottest call may lie in a step.
     costs = [cost for costs in step.costs().values() for cost in costs] if name != _AROUND_STEPS else []
     if hottest := max(costs, key=lambda cost: cost.self_us, default=None):
-        calls = f"{amount(hottest.calls)} calls a sample"
-        cause.append(f"Its hottest call is {hottest.name}, with {duration(hottest.self_us)} in {calls}.")
-    return Answer(result, mend if profile.failures else step_to_take, cause, bars_of("Where that time goes", times_us))
+        answer.cause.append(f"The hottest call in {name} is {hottest.name}, with {duration(hottest.self_us)}.")
+    if profile.failures:
+        return answer
+    answer.next = Next("hottest", f"work on the hottest calls of {step.name}, which its table lists.")
+    choice = [] if profile.loaders else ["--variant", variant.name]
+    tune = follow_up(command, "tune", *choice, task=variant.task if has_tasks else "")
+    if tune and variant.task != KERNELS and sides == 1:
+        answer.next = Next("tune", f"work on {name}, or measure what would make it faster:", tune)
+    return answer
 
 
 def _variant(variant: VariantProfile) -> list[Block]:

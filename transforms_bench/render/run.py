@@ -15,7 +15,15 @@ from . import kernels, loader, tables
 from .advice import NOTHING, find_obstacle
 from .answer import part_name, pipelines_answer
 from .blocks import Block, Bullets, Details, Figures, Heading, Paragraph, Rule, Title
-from .context import audit_blocks, builds_blocks, data_blocks, environment_details, measurement_blocks, problem_lines
+from .context import (
+    audit_blocks,
+    builds_blocks,
+    data_blocks,
+    environment_details,
+    measurement_blocks,
+    problem_lines,
+    told_finding,
+)
 from .export import Answer, Next, Report
 from .numbers import signed_duration
 from .verdicts import gate_verdict
@@ -30,28 +38,37 @@ Illustrate = Callable[[BenchmarkSummary], list[Block]]
 def run_report(summary: Summary, illustrate: Illustrate) -> Report:
     benchmarks = summary.benchmarks
     answers = [_task_answer(benchmark, summary) for benchmark in benchmarks]
-    answer = _whole_answer(summary, answers)
+    pressing = _most_pressing(summary, answers)
+    answer = _whole_answer(summary, answers, pressing)
     body = builds_blocks(summary.interpreters)
     for benchmark, own in zip(benchmarks, answers, strict=True):
-        blocks = _task_blocks(benchmark, summary, own.next, illustrate)
-        if benchmarks[1:]:
-            body += [Title(benchmark.task), *blocks, *own.cause_blocks()]
-        else:
-            has_title = _has_quantiles(benchmark, summary) and benchmark.dataset.kind != DataKind.DATASET
-            body += [Title(benchmark.task), *blocks] if has_title else blocks
+        if benchmarks[1:] or (_has_quantiles(benchmark, summary) and benchmark.dataset.kind != DataKind.DATASET):
+            body.append(Title(benchmark.task))
+        body += _task_blocks(benchmark, summary, own.next, illustrate)
+        body += [] if own is pressing else own.cause_blocks()
     environment = next(iter(summary.interpreters.values()), summary.environment)
     body.append(environment_details(environment, summary.command, summary.created, summary.full_environment or ""))
     failures = [failure for benchmark in benchmarks for failure in benchmark.failures]
     warnings = [warning for benchmark in benchmarks for warning in benchmark.warnings] + summary.warnings
     title = ", ".join(benchmark.task for benchmark in benchmarks)
-    return Report(title, answer, problem_lines(failures, warnings, answer.next), body, summary)
+    problems = problem_lines(failures, warnings, answer.next)
+    # A changed output must not be missed, whatever else the answer has to say.
+    problems += [
+        f"The output changed{f' in {benchmark.task}' if benchmarks[1:] else ''}. {finding.message}"
+        for benchmark, own in zip(benchmarks, answers, strict=True)
+        for finding in benchmark.findings
+        if finding.across_builds and not (own is pressing and finding is told_finding(benchmark, own.next))
+    ]
+    return Report(title, answer, problems, body, summary)
 
 
 def _task_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     if benchmark.loader and benchmark.loader.rates:
         answer = loader.loader_answer(benchmark, summary)
     elif not benchmark.variants:
-        answer = Answer("Nothing was measured.", NOTHING)
+        answer = Answer(
+            "Nothing was measured.", Next("measure-more", "run again, with samples and time to measure them.")
+        )
     elif benchmark.table:
         answer = kernels.kernels_answer(benchmark, summary)
     else:
@@ -62,15 +79,22 @@ def _task_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     return answer
 
 
-def _whole_answer(summary: Summary, answers: list[Answer]) -> Answer:
-    """Of several tasks, it has the result of each, and the next step of the one that needs it most."""
+def _most_pressing(summary: Summary, answers: list[Answer]) -> Answer:
+    def rank(benchmark: BenchmarkSummary, own: Answer) -> tuple[bool, ...]:
+        return not benchmark.failures, not benchmark.regressions(), own.next == NOTHING
+
+    return min(zip(summary.benchmarks, answers, strict=True), key=lambda pair: rank(*pair))[1]
+
+
+def _whole_answer(summary: Summary, answers: list[Answer], pressing: Answer) -> Answer:
+    """Of several tasks, it has the result of each, and the rest of the one that needs attention most."""
     benchmarks = summary.benchmarks
-    pairs = list(zip(benchmarks, answers, strict=True))
-    _, pressing = min(pairs, key=lambda one: (not one[0].failures, not one[0].regressions(), one[1].next == NOTHING))
     answer = Answer(pressing.result, pressing.next, list(pressing.cause), pressing.bars, pressing.kind)
     if benchmarks[1:]:
-        results = [f"{benchmark.task}: {own.result}" for benchmark, own in pairs if own.result]
-        answer = Answer(f"{len(benchmarks)} tasks were timed.", pressing.next, results)
+        answer.kind, answer.result = "measured", f"{len(benchmarks)} tasks were timed."
+        pairs = sorted(zip(benchmarks, answers, strict=True), key=lambda pair: pair[1] is pressing)
+        texts = {one.task: " ".join([own.result, *(own.cause if own is pressing else [])]) for one, own in pairs}
+        answer.cause = [f"{task}: {text.strip()}" for task, text in texts.items() if text.strip()]
     if summary.gated or any(benchmark.changes for benchmark in benchmarks):
         if answer.result and not benchmarks[1:]:
             answer.cause.insert(0, answer.result)

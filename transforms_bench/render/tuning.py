@@ -93,7 +93,7 @@ def _adoption(tuned: Tuned, command: str, is_script: bool) -> Next:
     if not tuned.file:
         again = follow_up(command, "tune", "--output", "faster.py")
         return Next("write", "have the faster steps written" + (":" if again else ', with output="faster.py".'), again)
-    trial = f"try it with `watch --apply {tuned.file}`, or " * is_script
+    trial = f"add --apply {tuned.file} to your `watch` command, or " * is_script
     text = f"{trial}add these lines: the first to your imports, and the second {tuned.edit_place}"
     text += "" if text.endswith(":") else ":"
     return Next("adopt", text, tuned.edit or "")

@@ -1,5 +1,6 @@
 """From the command that made a result to one that follows it up, on the same pipelines and data."""
 
+import os
 import shlex
 
 import msgspec
@@ -13,8 +14,8 @@ _VERBS = ("run", "loader", "profile", "tune")
 _SUBJECT = (What, Data, Process)
 
 
-def follow_up(command: str, verb: str, *changes: str) -> str:
-    """`changes` are flags, each with any value. They replace the command's own of that name.
+def follow_up(command: str, verb: str, *changes: str, task: str = "") -> str:
+    """`changes` are flags, each with any value. They replace the command's own. Of several tasks, `task` keeps one.
 
     It is empty where there is no such command, as for a result that was made from Python.
     """
@@ -30,7 +31,8 @@ def follow_up(command: str, verb: str, *changes: str) -> str:
     for word in own:
         name = word.partition("=")[0]
         if not name.startswith("--"):
-            kept.append(word)
+            is_wanted = not task or word.endswith(".toml") or os.path.basename(word) == task
+            kept += [word] * is_wanted
             continue
         # The flags of one command alone all take a value.
         group, takes_value, verbs = _FLAGS.get(name, (None, True, [own_verb]))

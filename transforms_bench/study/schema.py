@@ -12,6 +12,7 @@ from .option import Option
 
 DEFAULT_NUM_SAMPLES = 1000
 MOST_SAMPLES = 2_000_000
+MOST_ROUNDS = 1000
 DEFAULT_ROUNDS = 8
 # Fewer, since each runs the scripts' whole set-up again.
 SCRIPT_ROUNDS = 4
@@ -214,7 +215,7 @@ class Measuring(OptionGroup):
             f"{SCRIPT_ROUNDS} for scripts; as many as a gate needs)",
             metavar="N",
             least=2,
-            most=1000,
+            most=MOST_ROUNDS,
             measured=True,
         ),
     ] = None

@@ -7,11 +7,11 @@ import shlex
 
 from ..model.enums import WatchEnding
 from ..model.ids import STAGE_WORDS
-from ..render.advice import NOTHING, go_on
+from ..render.advice import NOTHING, SPLIT_STREAM, go_on
 from ..render.blocks import Bars
 from ..render.context import place_of
 from ..render.export import Answer, Next
-from ..render.numbers import amount, count, size
+from ..render.numbers import amount, count, duration, size
 from ..render.shares import sample_bars
 from ..study.commands import PROGRAM
 from .evidence import LEAST_SAMPLED_BATCHES
@@ -35,6 +35,9 @@ _LEAST_PART = 0.25
 _LEAST_SECONDS = 30
 _LARGE_SAMPLE_BYTES = 100_000
 _OVERLAPPING = {"cuda": "the GPU", "mps": "the GPU", "xpu": "the GPU", "thread": "another thread"}
+# From here on, a status tells of a signal. Ctrl-C is an ordinary way to end watching.
+_KILLED_BY_SIGNAL = 128
+_MEND = Next("failure", "mend that error, and watch again.")
 _NO_LOADER = Answer(
     "No DataLoader was iterated, and no training step ran, as far as the hook could see.",
     Next(
@@ -86,7 +89,12 @@ def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
         # It says more of a bottleneck than the bottleneck's own sentence does.
         answer.cause = [finding.text, *([] if answer.next.kind in list(Bottleneck) else answer.cause)]
         answer.next = Next(finding.kind, go_on(finding.remedy))
+    if training:
+        _explain_validation(answer, watched, training)
     answer.cause += _short_of_processors(watched)
+    if 0 < (watched.exit_status or 0) < _KILLED_BY_SIGNAL:
+        answer.result = f"{ending_sentence(watched, command)} Until then: {answer.result}"
+        answer.kind, answer.next = "incomplete", _MEND
     return answer
 
 
@@ -97,7 +105,7 @@ def _nothing_seen(watched: WatchedSummary, command: list[str]) -> Answer:
         )
     if watched.exit_status:
         result = f"{ending_sentence(watched, command)} No DataLoader was iterated before that."
-        return Answer(result, Next("failure", "mend that error, and watch again."))
+        return Answer(result, _MEND, kind="incomplete")
     return _NO_LOADER if command else _NO_LOADER_IN_BLOCK
 
 
@@ -183,6 +191,19 @@ def _explain_wait(answer: Answer, watched: WatchedSummary, training: TrainingSum
             answer.next = Next("outside", text)
 
 
+def _explain_validation(answer: Answer, watched: WatchedSummary, training: TrainingSummary) -> None:
+    """Its wait is no part of the share, but may be much of the run."""
+    loaders = [loader for loader in watched.loaders if loader.rank == training.rank]
+    waits = [one.other_wait_seconds if one.trains else one.wait_seconds for one in loaders]
+    share = sum(waits) / (training.seconds + max(training.validation_seconds, sum(waits)))
+    if share < 2 * LEAST_WAIT_SHARE:
+        return
+    answer.cause.append(f"Validation waits {duration(1e6 * sum(waits))} for data, which is {share:.0%} of the run.")
+    if answer.next == NOTHING:
+        setting = _more_workers(loaders[waits.index(max(waits))]) or "make its samples cheaper"
+        answer.next = Next("validation", f"for validation, {setting}, or validate less often.")
+
+
 def _explain_loader(answer: Answer, loader: WatchedLoaderSummary, watched: WatchedSummary, command: list[str]) -> None:
     if loader.bottleneck == Bottleneck.SAMPLES:
         answer.bars = _bars(loader)
@@ -236,34 +257,45 @@ def _faster_samples(loader: WatchedLoaderSummary, watched: WatchedSummary, comma
     stages = loader.stages
     if stages and stages.other > max(stages.load, stages.transform, stages.collate):
         kind, words, aim = "slow-line", ["--brief"], "see which of the Dataset's lines take the time"
+    elif watched.apply and stages and stages.load > stages.transform:
+        kind, words, aim = "tune", ["tune", "--also", "keep-decoded"], "measure what keeping the decoded images gains"
     elif watched.apply:
         kind, words, aim = "profile", ["profile", "--apply", watched.apply], "see what is left inside the steps"
     else:
         kind, words, aim = "tune", ["tune"], "measure what would make a sample faster"
-    workers = min(loader.workers_needed or 0, int(loader.processors))
-    where = f" at {place_of(loader.made_line)}" if loader.made_line else ""
-    if workers > loader.workers and not _is_short(loader):
+    if setting := _more_workers(loader):
         kind = "workers"
-        aim = f"set num_workers={workers}{where}, {'or' if workers == loader.workers_needed else 'and'} {aim}"
+        aim = f"{setting}, {'or' if (loader.workers_needed or 0) <= loader.processors else 'and'} {aim}"
     elif loader.workers and loader.stages and loader.workers_needed is None:
         kind = "prefetch"
-        aim = f"raise prefetch_factor{where}, since the workers keep up on average, or {aim}"
+        aim = f"raise prefetch_factor, since the workers keep up on average, or {aim}"
     if not command:
         return Next(kind, f"{aim}, by giving the DataLoader to {'run' if words == ['--brief'] else 'tune'}().")
     return Next(kind, f"{aim}:", shlex.join([PROGRAM, *words, "--command", "--", *command]))
 
 
+def _more_workers(loader: WatchedLoaderSummary) -> str:
+    """Empty where they would not help."""
+    workers = min(loader.workers_needed or 0, int(loader.processors))
+    if workers <= loader.workers or _is_short(loader):
+        return ""
+    where = f" at {place_of(loader.made_line)}" if loader.made_line else ""
+    return f"set num_workers={workers}{where}{SPLIT_STREAM if loader.is_stream and workers > 1 else ''}"
+
+
 def _is_short(loader: WatchedLoaderSummary) -> bool:
     """Whether its workers have queued for a processor, or fill them all and still do not keep up."""
-    fills_all = loader.workers >= int(loader.processors) and (loader.workers_needed or 0) > loader.workers
+    fills_all = loader.workers >= max(int(loader.processors), 1) and (loader.workers_needed or 0) > loader.workers
     return loader.queued_share >= SHORT_OF_PROCESSORS or fills_all
 
 
 def _short_of_processors(watched: WatchedSummary) -> list[str]:
-    loaders = [loader for loader in watched.loaders if loader.workers and _is_short(loader)]
+    loaders = [loader for loader in watched.loaders if _is_short(loader)]
     loader = leading_loader(loaders, None)
     if loader is None:
         return []
+    if not loader.workers:
+        return [f"The machine was short of processors: making batches queued {loader.queued_share:.0%} of the time."]
     whose = "The workers" if loader.trains or not watched.training else f"The workers of {loader.use}"
     queued = f" They queued {loader.queued_share:.0%} of the time." * (loader.queued_share >= SHORT_OF_PROCESSORS)
     supply = f"this job has {loader.processors:g}, for {count(loader.workers, 'worker')} and the loop"

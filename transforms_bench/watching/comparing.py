@@ -92,10 +92,10 @@ def _notices(old: Record, new: Record, change: WatchedChange) -> Iterator[Notice
 def _answer(change: WatchedChange, of_new: Answer) -> Answer:
     """What is left to do is the same as after the new run."""
     old, new = change.old, change.new
-    result = (
-        f"The new training is {amount(1 / change.ratio)} times as fast as the old: {amount(new.rate)} "
-        f"{change.unit}/s against {amount(old.rate)}."
+    speed = (
+        f"is {1 / change.ratio:.2f} times as fast" if change.ratio <= 1 else f"takes {change.ratio:.2f} times as long"
     )
+    result = f"The new training {speed} as the old: {amount(new.rate)} {change.unit}/s against {amount(old.rate)}."
     if old.wait_share is not None and new.wait_share is not None:
         result += f" It waits for data {new.wait_share:.0%} of the time, against {old.wait_share:.0%}."
     doubt = "These are single runs. Watch the old one again to see how much the machine alone moves the rate."

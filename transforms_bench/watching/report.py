@@ -62,7 +62,7 @@ def _loader_table(loaders: list[WatchedLoaderSummary], with_ranks: bool = False)
         ]
         for loader in loaders
     ]
-    return Table(["loader", "Dataset", "workers", "batches", "time", "samples/s", "waiting"], rows, align="llrrrrr")
+    return Table(["loader", "Dataset", "workers", "batches", "time", "samples/s", "wait in it"], rows, align="llrrrrr")
 
 
 def _training(watched: WatchedSummary) -> list[Block]:
@@ -78,7 +78,9 @@ def _training(watched: WatchedSummary) -> list[Block]:
         if training.ranks > 1:
             sentences.append(_ranks(training))
         if training.validation_seconds >= _LEAST_TOLD_SHARE * training.seconds:
-            sentences.append(f"The share leaves out {duration(1e6 * training.validation_seconds)} of validation.")
+            sentences.append(
+                f"Validation took {duration(1e6 * training.validation_seconds)}, which is not counted below."
+            )
     return [Paragraph(" ".join(sentences))] if sentences else []
 
 

@@ -104,6 +104,7 @@ def _summarise_loader(
         samples=tally.samples,
         batch_size=loader.facts.batch_size,
         workers=loader.facts.workers,
+        is_stream=loader.facts.is_stream,
         seconds=loop_ns / 1e9,
         samples_per_second=1e9 * tally.samples / max(loop_ns, 1),
         wait_share=share(evidence.felt_wait_ns, loop_ns),

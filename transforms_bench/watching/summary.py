@@ -60,6 +60,7 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     samples: int
     batch_size: int | None
     workers: int
+    is_stream: bool
     # Of the loop: its waiting and its body together.
     seconds: float
     samples_per_second: float

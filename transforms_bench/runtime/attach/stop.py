@@ -86,6 +86,8 @@ def _describe(choice: Choice, candidates: list[Candidate]) -> ScriptLoaders:
 
 
 def _seen(candidate: Candidate, number: int) -> SeenLoader:
+    from torch.utils.data import IterableDataset
+
     from ..variants.user_dataset import batch_size_of, length_of
 
     loader: Any = candidate.loader
@@ -99,4 +101,5 @@ def _seen(candidate: Candidate, number: int) -> SeenLoader:
         use=candidate.use,
         line=candidate.line,
         made_line=candidate.made_line,
+        is_stream=isinstance(loader.dataset, IterableDataset),
     )
