@@ -40,9 +40,9 @@ def _parts(variant: VariantProfile) -> dict[str, tuple[float, StepProfile]]:
     return parts
 
 
-def _costliest(variant: VariantProfile) -> tuple[str, float, StepProfile]:
-    name, (time_us, step) = max(_parts(variant).items(), key=lambda part: part[1][0])
-    return name, time_us, step
+def _costliest(variant: VariantProfile) -> tuple[str, StepProfile]:
+    name, (_, step) = max(_parts(variant).items(), key=lambda part: part[1][0])
+    return name, step
 
 
 def _answer(profile: Profile, command: str) -> Answer:
@@ -54,7 +54,7 @@ def _answer(profile: Profile, command: str) -> Answer:
     candidates = profile.variants[-max(len(profile.variants) // sides, 1) :]
     variant = max(candidates, key=lambda one: sum(time_us for time_us, _ in _parts(one).values()))
     times_us = {name: time_us for name, (time_us, _) in _parts(variant).items()}
-    name, time_us, step = _costliest(variant)
+    name, step = _costliest(variant)
     has_tasks = len({one.task for one in profile.variants}) > 1
     title = tuned_title(variant.task, variant.name) if has_tasks else variant.name
     answer = Answer(f"'{title}' takes {duration(sum(times_us.values()))} a sample.", mend)
@@ -80,7 +80,7 @@ def _variant(variant: VariantProfile) -> list[Block]:
     samples = f"sample {ids[0]}" if len(ids) == 1 else count(len(ids), "sample")
     steps = [step for step in variant.steps if step.name != NO_TRANSFORM]
     blocks: list[Block] = [Heading(f"{tuned_title(variant.task, variant.name)}, on {samples}"), _steps_table(steps)]
-    costliest = _costliest(variant)[2]
+    costliest = _costliest(variant)[1]
     for step in steps:
         title = f"{step.name} in {variant.name}"
         if step is costliest:
