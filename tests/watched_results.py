@@ -26,7 +26,7 @@ STEPS = [Span("Augment", [Span("Blur"), Span("Flip")]), Span("ToTensor")]
 ENVIRONMENT = {"python": "3.11.0", "torch": "2.3.0", "cpu": "Some CPU", "host": "one", "cpus": 8}
 
 
-def process(rank=0, facts=None, batch=None, traces=(), training=None, processors=8, **changes):
+def process(rank=0, facts=None, batch=None, traces=(), training=None, processors=8, busy=None, **changes):
     """One worker takes 40 ms for each of 100 batches, and a step takes 10 ms."""
     timing = Timing([3 * MS, MS // 2], inner_ns=[2 * MS, MS // 10], load_ns=MS, other_ns=MS // 4)
     usual = SampledBatch(8, 5 * MB, False, 38 * MS, 0, 0, 2 * MS, 0, STEPS, [timing] * 8)
@@ -44,7 +44,14 @@ def process(rank=0, facts=None, batch=None, traces=(), training=None, processors
     )
     whole = Training(100, tally.wait_ns + tally.body_ns, tally.stall_ns, **training or {})
     return WatchedProcess(
-        rank, 1, processors, training=whole, loaders=[loader], has_ended=True, environment=ENVIRONMENT
+        rank,
+        1,
+        processors,
+        busy_processors=busy,
+        training=whole,
+        loaders=[loader],
+        has_ended=True,
+        environment=ENVIRONMENT,
     )
 
 

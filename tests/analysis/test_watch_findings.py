@@ -114,7 +114,7 @@ def test_the_bars_are_of_the_innermost_steps_and_the_stages():
     ],
 )
 def test_what_would_end_the_wait(changes, needed, step):
-    found = answer(process(**changes))
+    found = answer(process(busy=0.5, **changes))
     assert loader_of(**changes)["workers_needed"] == needed
     assert (found["kind"] == "waits") == (step != "nothing")
     assert [step] == (re.findall(r"num_workers=\d+", found["next"]["text"]) or [found["next"]["kind"]])
@@ -131,7 +131,7 @@ def test_a_share_that_is_only_a_bound_promises_no_gain(training):
 
 
 def test_a_models_warm_up_does_not_hide_the_wait():
-    compiled = process(body_ns=121_000 * MS)
+    compiled = process(busy=0.5, body_ns=121_000 * MS)
     compiled.training.first_bodies_ns = compiled.loaders[0].first_bodies_ns = [120_010 * MS] + [10 * MS] * 7
     found = answer(compiled)
     assert figures(found["result"]) == ["2%", "75%", "4.00"] and "num_workers=4" in found["next"]["text"]
@@ -162,7 +162,7 @@ def test_a_shortage_of_processors_is_told_whatever_else_the_answer_says(changes,
 
 def test_more_workers_are_advised_for_a_stream_only_if_it_is_split():
     for is_stream in (False, True):
-        assert ("split" in answer(process(facts={"is_stream": is_stream}))["next"]["text"]) == is_stream
+        assert ("split" in answer(process(busy=0.5, facts={"is_stream": is_stream}))["next"]["text"]) == is_stream
 
 
 @pytest.mark.parametrize(("wait_s", "step"), [(0.1, "nothing"), (20, "validation")])
@@ -172,9 +172,9 @@ def test_a_long_wait_of_validation_is_not_called_nothing(wait_s, step):
     assert (answer(whole)["kind"], answer(whole)["next"]["kind"]) == ("does-not-wait", step)
 
 
-@pytest.mark.parametrize(("status", "step"), [(1, "failure"), (130, "workers")])
+@pytest.mark.parametrize(("status", "step"), [(1, "failure"), (130, "few-workers")])
 def test_a_crash_comes_before_speed_but_ctrl_c_is_no_crash(status, step):
-    result = result_of(process())
+    result = result_of(process(busy=0.5))
     result._record.watched.exit_status = status
     assert result.summary()["answer"]["next"]["kind"] == step
 

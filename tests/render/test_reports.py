@@ -96,7 +96,7 @@ REPORTS = {
     "profile": printed("profile", Profile, profile_report),
     "tune": printed("tune", Tuning, tuning_report),
     "watch": with_validation,
-    "watch-gpu": lambda: result_of(process(training={"device": "cuda"})),
+    "watch-gpu": lambda: result_of(process(busy=0.1, training={"device": "cuda"})),
     "watch-no-wait": lambda: result_of(process(wait_ns=30 * MS, body_ns=6000 * MS)),
     "watch-finding": lambda: result_of(process(0, sampler_ns=2000 * MS), process(1, sampler_ns=2000 * MS)),
     "watch-outside": lambda: result_of(

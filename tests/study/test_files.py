@@ -24,10 +24,13 @@ def test_each_config_runs(cli, path):
 
 def test_the_example_with_other_libraries(cli):
     need(all(map(importlib.util.find_spec, ["albumentations", "kornia"])), "the libraries extra is not installed")
-    for name in ("one.json", "two.json"):
+    names = "one.json", "two.json"
+    for name in names:
         found = cli(ROOT / "configs/libraries.py", *TINY, "--format", "json", "--output", name).benchmark
     assert [variant["name"] for variant in found["variants"]] == ["torchvision", "albumentations", "kornia"]
-    assert read_json("one.json")["benchmarks"][0]["audit"] == read_json("two.json")["benchmarks"][0]["audit"]
+    # The records of calls have times.
+    one, two = ([sample | {"records": {}} for sample in read_json(name)["benchmarks"][0]["audit"]] for name in names)
+    assert one == two
     import cv2
 
     threads = set()

@@ -19,7 +19,7 @@ from torchvision.transforms import v2
 
 import transforms_bench
 from transforms_bench import InputError
-from transforms_bench.protocol.slow_lines import slow_lines
+from transforms_bench.analysis.slow_lines import slow_lines
 from transforms_bench.runtime.loaders.handover import hand_over
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.timing.line_times import LineTimes
@@ -88,18 +88,23 @@ def test_the_slow_lines_outside_steps_and_loading_are_named(clock, monkeypatch):
         return spend(10, stacked)
 
     result = transforms_bench.run(DataLoader(Slow(Cost(1200)), 8, collate_fn=collate), progress=False)
-    lines = result.summary()["benchmarks"][0]["variants"][0]["slow_lines"]
-    assert {stage: [line.partition(": ")[2] for line in some] for stage, some in lines.items()} == {
+    (variant,) = result.summary()["benchmarks"][0]["variants"]
+    lines, stages = variant["slow_lines"], variant["stages"]
+    assert {
+        stage: [line.partition(": ")[2].partition(" (in ")[0] for line in some] for stage, some in lines.items()
+    } == {
         "other": ["scaled = spend(900, torch.tensor([index]) / 255)"],
         "collate": ["stacked = spend(800 * len(samples), torch.stack(samples))"],
     }
-    assert lines["other"][0] in " ".join(result.report(brief=True).split())
+    assert lines["other"][0].endswith(".spend)")
+    place = lines["other"][0].partition(": ")[0]
+    assert shares(result.summary()["answer"])[place] == pytest.approx(900 / sum(stages.values()))
 
 
-@pytest.mark.parametrize(("mean_us", "named"), [(5500, ["sleep"]), (9000, ["sleep", "loop"])])
+@pytest.mark.parametrize(("mean_us", "named"), [(5400, ["sleep"]), (9000, ["sleep", "loop"])])
 def test_the_tracers_own_time_is_not_held_against_a_loop(mean_us, named):
     traced = {"loop": (30_000_000, 16_000), "sleep": (5_000_000, 1)}
-    assert slow_lines([traced, traced], 1000 * mean_us) == named
+    assert list(slow_lines([traced, traced], 1000 * mean_us)) == named
 
 
 @pytest.mark.parametrize(("most_events", "has_lines"), [(1000, True), (10, False)])
@@ -109,8 +114,9 @@ def test_a_trace_that_was_ended_early_names_no_line(most_events, has_lines):
             spend(number)
 
     with LineTimes(lambda: NOW[0], most_events=most_events) as lines:
+        lines.switch("other")
         work()
-    assert bool(lines.costs(samples=1)) == has_lines
+    assert bool(lines.costs("other", samples=1)) == has_lines
 
 
 def test_a_stream_is_not_read_through_again_for_its_slow_lines(clock):
@@ -429,4 +435,4 @@ def test_the_line_of_rare_slow_samples_is_named(clock, monkeypatch):
             return spend(10, torch.tensor([index]))
 
     (line,) = run(DataLoader(Rare(), 8))["variants"][0]["slow_lines"]["other"]
-    assert line.endswith("spend(200_000)")
+    assert ": spend(200_000) (in " in line

@@ -329,7 +329,7 @@ def slow_collate(samples):
 
 def test_the_slow_line_of_a_collate_fn_is_found():
     result = watched(DataLoader(range(8), 2, num_workers=1, collate_fn=slow_collate))
-    assert result._record.watched.processes[0].loaders[0].slowest_collate_line.endswith(": time.sleep(0.03)")
+    assert only_loader(result)["slow_lines"]["collate"][0].endswith(": time.sleep(0.03)")
 
 
 def images(numbers):

@@ -243,12 +243,12 @@ def test_lightnings_check_before_training_is_no_training(watch, photos, monkeypa
     assert [(one["trains"], one["samples"], one["findings"]) for one in loaders] == [(False, 16, []), (True, 12, [])]
 
 
-@pytest.mark.parametrize(("slow", "first"), [("transform", "tune"), ("getitem", "--brief")])
-def test_the_next_command_fits_what_costs_most(watch, slow, first):
+@pytest.mark.parametrize(("slow", "kind"), [("transform", "tune"), ("getitem", "slow-line")])
+def test_the_next_step_fits_what_costs_most(watch, slow, kind):
     text = script(transform="lambda n: time.sleep(0.01) or n" if slow == "transform" else "double").read_text()
     if slow == "getitem":
         write("train.py", text.replace("return self.transform", "time.sleep(0.01); return self.transform"))
-    assert watch(sys.executable, "train.py")["answer"]["next"]["code"].startswith(f"transforms-bench {first} --command")
+    assert watch(sys.executable, "train.py")["answer"]["next"]["kind"] == kind
 
 
 LOOPS = "cycled phases restarted prefetched wrapped own_feed queued python_step step_in_generator"

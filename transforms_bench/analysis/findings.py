@@ -8,7 +8,9 @@ from ..model.enums import Agreement, FindingKind, RemarkKind
 from ..model.ids import SampleId
 from ..results.schema import AuditedSample, Benchmark, Observation
 from .equality import format_shape
+from .stages import records_of
 from .summary import Finding
+from .wrong_samples import Fault, wrong_samples
 
 _MOST_NAMES = 4
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
@@ -106,7 +108,23 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
         lines.setdefault((group.first.kind, group.first.across_builds, frozenset(group.variants)), []).append(group)
     findings = [_finding(line, benchmark.names(), len(benchmark.audit), like_for_like) for line in lines.values()]
-    return sorted(findings, key=lambda finding: (not finding.across_builds, -finding.samples))
+    findings.sort(key=lambda finding: -finding.samples)
+    return sorted(_wrong_samples(benchmark) + findings, key=lambda finding: not finding.across_builds)
+
+
+def _wrong_samples(benchmark: Benchmark) -> list[Finding]:
+    """Variants with one kind of fault share a finding, with the figures of the first."""
+    alike: dict[FindingKind, list[tuple[str, Fault]]] = {}
+    for index, name in enumerate(benchmark.names()):
+        for fault in wrong_samples(records_of(benchmark, index)):
+            alike.setdefault(fault.kind, []).append((name, fault))
+    findings = []
+    for kind, found in alike.items():
+        names, fault = [name for name, _ in found], found[0][1]
+        where = f", at {fault.line.partition(': ')[0]}" if fault.line else ""
+        message = f"In {name_list(names)}{where}: {fault.text} {fault.remedy}"
+        findings.append(Finding(kind, names, [], fault.samples, message, causes=[kind]))
+    return findings
 
 
 def _without_effects_of_draws(groups: list[_Cause], audited: int) -> list[_Cause]:

@@ -18,12 +18,13 @@ def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
     times: dict[str, float] = defaultdict(float)
 
     def add(step: StepFigures, name: str, time_us: float) -> None:
+        whole_us = time_us
         for child in step.children:
             # An inner span's mean is over the samples that took it.
             child_us = child.mean * child.taken
             add(child, re.sub(r" #\d+$", "", child.name), child_us)
             time_us -= child_us
-        times[f"the code of {name} between its steps" if step.children else name] += max(time_us, 0)
+        times[f"the code of {name} between its steps" if time_us < whole_us / 2 else name] += max(time_us, 0)
 
     for step in steps:
         if step.name != NO_TRANSFORM:
@@ -31,10 +32,16 @@ def leaf_times(steps: Iterable[StepFigures]) -> dict[str, float]:
     return dict(times)
 
 
-def sample_parts(steps: Iterable[StepFigures], stages: Stages | None) -> dict[str, float]:
-    """The mean µs of the innermost steps, and of any stages around them."""
-    around = {words: getattr(stages, stage) for stage, words in STAGE_WORDS.items()} if stages else {}
-    return leaf_times(steps) | around
+def sample_parts(
+    steps: Iterable[StepFigures], stages: Stages | None, line_shares: dict[str, float] | None = None
+) -> dict[str, float]:
+    """The mean µs of the innermost steps, and of any stages around them. Slow lines stand apart from their stage."""
+    parts = leaf_times(steps)
+    if stages:
+        lines = {line: share * stages.other for line, share in (line_shares or {}).items()}
+        parts |= {words: getattr(stages, stage) for stage, words in STAGE_WORDS.items()} | lines
+        parts[STAGE_WORDS["other"]] = max(stages.other - sum(lines.values()), 0)
+    return parts
 
 
 def slowest_leaf(steps: Iterable[StepFigures]) -> tuple[str, float]:

@@ -1,12 +1,15 @@
 """One variant's figures: its steps with the spans inside them, and its stages."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
 import numpy as np
 
+from ..model.calls import SampleRecord
 from ..model.enums import DecidedBy, RemarkKind
 from ..model.ids import TOTAL, Span
+from ..model.interfaces import Remark
 from ..results.schema import Benchmark
 from .summary import Stages, StepFigures, VariantSummary
 from .times import Series, divide, figures, used_attempts
@@ -28,10 +31,29 @@ def summarise_variant(series: Series, letter: str, benchmark: Benchmark) -> Vari
     rate = divide(1e6, total.mean or (stages.whole if stages else 0))
     summary = VariantSummary(str(series.info.id), letter, series.info.labels, steps, total, rate, stages)
     summary.takes_decoders = series.info.takes_decoders
-    for remark in benchmark.remarks:
-        if remark.kind == RemarkKind.SLOW_LINE and benchmark.variants[remark.variant] == series.info:
-            summary.slow_lines.setdefault(str(remark.step), []).append(remark.detail)
+    index = benchmark.variants.index(series.info)
+    add_slow_lines(summary, [remark for remark in benchmark.remarks if remark.variant == index])
+    summary.packages = package_shares(records_of(benchmark, index))
     return summary
+
+
+def add_slow_lines(summary: VariantSummary, remarks: list[Remark]) -> None:
+    """Shards may each have named a line."""
+    for remark in {one.detail: one for one in remarks if one.kind == RemarkKind.SLOW_LINE}.values():
+        summary.slow_lines.setdefault(str(remark.step), []).append(remark.detail)
+        if remark.step == "other" and remark.share:
+            summary.line_shares[remark.detail] = remark.share
+
+
+def records_of(benchmark: Benchmark, variant: int) -> list[SampleRecord]:
+    return [audited.records[variant] for audited in benchmark.audit if variant in audited.records]
+
+
+def package_shares(records: list[SampleRecord]) -> dict[str, float]:
+    times_ns: Counter[str] = Counter()
+    for call in (call for record in records for call in record.calls):
+        times_ns[call.package] += call.time_ns
+    return {package: divide(time_ns, times_ns.total()) for package, time_ns in times_ns.most_common()}
 
 
 def steps_on_sample(series: Series, place: int, benchmark: Benchmark) -> list[StepFigures]:

@@ -73,6 +73,7 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
         sweeps=list_sweeps(series, measured.rule),
         nodes=_nodes(benchmark, series, record),
         audited_samples=len(benchmark.audit),
+        recorded_samples=sum(bool(audited.records) for audited in benchmark.audit),
         outputs_compared=any(audited.pairs for audited in benchmark.audit),
         outputs=overall_agreement(benchmark),
         judged_end_to_end=plan.decided_by == DecidedBy.END_TO_END,

@@ -55,8 +55,12 @@ class VariantSummary(msgspec.Struct):
     samples_per_second: float
     # None where they were not measured, as with set-up steps and in a loop.
     stages: Stages | None = None
-    # For `other` and `collate`, where they are large: the user's lines that take most of them, the slowest first.
+    # For `other` and `collate`, where they are large: the lines that take most of them, the slowest first.
     slow_lines: dict[str, list[str]] = {}
+    # Of the lines in `other`, each one's share of that stage.
+    line_shares: dict[str, float] = {}
+    # Of the steps' time, the share of each library, as a few samples showed it. The user's own steps are under "".
+    packages: dict[str, float] = {}
     # Whether --decoders works for it.
     takes_decoders: bool = True
 
@@ -298,6 +302,8 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     loader: LoaderSummary | None = None
     table: TableSummary | None = msgspec.field(default=None, name="kernels")
     audited_samples: int = 0
+    # On how many of them the steps' calls were checked for wrong samples too.
+    recorded_samples: int = 0
     # False where no two outputs are meant to agree, as along a sweep.
     outputs_compared: bool = False
     # The worst of all pairs that are meant to agree.

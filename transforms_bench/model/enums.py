@@ -57,7 +57,7 @@ class Verdict(Word):
 
 
 class FindingKind(Word):
-    """How the audit found outputs to differ."""
+    """How the audit found outputs to differ, or to be wrong. `watch` finds the last four too."""
 
     TARGETS = "different-targets"
     PIXELS = "different-pixels"
@@ -65,6 +65,10 @@ class FindingKind(Word):
     DRAWS = "different-draws"
     VALUES = "different-values"
     INCONSISTENT = "inconsistent-sample"
+    UNUSED_AUGMENTATION = "unused-augmentation"
+    DRAWN_APART = "drawn-apart"
+    BLENDED_LABELS = "blended-labels"
+    ODD_RANGE = "odd-range"
 
 
 class Agreement(Word):
@@ -181,6 +185,10 @@ class LoaderFault(Word):
     OVERSUBSCRIBED = "oversubscribed"
     REPEATED_SAMPLES = "repeated-samples"
     REPEATED_DRAWS = "repeated-draws"
+    FEW_WORKERS = "few-workers"
+    WASTED_PIXELS = "wasted-pixels"
+    REPEATED_WORK = "repeated-work"
+    COSTLY_SENDING = "costly-sending"
 
 
 class Format(Word):

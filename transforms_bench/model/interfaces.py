@@ -68,6 +68,8 @@ class Remark:
     step: str | None = None
     # Its place in the benchmark. A runner does not know it.
     variant: int = 0
+    # Of a slow line, in its stage.
+    share: float = 0
 
 
 @dataclass

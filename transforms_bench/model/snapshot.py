@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .calls import SampleRecord
 from .enums import Word
 
 
@@ -58,6 +59,8 @@ class Snapshot:
     checksums: dict[str, int]
     # Equal for two variants that have drawn equally much.
     draws: str = ""
+    # Of how it was made, unless that was by a built-in task.
+    record: SampleRecord | None = None
 
     def first(self, role: Role) -> Leaf | None:
         return next((leaf for leaf in self.leaves.values() if leaf.role == role), None)

@@ -44,6 +44,8 @@ class Spec:
     time_limit: float = 60.0
     # Whether a measurement may fetch a whole batch, as a DataLoader does. `profile` and `tune` look at single samples.
     whole_batches: bool = True
+    # Whether a Dataset may make a sample before it is described, to show which steps it calls.
+    observes_steps: bool = False
     # The samples on which the variants in several processes have agreed.
     draw: Draw | None = None
 

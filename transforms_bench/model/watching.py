@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from .calls import SampleRecord
 from .ids import Span
-from .interfaces import Timing
+from .interfaces import LineCosts, Timing
 
 
 @dataclass
@@ -169,6 +170,8 @@ class LoaderFacts:
     sampler_line: str
     collate_line: str
     worker_init_line: str
+    # The libraries through which the user's line made it.
+    makers: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -187,9 +190,9 @@ class WatchedLoader:
     first_bodies_ns: list[int] = field(default_factory=list)
     sampled: list[SampledBatch] = field(default_factory=list)
     traces: list[WorkerTrace] = field(default_factory=list)
-    # The user's slowest line in the Dataset and in the collate_fn, where those were slow enough to look.
-    slowest_fetch_line: str = ""
-    slowest_collate_line: str = ""
+    records: list[SampleRecord] = field(default_factory=list)
+    # By stage, where one outside the steps was slow enough to look.
+    lines: dict[str, LineCosts] = field(default_factory=dict)
     # Of the starts of its iterator, for how many the file of --apply was applied.
     applied_share: float = 0
     # In a result, the task of the benchmark that has its steps.
@@ -205,6 +208,8 @@ class WatchedProcess:
     # Those that it may use. In a result, they are divided among the ranks of its host that have the same set.
     processors: float = 1
     processor_set: int = 0
+    # How many of them its own threads have kept busy, since it first asked for a batch.
+    busy_processors: float | None = None
     environment: dict[str, Any] = field(default_factory=dict)
     training: Training | None = None
     # By what they show.

@@ -22,6 +22,7 @@ MOST_FOR_DIFFERENT = 4
 # Those pairs are screened on only so many samples, since no later one can change that they differ.
 SCREENED_FOR_DIFFERENT = 200
 _PICTURED_SAMPLES = 3
+_RECORDED_SAMPLES = 12
 _MOST_VERDICTS = 10_000
 # A coin falls alike so often once in a thousand times.
 _OTHER_SEEDS = 10
@@ -69,6 +70,8 @@ class Auditor:
                 known = self._known.setdefault(pair, {})
                 for path, agreement in comparison.leaves.items():
                     known[path] = Agreement.worst([agreement, known.get(path, agreement)])
+            if not added and len(self._audited) < _RECORDED_SAMPLES:
+                audited.records |= {index: one.record for index, one in snapshots.items() if one.record}
             if not self._is_table:
                 self._add_pictures(audited, snapshots)
         self.benchmark.audit.append(audited)

@@ -15,8 +15,8 @@ from .auditor import Auditor
 from .order import Schedule, Visit
 from .pool import RunnerPool
 from .repeats import MOST_REPEATS, KeptAttempts, repeat_while_disturbed
-from .slow_lines import note_slow_lines
 from .stopping import StoppingRule
+from .tracing import note_slow_lines
 
 
 @dataclass

@@ -6,6 +6,7 @@ is it about speed. A command is advised only where it takes the run's own option
 
 from typing import NamedTuple
 
+from ..analysis.slow_lines import is_users_line
 from ..analysis.summary import BenchmarkSummary, Comparison, Finding, Summary, VariantSummary
 from ..analysis.wording import NoticeKind
 from ..model.enums import Agreement, Ending, FindingKind, Verdict
@@ -16,6 +17,7 @@ from ..study.commands import follow_up
 from ..study.schema import MOST_ROUNDS, MOST_SAMPLES
 from .context import place_of
 from .export import Next
+from .shares import Timed
 
 _HINTS_ON_FAILURES = (NoticeKind.KIND, NoticeKind.ONE_INPUT, NoticeKind.CONVERTED)
 # With one of these, the most pressing first, the run has not yet answered its question.
@@ -28,12 +30,16 @@ _UNSETTLED = (
     NoticeKind.UNJUDGED,
     NoticeKind.NOISY_CONTROL,
 )
+_LIBRARIES_REMEDIES = {
+    "kornia": "run Kornia's steps on whole batches, on the GPU, in the training loop. They are slow on single samples.",
+    "monai": "crop before MONAI's costly steps, put those without random draws first, and use its CacheDataset.",
+}
 # So many times the samples halve an interval.
 _MORE_SAMPLES = 4
 _MORE_KERNEL_ROUNDS = 96
 
 # With each worker, a stream gives all of its samples again, unless it takes care not to.
-SPLIT_STREAM = " (if the stream splits its samples among the workers)"
+SPLIT_STREAM = ", if the stream splits its samples among the workers"
 NOTHING = Next("nothing", "nothing here needs a change.")
 
 
@@ -172,12 +178,27 @@ def look_inside_transform(name: str, summary: Summary) -> Next:
     return _step("profile", f"see which functions and operators take the time of {name}", command, "`profile`")
 
 
+def costliest_stage(timed: Timed) -> str:
+    return max(("transform", *STAGE_WORDS), key=lambda stage: getattr(timed.stages, stage, 0))
+
+
+def beyond_tune(timed: Timed) -> Next | None:
+    """Where most time goes to what `tune` cannot change: a line, or the steps of a library that it does not know."""
+    stage = costliest_stage(timed)
+    # A collate_fn's line may only be where it copies large samples.
+    if stage == "other" and (lines := list(filter(is_users_line, timed.slow_lines.get(stage, [])))):
+        return Next("slow-line", f"make {place_of(lines[0])} faster, or do its work once, before training.")
+    package = next(iter(timed.packages), "")
+    if stage == "transform" and package in _LIBRARIES_REMEDIES:
+        return Next(package, _LIBRARIES_REMEDIES[package])
+    return None
+
+
 def make_faster(variant: VariantSummary, benchmark: BenchmarkSummary, summary: Summary) -> Next:
     """By the stage that costs most."""
-    stages = variant.stages
-    stage = max(("transform", *STAGE_WORDS), key=lambda stage: getattr(stages, stage, 0))
-    if lines := variant.slow_lines.get(stage):
-        return Next("slow-line", f"make {place_of(lines[0])} faster.")
+    stage = costliest_stage(variant)
+    if step := beyond_tune(variant):
+        return step
     if stage == "load" and "decoder" in variant.labels:
         return Next("smaller-files", "store smaller images, which take less to decode.")
     if stage == "load" and variant.takes_decoders and not benchmark.dataset.loaders:

@@ -38,9 +38,7 @@ def subject(name: str, benchmark: BenchmarkSummary) -> str:
 
 
 def variant_bars(variant: VariantSummary, benchmark: BenchmarkSummary, whole: bool = True) -> Bars | None:
-    notes = {STAGE_WORDS[stage]: lines[0] for stage, lines in variant.slow_lines.items()}
-    where = f"'{variant.name}'" if benchmark.variants[1:] else ""
-    return sample_bars(variant.steps, variant.stages if whole else None, where, notes)
+    return sample_bars(variant, whole, f"'{variant.name}'" if benchmark.variants[1:] else "")
 
 
 def _on_what(benchmark: BenchmarkSummary) -> str:

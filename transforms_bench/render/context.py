@@ -5,6 +5,7 @@ from collections import defaultdict
 from ..analysis.findings import cause_in_words, name_list
 from ..analysis.summary import BenchmarkSummary, FailureSummary, Finding
 from ..analysis.wording import Notice
+from ..analysis.wrong_samples import CHECKS
 from ..model.enums import ChoiceReason, DataKind, Ending, Format, LoaderUse
 from ..model.loaders import ScriptLoaders, SeenLoader
 from ..results.schema import Environment
@@ -103,11 +104,14 @@ def audit_blocks(benchmark: BenchmarkSummary, step: Next) -> list[Block]:
     ]
     audited = f"Audit of {count(benchmark.audited_samples, _unit(benchmark))}"
     in_full = [f"{one.kind}: {one.message}" for one in benchmark.findings]
-    if benchmark.audited_samples and not in_full:
-        in_full = ["Each output's masks fit its image, and its boxes, labels and masks agree in number."]
+    if benchmark.recorded_samples and not benchmark.findings:
+        sentences = [f"No sign of {CHECKS}."]
+    checks = ["Masks must fit their image, and boxes, labels and masks agree in number."] * bool(
+        benchmark.audited_samples
+    )
     return [
         *([Paragraph(f"{audited}: {' '.join(sentences)}")] if sentences else []),
-        Details(audited, [Bullets(in_full)] if in_full else []),
+        Details(audited, [Bullets(in_full + checks)] if in_full or checks else []),
     ]
 
 

@@ -1,9 +1,12 @@
 """Where a sample's time goes, as bars: its innermost steps, and the stages around them."""
 
 from collections.abc import Mapping
+from typing import Protocol
 
 from ..analysis.leaf_times import sample_parts
+from ..analysis.slow_lines import is_users_line
 from ..analysis.summary import Stages, StepFigures
+from ..model.ids import STAGE_WORDS
 from .blocks import Bar, Bars
 from .numbers import duration
 
@@ -19,10 +22,27 @@ def bars_of(title: str, times: Mapping[str, float], notes: Mapping[str, str] | N
     )
 
 
-def sample_bars(
-    steps: list[StepFigures], stages: Stages | None, where: str = "", notes: Mapping[str, str] | None = None
-) -> Bars | None:
-    """Without `stages`, they are of the steps alone."""
-    times = sample_parts(steps, stages)
+class Timed(Protocol):
+    """A variant of a run, or a watched loader."""
+
+    @property
+    def stages(self) -> Stages | None: ...
+
+    steps: list[StepFigures]
+    slow_lines: dict[str, list[str]]
+    line_shares: dict[str, float]
+    packages: dict[str, float]
+
+
+def sample_bars(timed: Timed, whole: bool = True, where: str = "", on_collate: str = "") -> Bars | None:
+    """Unless `whole`, they are of the steps alone."""
+    stages = timed.stages if whole else None
+    times = sample_parts(timed.steps, stages, timed.line_shares)
     whose = "a sample's" if stages else "the steps'"
-    return bars_of(f"Where {whose} {duration(sum(times.values()))} go{f' in {where}' if where else ''}", times, notes)
+    firsts = {STAGE_WORDS[stage]: lines[0] for stage, lines in timed.slow_lines.items() if lines[0] not in times}
+    notes = {STAGE_WORDS["collate"]: on_collate} | {name: line for name, line in firsts.items() if is_users_line(line)}
+    bars = bars_of(f"Where {whose} {duration(sum(times.values()))} go{f' in {where}' if where else ''}", times, notes)
+    for bar in bars.parts if bars else ():
+        if bar.name in timed.line_shares:
+            bar.name, _, bar.note = bar.name.partition(": ")
+    return bars

@@ -77,6 +77,9 @@ def _upgrade_watched_version_3(record: Fields) -> Fields:
     """The loop of the training loader that was waited for longest stands in for the training, as it did then."""
     for process in record["watched"]["processes"]:
         loaders = process["loaders"]
+        for loader in loaders:
+            lines = {"load": loader["slowest_fetch_line"], "collate": loader["slowest_collate_line"]}
+            loader["lines"] = {stage: {line: [0, 0]} for stage, line in lines.items() if line}
         process["timelines"] = {loader["name"]: loader["timeline"] for loader in loaders}
         for tally in [loader[key] for loader in loaders for key in ("tally", "other_epochs")]:
             tally["stall_ns"] = tally["wait_ns"] + tally["others_wait_ns"]

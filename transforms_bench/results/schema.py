@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ..model.calls import SampleRecord
 from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind, WatchEnding
 from ..model.ids import Group, SampleId, Span, VariantId
 from ..model.interfaces import Import, Remark, Timing
@@ -184,6 +185,8 @@ class AuditedSample(msgspec.Struct):
     added: bool = False
     # Small JPEGs of the outputs.
     pictures: dict[Index, bytes] = {}
+    # Of the first few, how each variant made it.
+    records: dict[Index, SampleRecord] = {}
 
 
 class DataInfo(msgspec.Struct):

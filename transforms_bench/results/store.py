@@ -128,7 +128,7 @@ def _variants_named(benchmark: Benchmark) -> list[int]:
     named += [epoch.variant for epoch in benchmark.epochs]
     named += [abs(remark.variant) for remark in benchmark.remarks]
     for audited in benchmark.audit:
-        named += [*audited.outputs, *audited.pictures]
+        named += [*audited.outputs, *audited.pictures, *audited.records]
         named += [max(pair) for pairs in audited.pairs.values() for pair in pairs]
         named += [index for seen in audited.observations for index in seen.variants + seen.against]
     return named

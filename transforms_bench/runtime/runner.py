@@ -41,6 +41,7 @@ from .timing import probes, timer
 from .timing.snapshot import take_snapshot
 from .timing.spans import AroundStep, Recorder
 from .timing.suspects import find_unseeded, noting_ignored
+from .tree.observing import CalledStep
 from .user_files.imports import ImportWatch
 from .variants.build import build_variants, transforms_left_out
 from .variants.variant import Variant
@@ -88,6 +89,8 @@ class LocalRunner:
             for variant in self.variants:
                 assert variant.dataset
                 variant.dataset.follow(self._draw)
+            if spec.observes_steps and not self._has_observed:
+                self._observe_steps(spec.seed)
         if warm:
             self._warm_heap()
         return self._description
@@ -101,6 +104,7 @@ class LocalRunner:
             self.loaders = make_loaders(self.variants, spec, self._recorder, self._clock)
             self._own_draw = draw_samples(self.loaders, spec)
         self._spec = spec
+        self._has_observed = False
         return TaskDescription(
             list(map(_describe_variant, self.loaders)),
             digest,
@@ -109,6 +113,17 @@ class LocalRunner:
             shadows=self._imports.shadows() if self._imports else [],
             left_out=transforms_left_out(spec),
         )
+
+    def _observe_steps(self, seed: int) -> None:
+        """Makes each Dataset's first sample, to find the steps that it does not hold. A failure shows later."""
+        self._has_observed = True
+        for index, loader in enumerate(self.loaders):
+            assert isinstance(loader, DatasetLoader)
+            called: list[CalledStep] = []
+            with contextlib.suppress(StepFailed), loader.objects_restored():
+                self.guarded.call(loader, seed % 2**32, partial(loader.prepare_observing, called))
+            loader.add_called_steps(called)
+            self._description.variants[index] = _describe_variant(loader)
 
     def _warm_heap(self) -> None:
         if self._heap is None and not self._spec.cold_heap:
@@ -168,11 +183,18 @@ class LocalRunner:
     def snapshot(self, index: int, seed: int) -> Snapshot:
         loader = self.loaders[index]
         ignored: dict[str, str] = {}
-        _, output = self.run(index, seed, partial(noting_ignored, ignored, loader.steps))
+        run = partial(self.run, index, seed, partial(noting_ignored, ignored, loader.steps))
+        record = None
+        if self._spec.task in built_in_tasks() and not self._spec.variants:
+            _, output = run()
+        else:
+            _, output, record = self._recorder.recorded(loader.trees, True, run)
+        if record:
+            loader.complete(record)
         draws = loader.generators.draws_made()
         for step, given in ignored.items():
             loader.remarks.append(Remark(RemarkKind.IGNORED_INPUT, given, step))
-        return replace(self._snapshot(loader, seed, output, whole=True), draws=draws)
+        return replace(self._snapshot(loader, seed, output, whole=True), draws=draws, record=record)
 
     def _snapshot(self, loader: VariantLoader, seed: int, output: Any, whole: bool) -> Snapshot:
         audited = loader.audited_part(output)

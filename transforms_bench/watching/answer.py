@@ -6,16 +6,15 @@ Batches that are wrong come before batches that are slow, and a finding before a
 import shlex
 
 from ..model.enums import WatchEnding
-from ..model.ids import STAGE_WORDS
-from ..render.advice import NOTHING, SPLIT_STREAM, go_on
+from ..render.advice import NOTHING, SPLIT_STREAM, beyond_tune, costliest_stage, go_on
 from ..render.blocks import Bars
 from ..render.context import place_of
 from ..render.export import Answer, Next
 from ..render.numbers import amount, count, duration, size
 from ..render.shares import sample_bars
 from ..study.commands import PROGRAM
-from .evidence import LEAST_SAMPLED_BATCHES
-from .summarise import LEAST_BATCHES, SHORT_OF_PROCESSORS
+from .evidence import LEAST_SAMPLED_BATCHES, SHORT_OF_PROCESSORS
+from .summarise import LEAST_BATCHES
 from .summary import (
     LEAST_WAIT_SHARE,
     Bottleneck,
@@ -87,8 +86,12 @@ def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
         answer.bars = _bars(loader)
     if finding := leading_finding(watched):
         # It says more of a bottleneck than the bottleneck's own sentence does.
-        answer.cause = [finding.text, *([] if answer.next.kind in list(Bottleneck) else answer.cause)]
-        answer.next = Next(finding.kind, go_on(finding.remedy))
+        fact, remedy = finding_in_short(finding)
+        answer.cause = [fact, *([] if answer.next.kind in list(Bottleneck) else answer.cause)]
+        if finding.most_gain and answer.next.kind == "tune" and answer.next.code:
+            answer.next = Next(finding.kind, f"{go_on(remedy)} Or measure every fix:", answer.next.code)
+        else:
+            answer.next = Next(finding.kind, go_on(remedy))
     if training:
         _explain_validation(answer, watched, training)
     answer.cause += _short_of_processors(watched)
@@ -130,6 +133,14 @@ def answer_so_far(watched: WatchedSummary) -> str | None:
     if training.batches < LEAST_BATCHES and training.seconds < _LEAST_SECONDS:
         return None
     return f"After {count(training.batches, 'batch')}: {_result(watched, training)} The report follows at the end."
+
+
+def finding_in_short(finding: LoaderFinding) -> tuple[str, str]:
+    """Its evidence, and its remedy with the place and the gain."""
+    notes = [place_of(finding.line)] if finding.line else []
+    notes += [f"at most {amount(finding.most_gain)} times as fast"] if finding.most_gain else []
+    remedy = f"{finding.remedy.removesuffix('.')} ({'; '.join(notes)})." if notes else finding.remedy
+    return finding.text.removesuffix(f" See {finding.line}"), remedy
 
 
 def leading_finding(watched: WatchedSummary) -> LoaderFinding | None:
@@ -236,8 +247,7 @@ def _bars(loader: WatchedLoaderSummary) -> Bars | None:
     if loader.timed_batches < LEAST_SAMPLED_BATCHES:
         return None
     is_large = loader.workers and loader.sample_bytes >= _LARGE_SAMPLE_BYTES
-    notes = {STAGE_WORDS["collate"]: f"{size(loader.sample_bytes)} a sample"} if is_large else {}
-    return sample_bars(loader.steps, loader.stages, notes=notes)
+    return sample_bars(loader, on_collate=f"{size(loader.sample_bytes)} a sample" if is_large else "")
 
 
 def _doubts(loader: WatchedLoaderSummary) -> list[str]:
@@ -254,24 +264,21 @@ def _doubts(loader: WatchedLoaderSummary) -> list[str]:
 
 
 def _faster_samples(loader: WatchedLoaderSummary, watched: WatchedSummary, command: list[str]) -> Next:
-    stages = loader.stages
-    if stages and stages.other > max(stages.load, stages.transform, stages.collate):
-        kind, words, aim = "slow-line", ["--brief"], "see which of the Dataset's lines take the time"
-    elif watched.apply and stages and stages.load > stages.transform:
-        kind, words, aim = "tune", ["tune", "--also", "keep-decoded"], "measure what keeping the decoded images gains"
+    if loader.workers and loader.stages and loader.workers_needed is None:
+        return Next("prefetch", "raise prefetch_factor: the workers keep up on average, so the wait comes in bursts.")
+    if step := beyond_tune(loader):
+        return step
+    stage = costliest_stage(loader)
+    if stage == "other" or (watched.apply and stage != "load"):
+        words = ["profile", *(["--apply", watched.apply] if watched.apply else [])]
+        aim = "see which functions take the time"
     elif watched.apply:
-        kind, words, aim = "profile", ["profile", "--apply", watched.apply], "see what is left inside the steps"
+        words, aim = ["tune", "--also", "keep-decoded"], "measure what keeping the decoded images gains"
     else:
-        kind, words, aim = "tune", ["tune"], "measure what would make a sample faster"
-    if setting := _more_workers(loader):
-        kind = "workers"
-        aim = f"{setting}, {'or' if (loader.workers_needed or 0) <= loader.processors else 'and'} {aim}"
-    elif loader.workers and loader.stages and loader.workers_needed is None:
-        kind = "prefetch"
-        aim = f"raise prefetch_factor, since the workers keep up on average, or {aim}"
+        words, aim = ["tune"], "measure what would make a sample faster"
     if not command:
-        return Next(kind, f"{aim}, by giving the DataLoader to {'run' if words == ['--brief'] else 'tune'}().")
-    return Next(kind, f"{aim}:", shlex.join([PROGRAM, *words, "--command", "--", *command]))
+        return Next(words[0], f"{aim}, by giving the DataLoader to {words[0]}().")
+    return Next(words[0], f"{aim}:", shlex.join([PROGRAM, *words, "--command", "--", *command]))
 
 
 def _more_workers(loader: WatchedLoaderSummary) -> str:

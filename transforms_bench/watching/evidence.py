@@ -1,9 +1,10 @@
 """What is known of one watched loader, in the terms that the answer and the findings need."""
 
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..model.enums import LoaderFault
+from ..analysis.slow_lines import is_users_line
 from ..model.watching import SampledBatch, WatchedLoader, WatchedProcess
 from .summary import LoaderFinding
 
@@ -12,10 +13,17 @@ _FINDING_SHARE_OF_LOOP = 0.1
 _FINDING_SHARE_OF_RUN = 0.05
 # One of the first steps is a warm-up if it takes so many times as long as the later ones.
 _WARM_UP_FACTOR = 10
+# What stacking arrays takes on a slow machine, and how many times as long is slow.
+_COPY_NS_A_BYTE = 1
+_COPY_NS_A_SAMPLE = 10_000
+_COPY_NS_A_BATCH = 500_000
+_SLOW_COLLATE_FACTOR = 4
 # What the cause of a finding must have cost in all.
 LEAST_COST_NS = 500_000_000
 # Fewer batches that were timed in detail show no cause.
 LEAST_SAMPLED_BATCHES = 3
+# Workers that queue for so much of their time would do more on processors of their own.
+SHORT_OF_PROCESSORS = 0.2
 
 
 def share(part: float, whole: float) -> float:
@@ -94,9 +102,35 @@ class Evidence:
     def queued_share(self) -> float:
         return self.share_of_work(lambda batch: batch.queued_ns + batch.collate_queued_ns)
 
+    @property
+    def sending_share(self) -> float:
+        """Of collating, and of the copy into shared memory that follows it."""
+        batches = self.loader.sampled
+        sending_ns = sum(batch.collate_ns + batch.send_ns for batch in batches)
+        return share(sending_ns, sending_ns + sum(batch.fetch_ns for batch in batches))
+
+    @property
+    def collates_slowly(self) -> bool:
+        """Far more slowly than a slow machine copies."""
+        factors = [(batch.collate_ns - batch.collate_queued_ns) / _copying_ns(batch) for batch in self.loader.sampled]
+        return len(factors) >= LEAST_SAMPLED_BATCHES and statistics.median(factors) >= _SLOW_COLLATE_FACTOR
+
+    @property
+    def own_line(self) -> str:
+        """For a finding that has no nearer one."""
+        return self.loader.facts.dataset_line or self.loader.facts.made_line
+
+    def slowest_line(self, *stages: str) -> str:
+        costs = {line: cost for stage in stages for line, cost in self.loader.lines.get(stage, {}).items()}
+        return max((line for line in costs if is_users_line(line)), key=costs.__getitem__, default="")
+
     def batch_ms(self, time_ns: float) -> str:
         """Of a sum over all batches, the part of one."""
         return milliseconds(time_ns / max(self.loader.tally.batches, 1))
+
+
+def _copying_ns(batch: SampledBatch) -> int:
+    return _COPY_NS_A_BATCH + _COPY_NS_A_SAMPLE * batch.samples + _COPY_NS_A_BYTE * batch.bytes
 
 
 def milliseconds(time_ns: float) -> str:
@@ -104,5 +138,5 @@ def milliseconds(time_ns: float) -> str:
     return f"{value:,.0f} ms" if value >= 10 else f"{value:.1f} ms"
 
 
-def finding(kind: LoaderFault, text: str, line: str, remedy: str) -> LoaderFinding:
-    return LoaderFinding(kind, f"{text} See {line}" if line else text, remedy, line or None)
+def finding(kind: str, text: str, line: str, remedy: str, most_gain: float | None = None) -> LoaderFinding:
+    return LoaderFinding(kind, f"{text} See {line}" if line else text, remedy, line or None, most_gain)

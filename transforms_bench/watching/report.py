@@ -10,7 +10,7 @@ from ..render.export import Answer, Report
 from ..render.numbers import amount, count, duration
 from ..render.tables import quantile_table, span_details, stage_table
 from ..results.schema import Record
-from .answer import ending_sentence, leading_finding, watch_answer
+from .answer import ending_sentence, finding_in_short, leading_finding, watch_answer
 from .summarise import summarise_watch
 from .summary import LoaderFinding, TrainingSummary, WatchedLoaderSummary, WatchedSummary, WatchSummary, leading_loader
 
@@ -108,6 +108,10 @@ def _details(watched: WatchedSummary) -> list[Block]:
         Details("Each loader", [Bullets(list(map(_describe, loaders)))] if loaders else []),
         Details("From file to batch", stage_table("loader", {loader.use: loader.stages for loader in loaders})),
     ]
+    lines = [
+        f"{one.use}, {stage}: {line}" for one in loaders for stage in one.slow_lines for line in one.slow_lines[stage]
+    ]
+    blocks.append(Details("The slowest lines", [Bullets(lines)] if lines else []))
     for loader in loaders:
         if loader.total and [step.name for step in loader.steps] != [NO_TRANSFORM]:
             blocks.append(Details(f"The steps of {loader.use} (µs)", [quantile_table(loader.steps, loader.total)]))
@@ -162,7 +166,7 @@ def _findings(watched: WatchedSummary, answer: Answer) -> list[str]:
         ranks, findings = zip(*found, strict=True)
         if kind != answer.next.kind or not any(finding is leading for finding in findings):
             where = f" on {_name_ranks(ranks)}" if has_ranks else ""
-            entries.append(f"{kind}, in {use}{where}: {findings[0].text}\nRemedy: {findings[0].remedy}")
+            entries.append(f"{kind}, in {use}{where}: {' '.join(finding_in_short(findings[0]))}")
     return entries
 
 

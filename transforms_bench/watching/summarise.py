@@ -6,14 +6,15 @@ from collections.abc import Iterator
 import msgspec
 
 from ..analysis.leaf_times import leaf_times
-from ..analysis.stages import summarise_variant
+from ..analysis.slow_lines import slow_line_remarks
+from ..analysis.stages import add_slow_lines, package_shares, summarise_variant
 from ..analysis.summary import Stages, StepFigures, VariantSummary
 from ..analysis.times import read_series
 from ..analysis.wording import Notice, NoticeKind
 from ..model.enums import WatchEnding
 from ..model.watching import WatchedLoader, WatchedProcess
 from ..results.schema import Benchmark, Record, Watched
-from .evidence import Evidence, share
+from .evidence import SHORT_OF_PROCESSORS, Evidence, share
 from .findings import list_findings
 from .summary import (
     LEAST_WAIT_SHARE,
@@ -31,8 +32,6 @@ LEAST_BATCHES = 20
 # A loader that is waited for less is not to blame for what else its loop waits for.
 _LEAST_OWN_SHARE = 0.02
 _FEW_FOR_AN_EPOCH = 4
-# Workers that queue for so much of their time would do more on processors of their own.
-SHORT_OF_PROCESSORS = 0.2
 
 
 def summarise_watch(record: Record) -> WatchSummary:
@@ -89,6 +88,8 @@ def _summarise_loader(
     evidence = Evidence(loader, process)
     loop_ns = tally.wait_ns + tally.body_ns
     variant = _variant_of(benchmark)
+    if variant and variant.stages:
+        add_slow_lines(variant, slow_line_remarks([loader.lines], variant.stages))
     bottleneck = _bottleneck(evidence)
     return WatchedLoaderSummary(
         name=loader.name,
@@ -130,6 +131,9 @@ def _summarise_loader(
         steps=variant.steps if variant else [],
         total=variant.total if variant else None,
         costliest=_costliest(variant.stages, variant.steps) if variant and variant.stages else None,
+        slow_lines=variant.slow_lines if variant else {},
+        line_shares=variant.line_shares if variant else {},
+        packages=package_shares(loader.records),
         findings=list_findings(evidence),
     )
 

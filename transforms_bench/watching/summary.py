@@ -4,7 +4,7 @@ import msgspec
 
 from ..analysis.summary import Figures, Stages, StepFigures
 from ..analysis.wording import Notice
-from ..model.enums import LoaderFault, WatchEnding, Word
+from ..model.enums import WatchEnding, Word
 from ..results.schema import Environment
 
 # Below this share, a loop counts as not waiting.
@@ -14,11 +14,14 @@ LEAST_WAIT_SHARE = 0.05
 class LoaderFinding(msgspec.Struct):
     """A fault of a loader, with its evidence."""
 
-    kind: LoaderFault
+    # A LoaderFault, or the FindingKind of a wrong sample.
+    kind: str
     # It ends with the user's line, where there is one.
     text: str
     remedy: str
     line: str | None = None
+    # Of a finding of waste: how many times as fast its remedy could make the loader's loop, at most.
+    most_gain: float | None = None
 
 
 class Bottleneck(Word):
@@ -95,6 +98,10 @@ class WatchedLoaderSummary(msgspec.Struct, kw_only=True):
     steps: list[StepFigures]
     total: Figures | None
     costliest: Costliest | None
+    # As for a variant of a run.
+    slow_lines: dict[str, list[str]]
+    line_shares: dict[str, float]
+    packages: dict[str, float]
     # How much of all work on its samples those figures account for.
     timed_share: float
     findings: list[LoaderFinding]

@@ -55,7 +55,7 @@ class Job:
 
 @contextlib.contextmanager
 def open_jobs(
-    study: Study, progress: Progress, runners: Runners | None = None, whole_batches: bool = True
+    study: Study, progress: Progress, runners: Runners | None = None, whole_batches: bool = True, observes: bool = False
 ) -> Iterator[list[Job]]:
     """Only a runner can tell whether a user's variants have their own samples. Without one, they are taken not to."""
     specs = make_specs(study.what, study.process, study.data)
@@ -63,6 +63,9 @@ def open_jobs(
     for spec in specs:
         spec.whole_batches = whole_batches
         if runners and spec.task not in built_in_tasks() and runners[0].select(spec).draw:
+            # Processes that start again for each round must find the same steps. Without an audit, no call is untimed.
+            if observes and len(runners) == 1 and study.measuring.audit_samples:
+                _observe_steps(spec, runners[0])
             jobs[spec.name] = job_on_own_samples(spec, runners)
     others = [spec for spec in specs if spec.name not in jobs]
     with contextlib.ExitStack() as files:
@@ -76,14 +79,31 @@ def open_jobs(
 
 @contextlib.contextmanager
 def open_study(
-    study: Study, progress: Progress, in_memory: Any = None, whole_batches: bool = True
+    study: Study, progress: Progress, in_memory: Any = None, whole_batches: bool = True, observes: bool = False
 ) -> Iterator[tuple[list[Job], Runners]]:
     with contextlib.ExitStack() as stack:
         # Where the data surely is the harness's own, a mistake in it shows before torch is imported.
         built_in = bool(study.what.tasks) and all(task in built_in_tasks() for task in study.what.tasks)
         jobs = stack.enter_context(open_jobs(study, progress)) if built_in else None
         runners = stack.enter_context(open_runners(study, progress, in_memory))
-        yield jobs or stack.enter_context(open_jobs(study, progress, runners, whole_batches)), runners
+        yield jobs or stack.enter_context(open_jobs(study, progress, runners, whole_batches, observes)), runners
+
+
+def _observe_steps(spec: Spec, runner: Runner) -> None:
+    """A sample that ends its process is left to the run, which says so."""
+    spec.observes_steps = True
+    try:
+        runner.select(spec)
+    except WorkerLost:
+        spec.observes_steps = False
+        _select_or_restart(spec, runner)
+
+
+def _select_or_restart(spec: Spec, runner: Runner) -> None:
+    try:
+        runner.select(spec)
+    except WorkerLost:
+        start([runner])
 
 
 def job_on_own_samples(spec: Spec, runners: Runners) -> Job:
@@ -234,10 +254,7 @@ class TaskVariants:
     def select(self) -> None:
         """Makes this task the runners' current one. One that has been lost starts again."""
         for runner in self._descriptions:
-            try:
-                runner.select(self._job.spec)
-            except WorkerLost:
-                start([runner])
+            _select_or_restart(self._job.spec, runner)
 
     def pool(self, failures: list[Failure], incidents: list[str]) -> RunnerPool:
         self.select()

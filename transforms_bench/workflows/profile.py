@@ -64,7 +64,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     # torch's profiler would log two lines for each sample, and an error if there is no GPU.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    with open_study(study, progress, in_memory, whole_batches=False) as (jobs, runners):
+    with open_study(study, progress, in_memory, whole_batches=False, observes=True) as (jobs, runners):
         tasks = [_ProfiledTask(job, runners, choice, study.data.seed) for job in jobs]
         process = study.process
         environment, interpreters = environments_of(runners, process.threads, process.device)

@@ -50,12 +50,19 @@ def run_study(
     stopping: StoppingRule | None = None,
     check: Callable[[TaskVariants], None] = lambda _: None,
     whole_batches: bool = True,
+    observes: bool = True,
 ) -> Outcome:
-    """`stopping` replaces the rule that the study asks for. `check` may refuse variants before any work."""
+    """`stopping` replaces the rule that the study asks for. `check` may refuse variants before any work.
+
+    Unless `observes` is off, a Dataset makes a sample at once, to show which steps it calls.
+    """
     output = Path(study.saving.output) if study.saving.output else None
     if output:
         check_output(output, study.saving.overwrite or study.saving.resume)
-    with sole_writer(output), open_study(study, progress, in_memory, whole_batches) as (jobs, runners):
+    with (
+        sole_writer(output),
+        open_study(study, progress, in_memory, whole_batches, observes and whole_batches) as (jobs, runners),
+    ):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
         tasks = [checked_variants(job, runners, study) for job in jobs]
         for variants in tasks:

@@ -59,6 +59,8 @@ def _is_attached(before: Block, block: Block) -> bool:
     leads_on = isinstance(before, Heading) or (isinstance(before, Paragraph) and before.text.endswith(":"))
     if leads_on and isinstance(block, Bullets | Code):
         return True
+    if isinstance(before, Paragraph) and isinstance(block, Bars):
+        return True
     return isinstance(before, Title | Rule) or isinstance(block, Rule)
 
 

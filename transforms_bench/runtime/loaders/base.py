@@ -8,10 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from ...model.calls import SampleRecord
 from ...model.interfaces import LineCosts, Remark, Timing
 from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
+from ..tree.nodes import Tree
 from ..variants.variant import Variant
 from . import handover
 
@@ -45,6 +47,8 @@ class VariantLoader(ABC):
         self.takes_decoders = True
         # What has been noticed of the variant since it was last timed.
         self.remarks: list[Remark] = []
+        # Of its Dataset, or of each of its steps.
+        self.trees: list[Tree] = []
 
     @abstractmethod
     def wrap_calls(self) -> None:
@@ -65,6 +69,10 @@ class VariantLoader(ABC):
     def time_lines(self, loaded: Any) -> dict[str, LineCosts]:
         """For `other` and `collate`, what each of the user's own lines takes of one sample."""
         return {}
+
+    def complete(self, record: SampleRecord) -> None:
+        """Adds what only the variant's own kind can tell."""
+        return None
 
     def use_decoder(self) -> Callable[[], None]:
         """Puts the variant's decoder into the user's objects, if it goes there. It gives what undoes that."""

@@ -18,7 +18,7 @@ from .steps import StepsLoader
 def make_loaders(variants: list[Variant], spec: Spec, recorder: Recorder, clock: Clock) -> list[VariantLoader]:
     try:
         return [
-            DatasetLoader(variant, variant.dataset, recorder, clock, spec.seed)
+            DatasetLoader(variant, variant.dataset, recorder, clock, spec)
             if variant.dataset
             else StepsLoader(variant, recorder, clock)
             for variant in variants

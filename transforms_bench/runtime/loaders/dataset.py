@@ -9,10 +9,14 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
+from torch.utils.data import SequentialSampler
+
+from ...model.calls import SampleRecord
 from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.errors import InputError
 from ...model.ids import sample_seed
 from ...model.interfaces import LineCosts, Position, Timing
+from ...model.spec import Spec
 from ..process.seeds import Generators
 from ..timing.dataset_spans import DatasetSpans
 from ..timing.line_times import LineTimes
@@ -20,6 +24,7 @@ from ..timing.spans import AroundStep, Recorder
 from ..timing.timer import Clock
 from ..tree.libraries import is_function
 from ..tree.nodes import Tree
+from ..tree.observing import CalledStep, observe
 from ..variants.user_dataset import UserDataset
 from ..variants.variant import Variant
 from . import handover
@@ -32,12 +37,14 @@ _SMALL_BATCH = 2
 class DatasetLoader(VariantLoader):
     """Asks a user's Dataset for a sample, and records the transforms that it calls."""
 
-    def __init__(self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, seed: int) -> None:
+    def __init__(self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, spec: Spec) -> None:
         self.dataset = dataset
-        self._seed = seed
-        self._spans = DatasetSpans(Tree(dataset.dataset), recorder, clock)
+        self._seed = spec.seed
+        self._is_of_script = spec.script
+        self._spans = DatasetSpans(Tree(dataset.dataset), recorder)
         self._objects = self._spans.tree.objects
         super().__init__(variant, self._spans.steps, Generators(self._objects), recorder, clock)
+        self.trees = [self._spans.tree]
         # The samples of the batch that is being filled, and whether one was ever handed over.
         self._waiting: list[Any] = []
         self._has_handed_over = False
@@ -52,6 +59,19 @@ class DatasetLoader(VariantLoader):
                 )
             transforms = [span.target for span in self._spans.root.descendants()]
             self._decoder = FileDecoder(variant.decoder_name, least_side_of(transforms))
+
+    def prepare_observing(self, called: list[CalledStep]) -> Callable[[], Any]:
+        return partial(observe, self.fetcher(Position(0, 0)), self._spans.tree, called)
+
+    def add_called_steps(self, called: list[CalledStep]) -> None:
+        self._spans = DatasetSpans(self._spans.tree, self.recorder, called)
+        self.steps = self._spans.steps
+
+    def complete(self, record: SampleRecord) -> None:
+        loader = self.dataset.loader
+        # A loader that does not shuffle may be validation's, unless a script trains on it.
+        if self._is_of_script or loader is None or type(loader.sampler) is not SequentialSampler:
+            self._spans.add_unused_steps(record, self.dataset.collate_fn)
 
     def wrap_calls(self) -> None:
         # Pillow would import these only with the first such file, which is too late for them to be timed.
@@ -150,14 +170,16 @@ class DatasetLoader(VariantLoader):
         return Batch(copy.deepcopy(output[0]), collate_fn, dataset.mean_row_samples)
 
     def time_lines(self, loaded: Position) -> dict[str, LineCosts]:
-        in_dataset, output = self._spans.time_own_lines(self.fetcher(loaded))
-        costs = {"other": in_dataset.costs(self.dataset.mean_row_samples)}
+        lines = LineTimes(self.clock)
+        output = self._spans.time_lines(self.fetcher(loaded), lines)
+        costs = {"other": lines.costs("other", self.dataset.mean_row_samples)}
         # A sample may refuse to be copied, and a collate_fn so small a batch.
         with contextlib.suppress(Exception):
             batch = self.small_batch(output)
-            with LineTimes(self.clock) as in_collate_fn:
+            with LineTimes(self.clock) as lines:
+                lines.switch("collate")
                 self.dataset.worker.call(batch.collate_fn, batch.samples)
-            costs["collate"] = in_collate_fn.costs(batch.size)
+            costs["collate"] = lines.costs("collate", batch.size)
         return costs
 
     def use_decoder(self) -> Callable[[], None]:

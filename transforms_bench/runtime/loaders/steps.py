@@ -44,6 +44,7 @@ class StepsLoader(VariantLoader):
             steps.append(LiveSpan(step.name, [tree], children, step.transform))
             objects += tree.objects
         super().__init__(variant, steps, Generators(objects, variant.device), recorder, clock)
+        self.trees = [span.nodes[0] for span in steps if isinstance(span.nodes[0], Tree)]
         self._inner_spans = [inner for step in steps for inner in step.descendants()]
         self._decoder: Decoder | None = None
         if variant.decoder_name:
@@ -109,7 +110,10 @@ class StepsLoader(VariantLoader):
 
     def _step_calls(self, around: AroundStep | None) -> list[Callable[..., Any]]:
         if around:
-            return [partial(around, index, step.call) for index, step in enumerate(self.variant.steps)]
+            calls = [step.call for step in self.variant.steps]
+            if self.recorder.is_logging:
+                calls = [partial(self.recorder.step, span, call) for span, call in zip(self.steps, calls)]
+            return [partial(around, index, call) for index, call in enumerate(calls)]
         return [
             partial(self.recorder.within, span, step.call) if span.children else step.call
             for span, step in zip(self.steps, self.variant.steps)

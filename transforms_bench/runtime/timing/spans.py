@@ -2,34 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
+from ...model.calls import SampleRecord
 from ...model.ids import Span, distinct_names
 from ..tree import paths
-from ..tree.libraries import is_sequence, library_of, step_name
+from ..tree.libraries import is_sequence, is_sequence_class, library_of, step_name
 from ..tree.nodes import Node, Tree
+from ..tree.observing import CalledStep
 from ..tree.wrapping import Wrappers
+from .call_log import CallLog
+from .images import is_undecoded
+from .line_times import LineTimes
+from .readers import ENTROPY, READERS, pillow_decoders, places_of
 from .timer import Clock
 
 # It stands around each step, and gets the step's index, its call and that call's arguments.
 AroundStep = Callable[..., Any]
-
-# The usual readers and decoders: each one's module, and the attributes that lead to it.
-_READERS = [
-    ("PIL.Image", "open"),
-    ("numpy", "load"),
-    ("cv2", "imread"),
-    ("cv2", "imdecode"),
-    *(("torchvision.io", name) for name in ("read_file", "read_image", "decode_image", "decode_jpeg", "decode_png")),
-]
-# The second is that of a file which `tune` has written.
-_DECODING_METHODS = ("load", "_as_new_image")
 
 
 @dataclass(eq=False)
@@ -41,9 +36,15 @@ class LiveSpan:
     children: list[LiveSpan] = field(default_factory=list)
     # Its name without the number that tells two of a kind apart.
     transform: str | None = None
+    # In place of nodes, where it stands for any object of this class.
+    kind: type | None = None
 
     def __post_init__(self) -> None:
-        self.child_by_target = {id(child.target): child for child in self.children}
+        # By the id of an object or by a class, the spans down to it. A container may run its steps' steps itself.
+        self.routes: dict[Any, list[LiveSpan]] = {}
+        for child in reversed(self.children):
+            self.routes |= {key: [child, *route] for key, route in child.routes.items()}
+        self.routes |= {child.kind or id(child.target): [child] for child in self.children}
         library = library_of(self.target)
         self.was_skipped = library.was_skipped if library else None
 
@@ -61,12 +62,29 @@ class LiveSpan:
         return Span(self.name, [child.describe() for child in self.children], transform)
 
 
-def spans_of_dataset(dataset: Node) -> list[LiveSpan]:
+def spans_of_dataset(dataset: Node, called: Sequence[CalledStep]) -> list[LiveSpan]:
     """A Compose at the top is opened into its steps."""
     steps: list[Node] = []
     for node in dataset.children:
         steps += node.children if is_sequence(node.target) else [node]
-    return _as_spans(steps)
+    others = [inner for step in called for inner in (step.children if is_sequence_class(step.kind) else [step])]
+    return _numbered(_as_spans(steps) + _spans_of_classes(others))
+
+
+def _spans_of_classes(steps: Sequence[CalledStep]) -> list[LiveSpan]:
+    """Steps of one class count together."""
+    children: dict[type, list[CalledStep]] = {}
+    for step in steps:
+        children.setdefault(step.kind, []).extend(step.children)
+    return _numbered(
+        [LiveSpan("", [], _spans_of_classes(some), kind.__name__, kind) for kind, some in children.items()]
+    )
+
+
+def _numbered(spans: list[LiveSpan]) -> list[LiveSpan]:
+    for span, name in zip(spans, distinct_names(str(span.transform) for span in spans)):
+        span.name = name
+    return spans
 
 
 def spans_inside(step: Node) -> list[LiveSpan]:
@@ -81,27 +99,23 @@ def _as_spans(nodes: list[Node]) -> list[LiveSpan]:
     by_target: dict[int, list[Node]] = {}
     for node in nodes:
         by_target.setdefault(id(node.target), []).append(node)
-    transforms = [step_name(same[0].target) for same in by_target.values()]
-    return [
-        LiveSpan(name, same, spans_inside(same[0]), transform)
-        for name, transform, same in zip(distinct_names(transforms), transforms, by_target.values())
-    ]
-
-
-def _image_file_classes() -> list[type]:
-    """Some of Pillow's formats, such as WebP and TIFF, decode in a method of their own."""
-    module = sys.modules.get("PIL.ImageFile")
-    classes = [module.ImageFile] if module else []
-    for kind in classes:
-        classes += [subclass for subclass in kind.__subclasses__() if subclass not in classes]
-    return classes
+    return _numbered(
+        [LiveSpan("", same, spans_inside(same[0]), step_name(same[0].target)) for same in by_target.values()]
+    )
 
 
 class Recorder:
-    """Records the time of each span, and of loading, while one sample is made."""
+    """Records the time of each span, and of loading, while one sample is made.
+
+    On request it also tells a CallLog or a LineTimes of each. Its clock stands still while it keeps a log.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
+        self.off_clock_ns = 0
+        self._log: CallLog | None = None
+        self._lines: LineTimes | None = None
+        self._root: LiveSpan | None = None
         self._span_wrappers = Wrappers(self._time_span)
         self._load_wrappers = Wrappers(self._time_load)
         # The span that is running, and the thread that it runs in. Calls from other threads are not timed.
@@ -117,30 +131,30 @@ class Recorder:
         self.loaded_file: str | None = None
         self.failed_in: str | None = None
 
+    def now(self) -> int:
+        return self._clock() - self.off_clock_ns
+
     def close(self) -> None:
         """Leaves the user's objects as they were."""
         self._load_wrappers.close()
         self._span_wrappers.close()
         self.times_ns = {}
+        self._root = None
 
     def wrap_spans(self, root: LiveSpan) -> None:
         for span in root.descendants():
             for node in span.nodes:
                 self._span_wrappers.add(node)
+            if span.kind:
+                self._span_wrappers.add_class(span.kind)
 
     def wrap_readers(self, tree: Tree) -> None:
         """The usual ones, also under the names that the user's code has imported them by, and a Dataset's `loader`.
 
         It comes after `wrap_spans`, whose functions it also wraps under the user's names for them.
         """
-        for module_name, *attributes in _READERS:
-            module = sys.modules.get(module_name)
-            if module and attributes[0] in vars(module):
-                path = tuple(paths.Key(paths.ATTRIBUTE, name) for name in attributes)
-                self._load_wrappers.add_function(Node(module), path)
-        for kind in _image_file_classes():
-            for name in vars(kind).keys() & _DECODING_METHODS:
-                self._load_wrappers.add_function(Node(kind), (paths.Key(paths.ATTRIBUTE, name),))
+        for place in (*places_of(READERS), *pillow_decoders()):
+            self._load_wrappers.add_function(*place)
         for holder in tree.objects:
             if callable(getattr(holder, "__dict__", {}).get("loader")):
                 self._load_wrappers.add_function(Node(holder), (paths.Key(paths.ATTRIBUTE, "loader"),))
@@ -158,7 +172,8 @@ class Recorder:
 
     def within(self, span: LiveSpan, call: Callable[..., Any], *inputs: Any, around: AroundStep | None = None) -> Any:
         """Records the span's descendants while `call` runs. `around` stands around each of its children."""
-        self._current = span
+        self._current = self._root = span
+        self._tell_stage()
         if around:
             self._around_steps = {child: functools.partial(around, n) for n, child in enumerate(span.children)}
         try:
@@ -167,9 +182,61 @@ class Recorder:
             self._current = None
             self._around_steps = {}
 
-    def is_directly_in(self, span: LiveSpan) -> bool:
-        """In none of its children, and not loading."""
-        return self._current is span and not self._is_loading
+    @contextlib.contextmanager
+    def tracing(self, lines: LineTimes) -> Iterator[None]:
+        self._lines = lines
+        try:
+            with lines:
+                yield
+        finally:
+            self._lines = None
+
+    def _tell_stage(self) -> None:
+        if self._lines:
+            self._lines.switch("load" if self._is_loading else "other" if self._current is self._root else None)
+
+    def recorded(
+        self, trees: Sequence[Tree], inspects: bool, make: Callable[[], tuple[Any, Any]]
+    ) -> tuple[Any, Any, SampleRecord | None]:
+        """`make` gives the times and the output of one sample. The record is None where it could not be kept."""
+        start = self._clock()
+        self._log = log = CallLog(trees, inspects)
+        entropy = Wrappers(self._note_entropy)
+        try:
+            for place in places_of(ENTROPY):
+                entropy.add_function(*place)
+            self.off_clock_ns += self._clock() - start
+            start = self.now()
+            timing, output = make()
+            self._tell_log(log.finish, output, self.now() - start, self.load_ns)
+            return timing, output, log.record if self._log else None
+        finally:
+            self._log = None
+            entropy.close()
+
+    @property
+    def is_logging(self) -> bool:
+        return self._log is not None
+
+    def _tell_log(self, method: Callable[..., Any], *arguments: Any) -> None:
+        start = self._clock()
+        is_loading, self._is_loading = self._is_loading, True  # Reading an image's values calls Pillow's `load`.
+        try:
+            method(*arguments)
+        except Exception:  # Whatever a step returns must not cost the sample.
+            self._log = None
+        finally:
+            self._is_loading = is_loading
+            self.off_clock_ns += self._clock() - start
+
+    def _note_entropy(self, _: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: Any) -> Any:
+        if self._log and self._current and threading.get_ident() == self._thread:
+            self._log.note_entropy()
+        return call(*arguments, **keywords)
+
+    def step(self, span: LiveSpan, call: Callable[..., Any], *inputs: Any) -> Any:
+        """Calls a step that no other code calls, so that a log has it."""
+        return self._time_route([span], span.target, call, inputs, {})
 
     def load(self, reader: Callable[..., Any], *arguments: Any) -> Any:
         """Calls a reader of our own, and counts its time as loading."""
@@ -180,37 +247,65 @@ class Recorder:
             return call(*arguments, **keywords)
         if arguments and isinstance(arguments[0], (str, PurePath)):
             self.loaded_file = str(arguments[0])
+        decodes = self._log and arguments and is_undecoded(arguments[0])
         self._is_loading = True
+        self._tell_stage()
         start = self._clock()
         try:
-            return call(*arguments, **keywords)
+            result = call(*arguments, **keywords)
         finally:
             self._is_loading = False
             self.load_ns += self._clock() - start
+            self._tell_stage()
+        if self._log:
+            self._tell_log(self._log.note_loaded, arguments[0] if decodes else result)
+        # PyAV decodes as it is iterated.
+        return self._loading(result) if type(result).__name__ == "generator" else result
+
+    def _loading(self, items: Iterator[Any]) -> Iterator[Any]:
+        end = object()
+        with contextlib.closing(items):  # type: ignore[type-var]
+            while (item := self.load(next, items, end)) is not end:
+                yield item
 
     def _time_span(
         self, target: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
         parent = self._current
-        span = parent.child_by_target.get(id(target)) if parent else None
-        if span is None or self._is_loading or threading.get_ident() != self._thread:
+        route = parent.routes.get(id(target)) or parent.routes.get(type(target)) if parent else None
+        if route is None or self._is_loading or threading.get_ident() != self._thread:
             return call(*arguments, **keywords)
-        if span in self._around_steps:
-            call = functools.partial(self._around_steps[span], call)
+        if route[0] in self._around_steps:
+            call = functools.partial(self._around_steps[route[0]], call)
+        return self._time_route(route, target, call, arguments, keywords)
+
+    def _time_route(
+        self, route: list[LiveSpan], target: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: Any
+    ) -> Any:
+        parent, span = self._current, route[-1]
+        if self._log:
+            self._tell_log(self._log.enter, target, arguments, keywords)
         self._current = span
+        self._tell_stage()
         if self._synchronize:
             self._synchronize()
+        output = None
         # Pillow decodes lazily, so loading can happen inside a step. It is taken out of every span around it.
-        start = self._clock() - self.load_ns
+        start = self._clock() - self.off_clock_ns - self.load_ns
         try:
-            return call(*arguments, **keywords)
+            output = call(*arguments, **keywords)
+            return output
         except BaseException:
             self.failed_in = span.name
             raise
         finally:
             if self._synchronize:
                 self._synchronize()
-            spent_ns = self._clock() - self.load_ns - start
+            spent_ns = self._clock() - self.off_clock_ns - self.load_ns - start
             self._current = parent
+            self._tell_stage()
             if not (span.was_skipped and span.was_skipped(target)):
-                self.times_ns[span] = self.times_ns.get(span, 0) + spent_ns
+                for one in route:
+                    self.times_ns[one] = self.times_ns.get(one, 0) + spent_ns
+            if self._log:
+                self._tell_log(self._log.leave, output, spent_ns)

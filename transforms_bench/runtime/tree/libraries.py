@@ -14,6 +14,8 @@ import numpy as np
 import torch
 
 FASTER_STEPS = "faster_transforms"
+# The methods through which a transform is run. AlbumentationsX's containers use the last two.
+CALL_METHODS = ("__call__", "apply_in_invocation", "apply_without_invocation")
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ ALBUMENTATIONS = Library(
 TIMM = Library(("timm.data",), parts=("transforms", "ops"), named_by={"AugmentOp": "name"})
 KORNIA = Library(("kornia",), parts=("_modules",))
 MONAI = Library(("monai.transforms",), seed=_seed_monai, generator_state=lambda one: one.R.get_state()[1:3])
-WEBDATASET = Library(("webdataset.filters",), parts=("args",), holders=("FilterFunction",))
+WEBDATASET = Library(("webdataset.filters",), parts=("args", "kw"), holders=("FilterFunction",))
 TORCH = Library(
     ("torch.nn.modules.container",),
     parts=("_modules",),
@@ -92,6 +94,11 @@ def _library_of_class(kind: type) -> Library | None:
             if str(base.__module__).startswith(library.modules):
                 return library
     return None
+
+
+def is_librarys_class(kind: type) -> bool:
+    """Wherever the library is installed, which may be a checkout."""
+    return any(str(kind.__module__).startswith(library.modules) for library in LIBRARIES)
 
 
 def _base_among(value: Any, library: Library, names: Any) -> type | None:
@@ -121,6 +128,11 @@ def is_sequence(value: Any) -> bool:
     base = _base_among(value, library, library.sequences) if library else None
     # One that speed_up has changed may tell the steps deep inside it that it is running.
     return base is not None and runs_plainly(value, base) and not hasattr(type(value), "marks_samples")
+
+
+def is_sequence_class(kind: type) -> bool:
+    library = _library_of_class(kind)
+    return bool(library and kind.__name__ in library.sequences and is_librarys_class(kind))
 
 
 def has_faster_steps(container: Any) -> bool:

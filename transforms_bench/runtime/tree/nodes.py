@@ -14,9 +14,9 @@ from typing import Any
 
 import torch
 
-from ..user_files.imports import is_users
+from ..user_files.imports import file_of, is_users
 from . import paths
-from .libraries import FASTER_STEPS, has_faster_steps, is_function, library_of, only_holds
+from .libraries import FASTER_STEPS, has_faster_steps, is_function, is_librarys_class, library_of, only_holds
 from .paths import Key, Path
 
 # How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
@@ -92,7 +92,7 @@ class Tree(Node):
             if isinstance(value, _HOLD_NO_TRANSFORM) or id(value) in above:
                 continue
             named = listed or _names_a_transform(holder, keys[-1])
-            if not callable(value) or only_holds(value):
+            if not callable(value) or only_holds(value) or isinstance(value, staticmethod):
                 lists_steps = named and isinstance(value, (list, tuple, dict, torch.nn.Module))
                 self._add_children(parent, value, path + keys, above, lists_steps)
             elif is_function(value) and not (named and _can_hold_a_step(keys)):
@@ -115,6 +115,8 @@ class Tree(Node):
             return _fields(holder, "func", "args", "keywords")
         if isinstance(holder, types.MethodType):
             return _fields(holder, "__func__", "__self__")
+        if isinstance(holder, (staticmethod, classmethod)):
+            return _fields(holder, "__func__")
         if isinstance(holder, types.FunctionType):
             return self._used_by(holder)
         if has_faster_steps(holder):
@@ -129,12 +131,26 @@ class Tree(Node):
             key = Key(paths.CELL, name)
             with contextlib.suppress(ValueError):  # The cell is empty.
                 found.append(((key,), paths.read(function, key)))
-        for name in dict.fromkeys(_names_in(function.__code__)):
+        names = list(dict.fromkeys(_names_in(function.__code__)))
+        for name in names:
             if name in function.__globals__:
                 key = Key(paths.GLOBAL, name)
                 self.globals.append((function, key))
                 found.append(((key,), paths.read(function, key)))
+        # What it names in the user's modules, however many lie on the way.
+        modules = set()
+        for keys, module in found:
+            if isinstance(module, types.ModuleType) and module not in modules and _is_users_module(module):
+                modules.add(module)
+                members = [name for name in names if name in vars(module)]
+                found += [((*keys, Key(paths.ATTRIBUTE, name)), vars(module)[name]) for name in members]
         return found
+
+
+def _is_users_module(module: types.ModuleType) -> bool:
+    """One that a program has made itself has no file."""
+    file = file_of(module)
+    return is_users(file) if file else vars(module).get("__spec__") is None
 
 
 def _is_plain_record(value: Any) -> bool:
@@ -185,7 +201,7 @@ def _is_compiled(attributes: dict[str, Any]) -> bool:
 
 def _is_users_class(kind: type) -> bool:
     methods = [member for member in vars(kind).values() if isinstance(member, types.FunctionType)]
-    return any(is_users(method.__code__.co_filename) for method in methods)
+    return any(is_users(method.__code__.co_filename) for method in methods) and not is_librarys_class(kind)
 
 
 def _names_a_transform(holder: Any, key: Key) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import paths
-from .libraries import is_function
+from .libraries import CALL_METHODS, is_function
 from .nodes import Node, Tree
 from .paths import Path
 from .proxy import PickledCall, Proxy
@@ -31,19 +31,24 @@ class Wrappers:
     def __init__(self, around: Around) -> None:
         self._around = around
         self._undo = contextlib.ExitStack()
-        # By class, the objects whose calls are wrapped, by their ids.
-        self._objects: dict[type, dict[int, Any]] = {}
+        # Whose calls are wrapped: objects by their ids, and all of some classes.
+        self._objects: dict[int, Any] = {}
+        self._whole_classes: set[type] = set()
+        self._methods: set[tuple[type | None, str]] = set()
         # By the id of each function.
         self._stand_ins: dict[int, Any] = {}
 
     def close(self) -> None:
         self._undo.close()
         self._objects.clear()
+        self._whole_classes.clear()
+        self._methods.clear()
         self._stand_ins.clear()
 
     def add(self, node: Node) -> None:
         if not is_function(node.target):
-            self._add_object(node.target)
+            self._objects[id(node.target)] = node.target
+            self._wrap_class(type(node.target))
         elif node.parent:
             self.add_function(node.parent, node.path)
 
@@ -63,34 +68,42 @@ class Wrappers:
             if id(paths.read(function, key)) in self._stand_ins:
                 self.add_function(Node(function), (key,))
 
-    def _add_object(self, target: Any) -> None:
-        kind = type(target)
-        if kind not in self._objects:
-            self._objects[kind] = {}
-            with contextlib.suppress(TypeError):  # A class of native code cannot be changed.
-                self._wrap_class(kind, self._objects[kind])
-        self._objects[kind][id(target)] = target
+    def add_class(self, kind: type) -> None:
+        """All of its objects, also those that are yet to be made."""
+        self._whole_classes.add(kind)
+        self._wrap_class(kind)
 
-    def _wrap_class(self, kind: Any, wrapped: dict[int, Any]) -> None:
-        # As the class holds it, since it may be a static method or a class method.
-        original = next(vars(base)["__call__"] for base in kind.__mro__ if "__call__" in vars(base))
+    def _wrap_class(self, kind: type) -> None:
+        for name in CALL_METHODS:
+            # AlbumentationsX checks that a class has not changed such a method, so it is wrapped where it is written.
+            writer = next((base for base in kind.__mro__ if name in vars(base)), None)
+            holder = kind if name == "__call__" else writer
+            if writer and (holder, name) not in self._methods:
+                self._methods.add((holder, name))
+                with contextlib.suppress(TypeError):  # A class of native code cannot be changed.
+                    self._wrap_method(holder, name, vars(writer)[name])
+
+    def _wrap_method(self, kind: Any, name: str, original: Any) -> None:
+        """`original` is as its class holds it, since it may be a static method or a class method."""
         bind = getattr(original, "__get__", lambda *_: original)
-        around = self._around
+        around, objects, whole_classes = self._around, self._objects, self._whole_classes
 
         # The user's code may choose a step's arguments by its signature.
         @functools.wraps(original)
-        def __call__(target: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        def method(target: Any, /, *arguments: Any, **keywords: Any) -> Any:
             call = bind(target, type(target))
-            if id(target) not in wrapped:
+            # A subclass has a wrapper of its own, which has seen this call already.
+            is_own = type(target) is kind or name != "__call__"
+            if not (is_own and (id(target) in objects or type(target) in whole_classes)):
                 return call(*arguments, **keywords)
             return around(target, call, arguments, keywords)
 
-        own = vars(kind).get("__call__")
-        kind.__call__ = __call__
+        own = vars(kind).get(name)
+        setattr(kind, name, method)
         if own is None:
-            self._undo.callback(delattr, kind, "__call__")
+            self._undo.callback(delattr, kind, name)
         else:
-            self._undo.callback(setattr, kind, "__call__", own)
+            self._undo.callback(setattr, kind, name, own)
 
 
 class _StandIn(Proxy):
@@ -110,7 +123,8 @@ class _StandIn(Proxy):
         return self._around(self._proxied, self._proxied, arguments, keywords)
 
     def __get__(self, instance: Any, _: Any = None) -> Any:
-        is_method = instance is not None and isinstance(self._proxied, types.FunctionType)
+        is_bound = isinstance(self._proxied, types.MethodType)
+        is_method = instance is not None and hasattr(type(self._proxied), "__get__") and not is_bound
         return types.MethodType(self, instance) if is_method else self
 
     def __eq__(self, other: object) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
+import itertools
 import linecache
 import os
 import re
@@ -28,6 +29,14 @@ def calling_line() -> str:
     if own == lines[-1:] and not own[0][0].endswith(".py"):
         own = []
     return describe_line(*(own or lines)[0])
+
+
+def calling_packages() -> list[str]:
+    """Those between the user's innermost line and here."""
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    theirs = itertools.takewhile(lambda frame: not is_users(frame.f_code.co_filename), frames)
+    names = [str(frame.f_globals.get("__name__")) for frame in theirs if not is_ours(frame.f_code.co_filename)]
+    return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
 
 def defining_line(function: Any) -> str:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import numbers
-import sys
 from collections.abc import Mapping
 from typing import Any
+
+from ..timing.images import is_pil_image
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _IMAGE_DIMENSIONS = 3
@@ -36,12 +37,6 @@ def _count(item: Any, depth: int) -> int | None:
     if any(map(_is_one_label, parts)):
         return 1
     return next(filter(None, (_count(part, depth - 1) for part in parts)), None)
-
-
-def is_pil_image(item: Any) -> bool:
-    """A watched script need not have Pillow."""
-    module = sys.modules.get("PIL.Image")
-    return module is not None and isinstance(item, module.Image)
 
 
 def _shape(item: Any) -> Shape | None:

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ...model import draws, ids, interfaces, loaders, sample, snapshot, spec
+from ...model import calls, draws, ids, interfaces, loaders, sample, snapshot, spec
 
 _LENGTH = struct.Struct("!Q")
 # The dataclasses that a message may hold, by their names.
 _RECORDS = {
     name: kind
-    for module in (draws, ids, interfaces, loaders, sample, snapshot, spec)
+    for module in (calls, draws, ids, interfaces, loaders, sample, snapshot, spec)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }

@@ -1,6 +1,8 @@
 """The faults that `watch` finds, each in a file with a function `find`. A false finding is worse than a missed one."""
 
-from ..evidence import Evidence
+from ...analysis.wrong_samples import wrong_samples
+from ...model.enums import FindingKind
+from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 from . import (
     epoch_start,
@@ -11,6 +13,7 @@ from . import (
     slow_collate,
     slow_sampler,
     slow_storage,
+    waste,
 )
 
 # Wrong data comes before slow data.
@@ -27,4 +30,10 @@ _KINDS = (
 
 
 def list_findings(evidence: Evidence) -> list[LoaderFinding]:
-    return [found for kind in _KINDS if (found := kind.find(evidence))]
+    loader = evidence.loader
+    wrong = [
+        finding(fault.kind, fault.text, fault.line or evidence.own_line, fault.remedy)
+        for fault in wrong_samples(loader.records)
+        if loader.trains or fault.kind != FindingKind.UNUSED_AUGMENTATION
+    ]
+    return [*wrong, *(found for kind in _KINDS if (found := kind.find(evidence))), *waste.find(evidence)]

@@ -21,6 +21,13 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     # Validation may well be meant to draw alike each time.
     if not loader.trains:
         return None
+    # A coin with p=1 moves a generator too, and decides nothing.
+    if (
+        loader.records
+        and not any(record.drew for record in loader.records)
+        and loader.facts.collate_name == "default_collate"
+    ):
+        return None
     repeated = []
     who = set()
     for one, other in itertools.combinations(loader.traces, 2):

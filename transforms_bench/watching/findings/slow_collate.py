@@ -4,16 +4,11 @@ import statistics
 
 from ...model.enums import LoaderFault
 from ...model.watching import SampledBatch
-from ..evidence import LEAST_COST_NS, LEAST_SAMPLED_BATCHES, Evidence, finding, milliseconds
+from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds
 from ..summary import LoaderFinding
 
 # Of a batch's time.
 _LEAST_SHARE = 0.3
-# What stacking arrays takes on a slow machine, and how many times as long is slow.
-_COPY_NS_A_BYTE = 1
-_COPY_NS_A_SAMPLE = 10_000
-_COPY_NS_A_BATCH = 500_000
-_LEAST_FACTOR = 4
 
 
 def find(evidence: Evidence) -> LoaderFinding | None:
@@ -21,9 +16,7 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     of_work = evidence.share_of_work(_collating_ns)
     if not evidence.is_waited_for or of_work < _LEAST_SHARE or of_work * loader.tally.work_ns < LEAST_COST_NS:
         return None
-    if not evidence.work_limits_the_loop or len(loader.sampled) < LEAST_SAMPLED_BATCHES:
-        return None
-    if statistics.median(_collating_ns(batch) / _copying_ns(batch) for batch in loader.sampled) < _LEAST_FACTOR:
+    if not evidence.work_limits_the_loop or not evidence.collates_slowly:
         return None
     time_ns = statistics.fmean(map(_collating_ns, loader.sampled))
     megabytes = statistics.fmean(batch.bytes for batch in loader.sampled) / 1e6
@@ -39,13 +32,9 @@ def find(evidence: Evidence) -> LoaderFinding | None:
             "If it gives torch.tensor a list of arrays, use torch.stack or numpy.stack, which do not read one number "
             "at a time. Work that is the same in every epoch can be done once, before training."
         )
-    line = loader.slowest_collate_line or loader.facts.collate_line or loader.facts.dataset_line
+    line = evidence.slowest_line("collate") or loader.facts.collate_line or loader.facts.dataset_line
     return finding(LoaderFault.SLOW_COLLATE, text, line, remedy)
 
 
 def _collating_ns(batch: SampledBatch) -> int:
     return batch.collate_ns - batch.collate_queued_ns
-
-
-def _copying_ns(batch: SampledBatch) -> int:
-    return _COPY_NS_A_BATCH + _COPY_NS_A_SAMPLE * batch.samples + _COPY_NS_A_BYTE * batch.bytes

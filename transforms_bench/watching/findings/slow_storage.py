@@ -32,4 +32,6 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         "Copy the data to a local SSD, or pack small files into a few large ones that are read in order. More workers "
         "help too, even beyond the number of processors, until the storage is at its limit."
     )
-    return finding(LoaderFault.SLOW_STORAGE, text, loader.slowest_fetch_line or loader.facts.dataset_line, remedy)
+    return finding(
+        LoaderFault.SLOW_STORAGE, text, evidence.slowest_line("load", "other") or loader.facts.dataset_line, remedy
+    )

@@ -37,7 +37,16 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
     measure_task = partial(_measure_task, study, start_method, progress)
-    return run_study(study, progress, command, in_memory, measure_task, check=lambda task: task.refuse_setup("loader"))
+    # The workers must not inherit what a sample opens.
+    return run_study(
+        study,
+        progress,
+        command,
+        in_memory,
+        measure_task,
+        check=lambda task: task.refuse_setup("loader"),
+        observes=False,
+    )
 
 
 def _measure_task(study: Study, start_method: str | None, progress: Progress, task: TaskRun) -> None:

@@ -14,7 +14,7 @@ from ...user_files.lines import defining_line
 from ...variants.user_dataset import batch_size_of, length_of
 
 
-def read_facts(loader: Any, made_line: str) -> LoaderFacts:
+def read_facts(loader: Any, made_line: str, makers: list[str]) -> LoaderFacts:
     dataset = loader.dataset
     is_stream = isinstance(dataset, IterableDataset)
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
@@ -36,6 +36,7 @@ def read_facts(loader: Any, made_line: str) -> LoaderFacts:
         sampler_line=_method_line(sampler, "__iter__"),
         collate_line=_callable_line(loader.collate_fn),
         worker_init_line=_callable_line(loader.worker_init_fn),
+        makers=makers,
     )
 
 

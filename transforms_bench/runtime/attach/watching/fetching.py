@@ -12,18 +12,25 @@ from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
+from ....model.calls import SampleRecord
+from ....model.interfaces import LineCosts
 from ....model.watching import SampledBatch, WorkerTrace
 from ...timing.dataset_spans import DatasetSpans
 from ...variants.ready_batches import count_samples
 from .faults import Guard
 from .probes import WorkerProbes
-from .sampling import BatchSampling, LineSampling, SamplingTools
+from .sampling import MARKED_INDICES, BatchSampling, LineSampling, Plan, SamplingTools
 
 # Timing a batch in detail is followed by so many times its own cost without that.
 _PAUSE_FACTOR = 300
 # The first batches are always timed in detail, so that a short epoch has some, and a short run enough for a cause.
 _ALWAYS_SAMPLED = 2
 _ALWAYS_SAMPLED_AT_FIRST = 8
+_OBSERVED_SAMPLES = 2
+# Of all, and of one batch.
+_INSPECTED_SAMPLES = 12
+_INSPECTED_IN_BATCH = 4
+_MARKED_EPOCHS = 2
 # The workers of the first starts tell of themselves, and of those only the first few.
 _TRACED_STARTS = 4
 _TRACED_WORKERS = 8
@@ -39,8 +46,9 @@ class Fetched:
     samples: int | None = None
     sampled: SampledBatch | None = None
     trace: WorkerTrace | None = None
-    # In the Dataset, and in the collate_fn.
-    slowest_lines: tuple[str, str] | None = None
+    records: list[SampleRecord] | None = None
+    # By stage.
+    lines: dict[str, LineCosts] | None = None
     fault: str | None = None
 
 
@@ -54,8 +62,9 @@ class FetchWatch:
         self._guard = Guard(self._note_fault)
         self._fault: str | None = None
         self._next_sampling_at = 0
-        # Only the first worker looks for slow lines, and only once.
-        self._may_trace_lines = start in (None, 0)
+        # Only the first worker inspects samples and looks for slow lines, and only at first.
+        self._leads = self._may_trace_lines = start in (None, 0)
+        self._inspected = 0
         self._wants_lines = False
         # These are made in the process that fetches.
         self._tools: SamplingTools | None = None
@@ -63,7 +72,7 @@ class FetchWatch:
 
     def fetch(self, fetcher: Any, indices: Any, epoch: int, is_first: bool) -> tuple[Any, Fetched]:
         fetched = Fetched(epoch, work_ns=0)
-        sampling = self._guard(self._choose_sampling, fetcher)
+        sampling = self._guard(self._choose_sampling, fetcher, indices, epoch)
         own_collate = fetcher.collate_fn
 
         def collate(samples: Any) -> Any:
@@ -106,45 +115,54 @@ class FetchWatch:
     def _note_fault(self, fault: str) -> None:
         self._fault = fault
 
-    def _choose_sampling(self, fetcher: Any) -> BatchSampling | LineSampling | None:
+    def _choose_sampling(self, fetcher: Any, indices: Any, epoch: int) -> BatchSampling | None:
         if self._start is not None and not self._batches:
             self._begin_in_worker(self._start, fetcher)
-        checksums = self._probes.checksums if self._probes else None
-        if checksums and checksums.is_full:
-            checksums = None
-        now = time.perf_counter_ns()
+        plan = Plan(inspects_marked=(self._start or 0) + epoch <= _MARKED_EPOCHS and _has_marked(indices))
+        if self._probes and self._probes.checksums and not self._probes.checksums.is_full:
+            plan.checksums = self._probes.checksums
+        is_needed = plan.checksums or plan.inspects_marked
         always = _ALWAYS_SAMPLED if self._start else _ALWAYS_SAMPLED_AT_FIRST
-        is_due = checksums or self._wants_lines or self._batches < always or now >= self._next_sampling_at
-        if not is_due or not _may_sample():
+        is_due = self._wants_lines or self._batches < always or time.perf_counter_ns() >= self._next_sampling_at
+        if not (is_needed or is_due) or not _may_sample():
             return None
-        if self._wants_lines and not checksums:
-            self._wants_lines = self._may_trace_lines = False
-            return LineSampling(fetcher)
         self._tools = self._tools or SamplingTools()
-        return BatchSampling(fetcher, self._tools, self._guard, checksums)
+        if self._wants_lines and not is_needed:
+            self._wants_lines = self._may_trace_lines = False
+            return LineSampling(fetcher, self._tools, self._guard)
+        if not self._batches:
+            plan.observed = _OBSERVED_SAMPLES
+        else:
+            plan.inspects = self._leads and self._inspected < _INSPECTED_SAMPLES
+            plan.recorded = _INSPECTED_IN_BATCH if plan.inspects else 1
+        return BatchSampling(fetcher, self._tools, self._guard, plan)
 
     def _begin_in_worker(self, start: int, fetcher: Any) -> None:
         info = get_worker_info()
         if info is None:
             return
-        self._may_trace_lines &= info.id == 0
+        self._leads = self._may_trace_lines = self._leads and info.id == 0
         if start < _TRACED_STARTS and info.id < _TRACED_WORKERS:
             trace = WorkerTrace(start, info.id, info.seed)
             self._probes = WorkerProbes(trace, fetcher.dataset, fetcher.collate_fn, info.num_workers)
 
-    def _tell(
-        self, fetched: Fetched, sampling: BatchSampling | LineSampling | None, batch: Any, is_first: bool
-    ) -> None:
+    def _tell(self, fetched: Fetched, sampling: BatchSampling | None, batch: Any, is_first: bool) -> None:
         if isinstance(sampling, LineSampling):
-            fetched.slowest_lines = sampling.slowest_lines
+            fetched.lines = sampling.costs(fetched.samples or 1)
         elif sampling:
             sampled = fetched.sampled = sampling.describe(batch, fetched.samples or 1, is_first)
             fetched.work_ns = sampled.fetch_ns + sampled.collate_ns
+            fetched.records = sampling.records
+            self._inspected += sum(record.is_inspected for record in sampling.records)
             self._next_sampling_at = time.perf_counter_ns() - fetched.work_ns + _PAUSE_FACTOR * sampling.own_cost_ns
-            self._wants_lines = self._may_trace_lines and LineSampling.is_worth_it(sampled)
+            self._wants_lines = self._may_trace_lines and self._batches > 1 and LineSampling.is_worth_it(sampled)
         if self._probes and self._probes.look(self._batches, fetched.samples or 1):
             # Another thread pickles it, while this one goes on.
             fetched.trace = copy.deepcopy(self._probes.trace)
+
+
+def _has_marked(indices: Any) -> bool:
+    return type(indices) is list and any(type(index) is int and index in MARKED_INDICES for index in indices)
 
 
 def _may_sample() -> bool:

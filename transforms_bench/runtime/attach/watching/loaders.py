@@ -6,8 +6,10 @@ import random
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+from ....model.calls import SampleRecord
+from ....model.interfaces import LineCosts
 from ....model.watching import LoaderFacts, SampledBatch, Tally, WatchedLoader, WorkerTrace
 from .fetching import Fetched, FetchWatch
 
@@ -15,6 +17,28 @@ _MOST_SAMPLED_BATCHES = 100
 # With many ranks, each keeps fewer, but no fewer than this.
 _FEWEST_SAMPLED_BATCHES = 10
 _RANKS_AT_FULL_SIZE = 8
+_MOST_RECORDS = 20
+_FEWEST_RECORDS = 6
+
+T = TypeVar("T")
+
+
+class _Reservoir(Generic[T]):
+    """Of all that are added, each is as likely to stay."""
+
+    def __init__(self, most: int) -> None:
+        self.kept: list[T] = []
+        self._most = most
+        self._count = 0
+        # Of its own, since the script's generators must not move.
+        self._random = random.Random(0)
+
+    def add(self, item: T) -> None:
+        self._count += 1
+        if len(self.kept) < self._most:
+            self.kept.append(item)
+        elif (place := self._random.randrange(self._count)) < self._most:
+            self.kept[place] = item
 
 
 class Epoch:
@@ -82,15 +106,14 @@ class LoaderWatch:
         self.local_fetches = FetchWatch()
         # Whether its samples are counted where they are made.
         self.is_counted = False
-        self._most_sampled = max(
-            _MOST_SAMPLED_BATCHES * _RANKS_AT_FULL_SIZE // max(ranks, _RANKS_AT_FULL_SIZE), _FEWEST_SAMPLED_BATCHES
-        )
-        self._sampled: list[SampledBatch] = []
-        self._sampled_count = 0
-        # Of its own, since the script's generators must not move.
-        self._random = random.Random(0)
+        share = _RANKS_AT_FULL_SIZE / max(ranks, _RANKS_AT_FULL_SIZE)
+        self._sampled = _Reservoir[SampledBatch](max(int(share * _MOST_SAMPLED_BATCHES), _FEWEST_SAMPLED_BATCHES))
+        # By whether they were inspected.
+        self._records = {
+            one: _Reservoir[SampleRecord](max(int(share * _MOST_RECORDS), _FEWEST_RECORDS)) for one in (True, False)
+        }
         self._traces: dict[tuple[int, int], WorkerTrace] = {}
-        self._slowest_lines = ("", "")
+        self._lines: dict[str, LineCosts] = {}
 
     @property
     def trains(self) -> bool:
@@ -115,19 +138,13 @@ class LoaderWatch:
 
     def add(self, fetched: Fetched) -> None:
         if fetched.sampled:
-            self._keep_by_chance(fetched.sampled)
+            self._sampled.add(fetched.sampled)
+        for record in fetched.records or ():
+            self._records[record.is_inspected].add(record)
         if fetched.trace:
             self._traces[fetched.trace.start, fetched.trace.id] = fetched.trace
-        if fetched.slowest_lines:
-            self._slowest_lines = fetched.slowest_lines
-
-    def _keep_by_chance(self, batch: SampledBatch) -> None:
-        """Every batch of the run is as likely to stay."""
-        self._sampled_count += 1
-        if len(self._sampled) < self._most_sampled:
-            self._sampled.append(batch)
-        elif (place := self._random.randrange(self._sampled_count)) < self._most_sampled:
-            self._sampled[place] = batch
+        if fetched.lines:
+            self._lines = fetched.lines
 
     def describe(self, last_body_ns: int) -> WatchedLoader:
         tallies = dict(self._tallies)
@@ -143,9 +160,9 @@ class LoaderWatch:
             tally=trained if self.trains else untrained,
             other_epochs=untrained if self.trains else trained,
             first_bodies_ns=self._first_bodies_ns,
-            sampled=list(self._sampled),
+            sampled=list(self._sampled.kept),
             traces=list(self._traces.values()),
-            slowest_fetch_line=self._slowest_lines[0],
-            slowest_collate_line=self._slowest_lines[1],
+            records=[*self._records[True].kept, *self._records[False].kept],
+            lines=self._lines,
             applied_share=self.applied_starts / max(self.all_starts, 1),
         )

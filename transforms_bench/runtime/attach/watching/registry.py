@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import weakref
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ....model.ids import distinct_names
 from ....model.watching import LoaderFacts
-from ...user_files.lines import calling_line
+from ...user_files.lines import calling_line, calling_packages
 from ..interception import has_gradients
 from ..roles import own_rank
 from .facts import read_facts
@@ -26,6 +26,7 @@ class _Known:
     # Its callback forgets the loader.
     reference: weakref.ref[Any]
     made_line: str = ""
+    makers: list[str] = field(default_factory=list)
     is_used: bool = False
     watched: LoaderWatch | None = None
 
@@ -39,7 +40,8 @@ class Registry:
         self._known: dict[int, _Known] = {}
 
     def made(self, loader: Any) -> None:
-        self._find(loader).made_line = calling_line()
+        known = self._find(loader)
+        known.made_line, known.makers = calling_line(), calling_packages()
 
     def watch_of(self, loader: Any) -> LoaderWatch | None:
         known = self._find(loader)
@@ -47,7 +49,7 @@ class Registry:
             known.is_used = True
             # A subclass may leave out DataLoader's constructor, and only wrap another loader.
             if "dataset" in vars(loader) and "batch_sampler" in vars(loader):
-                known.watched = self._earlier_or_new(read_facts(loader, known.made_line))
+                known.watched = self._earlier_or_new(read_facts(loader, known.made_line, known.makers))
             if known.watched:
                 known.watched.loader = known.reference
             else:

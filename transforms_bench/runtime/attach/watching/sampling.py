@@ -7,17 +7,20 @@ import functools
 import random
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
-from ....model.interfaces import Timing
+from ....model.calls import SampleRecord
+from ....model.interfaces import LineCosts, Timing
 from ....model.watching import SampledBatch
 from ...timing import timer
 from ...timing.dataset_spans import DatasetSpans
 from ...timing.leaves import leaves
-from ...timing.line_times import MOST_EVENTS_IN_TRAINING, LineTimes
+from ...timing.line_times import LineTimes
 from ...timing.spans import Recorder
 from ...timing.timer import Usage
 from ...tree.nodes import QUICK_WALK_OBJECTS, Tree
+from ...tree.observing import CalledStep, observe
 from ...variants.user_dataset import has_getitems
 from .faults import Guard
 from .probes.checksums import Checksums
@@ -27,7 +30,24 @@ _MOST_TIMINGS = 16
 _SAMPLE_COST_NS = 20_000
 # A part of a batch that takes less is not worth finding its line.
 _LEAST_SLOW_NS = 2_000_000
-_LEAST_SLOW_SHARE = 0.3
+_LEAST_SLOW_SHARE = 0.2
+_LEAST_OTHER_NS = 200_000
+_LEAST_OTHER_SHARE = 0.08
+# After so many, no further sample is traced.
+_ENOUGH_EVENTS = 30_000
+# These samples are inspected in two epochs, to see whether a step gives the same again.
+MARKED_INDICES = frozenset(range(3))
+
+
+@dataclass
+class Plan:
+    """What is done with a batch beyond timing it. The numbers count its first samples."""
+
+    observed: int = 0
+    recorded: int = 0
+    inspects: bool = False
+    inspects_marked: bool = False
+    checksums: Checksums | None = None
 
 
 class SamplingTools:
@@ -39,9 +59,10 @@ class SamplingTools:
         self.read_usage = timer.usage_reader()
         # Of its own, since the script's generators must not move.
         self.random = random.Random(0)
+        self.called: list[CalledStep] = []
 
     def find_spans(self, dataset: Any) -> DatasetSpans:
-        return DatasetSpans(Tree(dataset, QUICK_WALK_OBJECTS), self.recorder, time.perf_counter_ns)
+        return DatasetSpans(Tree(dataset, QUICK_WALK_OBJECTS), self.recorder, self.called)
 
     @contextlib.contextmanager
     def wrapping(self, spans: DatasetSpans, guard: Guard) -> Iterator[None]:
@@ -57,12 +78,15 @@ class SamplingTools:
 class BatchSampling:
     """The user's objects are wrapped for this one batch, so the script never meets our wrappers."""
 
-    def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard, checksums: Checksums | None) -> None:
+    def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard, plan: Plan) -> None:
         start = time.perf_counter_ns()
         self._fetcher = fetcher
         self._tools = tools
         self._guard = guard
-        self._checksums = checksums
+        self._plan = plan
+        self._collate_fn = fetcher.collate_fn
+        self._off_clock_ns = tools.recorder.off_clock_ns
+        self.records: list[SampleRecord] = []
         self._timings: list[Timing] = []
         # Before the first sample, before collating and after it.
         self._usages: list[Usage] = []
@@ -92,7 +116,8 @@ class BatchSampling:
             setattr(fetcher, self._attribute, own)
             # It refers back to this object, which would keep the Dataset alive until a garbage collection.
             self._stand_in = None
-            self.own_cost_ns += _SAMPLE_COST_NS * len(self._timings)
+            self._off_clock_ns = self._tools.recorder.off_clock_ns - self._off_clock_ns
+            self.own_cost_ns += _SAMPLE_COST_NS * len(self._timings) + self._off_clock_ns
 
     def collate(self, collate_fn: Callable[[Any], Any], samples: Any) -> Any:
         self._guard(self._read_usage)
@@ -104,13 +129,17 @@ class BatchSampling:
         before, fetched, collated = self._usages
         fetching = fetched.since(before)
         collating = collated.since(fetched)
+        fetching.wall_ns -= self._off_clock_ns
+        fetching.cpu_ns -= self._off_clock_ns
         timings = self._tools.random.sample(self._timings, min(len(self._timings), _MOST_TIMINGS))
         if len(self._timings) == 1:
             timings[0].divide(samples)
             timings[0].samples = samples
+            for record in self.records:
+                record.samples = samples
         return SampledBatch(
             samples,
-            bytes=sum(_bytes_of(leaf) for _, leaf in leaves(batch)),
+            bytes=_bytes_in(batch),
             is_first=is_first,
             fetch_ns=fetching.wall_ns,
             queued_ns=min(fetching.lost_ns, fetching.wall_ns),
@@ -134,12 +163,24 @@ class BatchSampling:
         if not fetching.waits or not self._usages[-1].queued_ns:
             return 0
         worked_ns = self._process_times_ns[1] - self._process_times_ns[0]
-        return max(fetching.wall_ns - worked_ns - fetching.queued_ns, 0)
+        return max(fetching.wall_ns + self._off_clock_ns - worked_ns - fetching.queued_ns, 0)
 
-    def _time(self, fetch: Callable[[], Any]) -> Any:
-        checksums = self._checksums
+    def _time(self, fetch: Callable[[], Any], index: Any = None) -> Any:
+        plan, number = self._plan, len(self._timings)
+        checksums = plan.checksums
         around = functools.partial(self._note_input, checksums) if checksums else None
-        timing, sample = self._spans.time(fetch, around)
+        if number < plan.observed:
+            fetch = functools.partial(observe, fetch, self._spans.tree, self._tools.called)
+        is_marked = plan.inspects_marked and type(index) is int and index in MARKED_INDICES
+        if is_marked or number < plan.recorded:
+            make = functools.partial(self._spans.time, fetch, around)
+            timing, sample, record = self._tools.recorder.recorded([self._spans.tree], plan.inspects or is_marked, make)
+            if record:
+                record.index = index if is_marked else None
+                self._guard(self._spans.add_unused_steps, record, self._collate_fn)
+                self.records.append(record)
+        else:
+            timing, sample = self._spans.time(fetch, around)
         self._timings.append(timing)
         if checksums:
             self._guard(checksums.add_output, sample, self._tools.recorder.loaded_file)
@@ -153,6 +194,12 @@ class BatchSampling:
         return call(*inputs, **named)
 
 
+def _bytes_in(batch: Any) -> int:
+    """A class of the user's may hold the tensors."""
+    parts = [vars(leaf) if hasattr(leaf, "__dict__") and not _bytes_of(leaf) else leaf for _, leaf in leaves(batch)]
+    return sum(_bytes_of(leaf) for _, leaf in leaves(parts))
+
+
 def _bytes_of(leaf: Any) -> int:
     if getattr(leaf, "is_sparse", False):
         return 0
@@ -163,13 +210,13 @@ def _bytes_of(leaf: Any) -> int:
 class _TimedDataset:
     """Only the fetcher sees this. It gets one sample at a time, unless the Dataset itself fetches several."""
 
-    def __init__(self, dataset: Any, time_call: Callable[[Callable[[], Any]], Any]) -> None:
+    def __init__(self, dataset: Any, time_call: Callable[..., Any]) -> None:
         self._dataset = dataset
         self._time_call = time_call
         self.__getitems__ = self._get_several if has_getitems(dataset) else None
 
     def __getitem__(self, index: Any) -> Any:
-        return self._time_call(lambda: self._dataset[index])
+        return self._time_call(lambda: self._dataset[index], index)
 
     def _get_several(self, indices: Any) -> Any:
         return self._time_call(lambda: self._dataset.__getitems__(indices))
@@ -186,25 +233,35 @@ class _TimedStream:
         return self._time_call(functools.partial(next, self._stream))
 
 
-class LineSampling:
-    """Finds the user's slowest lines. That slows the batch down, so its steps are not timed."""
+class LineSampling(BatchSampling):
+    """Finds the lines that take the time outside the steps. That slows the batch down, so its times do not count."""
 
-    def __init__(self, fetcher: Any) -> None:
-        self._fetcher = fetcher
-        self._lines = LineTimes(most_events=MOST_EVENTS_IN_TRAINING)
-        self.slowest_lines = ("", "")
+    def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard) -> None:
+        super().__init__(fetcher, tools, guard, Plan())
+        self._in_dataset = LineTimes()
+        self._in_collate_fn = LineTimes()
+        self._calls = self._traced_calls = 0
 
     @staticmethod
     def is_worth_it(batch: SampledBatch) -> bool:
-        least_ns = max(_LEAST_SLOW_NS, _LEAST_SLOW_SHARE * (batch.fetch_ns + batch.collate_ns))
-        return max(batch.idle_ns, batch.collate_ns) >= least_ns
-
-    def fetch(self, indices: Any) -> Any:
-        with self._lines:
-            return self._fetcher.fetch(indices)
+        whole_ns = batch.fetch_ns + batch.collate_ns
+        other_ns = batch.samples * sum(timing.other_ns for timing in batch.timings) / max(len(batch.timings), 1)
+        is_slow = max(batch.idle_ns, batch.collate_ns) >= max(_LEAST_SLOW_NS, _LEAST_SLOW_SHARE * whole_ns)
+        return is_slow or other_ns >= max(_LEAST_OTHER_NS, _LEAST_OTHER_SHARE * whole_ns)
 
     def collate(self, collate_fn: Callable[[Any], Any], samples: Any) -> Any:
-        in_dataset = self._lines.take_slowest()
-        batch = collate_fn(samples)
-        self.slowest_lines = in_dataset, self._lines.take_slowest()
-        return batch
+        with self._in_collate_fn as lines:
+            lines.switch("collate")
+            return collate_fn(samples)
+
+    def _time(self, fetch: Callable[[], Any], index: Any = None) -> Any:
+        self._calls += 1
+        if self._in_dataset.events > _ENOUGH_EVENTS:
+            return fetch()
+        self._traced_calls += 1
+        return self._spans.time_lines(fetch, self._in_dataset)
+
+    def costs(self, samples: int) -> dict[str, LineCosts]:
+        traced = samples * self._traced_calls / max(self._calls, 1) or 1
+        costs = {stage: self._in_dataset.costs(stage, traced) for stage in ("load", "other")}
+        return costs | {"collate": self._in_collate_fn.costs("collate", samples)}

@@ -63,6 +63,8 @@ class Watcher:
         self._part = PartFile(self._settings.folder)
         self._training = TrainingClock(self._clock, self._settings.batches)
         self._fetched_batches = 0
+        # The wall clock and the process's own, when it first asked for a batch.
+        self._began_ns: tuple[int, int] | None = None
         self._rank = Rank(0, 1, None)
         self._is_in_process_group = False
         self._machine: dict[str, Any] = {}
@@ -203,6 +205,7 @@ class Watcher:
             attach_feed(iterator, watched, Feed(watched, self._guard, self._note_fault))
 
     def _begin_epoch(self, loader: Any) -> Epoch | None:
+        self._began_ns = self._began_ns or (time.monotonic_ns(), time.process_time_ns())
         watched = self._registry.watch_of(loader) if self._enter_process() else None
         if watched is None:
             return None
@@ -284,11 +287,13 @@ class Watcher:
             training.device = self._device
             training.overlaps_with = None if self._device in _TIMED_DEVICES else self._device
             training.has_only_loaders = not can_read_frames()
+        wall_ns, process_ns = self._began_ns or (0, time.process_time_ns())
         return WatchedProcess(
             self._rank.number,
             self._rank.count,
             processors=self._machine.get("cpus", 1),
             processor_set=_processor_set(),
+            busy_processors=(time.process_time_ns() - process_ns) / max(time.monotonic_ns() - wall_ns, 1),
             environment=_versions() | self._machine,
             training=training,
             timelines=self._training.timelines(),

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 
 from .....model.watching import WorkerTrace
+from ....timing.images import is_pil_image, is_undecoded
 from ....timing.leaves import is_numbers, leaves
-from ....variants.ready_batches import is_pil_image
 
 _SAMPLES = 32
 # Of a larger array, only so many values count, from all over it.
@@ -82,10 +82,8 @@ def _as_bytes(leaf: Any) -> bytes | None:
 
 
 def _image_as_bytes(image: Any) -> bytes | None:
-    is_decoded = not getattr(image, "tile", None)
-    if is_decoded:
+    if not is_undecoded(image):
         return bytes(image.tobytes())
-    # A step may still choose how it is decoded.
     name = getattr(image, "filename", "")
     return repr(name).encode() if name else None
 

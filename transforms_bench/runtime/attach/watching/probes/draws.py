@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import pickle
-import random
-import types
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -14,6 +10,7 @@ import numpy as np
 import torch
 
 from .....model.watching import Draws, WorkerTrace
+from ....timing.random_states import GLOBAL_GENERATORS, TWISTER, generators_of, is_generator, numpy_state, state_of
 from ....tree import paths
 from ....tree.libraries import step_name
 from ....tree.nodes import QUICK_WALK_OBJECTS, Tree
@@ -24,12 +21,6 @@ _SAMPLES = 8
 # How far a Mersenne Twister is followed, to see whether a state comes after another.
 _CHUNK_WORDS = 2**16
 _MOST_CHUNKS = 64
-_TWISTER = "MT19937"
-_GLOBAL_GENERATORS = {
-    "torch's global generator": torch.default_generator,
-    "NumPy's global generator": np.random,
-    "the generator of Python's random": random,
-}
 
 
 class _State(NamedTuple):
@@ -85,7 +76,7 @@ def _find_generators(dataset: Any, collate_fn: Any, is_stream: bool) -> list[_Fo
     found = list(_held_by([node.target for node in of_dataset.descendants()]))
     found += _anywhere_in(of_collate)
     if not is_stream:
-        found = [_Found(one, Draws(name, 0, is_global=True)) for name, one in _GLOBAL_GENERATORS.items()] + found
+        found = [_Found(one, Draws(name, 0, is_global=True)) for name, one in GLOBAL_GENERATORS.items()] + found
         found += _anywhere_in(of_dataset)
     of_dataset.release()
     of_collate.release()
@@ -98,42 +89,26 @@ def _find_generators(dataset: Any, collate_fn: Any, is_stream: bool) -> list[_Fo
 def _anywhere_in(tree: Tree) -> Iterator[_Found]:
     yield from _held_by(tree.objects)
     for function, key in tree.globals:
-        if _is_generator(value := paths.read(function, key)):
+        if is_generator(value := paths.read(function, key)):
             yield _Found(value, Draws(f"{key.name} in {function.__qualname__}", 0, line_naming(key.name, function)))
-    for value in filter(_is_generator, tree.objects):
+    for value in filter(is_generator, tree.objects):
         yield _Found(value, Draws("a generator in a list or a closure", 0))
 
 
 def _held_by(holders: list[Any]) -> Iterator[_Found]:
     for holder in holders:
-        attributes = getattr(holder, "__dict__", None)
-        for name, value in list(attributes.items()) if isinstance(attributes, dict) else []:
-            if _is_generator(value):
-                line = line_naming(f".{name}", type(holder).__init__)
-                package = type(holder).__module__.partition(".")[0]
-                yield _Found(value, Draws(f"{step_name(holder)}.{name}", 0, line, package=package))
-
-
-def _is_generator(value: Any) -> bool:
-    kinds = (np.random.Generator, np.random.RandomState, random.Random)
-    if isinstance(value, torch.Generator):
-        return value.device.type == "cpu"
-    return isinstance(value, kinds) and not isinstance(value, random.SystemRandom)
+        for name, value in generators_of(holder):
+            line = line_naming(f".{name}", type(holder).__init__)
+            package = type(holder).__module__.partition(".")[0]
+            yield _Found(value, Draws(f"{step_name(holder)}.{name}", 0, line, package=package))
 
 
 def _state_of(generator: Any) -> _State:
+    digest = state_of(generator).digest
     if isinstance(generator, torch.Generator):
-        return _State(zlib.crc32(generator.get_state().numpy().tobytes()), stream=generator.initial_seed())
-    state: dict[str, Any]
-    if generator is random or isinstance(generator, random.Random):
-        *key, position = generator.getstate()[1]
-        state = {"bit_generator": _TWISTER, "state": {"key": np.array(key, np.uint32), "pos": position}}
-    elif isinstance(generator, (types.ModuleType, np.random.RandomState)):
-        state = generator.get_state(legacy=False)
-    else:
-        state = generator.bit_generator.state
-    digest = zlib.crc32(pickle.dumps(state["state"]))
-    if state["bit_generator"] == _TWISTER:
+        return _State(digest, stream=generator.initial_seed())
+    state = numpy_state(generator)
+    if state["bit_generator"] == TWISTER:
         return _State(digest, twister=state)
     # PCG64 has an increment, and Philox a key.
     return _State(digest, stream=repr([state["state"].get(name) for name in ("inc", "key")]))
@@ -154,5 +129,5 @@ def _follows(later: _State, earlier: _State) -> bool:
 
 def _twister_at(state: dict[str, Any]) -> Any:
     twister: Any = np.random.MT19937(0)
-    twister.state = {"bit_generator": _TWISTER, "state": state["state"]}
+    twister.state = {"bit_generator": TWISTER, "state": state["state"]}
     return twister
