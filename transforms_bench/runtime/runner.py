@@ -183,12 +183,17 @@ class LocalRunner:
     def snapshot(self, index: int, seed: int) -> Snapshot:
         loader = self.loaders[index]
         ignored: dict[str, str] = {}
-        run = partial(self.run, index, seed, partial(noting_ignored, ignored, loader.steps))
+        around = partial(noting_ignored, ignored, loader.steps)
+
+        def prepare_recording() -> Callable[[], Any]:
+            """The record begins after the seeding, which would else look like a draw."""
+            return partial(self._recorder.recorded, loader.trees, True, loader.prepare(self._loaded, seed, around, 0))
+
         record = None
         if self._spec.task in built_in_tasks() and not self._spec.variants:
-            _, output = run()
+            _, output = self.run(index, seed, around)
         else:
-            _, output, record = self._recorder.recorded(loader.trees, True, run)
+            (_, output, record), _ = self.guarded.call(loader, seed, prepare_recording)
         if record:
             loader.complete(record)
         draws = loader.generators.draws_made()

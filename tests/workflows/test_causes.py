@@ -1,0 +1,158 @@
+"""What real samples show: their steps, however they are reached, and what is silently wrong with them."""
+
+import runpy
+import sys
+import tarfile
+import types
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import ROOT, need_library
+from torch.utils.data import DataLoader, IterableDataset
+from torchvision import transforms as T
+
+import transforms_bench
+from transforms_bench.runtime.timing import readers
+
+CAUSES = runpy.run_path(str(ROOT / "tests/scripts/causes.py"))
+WRONG = {"unused-augmentation", "drawn-apart", "blended-labels", "odd-range"}
+WRONG_OR_ALIKE = {name: expected for name, expected in CAUSES["EXPECTED"].items() if expected[0] in WRONG}
+Samples = CAUSES["Samples"]
+
+
+@pytest.fixture
+def noise(tmp_path):
+    generator = np.random.default_rng(0)
+    (tmp_path / "noise/a").mkdir(parents=True)
+    for number in range(32):
+        coarse = Image.fromarray(generator.integers(0, 256, (8, 10, 3), np.uint8))
+        coarse.resize((100, 80)).save(tmp_path / f"noise/a/{number}.jpg")
+    return tmp_path / "noise"
+
+
+def watch(dataset, workers=0):
+    shuffle = not isinstance(dataset, IterableDataset)
+    with transforms_bench.watch(progress=False) as result:
+        for _ in DataLoader(dataset, 4, shuffle=shuffle, num_workers=workers):
+            torch.ones(1, requires_grad=True).backward()
+    return result.summary()["watched"]["loaders"][0]
+
+
+def run(dataset):
+    shuffle = not isinstance(dataset, IterableDataset)
+    result = transforms_bench.run(DataLoader(dataset, 4, shuffle=shuffle), num_samples=12, progress=False)
+    (benchmark,) = result.summary()["benchmarks"]
+    return benchmark["variants"][0] | {"findings": benchmark["findings"], "report": result.report()}
+
+
+@pytest.mark.parametrize("command", [watch, run])
+@pytest.mark.parametrize("name", WRONG_OR_ALIKE)
+def test_wrong_samples_are_found_and_those_that_look_alike_are_not(noise, name, command):
+    kind, is_there = WRONG_OR_ALIKE[name]
+    found = {finding["kind"] for finding in command(CAUSES[name](noise))["findings"]}
+    assert found & WRONG == ({kind} if is_there else set())
+
+
+def test_the_records_of_a_worker_reach_the_finding_with_the_users_line(noise):
+    (finding,) = [one for one in watch(CAUSES["wrong_generator_reset"](noise), 1)["findings"] if one["kind"] in WRONG]
+    assert "own.target_transform(mask)" in finding["line"]
+
+
+def test_validation_need_not_augment(noise):
+    with transforms_bench.watch(progress=False) as result:
+        list(DataLoader(CAUSES["flag_left_off"](noise), 4))
+    assert result.summary()["watched"]["findings"] == []
+
+
+def test_an_audit_without_a_finding_says_what_it_has_checked(noise):
+    assert "unused augmentation" in run(CAUSES["no_augmentation"](noise))["report"]
+
+
+def steps():
+    return T.Compose([T.RandomCrop(32), T.ToTensor()])
+
+
+def made_anew(folder, _):
+    return Samples(folder, lambda _, image: steps()(image))
+
+
+def through_a_module(folder, monkeypatch):
+    module = types.ModuleType("augmentations")
+    module.training = steps()
+    monkeypatch.setitem(globals(), "augmentations", module)
+    return Samples(folder, lambda _, image: augmentations.training(image))  # noqa: F821
+
+
+def by_a_computed_name(folder, monkeypatch):
+    monkeypatch.setattr(sys, "hidden_steps", steps(), raising=False)
+    return Samples(folder, lambda _, image: vars(sys)["hidden" + "_steps"](image))
+
+
+def through_map_dict(folder, _):
+    need_library("webdataset")
+    import webdataset
+
+    with tarfile.open("shard.tar", "w") as shard:
+        for file in folder.rglob("*.jpg"):
+            shard.add(file, file.name)
+    return webdataset.WebDataset("shard.tar", shardshuffle=False).decode("pil").map_dict(jpg=steps()).to_tuple("jpg")
+
+
+def leaves(found):
+    return [name for step in found for name in (leaves(step["children"]) or [step["name"]]) if step["mean"] > 0]
+
+
+@pytest.mark.parametrize("command", [watch, run])
+@pytest.mark.parametrize("make", [made_anew, through_a_module, by_a_computed_name, through_map_dict])
+def test_steps_are_timed_however_they_are_reached(noise, monkeypatch, make, command):
+    before = dict(vars(T.Compose)), dict(vars(T.RandomCrop))
+    assert leaves(command(make(noise, monkeypatch))["steps"])[-2:] == ["RandomCrop", "ToTensor"]
+    assert (dict(vars(T.Compose)), dict(vars(T.RandomCrop))) == before
+
+
+@pytest.mark.parametrize("command", [watch, run])
+def test_a_container_that_goes_round_its_steps_call_is_opened(noise, monkeypatch, command):
+    """As that of AlbumentationsX does."""
+    need_library("albumentations")
+    import albumentations as A
+
+    def apply_in_invocation(self, **data):
+        self.params = {"shape": data["image"].shape}
+        return self.apply_with_params(self.params, **data)
+
+    monkeypatch.setattr(A.BasicTransform, "apply_in_invocation", apply_in_invocation, raising=False)
+    monkeypatch.setattr(A.Compose, "__call__", lambda self, **data: self.transforms[0].apply_in_invocation(**data))
+    transform = A.Compose([A.HorizontalFlip()])
+    dataset = Samples(noise, lambda own, image: own.transform(image=np.array(image))["image"], transform=transform)
+    assert leaves(command(dataset)["steps"]) == ["HorizontalFlip"]
+
+
+def test_opening_and_seeking_video_is_loading(noise):
+    need_library("cv2")
+    import cv2
+
+    writer = cv2.VideoWriter("clip.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, (64, 48))
+    for level in range(12):
+        writer.write(np.full((48, 64, 3), 20 * level, np.uint8))
+    writer.release()
+
+    class Frames:
+        def __len__(self):
+            return 12
+
+        def __getitem__(self, index):
+            video = cv2.VideoCapture("clip.avi")
+            video.set(cv2.CAP_PROP_POS_FRAMES, index)
+            return video.read()[1]
+
+    before = dict(vars(cv2.VideoCapture))
+    assert watch(Frames())["stages"]["load"] > 0 and run(Frames())["stages"]["load"] > 0
+    assert dict(vars(cv2.VideoCapture)) == before
+
+
+def test_a_reader_that_a_release_lacks_is_passed_over(monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", types.SimpleNamespace(Dataset=type("Dataset", (), {"__array__": len})))
+    names = [path[0].name for node, path in readers.places_of({"h5py:Dataset": "__array__ gone", "h5py:File": "close"})]
+    assert names == ["__array__"]
