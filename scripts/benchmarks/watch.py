@@ -132,7 +132,8 @@ def watched(*command, options=()):
 def kinds(*command, options=()):
     loaders = watched(*command, options=options)["loaders"]
     assert any(loader["trains"] for loader in loaders), command
-    return sorted({finding["kind"] for loader in loaders for finding in loader["findings"]})
+    # That one is true of any loader with one worker that is waited for. causes.py checks it.
+    return sorted({finding["kind"] for loader in loaders for finding in loader["findings"]} - {"few-workers"})
 
 
 def step_for(share, workers):
