@@ -7,6 +7,7 @@ import random
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,15 @@ def split_with_other_augmentation(folder):
     return training
 
 
+@lacks("unused-augmentation")
+def augmented_in_threads(folder):
+    def make(own, image):
+        with ThreadPoolExecutor(1) as pool:
+            return T.functional.to_tensor(pool.submit(own.transform, image.resize((SIDE, SIDE))).result()), 0
+
+    return Samples(folder, make, transform=T.RandomHorizontalFlip())
+
+
 def separately(folder, reset):
     def make(own, image):
         mask, seed = mask_of(image), random.getrandbits(32)
@@ -118,6 +128,28 @@ def wrong_generator_reset(folder):
 @lacks("drawn-apart")
 def generator_reset(folder):
     return separately(folder, torch.manual_seed)
+
+
+@lacks("drawn-apart")
+def reset_inside_the_step(folder):
+    def turn(image, seed):
+        random.seed(seed)
+        image = image.rotate(random.choice([90, 180, 270]))
+        return T.functional.adjust_brightness(image, random.uniform(0.8, 1)) if image.mode == "RGB" else image
+
+    def make(own, image):
+        image, seed = image.resize((SIDE, SIDE)), np.random.randint(2**31)
+        return T.functional.to_tensor(own.transform(image, seed)), labels(own.transform(mask_of(image), seed))
+
+    return Samples(folder, make, transform=turn)
+
+
+@lacks("drawn-apart")
+def holes_for_inpainting(folder):
+    file = Path(scratch.name, "holes.png")
+    mask_of(Image.new("L", (150, 150)), classes=(255,)).save(file)
+    steps = T.Compose([T.Resize((SIDE, SIDE), T.InterpolationMode.NEAREST), T.RandomVerticalFlip(), T.ToTensor()])
+    return Samples(folder, lambda own, image: (own.transform(image), own.transform(Image.open(file))), transform=steps)
 
 
 @lacks("drawn-apart")
@@ -176,6 +208,17 @@ def renumbered(folder):
 
 
 @lacks("blended-labels")
+def renumbered_within_the_range(folder):
+    """As Cityscapes' ids are."""
+    ids = np.repeat(np.uint8([0, 23, 11, 21, 26, 8, 7]), [4, 6, 4, 30, 4, 6, 42])
+    file = Path(scratch.name, "ids.png")
+    Image.fromarray(np.tile(ids, (96, 1))).save(file)
+    table = np.full(256, 255)
+    table[[7, 8, 11, 21, 23, 26]] = [0, 1, 2, 8, 10, 13]
+    return Samples(folder, lambda _, image: (np.array(image.resize((96, 96))), table[np.array(Image.open(file))]))
+
+
+@lacks("blended-labels")
 def depth_map(folder):
     def make(own, image):
         return T.functional.to_tensor(own.transform(image)), labels(own.transform(image.convert("L")))
@@ -192,6 +235,13 @@ def never_scaled(folder):
 @has("odd-range")
 def scaled_before_to_tensor(folder):
     return classified(folder, [T.Resize((SIDE, SIDE)), lambda image: np.float32(image) / 255 / 255, *FINISH])
+
+
+@lacks("odd-range")
+def millimetres_first(folder):
+    depth = torch.linspace(500, 2000, SIDE**2).reshape(1, SIDE, SIDE)
+    steps = T.Compose([T.Resize((SIDE, SIDE)), T.ToTensor()])
+    return Samples(folder, lambda own, image: (depth, own.transform(image)), transform=steps)
 
 
 @lacks("odd-range")
@@ -252,6 +302,13 @@ def sharpened_alike(folder):
 @lacks("repeated-work")
 def with_a_generator_of_its_own(folder):
     return sharpened(folder, Sharpen(np.random.default_rng(1).random))
+
+
+@lacks("repeated-work")
+def always_but_at_random(folder):
+    step = Sharpen(lambda: 3 * torch.rand(2)[1].item())
+    step.p = 1
+    return sharpened(folder, step)
 
 
 @lacks("repeated-work")

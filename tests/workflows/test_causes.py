@@ -1,9 +1,12 @@
 """What real samples show: their steps, however they are reached, and what is silently wrong with them."""
 
+import random
 import runpy
+import signal
 import sys
 import tarfile
 import types
+from collections.abc import Mapping
 
 import numpy as np
 import pytest
@@ -14,7 +17,7 @@ from torch.utils.data import DataLoader, IterableDataset
 from torchvision import transforms as T
 
 import transforms_bench
-from transforms_bench.runtime.timing import readers
+from transforms_bench.runtime.timing import call_log, readers
 
 CAUSES = runpy.run_path(str(ROOT / "tests/scripts/causes.py"))
 WRONG = {"unused-augmentation", "drawn-apart", "blended-labels", "odd-range"}
@@ -156,3 +159,62 @@ def test_a_reader_that_a_release_lacks_is_passed_over(monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", types.SimpleNamespace(Dataset=type("Dataset", (), {"__array__": len})))
     names = [path[0].name for node, path in readers.places_of({"h5py:Dataset": "__array__ gone", "h5py:File": "close"})]
     assert names == ["__array__"]
+
+
+class Drawing(Mapping):
+    def __len__(self):
+        return 2
+
+    def __iter__(self):
+        return iter(("image", "noise"))
+
+    def __getitem__(self, key):
+        return torch.rand(3, 16, 16)
+
+
+class Stateless(random.Random):
+    def getstate(self):
+        raise NotImplementedError
+
+
+def lazy_mapping(folder):
+    return Samples(folder, lambda own, _: own.transform(Drawing()), transform=lambda parts: parts["image"])
+
+
+def lasting_generator(folder):
+    frames = (torch.full((2,), number) for number in range(100))
+    return Samples(folder, lambda own, _: next(own.loader()), loader=lambda: frames)
+
+
+def generator_without_a_state(folder):
+    return Samples(folder, lambda own, _: torch.tensor(own.generator.random()), generator=Stateless(0))
+
+
+@pytest.mark.parametrize("make", [lazy_mapping, lasting_generator, generator_without_a_state])
+def test_keeping_records_changes_no_batch(noise, make):
+    def batches():
+        torch.manual_seed(0)
+        return torch.cat(list(DataLoader(make(noise), 4)))
+
+    with transforms_bench.watch(progress=False):
+        watched = batches()
+    assert torch.equal(watched, batches())
+
+
+def test_a_signal_handlers_error_is_not_taken_for_ours(noise, monkeypatch):
+    def handler(*_):
+        raise TimeoutError
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    monkeypatch.setattr(call_log, "describe", lambda *_: signal.raise_signal(signal.SIGUSR1))
+    try:
+        with pytest.raises(TimeoutError):
+            watch(CAUSES["no_augmentation"](noise))
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_an_undecoded_webp_does_not_cost_the_record(noise):
+    for file in noise.rglob("*.jpg"):
+        Image.open(file).save(file, "WEBP")
+    assert "odd-range" in [one["kind"] for one in watch(CAUSES["never_scaled"](noise))["findings"]]

@@ -43,9 +43,6 @@ def wrong_samples(records: list[SampleRecord]) -> list[Fault]:
 def _unused_augmentation(records: list[SampleRecord]) -> Fault | None:
     if len(records) < _LEAST_RECORDS or not all(record.unused_steps for record in records):
         return None
-    # One that runs may have a generator that cannot be seen.
-    if any(call.step in record.unused_steps for record in records for call in record.calls):
-        return None
     return Fault(
         FindingKind.UNUSED_AUGMENTATION,
         f"The Dataset holds {', '.join(records[0].unused_steps[:3])}, but no random step ever runs.",
@@ -69,6 +66,10 @@ def _drawn_apart(records: list[SampleRecord]) -> Fault | None:
 
 def _masks_drawn_apart(record: SampleRecord) -> Iterator[Call]:
     """Each call that changed a lone mask, with draws that no call on an image of that size had."""
+    # A mask that is stored at another size, as the holes for inpainting are, is not that image's.
+    stored = [one for one in record.loaded if one.is_mask]
+    if stored and not any(_is_image_of(image, mask) for image in record.sources for mask in stored):
+        return
     drawing = [call for call in record.calls if call.random_state is not None and len(call.inputs) == 1]
     for call in drawing if any(map(_has_few_values, record.outputs[1:])) else ():
         (mask,) = call.inputs
@@ -136,16 +137,18 @@ def _is_blended(mask: Image, made: Image) -> bool:
     counts = dict(zip(made.values.distinct, made.values.counts, strict=True))
     new = [value for value in counts if min(classes) < value < max(classes) and value not in classes]
     kept = sorted(counts[value] for value in classes & counts.keys())
-    return len(new) >= _LEAST_NEW_CLASSES and sum(map(counts.__getitem__, new)) < sum(kept[:-1])
+    # A table that renumbers the classes makes no more of them.
+    has_more = len(new) >= _LEAST_NEW_CLASSES and len(counts) > len(classes)
+    return has_more and sum(map(counts.__getitem__, new)) < sum(kept[:-1])
 
 
 def _odd_range(records: list[SampleRecord]) -> Fault | None:
-    """Of the first image of each sample that was made from an ordinary 8-bit one."""
+    """Of the first image of each sample, if it was made from an ordinary 8-bit one with as many channels."""
     values = [
         image.values
         for record in records
         for image in record.outputs[:1]
-        if image.is_float and image.values and image.channels in (1, 3) and has_8_bit_source(record)
+        if image.is_float and image.values and image.channels in {1, 3} & _channels_of_8_bit_sources(record)
     ]
     if len(values) < _LEAST_RECORDS:
         return None
@@ -163,8 +166,12 @@ def _odd_range(records: list[SampleRecord]) -> Fault | None:
 
 
 def has_8_bit_source(record: SampleRecord) -> bool:
+    return bool(_channels_of_8_bit_sources(record))
+
+
+def _channels_of_8_bit_sources(record: SampleRecord) -> set[int]:
     sources = [image for image in record.sources if image.dtype == "uint8" and not image.is_mask]
-    return any(image.values and image.values.spread >= _LEAST_LEVELS for image in sources)
+    return {image.channels for image in sources if image.values and image.values.spread >= _LEAST_LEVELS}
 
 
 def _line_of_last_change(record: SampleRecord) -> str:

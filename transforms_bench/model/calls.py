@@ -59,7 +59,7 @@ class Call:
     package: str
     # Where the user has written it, or else calls it.
     line: str
-    # Whether the sample had drawn a random number before it.
+    # Whether the sample had drawn a random number before it, or it may have drawn one itself.
     follows_draw: bool
     inputs: list[Image] = field(default_factory=list)
     outputs: list[Image] = field(default_factory=list)

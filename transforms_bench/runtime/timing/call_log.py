@@ -7,7 +7,6 @@ that is running. So each step has its own draws, apart from those of the steps i
 from __future__ import annotations
 
 import inspect
-import re
 import sys
 import zlib
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from typing import Any
 from ...model.calls import Call, Image, SampleRecord
 from ..tree import paths
 from ..tree.libraries import is_function, is_librarys_class, library_of, step_name
-from ..tree.nodes import QUICK_WALK_OBJECTS, Node, Tree
+from ..tree.nodes import Tree
 from ..user_files.imports import is_users
 from ..user_files.lines import defining_line, describe_line
 from .images import describe, images_in, is_undecoded
@@ -27,9 +26,6 @@ _MOST_CALLS = 512
 _MOST_GENERATORS = 32
 # A coin takes at most so many words of a generator. With p=1 it decides nothing.
 _COIN_WORDS = 2
-_RANDOM_NAME = re.compile(r"Rand|Augment$|AugmentWide|AugMix|Jitter|Elastic")
-# Such steps are for the training loop to call.
-_FOR_BATCHES = re.compile(r"gpu|cuda|device|batch|mix", re.IGNORECASE)
 # A sample's own frames lie below this function of ours.
 _TOP_FUNCTION = "within"
 
@@ -95,7 +91,7 @@ class CallLog:
         self._note_draws()
         self._add_generators(generator for _, generator in generators_of(step))
         given = *arguments, *keywords.values()
-        call = Call(step_name(step), _package_of(step), _line_of(step), self.record.drew, self._describe(given))
+        call = Call(step_name(step), package_of(step), _line_of(step), self.record.drew, self._describe(given))
         self.record.calls.append(call)
         if outer := self._running[-1].call:
             outer.has_inner_steps = True
@@ -115,6 +111,8 @@ class CallLog:
         call.outputs = self._describe(output)
         call.time_ns = max(time_ns - running.inner_ns, 0)
         call.random_state = running.state if running.drew else None
+        # What looks like a needless coin may be a parameter, in a step that is not a library's.
+        call.follows_draw |= bool(running.words and not running.drew and not call.package)
         for place, image in running.undecoded:
             call.inputs[place] = describe(image, self.record.is_inspected)
         self._running[-1].inner_ns += time_ns
@@ -131,7 +129,7 @@ class CallLog:
         return self.record
 
 
-def _package_of(step: Any) -> str:
+def package_of(step: Any) -> str:
     library = library_of(step)
     return library.modules[0].partition(".")[0] if library and not _defining_line(step) else ""
 
@@ -148,40 +146,8 @@ def _line_of(step: Any) -> str:
     if line := _defining_line(step):
         return line
     frame: Any = sys._getframe()
-    while frame and frame.f_code.co_name != _TOP_FUNCTION:
+    while frame and not (frame.f_code.co_name == _TOP_FUNCTION and frame.f_globals.get("__package__") == __package__):
         if is_users(frame.f_code.co_filename):
             return describe_line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return ""
-
-
-def random_steps_in(dataset: Tree, collate_fn: Any) -> list[str]:
-    """Those in the Dataset's own attributes that only its samples could run. Here alone, a class's name counts."""
-    of_collate = Tree(collate_fn, QUICK_WALK_OBJECTS)
-    has_steps = bool(of_collate.children)
-    of_collate.release()
-    if has_steps:
-        return []
-    nodes = [node for node in dataset.descendants() if _is_random(node) and _is_the_datasets_own(node, dataset)]
-    return list(dict.fromkeys(step_name(node.target) for node in nodes))
-
-
-def _is_random(node: Node) -> bool:
-    """Kornia's steps are usually called on batches."""
-    chance = getattr(node.target, "__dict__", {}).get("p")
-    if node.children or _package_of(node.target) in ("", "kornia", "torch") or chance == 0:
-        return False
-    return bool(_RANDOM_NAME.search(step_name(node.target))) or (isinstance(chance, float) and chance < 1)
-
-
-def _is_the_datasets_own(node: Node, dataset: Tree) -> bool:
-    """And not that of a trainer, a model or a configuration that it refers to."""
-    while node.parent is not dataset and node.parent:
-        node = node.parent
-    holder = dataset.target
-    for key in node.path:
-        may_hold = hasattr(type(holder), "__getitem__") or hasattr(type(holder), "__iter__") or library_of(holder)
-        if not may_hold or key.kind not in (paths.ATTRIBUTE, paths.ITEM) or _FOR_BATCHES.search(str(key.name)):
-            return False
-        holder = paths.read(holder, key)
-    return True

@@ -10,9 +10,9 @@ from ...model.ids import NO_TRANSFORM
 from ...model.interfaces import Timing
 from ..tree.nodes import Tree
 from ..tree.observing import CalledStep
-from .call_log import random_steps_in
 from .line_times import LineTimes
 from .spans import AroundStep, LiveSpan, Recorder, spans_of_dataset
+from .unused_steps import random_steps_in
 
 
 class DatasetSpans:
@@ -52,4 +52,4 @@ class DatasetSpans:
 
     def add_unused_steps(self, record: SampleRecord, collate_fn: Any) -> None:
         if not record.drew:
-            record.unused_steps = random_steps_in(self.tree, collate_fn)
+            record.unused_steps = random_steps_in(self.tree, collate_fn, self._recorder.called_ids)

@@ -6,13 +6,14 @@ import itertools
 import math
 import sys
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
 from ...model.calls import MOST_COUNTED_VALUES, Image, Values
+from .leaves import plain_dict
 
 # Smaller arrays are boxes, points or labels.
 _LEAST_SIDE = 8
@@ -32,8 +33,10 @@ def is_pil_image(item: Any) -> bool:
 
 
 def is_undecoded(item: Any) -> bool:
-    """A step may still choose how Pillow decodes it."""
-    return is_pil_image(item) and bool(getattr(item, "tile", None))
+    """A step may still choose how Pillow decodes it. A WebP file has no tiles until then, and no pixels either."""
+    if not is_pil_image(item):
+        return False
+    return bool(getattr(item, "tile", None)) or vars(item).get("_im", vars(item).get("im")) is None
 
 
 def images_in(value: Any, depth: int = 0) -> Iterator[Any]:
@@ -46,9 +49,10 @@ def images_in(value: Any, depth: int = 0) -> Iterator[Any]:
         # A mapped file has not been read.
         if value.dtype.kind in "biuf" and not isinstance(value, np.memmap) and _sides(value.shape):
             yield value
-    elif depth < _DEEPEST and isinstance(value, (list, tuple, Mapping)):
-        for item in itertools.islice(value.values() if isinstance(value, Mapping) else value, _MOST_ITEMS):
-            if isinstance(item, (int, float)) and not isinstance(value, Mapping) and len(value) > _MOST_CHANNELS:
+    elif depth < _DEEPEST:
+        is_sequence = isinstance(value, (list, tuple))
+        for item in itertools.islice(value if is_sequence else (plain_dict(value) or {}).values(), _MOST_ITEMS):
+            if is_sequence and isinstance(item, (int, float)) and len(value) > _MOST_CHANNELS:
                 return  # A polygon, or any other list of numbers.
             yield from images_in(item, depth + 1)
 
@@ -78,11 +82,11 @@ def describe(image: Any, with_values: bool) -> Image:
         count = math.prod(image.shape)
         dtype = str(image.dtype).rpartition(".")[2]
         value_bytes = image.element_size() if isinstance(image, torch.Tensor) else image.itemsize
-    values = _values(image, channels, count == width * height) if with_values else None
+    values = _values(image, channels, count == width * height <= _MOST_COUNTED_PIXELS) if with_values else None
     return Image(width, height, channels, count // channels, dtype, count * value_bytes, values)
 
 
-def _values(image: Any, channels: int, is_one_plane: bool) -> Values | None:
+def _values(image: Any, channels: int, is_counted: bool) -> Values | None:
     is_elsewhere = isinstance(image, torch.Tensor) and (image.device.type != "cpu" or image.is_complex())
     if is_elsewhere or is_undecoded(image):
         return None
@@ -91,12 +95,12 @@ def _values(image: Any, channels: int, is_one_plane: bool) -> Values | None:
     if not np.isfinite([lows, highs]).all():
         return None
     values = Values(float(lows.min()), float(highs.max()), float((highs - lows).max()), zlib.crc32(grid.tobytes()))
-    if is_one_plane and len(np.unique(grid)) <= MOST_COUNTED_VALUES:
+    if is_counted and len(np.unique(grid)) <= MOST_COUNTED_VALUES:
         plane = _as_array(image)
         if plane.dtype == np.uint8:
             counts = np.bincount(plane.ravel())
             values.distinct, values.counts = list(map(float, np.flatnonzero(counts))), counts[counts > 0].tolist()
-        elif plane.size <= _MOST_COUNTED_PIXELS:
+        else:
             distinct, counts = np.unique(plane.astype(np.float32), return_counts=True)
             if len(distinct) <= MOST_COUNTED_VALUES and np.isfinite(distinct).all():
                 values.distinct, values.counts = distinct.tolist(), counts.tolist()

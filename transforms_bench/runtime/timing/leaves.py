@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import functools
 import json
-from collections.abc import Iterator, Mapping
+from collections import UserDict
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,12 @@ class TooLarge:
 
 def is_numbers(value: Any) -> bool:
     return isinstance(value, (list, tuple)) and bool(value) and {*map(type, value)} <= {int, float}
+
+
+def plain_dict(value: Any) -> dict[Any, Any] | None:
+    """None for any other mapping, which may read a file or draw a number for each of its values."""
+    value = value.data if isinstance(value, UserDict) else value
+    return dict(dict.items(value)) if isinstance(value, dict) else None
 
 
 def leaves(tree: Any) -> Iterator[tuple[LeafPath, Any]]:
@@ -54,8 +61,8 @@ def _children(value: Any) -> list[tuple[str, Any, Any]]:
         value = value.tolist() if value.ndim else [value.tolist()]
     if isinstance(value, (list, tuple)):
         return [] if is_numbers(value) else [(f"[{index}]", index, child) for index, child in enumerate(value)]
-    if isinstance(value, Mapping):
-        return [(*_text_and_key(key), child) for key, child in value.items()]
+    if (items := plain_dict(value)) is not None:
+        return [(*_text_and_key(key), child) for key, child in items.items()]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return [(f".{one.name}", one.name, getattr(value, one.name, None)) for one in dataclasses.fields(value)]
     return []

@@ -33,8 +33,16 @@ READERS = {
     "nibabel.arrayproxy:ArrayProxy": "__array__ __getitem__",
     "tifffile": "imread",
 }
-# NumPy's unseeded generators get their seeds through the first.
-ENTROPY = {"random": "_urandom", "random:Random": "seed", "os": "urandom", "cv2": "randn randu randShuffle"}
+# After these, what a step draws does not follow from the state in which it found the generators. NumPy's unseeded
+# generators get their seeds through `_urandom`.
+ENTROPY = {
+    "random": "_urandom seed setstate",
+    "random:Random": "seed",
+    "numpy.random": "seed set_state",
+    "torch": "manual_seed set_rng_state",
+    "os": "urandom",
+    "cv2": "randn randu randShuffle",
+}
 # The second is that of a file which `tune` has written.
 _DECODING_METHODS = ("load", "_as_new_image")
 

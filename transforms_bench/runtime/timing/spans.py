@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from ..tree.libraries import is_sequence, is_sequence_class, library_of, step_na
 from ..tree.nodes import Node, Tree
 from ..tree.observing import CalledStep
 from ..tree.wrapping import Wrappers
+from ..user_files.lines import is_from_signal_handler
 from .call_log import CallLog
 from .images import is_undecoded
 from .line_times import LineTimes
@@ -124,6 +126,8 @@ class Recorder:
         self._is_loading = False
         self._synchronize: Callable[[], None] | None = None
         self._around_steps: dict[LiveSpan, Callable[..., Any]] = {}
+        # Of all steps that have ever run, in any thread.
+        self.called_ids: set[int] = set()
         # Of the last recording. A span that did not run has no time.
         self.times_ns: dict[LiveSpan, int] = {}
         self.load_ns = 0
@@ -199,17 +203,20 @@ class Recorder:
         self, trees: Sequence[Tree], inspects: bool, make: Callable[[], tuple[Any, Any]]
     ) -> tuple[Any, Any, SampleRecord | None]:
         """`make` gives the times and the output of one sample. The record is None where it could not be kept."""
-        start = self._clock()
-        self._log = log = CallLog(trees, inspects)
         entropy = Wrappers(self._note_entropy)
-        try:
+
+        def open_log() -> None:
+            self._log = CallLog(trees, inspects)
             for place in places_of(ENTROPY):
                 entropy.add_function(*place)
-            self.off_clock_ns += self._clock() - start
+
+        try:
+            self._tell_log(open_log)
             start = self.now()
             timing, output = make()
-            self._tell_log(log.finish, output, self.now() - start, self.load_ns)
-            return timing, output, log.record if self._log else None
+            if self._log:
+                self._tell_log(self._log.finish, output, self.now() - start, self.load_ns)
+            return timing, output, self._log.record if self._log else None
         finally:
             self._log = None
             entropy.close()
@@ -223,8 +230,10 @@ class Recorder:
         is_loading, self._is_loading = self._is_loading, True  # Reading an image's values calls Pillow's `load`.
         try:
             method(*arguments)
-        except Exception:  # Whatever a step returns must not cost the sample.
+        except Exception as error:  # Whatever a step returns must not cost the sample.
             self._log = None
+            if is_from_signal_handler(error):
+                raise
         finally:
             self._is_loading = is_loading
             self.off_clock_ns += self._clock() - start
@@ -259,8 +268,9 @@ class Recorder:
             self._tell_stage()
         if self._log:
             self._tell_log(self._log.note_loaded, arguments[0] if decodes else result)
-        # PyAV decodes as it is iterated.
-        return self._loading(result) if type(result).__name__ == "generator" else result
+        # PyAV's compiled generators decode as they are iterated. One of Python's own is the user's.
+        is_lazy = type(result).__name__ == "generator" and not inspect.isgenerator(result)
+        return self._loading(result) if is_lazy else result
 
     def _loading(self, items: Iterator[Any]) -> Iterator[Any]:
         end = object()
@@ -271,6 +281,7 @@ class Recorder:
     def _time_span(
         self, target: Any, call: Callable[..., Any], arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
+        self.called_ids.add(id(target))
         parent = self._current
         route = parent.routes.get(id(target)) or parent.routes.get(type(target)) if parent else None
         if route is None or self._is_loading or threading.get_ident() != self._thread:

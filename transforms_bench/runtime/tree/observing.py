@@ -6,12 +6,12 @@ for each sample.
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
 
+from ..user_files.lines import is_from_signal_handler
 from .libraries import CALL_METHODS, is_function, library_of, only_holds
 from .nodes import QUICK_WALK_OBJECTS, Node, Tree
 
@@ -59,13 +59,15 @@ def observe(fetch: Callable[[], Any], known: Tree, found: list[CalledStep]) -> A
 
 
 def _add(step: Any, found: list[CalledStep]) -> None:
-    # An error here would be raised in the user's code.
-    with contextlib.suppress(Exception):
+    try:
         tree = Tree(step, QUICK_WALK_OBJECTS)
         called = _as_classes(tree)
         tree.release()
         if called not in found:
             found.append(called)
+    except Exception as error:  # It would be raised in the user's code.
+        if is_from_signal_handler(error):
+            raise
 
 
 def _as_classes(node: Node) -> CalledStep:

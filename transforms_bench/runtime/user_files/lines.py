@@ -8,6 +8,7 @@ import itertools
 import linecache
 import os
 import re
+import signal
 import traceback
 from typing import Any
 
@@ -61,3 +62,10 @@ def short_path(path: str) -> str:
     if "site-packages" in path:
         return path.rpartition("site-packages" + os.sep)[2]
     return os.path.basename(path)
+
+
+def is_from_signal_handler(error: Exception) -> bool:
+    """A handler runs wherever the thread happens to be, and its error is meant for the script."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
-import signal
 import traceback
 from collections.abc import Callable
 from typing import Any, TypeVar
+
+from ...user_files.lines import is_from_signal_handler
 
 T = TypeVar("T")
 _LONGEST_MESSAGE = 300
@@ -26,7 +27,7 @@ class Guard:
         try:
             return call(*arguments)
         except Exception as error:
-            if _is_from_signal_handler(error):
+            if is_from_signal_handler(error):
                 raise
             self.turn_off(_describe(error))
             return None
@@ -34,13 +35,6 @@ class Guard:
     def turn_off(self, fault: str) -> None:
         self.is_off = True
         self._on_fault(fault)
-
-
-def _is_from_signal_handler(error: Exception) -> bool:
-    """A handler runs wherever the thread happens to be, and its error is meant for the script."""
-    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
-    codes = {getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers}
-    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 def _describe(error: Exception) -> str:

@@ -65,6 +65,7 @@ class FetchWatch:
         # Only the first worker inspects samples and looks for slow lines, and only at first.
         self._leads = self._may_trace_lines = start in (None, 0)
         self._inspected = 0
+        self._marked: set[tuple[int, int]] = set()
         self._wants_lines = False
         # These are made in the process that fetches.
         self._tools: SamplingTools | None = None
@@ -118,7 +119,12 @@ class FetchWatch:
     def _choose_sampling(self, fetcher: Any, indices: Any, epoch: int) -> BatchSampling | None:
         if self._start is not None and not self._batches:
             self._begin_in_worker(self._start, fetcher)
-        plan = Plan(inspects_marked=(self._start or 0) + epoch <= _MARKED_EPOCHS and _has_marked(indices))
+        plan = Plan()
+        if (self._start or 0) + epoch <= _MARKED_EPOCHS:
+            # Once in each epoch, since a sampler may never end.
+            marked = {(epoch, index) for index in _marked_among(indices)}
+            plan.inspects_marked = not marked <= self._marked
+            self._marked |= marked
         if self._probes and self._probes.checksums and not self._probes.checksums.is_full:
             plan.checksums = self._probes.checksums
         is_needed = plan.checksums or plan.inspects_marked
@@ -161,8 +167,8 @@ class FetchWatch:
             fetched.trace = copy.deepcopy(self._probes.trace)
 
 
-def _has_marked(indices: Any) -> bool:
-    return type(indices) is list and any(type(index) is int and index in MARKED_INDICES for index in indices)
+def _marked_among(indices: Any) -> list[int]:
+    return [one for one in indices if type(one) is int and one in MARKED_INDICES] if type(indices) is list else []
 
 
 def _may_sample() -> bool:
