@@ -78,6 +78,13 @@ def flag_left_off(folder):
 
 
 @lacks("unused-augmentation")
+def turned_off(folder):
+    dataset = flag_left_off(folder)
+    dataset.use_augmentation = False
+    return dataset
+
+
+@lacks("unused-augmentation")
 def no_augmentation(folder):
     return classified(folder, [T.Resize((224, 224)), *FINISH])
 
@@ -150,6 +157,16 @@ def holes_for_inpainting(folder):
     mask_of(Image.new("L", (150, 150)), classes=(255,)).save(file)
     steps = T.Compose([T.Resize((SIDE, SIDE), T.InterpolationMode.NEAREST), T.RandomVerticalFlip(), T.ToTensor()])
     return Samples(folder, lambda own, image: (own.transform(image), own.transform(Image.open(file))), transform=steps)
+
+
+@lacks("drawn-apart")
+def holes_that_are_turned(folder):
+    def make(own, image):
+        image = image.resize((SIDE, SIDE))
+        return T.functional.to_tensor(own.transform(image)), labels(own.mask_transform(mask_of(image)))
+
+    for_holes = T.Compose([T.RandomVerticalFlip(), T.RandomRotation(45)])
+    return Samples(folder, make, transform=T.RandomVerticalFlip(), mask_transform=for_holes)
 
 
 @lacks("drawn-apart")

@@ -218,3 +218,20 @@ def test_an_undecoded_webp_does_not_cost_the_record(noise):
     for file in noise.rglob("*.jpg"):
         Image.open(file).save(file, "WEBP")
     assert "odd-range" in [one["kind"] for one in watch(CAUSES["never_scaled"](noise))["findings"]]
+
+
+def test_a_dataset_that_sets_itself_up_on_first_use_is_not_half_undone():
+    class Lazy(torch.utils.data.Dataset):
+        def __init__(self):
+            self.options, self.client = {"kind": "disk"}, None
+
+        def __len__(self):
+            return 8
+
+        def __getitem__(self, index):
+            self.client = self.client or self.options.pop("kind")
+            return torch.tensor(index)
+
+    loader = DataLoader(Lazy(), 2, num_workers=1, worker_init_fn=random.seed)
+    assert transforms_bench.run(loader, progress=False).summary()["benchmarks"][0]["failures"] == []
+    assert len(list(loader)) == 4

@@ -46,7 +46,7 @@ def _unused_augmentation(records: list[SampleRecord]) -> Fault | None:
     return Fault(
         FindingKind.UNUSED_AUGMENTATION,
         f"The Dataset holds {', '.join(records[0].unused_steps[:3])}, but no random step ever runs.",
-        "Give training a Dataset of its own with those steps: the parts of a random_split share one transform.",
+        "Give training its own Dataset that calls them: the parts of a random_split share one transform.",
         len(records),
     )
 
@@ -71,9 +71,13 @@ def _masks_drawn_apart(record: SampleRecord) -> Iterator[Call]:
     if stored and not any(_is_image_of(image, mask) for image in record.sources for mask in stored):
         return
     drawing = [call for call in record.calls if call.random_state is not None and len(call.inputs) == 1]
-    for call in drawing if any(map(_has_few_values, record.outputs[1:])) else ():
+    on_masks = [call for call in drawing if call.inputs[0].is_mask]
+    # Nor is one with random steps of its own.
+    if {call.step for call in on_masks} - {call.step for call in drawing if not call.inputs[0].is_mask}:
+        return
+    for call in on_masks if any(map(_has_few_values, record.outputs[1:])) else ():
         (mask,) = call.inputs
-        if not mask.is_mask or call.outputs[:1] == [mask]:
+        if call.outputs[:1] == [mask]:
             continue
         on_images = [one for one in drawing if one.step == call.step and _is_image_of(one.inputs[0], mask)]
         if on_images and all(one.random_state != call.random_state for one in on_images):
@@ -97,7 +101,7 @@ def _blended_labels(records: list[SampleRecord]) -> Fault | None:
     return Fault(
         FindingKind.BLENDED_LABELS,
         f"{call.step if call else 'The Dataset'} interpolates a mask, whose {before} class numbers become {after}.",
-        "Use nearest interpolation for the mask, as v2 does for a tv_tensors.Mask.",
+        "Use nearest interpolation for the mask.",
         len(found),
         call.line if call else "",
     )

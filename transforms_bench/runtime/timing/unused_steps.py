@@ -13,6 +13,8 @@ from .call_log import package_of
 _RANDOM_NAME = re.compile(r"Rand|Augment$|AugmentWide|AugMix|Jitter|Elastic")
 # Such steps are for the training loop to call.
 _FOR_BATCHES = re.compile(r"gpu|cuda|device|batch|mix", re.IGNORECASE)
+# Set to False, such an attribute turns the steps off on purpose.
+_SWITCH = re.compile(r"aug|jitter|flip|rand", re.IGNORECASE)
 
 
 def random_steps_in(dataset: Tree, collate_fn: Any, called_ids: set[int]) -> list[str]:
@@ -45,6 +47,8 @@ def _is_the_datasets_own(node: Node, dataset: Tree) -> bool:
     for key in node.path:
         may_hold = hasattr(type(holder), "__getitem__") or hasattr(type(holder), "__iter__") or library_of(holder)
         if not may_hold or key.kind not in (paths.ATTRIBUTE, paths.ITEM) or _FOR_BATCHES.search(str(key.name)):
+            return False
+        if any(value is False and _SWITCH.search(name) for name, value in getattr(holder, "__dict__", {}).items()):
             return False
         holder = paths.read(holder, key)
     return True

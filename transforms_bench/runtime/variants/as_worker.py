@@ -37,29 +37,42 @@ class ActingWorker:
             self.info = worker_info(loader.dataset)
             self._initialise = loader.worker_init_fn
         self._has_started = False
+        self._datasets: list[Any] = []
+        self._undo = contextlib.ExitStack()
 
     def start(self) -> None:
         """Runs the `worker_init_fn`, unless that has been done."""
-        if self._initialise and not self._has_started:
-            self._has_started = True
+        if not self._initialise or self._has_started:
+            return
+        self._has_started = True
+        saved = [dict(vars(one)) for one in self._datasets]
+        try:
             self.call(self._initialise, 0)
+        finally:
+            for one, before in zip(self._datasets, saved):
+                if vars(one).keys() != before.keys() or any(vars(one)[name] is not before[name] for name in before):
+                    self._undo.callback(_put_back, one, before)
 
     def call(self, call: Callable[..., T], *arguments: Any) -> T:
         return call_as_worker(self.info, call, *arguments)
 
     @contextlib.contextmanager
     def undone(self, objects: Iterable[Any]) -> Iterator[None]:
-        """A real worker changes its own copy of the Dataset. So these objects get their attributes back."""
-        datasets = [one for one in objects if _is_dataset_with_attributes(one)]
-        saved = [dict(vars(one)) for one in datasets]
+        """A real worker sets up its own copy of the Dataset. So those of these objects that it changes are put back.
+
+        The others keep what making samples has done to them, since only a part of that could be undone.
+        """
+        self._datasets = [one for one in objects if _is_dataset_with_attributes(one)]
         try:
             yield
         finally:
-            if self._has_started:
-                self._has_started = False
-                for one, attributes in zip(datasets, saved):
-                    vars(one).clear()
-                    vars(one).update(attributes)
+            self._has_started = False
+            self._undo.close()
+
+
+def _put_back(dataset: Any, attributes: dict[str, Any]) -> None:
+    vars(dataset).clear()
+    vars(dataset).update(attributes)
 
 
 def _is_dataset_with_attributes(one: Any) -> bool:

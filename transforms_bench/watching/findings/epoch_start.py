@@ -21,7 +21,9 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         f"The workers were started {tally.starts:,} times, and the loop waited {milliseconds(each_ns)} each time for "
         f"them to start and end. That is {share(tally.start_ns, evidence.loop_ns):.0%} of its time."
     )
-    if tally.batches <= tally.starts:
+    facts = loader.facts
+    has_one_batch = facts.length is not None and facts.length <= (facts.batch_size or 1)
+    if tally.batches <= tally.starts and not has_one_batch:
         remedy = (
             "Call iter() once and take each batch from that iterator: next(iter(loader)) starts an epoch each time."
         )

@@ -6,7 +6,7 @@ import functools
 import inspect
 from typing import Any
 
-from torch.utils.data import BatchSampler, IterableDataset
+from torch.utils.data import BatchSampler, IterableDataset, Subset
 
 from ....model.watching import LoaderFacts
 from ...tree.libraries import is_function, step_name
@@ -17,6 +17,9 @@ from ...variants.user_dataset import batch_size_of, length_of
 def read_facts(loader: Any, made_line: str, makers: list[str]) -> LoaderFacts:
     dataset = loader.dataset
     is_stream = isinstance(dataset, IterableDataset)
+    own_dataset = dataset
+    while isinstance(own_dataset, Subset):
+        own_dataset = own_dataset.dataset
     sampler = loader.sampler if loader.batch_sampler is None else loader.batch_sampler
     if type(sampler) is BatchSampler:
         sampler = sampler.sampler
@@ -32,7 +35,7 @@ def read_facts(loader: Any, made_line: str, makers: list[str]) -> LoaderFacts:
         sampler_name=type(sampler).__name__,
         collate_name=step_name(loader.collate_fn),
         made_line=made_line,
-        dataset_line=_method_line(dataset, "__iter__" if is_stream else "__getitem__"),
+        dataset_line=_method_line(own_dataset, "__iter__" if is_stream else "__getitem__"),
         sampler_line=_method_line(sampler, "__iter__"),
         collate_line=_callable_line(loader.collate_fn),
         worker_init_line=_callable_line(loader.worker_init_fn),
