@@ -120,10 +120,10 @@ def _grid(image: Any, channels: int) -> np.ndarray:
         # Not by `resize`, which the user's subclass, or a faster form of it, may have changed.
         size = min(image.width, _GRID), min(image.height, _GRID)
         thinned = np.asarray(image._new(image.im.resize(size, 0, (0, 0, *image.size))))
-        return np.array(thinned.reshape(-1, channels).T, np.float64)
+        return np.array(thinned.reshape(-1, channels).T, np.float64, order="C")
     if isinstance(image, torch.Tensor):
         image = image.detach().as_subclass(torch.Tensor)
     is_last = _has_channels_last(tuple(image.shape))
     thinned = _as_array(image[tuple(slice(None, None, side // _GRID + 1) for side in image.shape)])
     planes = thinned if is_last or channels == 1 else np.moveaxis(thinned, -3, -1)
-    return np.array(planes.reshape(-1, channels).T, np.float64)
+    return np.array(planes.reshape(-1, channels).T, np.float64, order="C")
