@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from fake_trials import fake_trials
+from fake_clock import use_fake_clock
 from forked_python import serve
 from support import CASES, COCO_SAMPLE, DIALECTS, ROOT, need, warning_kinds
 from watched_training import WATCHING, Training
@@ -18,7 +18,6 @@ from watched_training import WATCHING, Training
 from transforms_bench.cli.main import main
 from transforms_bench.runtime.timing.timer import Usage
 from transforms_bench.runtime.worker.interpreter import find_interpreter
-from transforms_bench.workflows.tune.loader_gain import TIMING
 
 WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
 PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
@@ -158,16 +157,10 @@ def photos(tmp_path):
     return tmp_path / "photos"
 
 
-@pytest.fixture(autouse=True)
-def one_round_of_tunes_loaders(monkeypatch):
-    """That gives no interval, so noise cannot withdraw a rewrite."""
-    monkeypatch.setitem(TIMING, "loader_rounds", 1)
-
-
 @pytest.fixture
-def trial_ratios(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_trials"), prepend=os.pathsep)
-    return fake_trials(monkeypatch.setattr)
+def tunes_clock(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/fake_clock"), prepend=os.pathsep)
+    use_fake_clock(monkeypatch.setattr)
 
 
 @pytest.fixture

@@ -34,7 +34,7 @@ def file_named_in(code):
 
 
 @pytest.fixture
-def home(tmp_path, photos, trial_ratios, monkeypatch, forked):
+def home(tmp_path, photos, tunes_clock, monkeypatch, forked):
     """What the pages take a reader to have."""
     monkeypatch.setenv("HOME", str(tmp_path))
     # A page clears it.
@@ -155,7 +155,7 @@ def test_the_pages_name_only_flags_that_exist():
         for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))
     }
     # These are of the benchmarks, of the tests and of scripts/check-install.
-    assert named - flags == {"--release", "--runs", "--cases", "--pythons", "--oldest", "--renew-reports"}
+    assert named - flags == {"--release", "--real", "--runs", "--cases", "--pythons", "--oldest", "--renew-reports"}
 
 
 def test_the_tutorial_shows_the_examples_own_pipeline():

@@ -1,20 +1,33 @@
-"""A written file with every sound rewrite, without the timing and the checks that `tune` adds."""
+"""Modules as `tune` writes them, without its timing and its check."""
 
-from transforms_bench.workflows.tune import rules
-from transforms_bench.workflows.tune.changes import Changes
-from transforms_bench.workflows.tune.observing import observe
-from transforms_bench.workflows.tune.sites import why_unsound
-from transforms_bench.workflows.tune.writing import load, module_text
+import time
 
-
-def written_text(root, make_samples, tolerance="exact", reading=None):
-    sites, _ = observe(root, make_samples)
-    for rewrite in rules.REWRITES:
-        for key in sites:
-            candidates = (sites | {key: changed} for changed in sites[key].changes(rewrite))
-            sites = next((one for one in candidates if not why_unsound(one, tolerance)), sites)
-    return module_text(root, Changes(sites, reading))
+from transforms_bench.runtime.variants.user_dataset import UserDataset
+from transforms_bench.tuning import lists, rewrites
+from transforms_bench.tuning.check import Samples
+from transforms_bench.tuning.rewrites import Plan
 
 
-def written_for(dataset, tolerance="exact", reading=None):
-    return load(written_text(dataset, map(dataset.__getitem__, range(len(dataset))), tolerance, reading))
+def functions(*names, exact=False):
+    """All, unless some are named."""
+    found = [one for one in rewrites.faster_functions() if one.name in names or not names]
+    return Plan(tuple(one for one in found if not (exact and one.levels)))
+
+
+def samples_of(dataset):
+    own = UserDataset(dataset)
+    own.indices = [] if own.is_stream else list(range(len(dataset)))
+    samples = Samples(own, 60, time.perf_counter_ns)
+    samples.count = max(len(own.indices), 2)
+    return samples
+
+
+def order_trials(dataset):
+    samples = samples_of(dataset)
+    return [trial for one in lists.plain_lists(samples) for trial in lists.try_orders(one, samples)]
+
+
+def orders(dataset, exact=True):
+    """For each list, the one that goes furthest."""
+    allowed = [trial.plan for trial in order_trials(dataset) if not (exact and trial.rewrite.levels)]
+    return sum({str(plan.orders[0].steps): plan for plan in allowed}.values(), Plan())

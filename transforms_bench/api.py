@@ -20,13 +20,13 @@ from .model.interfaces import Progress
 from .render.export import Report, export
 from .render.profile import profile_report
 from .render.progress import progress_on_stderr
-from .render.tuning import tuning_report
 from .results.schema import Benchmark, Record
 from .results.store import check_output, read_any_record, write_record
 from .study.file import resolve_study
 from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
+from .tuning.report import tuning_report
 from .watching.comparing import compare_watched
 from .watching.report import watch_report
 from .workflows.loader.workflow import run_loaders
@@ -198,9 +198,8 @@ def tune(
     progress: bool = True,
     **options: Any,
 ) -> Findings:
-    """Find a faster pipeline that gives the same output, as `tune` does. `output` is the .py file to write."""
-    from .workflows.tune.wishes import wishes_from
-    from .workflows.tune.workflow import tune_study
+    """Measure every fix, as `tune` does. `output` is the .py file that gets the one which the options select."""
+    from .tuning.workflow import tune_study, wishes_from
 
     study, in_memory = _study(task_or_variants, options)
     path = os.fspath(output) if output else None

@@ -131,11 +131,13 @@ def fields(content, path=""):
 
 
 @pytest.mark.parametrize("name", ["profile", "tune"])
-def test_a_command_that_saves_no_result_keeps_its_fields(cli, forked, name, trial_ratios):
+def test_a_command_that_saves_no_result_keeps_its_fields(cli, forked, name, tunes_clock):
     use_files_of(LATEST_RELEASE)
     command = read_json("expected/commands.json")[name].split()
     found = json.loads(cli(*command, "--format", "json").out)
-    assert fields(read_json(f"expected/{name}.json")) - fields(found) <= {".tuned.not_importable"}
+    gone = fields(read_json(f"expected/{name}.json")) - fields(found)
+    # The changelog has the upgrade step of each.
+    assert {field.split(".")[2] for field in gone} <= {"not_importable", "ideas", "costs"}
     assert table(cli(*command, "--format", "csv").out)[0] == table(Path(f"expected/{name}.csv").read_text())[0]
 
 

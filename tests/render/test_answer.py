@@ -174,15 +174,9 @@ def test_the_cause_of_a_difference_is_a_leaf():
     assert "Blur, which saves 60.0 µs" in answer(with_views(a=80, b=40))["cause"][0]
 
 
-@pytest.mark.parametrize(
-    ("step", "expected"),
-    [
-        ("faster Scale + Crop", [("faster Scale + Crop", "Scale + Crop", -250)]),
-        ("Other", [(None, "Scale", -300), ("Other", None, 150), (None, "Crop", -100)]),
-    ],
-)
-def test_a_step_is_held_against_those_that_it_is_named_after(step, expected):
-    names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", step]}
+def test_steps_that_only_one_side_has_stand_alone():
+    names = {"a": ["Open", "Scale", "Crop"], "b": ["Open", "Other"]}
+    expected = [(None, "Scale", -300), ("Other", None, 150), (None, "Crop", -100)]
     assert leaves(make_record({"a": [[5, 300, 100]] * 3, "b": [[5, 150]] * 3}, names)) == expected
 
 

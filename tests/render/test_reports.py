@@ -21,14 +21,14 @@ from watched_results import MS, process, result_of
 import transforms_bench
 from transforms_bench import Findings, Result
 from transforms_bench.analysis.profile import Profile
-from transforms_bench.analysis.tuning import Tuning
 from transforms_bench.model.enums import Agreement, DataKind, FindingKind, Format
 from transforms_bench.model.watching import OutsideWait
 from transforms_bench.render.export import export
 from transforms_bench.render.profile import profile_report
-from transforms_bench.render.tuning import tuning_report
 from transforms_bench.results.schema import AuditedSample, Observation
 from transforms_bench.study.commands import follow_up
+from transforms_bench.tuning.report import tuning_report
+from transforms_bench.tuning.summary import DiskNeed, Fix, LoaderGain, Tuned, Tuning
 
 FOLDER = Path(__file__).parent / "reports"
 
@@ -84,6 +84,25 @@ def printed(name, kind, report):
     return lambda: Findings(lambda: report(found))
 
 
+def tuned():
+    def fix(kind, text, outputs, speed_up, **more):
+        return Fix(kind, text, outputs, speed_up, speed_up - 0.05, speed_up + 0.05, **{"line": "train.py:20"} | more)
+
+    adopting = "from faster import speed_up\nspeed_up(loader)"
+    fixes = [
+        fix("keep-decoded", "keep decoded images", "same", 1.6, file="results/tune-1/keep_decoded.py", edit=adopting),
+        fix("workers", "4 workers", "other-draws", 1.4, edit="num_workers=4"),
+        fix("steps", "faster steps", "close", 1.2, file="results/tune-1/close.py", order="[Resize, ToTensor]"),
+    ]
+    fixes[0].rewrites = ["keep-decoded"]
+    together = fix("together", "keep decoded images, faster steps, 4 workers", "other-draws", 2.9)
+    disk, place = DiskNeed(1.1, 5000, "cache/decoded/Photos-1", 6.9, 80), "just below train.py, line 20"
+    one = Tuned("train.py", "train.py", fixes, together, disk=disk, loader=LoaderGain(2, 300, 300), edit_place=place)
+    tuning = msgspec.json.decode((LATEST_RELEASE / "expected/tune.json").read_bytes(), type=Tuning)
+    tuning.tuned = [one]
+    return Findings(lambda: tuning_report(tuning))
+
+
 OUTSIDE = {"outside": [OutsideWait("mix", "train.py, line 9: batch = mix(batch)", 2990 * MS)]}
 REPORTS = {
     "main-job": main_job,
@@ -94,7 +113,7 @@ REPORTS = {
     "failed": stored("failed"),
     "compare": lambda: transforms_bench.compare(LATEST_RELEASE / "control.json", LATEST_RELEASE / "precision.json"),
     "profile": printed("profile", Profile, profile_report),
-    "tune": printed("tune", Tuning, tuning_report),
+    "tune": tuned,
     "watch": with_validation,
     "watch-gpu": lambda: result_of(process(busy=0.1, training={"device": "cuda"})),
     "watch-no-wait": lambda: result_of(process(wait_ns=30 * MS, body_ns=6000 * MS)),
@@ -192,7 +211,7 @@ def test_a_follow_up_keeps_what_is_measured(command, changes, expected):
         (["profile", "classification-eval", "detection-hflip", "--variant", "b"], "tune"),
     ],
 )
-def test_the_advised_command_works(cli, reported, trial_ratios, arguments, step):
+def test_the_advised_command_works(cli, reported, tunes_clock, arguments, step):
     """Where two steps are named, the machine decides whether decoding costs most."""
     found = reported(*arguments, *TINY).answer["next"]
     assert found["kind"] in step.split()

@@ -111,9 +111,9 @@ def test_a_pipeline_for_grey_images_is_pointed_to_keep_mode(cli, digits, command
     cli(*command, *digits, "--keep-mode")
 
 
-def test_tunes_trials_keep_the_mode_too(cli, digits):
+def test_tunes_trials_keep_the_mode_too(cli, digits, tunes_clock):
     (tuned,) = json.loads(cli("tune", *digits, "--keep-mode", "--format", "json").out)["tuned"]
-    assert [idea["name"] for idea in tuned["ideas"]] == ["keep-decoded"]
+    assert [fix["kind"] for fix in tuned["fixes"]] == ["keep-decoded"]
 
 
 def test_a_few_grey_images_are_not_blamed(cli, photos):

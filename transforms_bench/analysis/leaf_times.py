@@ -66,8 +66,7 @@ def differences(after: dict[str, float], before: dict[str, float]) -> list[Contr
 
 
 def _stands_for(name: str, other: str) -> bool:
-    """tune names a faster step after all that it replaces."""
-    return _COUNTERPARTS.get(name, name) == _COUNTERPARTS.get(other, other) or other in name.split()
+    return _COUNTERPARTS.get(name, name) == _COUNTERPARTS.get(other, other)
 
 
 def main_differences(found: list[Contribution]) -> list[Contribution]:

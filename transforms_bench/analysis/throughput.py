@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..model.enums import EpochKind
+from ..model.loaders import Cut
 from ..results.schema import Benchmark, Epoch, LoaderRun
 from ..study.schema import Study
 from .intervals import unpaired_ratio, verdict
@@ -52,13 +53,15 @@ def _rate_of_one_process(variant: VariantSummary, run: LoaderRun) -> float:
 
 
 def _samples_and_seconds(epoch: Epoch, run: LoaderRun) -> tuple[float, float]:
-    """Of the whole epoch, as far as that is known."""
-    samples = epoch.samples or run.samples
-    cut = epoch.cut
+    return whole_epoch(epoch.samples or run.samples, epoch.seconds, epoch.cut)
+
+
+def whole_epoch(samples: float, seconds: float, cut: Cut | None) -> tuple[float, float]:
+    """Its samples and seconds, as far as those are known."""
     if cut is None:
-        return samples, epoch.seconds
+        return samples, seconds
     steady_samples = samples - cut.start_up_samples
-    steady_seconds = epoch.seconds - cut.start_up_seconds
+    steady_seconds = seconds - cut.start_up_seconds
     if cut.whole_samples is None:
         return steady_samples, steady_seconds
     rest = cut.whole_samples - cut.start_up_samples

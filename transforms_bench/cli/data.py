@@ -11,7 +11,7 @@ from ..render.blocks import Block, Code, Heading
 from ..render.formats.text import as_text
 from ..render.numbers import count, size
 from ..render.progress import progress_on_stderr
-from ..sources.cache import cached_files, clear_cache
+from ..sources.cache import cached_files, clear_cache, decoded_folders
 from ..sources.cache_folder import cache_folder
 from ..sources.sample_file import SampleFile
 from ..workflows.jobs import open_jobs
@@ -38,7 +38,7 @@ def cache_command(arguments: Namespace) -> int:
         raise InputError("give either a task, as in `cache detection-ssdlite`, or one of --list and --clear.")
     folder = cache_folder(arguments.option_cache_dir)
     if arguments.list:
-        sizes = cached_files(folder)
+        sizes = cached_files(folder) | decoded_folders(folder)
         lines = [f"{size(byte_count):>9}  {path.name}  {_describe(path)}" for path, byte_count in sizes.items()]
         lines.append(f"{size(sum(sizes.values()))} in {count(len(sizes), 'file')}, in {folder}")
     elif arguments.clear:
@@ -51,6 +51,8 @@ def cache_command(arguments: Namespace) -> int:
 
 
 def _describe(path: Path) -> str:
+    if path.is_dir():
+        return "decoded images, kept by a file of `tune`"
     try:
         with contextlib.closing(SampleFile(path)) as file:
             return "; ".join(f"{count(len(one.entries), 'sample')}, {one.source}" for one in file.manifest.collections)

@@ -51,14 +51,14 @@ HELP = {
         hidden=(*NOT_FOR_KERNELS, "script", "command", "nth_loader", "apply", "max_passes", "loop"),
     ),
     "tune": Help(
-        summary="find a faster pipeline that gives the same output",
+        summary="measure every fix for a slow loader, and write the faster code",
         examples={
-            "tune --script train.py --tolerance close --output faster.py -- ~/photos": "a training script's transform",
-            "tune detection-ssdlite --coco ~/coco": "a built-in task, bit for bit",
+            "tune -- python train.py ~/photos": "a training script's loader",
+            "tune detection-ssdlite --coco ~/coco": "a built-in task",
         },
         options={
             "script": "a training script, whose training DataLoader is tuned; its own arguments go last, after --",
-            "num_samples": "half to search and half to check (default 400)",
+            "num_samples": "of a task or a list of steps: how many its loader has (default 400)",
             "target_keys": "what v2 builds for detection: default, all, or a list such as boxes,masks,labels",
             "threads": "torch's threads (default 1)",
         },

@@ -22,6 +22,9 @@ def main(argv: list[str] | None = None) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         parser.exit(2)
+    if command == "tune" and "--" in rest and not _names_script(rest[: rest.index("--")]):
+        rest.insert(rest.index("--"), "--command")
+        argv = [command, *rest]
     arguments = _parse(parser, command, rest)
     vars(arguments).setdefault("argv", argv)
     # Only now, so that --help starts at once.
@@ -48,7 +51,7 @@ def _parse(parser: ArgumentParser, command: str, words: list[str]) -> Namespace:
     """What follows -- belongs to --script or --command."""
     if command == "watch":
         return _parse_watch(parser, words)
-    runs_script = any(word.partition("=")[0] in ("--script", "--command") for word in words)
+    runs_script = _names_script(words)
     cut = words.index("--") if runs_script and "--" in words else len(words)
     own = words[:cut]
     passed_on = words[cut + 1 :]
@@ -62,6 +65,10 @@ def _parse(parser: ArgumentParser, command: str, words: list[str]) -> Namespace:
     if command in _MEASURING_COMMANDS and not arguments.what and not runs_script:
         parser.error("name what to measure: a task, a .py or .toml file, --script FILE, or --command -- COMMAND")
     return arguments
+
+
+def _names_script(words: list[str]) -> bool:
+    return any(word.partition("=")[0] in ("--script", "--command") for word in words)
 
 
 def _parse_watch(parser: ArgumentParser, words: list[str]) -> Namespace:

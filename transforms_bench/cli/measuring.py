@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from ..render.profile import profile_report
 from ..render.progress import progress_on_stderr
-from ..render.tuning import tuning_report
 from ..study.scripts import refuse_file_of_script
+from ..tuning.report import tuning_report
 from ..workflows import interrupts
 from ..workflows.loader.workflow import run_loaders
 from ..workflows.outcome import Outcome
@@ -65,8 +65,7 @@ def profile_command(arguments: Namespace) -> int:
 
 
 def tune_command(arguments: Namespace) -> int:
-    from ..workflows.tune.wishes import wishes_from
-    from ..workflows.tune.workflow import tune_study
+    from ..tuning.workflow import tune_study, wishes_from
 
     study = study_from(arguments)
     wishes = wishes_from(

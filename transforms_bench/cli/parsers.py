@@ -85,21 +85,24 @@ def _profile(parser: Parser) -> None:
 
 
 def _tune(parser: Parser) -> None:
+    parser.usage = "%(prog)s [options] -- COMMAND...\n       %(prog)s WHAT... [options]"
     _what(parser)
     parser.add_argument(
         "--variant", metavar="NAME", help="a variant's name or letter (default: 'Tensor, v2' of a task; else all)"
     )
     tolerance = (
-        "exact gives the same bits (the default); close allows each pixel 2 levels of 255 at the end; "
+        "for --output: exact gives the same bits (the default); close allows each pixel 2 levels of 255 at the end; "
         "step allows 4 in each replaced step"
     )
     parser.add_argument("--tolerance", choices=tuple(Tolerance), default=Tolerance.EXACT, help=tolerance)
-    also = f"change how images are read, too: {','.join(Also)}"
+    also = f"for --output, change how images are read too: {','.join(Also)}"
     parser.add_argument("--also", metavar="LIST", action="append", help=also)
     parser.add_argument("--decoded-dir", metavar="DIR", help="for keep-decoded (default: decoded in --cache-dir)")
     limit = f"the most that keep-decoded keeps (default {DEFAULT_DECODED_LIMIT_GB})"
     parser.add_argument("--decoded-limit", metavar="GB", type=float, help=limit)
-    parser.add_argument("--output", metavar="FILE.py", help="write the faster steps here, with speed_up()")
+    parser.add_argument(
+        "--output", metavar="FILE.py", help="also write here the file that --tolerance and --also select"
+    )
 
 
 def _watch(parser: Parser) -> None:

@@ -91,6 +91,9 @@ class Tolerance(Word):
     TWO_LEVELS = "close"
     EACH_STEP = "step"
 
+    def within(self, other: "Tolerance") -> bool:
+        return list(Tolerance).index(self) <= list(Tolerance).index(other)
+
 
 class Also(Word):
     """A change to how images are read, which `tune` makes only when it is asked to."""

@@ -118,3 +118,8 @@ def find_variant(wanted: str | None, names: list[str], option: str, task: str) -
     if loose.strip("[]") in letters:
         return letters.index(loose.strip("[]"))
     raise InputError(f"{option}: {task} has no variant {wanted!r}. {suggest(wanted, names)} A letter works too.")
+
+
+def title_of(task: str, variant: str) -> str:
+    """A script is both the task and its only variant, and is named once."""
+    return task if task == variant else f"{task}: {variant}"

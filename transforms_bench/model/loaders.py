@@ -48,6 +48,8 @@ class LoaderSetup:
     # None where it makes no batches of one size.
     batch_size: int | None
     start_method: str
+    # Whether its workers are to stay even where the user's do not.
+    persistent: bool = False
 
 
 @dataclass
@@ -69,6 +71,8 @@ class Cell:
     samples: int
     # Whether the process and the workers have as many threads as a script gives them.
     keeps_threads: bool = False
+    # An epoch is not cut before each worker has given so many batches.
+    least_waves: int = 0
 
 
 @dataclass

@@ -4,7 +4,7 @@ from ..analysis.summary import Ratio
 
 
 def count(number: int, noun: str) -> str:
-    ending = "es" if noun == "batch" else "s"
+    ending = "es" if noun in ("batch", "fix") else "s"
     return f"{number:,} {noun}" + ("" if number == 1 else ending)
 
 

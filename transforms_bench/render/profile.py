@@ -1,8 +1,7 @@
 """The report of `profile`. Of each variant, the step that costs most is opened, and the others are details."""
 
 from ..analysis.profile import COLLATE, WHOLE_SAMPLE, Profile, StepProfile, VariantProfile
-from ..analysis.tuning import tuned_title
-from ..model.ids import NO_TRANSFORM
+from ..model.ids import NO_TRANSFORM, title_of
 from ..model.tasks import KERNELS
 from ..study.commands import follow_up
 from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
@@ -56,7 +55,7 @@ def _answer(profile: Profile, command: str) -> Answer:
     times_us = {name: time_us for name, (time_us, _) in _parts(variant).items()}
     name, step = _costliest(variant)
     has_tasks = len({one.task for one in profile.variants}) > 1
-    title = tuned_title(variant.task, variant.name) if has_tasks else variant.name
+    title = title_of(variant.task, variant.name) if has_tasks else variant.name
     answer = Answer(f"'{title}' takes {duration(sum(times_us.values()))} a sample.", mend)
     if len(times_us) > 1:
         answer.result += f" Most of that goes to {name}."
@@ -79,7 +78,7 @@ def _variant(variant: VariantProfile) -> list[Block]:
     ids = variant.sample_ids
     samples = f"sample {ids[0]}" if len(ids) == 1 else count(len(ids), "sample")
     steps = [step for step in variant.steps if step.name != NO_TRANSFORM]
-    blocks: list[Block] = [Heading(f"{tuned_title(variant.task, variant.name)}, on {samples}"), _steps_table(steps)]
+    blocks: list[Block] = [Heading(f"{title_of(variant.task, variant.name)}, on {samples}"), _steps_table(steps)]
     costliest = _costliest(variant)[1]
     for step in steps:
         title = f"{step.name} in {variant.name}"

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..analysis.profile import Profile
 from ..analysis.summary import Summary
-from ..analysis.tuning import Tuning
 from ..results.schema import Record
 
 Rows = Iterator[tuple[Any, ...]]
@@ -53,18 +52,3 @@ def profile_rows(profile: Profile) -> Rows:
             for kind, costs in step.costs().items():
                 for cost in costs:
                     yield variant.task, variant.name, step.name, kind, cost.name, cost.self_us, cost.calls
-
-
-def tuning_rows(tuning: Tuning) -> Rows:
-    yield "task", "variant", "kind", "name", "ratio", "text"
-    for tuned in tuning.tuned:
-        yield tuned.task, tuned.variant, "whole", "", tuned.ratio, tuned.outputs
-        for rewrite in tuned.rewrites:
-            yield tuned.task, tuned.variant, "rewrite", rewrite.name, rewrite.ratio, rewrite.description
-        for rejected in tuned.rejected:
-            yield tuned.task, tuned.variant, "rejected", rejected.name, None, rejected.reason
-        for idea in tuned.ideas:
-            ratio = idea.end_to_end.ratio if idea.end_to_end else None
-            yield tuned.task, tuned.variant, "idea", idea.name, ratio, idea.description
-        for cost in tuned.costs:
-            yield tuned.task, tuned.variant, "cost", cost.name, None, f"{cost.share:.0%} of a sample: {cost.obstacle}"

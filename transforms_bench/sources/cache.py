@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 from pathlib import Path
 
 import filelock
@@ -13,7 +14,7 @@ from ..model.errors import InputError, reason
 from ..model.files import atomic_write
 from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
-from .cache_folder import cache_folder
+from .cache_folder import DECODED, cache_folder
 from .locks import locked
 from .origin import find_origins
 from .sample_file import VERSION, SampleFile, write_samples
@@ -36,9 +37,21 @@ def cached_files(folder: Path) -> dict[Path, int]:
     return sizes
 
 
+def decoded_folders(folder: Path) -> dict[Path, int]:
+    """Those in which files of `tune` keep decoded images, with their sizes."""
+    sizes = dict.fromkeys(sorted(folder.glob(f"{DECODED}/*/")), 0)
+    for one in sizes:
+        for file in one.rglob("*"):
+            with contextlib.suppress(OSError):
+                sizes[one] += file.stat().st_size * file.is_file()
+    return sizes
+
+
 def clear_cache(folder: Path) -> dict[Path, int]:
     """What was deleted. A file that another process is building just now is left to it."""
-    deleted = {}
+    deleted = decoded_folders(folder)
+    # A training that runs just now decodes its images again.
+    shutil.rmtree(folder / DECODED, ignore_errors=True)
     for path, size in cached_files(folder).items():
         lock = folder / f"{path.name.partition('.')[0]}.samples.lock"
         try:

@@ -5,6 +5,9 @@ from pathlib import Path
 
 import platformdirs
 
+# In it, the folder in which the files of `tune` keep decoded images.
+DECODED = "decoded"
+
 
 def cache_folder(chosen: str | None) -> Path:
     default = os.environ.get("TRANSFORMS_BENCH_CACHE") or platformdirs.user_cache_dir("transforms_bench")

@@ -273,12 +273,13 @@ def _faster_samples(loader: WatchedLoaderSummary, watched: WatchedSummary, comma
         words = ["profile", *(["--apply", watched.apply] if watched.apply else [])]
         aim = "see which functions take the time"
     elif watched.apply:
-        words, aim = ["tune", "--also", "keep-decoded"], "measure what keeping the decoded images gains"
+        words, aim = ["tune"], "measure what keeping the decoded images gains"
     else:
-        words, aim = ["tune"], "measure what would make a sample faster"
+        words, aim = ["tune"], "measure every fix"
     if not command:
         return Next(words[0], f"{aim}, by giving the DataLoader to {words[0]}().")
-    return Next(words[0], f"{aim}:", shlex.join([PROGRAM, *words, "--command", "--", *command]))
+    words += ["--command"] * (words[0] != "tune")
+    return Next(words[0], f"{aim}:", shlex.join([PROGRAM, *words, "--", *command]))
 
 
 def _more_workers(loader: WatchedLoaderSummary) -> str:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any, NamedTuple
 
 from ...model.enums import ChoiceReason, LoaderUse
 
 # A check before training may take so many batches with gradients off, as Lightning's does.
 MOST_BATCHES_OF_A_CHECK = 4
+# By the id of each loader, the user's code and line in each frame that made it, the innermost first.
+MADE_AT: dict[int, list[tuple[CodeType, int]]] = {}
 
 
 @dataclass(eq=False)

@@ -7,12 +7,13 @@ import os
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..worker.lifeline import die_with
 from .channel import LIFELINE, MEASURING, Ending, HookSettings
-from .choice import Choice, LoaderChooser
+from .choice import MADE_AT, Choice, LoaderChooser
 from .exiting import ExitWatch, before_exit, drop_exit_handlers, has_work_in_progress, uncaught_error
 from .imports import around_import
 from .roles import is_loaders_worker
@@ -96,8 +97,12 @@ class ScriptHook:
             _seed_generators(self._settings.seed)
 
     def made(self, loader: Any) -> None:
+        from ..user_files.imports import is_users
+
         if self._is_script():
             self._chooser.made(loader, self._line())
+            stack = [(frame.f_code, line) for frame, line in traceback.walk_stack(sys._getframe())]
+            MADE_AT[id(loader)] = [(code, line) for code, line in stack if is_users(code.co_filename)]
 
     def iterate(self, loader: Any, own_iter: Callable[[], Iterator[Any]]) -> Iterator[Any]:
         from .interception import has_gradients

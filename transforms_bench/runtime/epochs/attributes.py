@@ -32,6 +32,7 @@ def attributes_for(loader: DataLoader[Any], setup: LoaderSetup) -> Attributes:
     attributes = dict(vars(loader))
     own = describe_loader(loader).setup
     attributes["num_workers"] = setup.workers
+    attributes["persistent_workers"] = loader.persistent_workers or setup.persistent
     if not setup.workers:
         attributes.update(prefetch_factor=None, persistent_workers=False, timeout=0)
     elif not own.workers:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader, DistributedSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
@@ -35,6 +36,7 @@ _WARM_UP_BATCHES = 3
 _MOST_TIME_LIMITS = 10
 _START_UP_LIMIT_S = 120
 _LONGEST_SETTLING_S = 10
+_SETTLING_EPOCHS = 3
 _SETTLING_TICK_S = 0.005
 _MOST_OPEN_FILES = 65536
 
@@ -60,7 +62,7 @@ class OpenLoader:
     ) -> None:
         """`source` is for a variant that has no DataLoader of its own."""
         self._variant = variant
-        self._cell = cell
+        self.cell = cell
         self._spec = spec
         self._settings = settings
         self._clock = clock
@@ -87,10 +89,10 @@ class OpenLoader:
 
     def warm_up(self) -> None:
         """Takes a few batches. The workers stay, so that their memory can be measured."""
-        setup = self._cell.setup
+        setup = self.cell.setup
         count = max(setup.workers, 1) * _WARM_UP_BATCHES
         with self._loading() as restart_limit:
-            self._warming = iter(self._begin(min(count * (setup.batch_size or 1), self._cell.samples)))
+            self._warming = iter(self._begin(min(count * (setup.batch_size or 1), self.cell.samples)))
             for _ in itertools.islice(self._warming, count):
                 restart_limit()
             self._settle()
@@ -103,14 +105,15 @@ class OpenLoader:
             self._drop_batches_fetched_ahead()
 
             def begin() -> Iterator[Any]:
-                for batch in self._begin(self._cell.samples):
+                for batch in self._begin(self.cell.samples):
                     restart_limit()
                     yield batch
 
             length = None if self._built else length_of(self._loader)
             limit_s = math.inf if self._built else limit_s
-            timing = time_batches(begin, self._counter, self._cell.setup.workers, length, limit_s, self._clock)
-            self._settle()
+            timing = time_batches(begin, self._counter, self.cell, length, limit_s, self._clock)
+            # A stream that has ended in its worker never answers. What was asked for takes less than a few epochs.
+            self._settle(min(_SETTLING_EPOCHS * timing.seconds, _LONGEST_SETTLING_S))
         timing.has_one_time_start = not had_workers and self._keeps_workers()
         return timing
 
@@ -130,7 +133,7 @@ class OpenLoader:
     def _loading(self) -> Iterator[Callable[[], object]]:
         """It gives a function to call after each batch."""
         spec = self._spec
-        setup = self._cell.setup
+        setup = self.cell.setup
         with contextlib.ExitStack() as stack:
             # Without workers the steps run in this process, which they must not change for the next variant.
             stack.enter_context(preserved_state())
@@ -144,7 +147,7 @@ class OpenLoader:
             # A script's workers import it as they would in training, and its process has its own rule for pickling.
             can_be_rebuilt = not spec.script and (spec.task != IN_MEMORY or spec.variants)
             if can_be_rebuilt and setup.workers and setup.start_method != "fork":
-                stack.enter_context(rebuilt_in_workers(self._variant, spec, self._cell.index))
+                stack.enter_context(rebuilt_in_workers(self._variant, spec, self.cell.index))
             limit_s = spec.time_limit * min(setup.batch_size or _MOST_TIME_LIMITS, _MOST_TIME_LIMITS)
             try:
                 yield stack.enter_context(time_limit(limit_s, _START_UP_LIMIT_S))
@@ -162,9 +165,9 @@ class OpenLoader:
         iterators = [iterator for name, iterator in self._held_iterators().items() if name not in self._stale]
         return any(not getattr(iterator, "_shutdown", True) for iterator in iterators)
 
-    def _settle(self) -> None:
+    def _settle(self, longest_s: float = _LONGEST_SETTLING_S) -> None:
         """Waits until the workers that stay have done what they were asked, so that they disturb no other epoch."""
-        deadline = time.monotonic() + _LONGEST_SETTLING_S
+        deadline = time.monotonic() + longest_s
         for iterator in self._held_iterators().values():
             # Without workers there is no queue, and on macOS a queue does not tell its size.
             with contextlib.suppress(AttributeError, NotImplementedError):
@@ -183,9 +186,12 @@ class OpenLoader:
 
 @contextlib.contextmanager
 def _shuffled_anew(loader: DataLoader[Any], seed: int) -> Iterator[None]:
-    """A DistributedSampler takes no draws from the global generator. Its order goes by its epoch alone."""
+    """A loader with a generator takes no draws from the global one, and a DistributedSampler goes by its epoch."""
     samplers = [loader.sampler, getattr(loader.batch_sampler, "sampler", None)]
     with contextlib.ExitStack() as restore:
+        if isinstance(loader.generator, torch.Generator):
+            restore.callback(loader.generator.set_state, loader.generator.get_state())
+            loader.generator.manual_seed(seed)
         for sampler in samplers:
             if isinstance(sampler, DistributedSampler):
                 restore.callback(setattr, sampler, "epoch", sampler.epoch)

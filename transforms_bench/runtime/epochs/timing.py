@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ...model.loaders import Cut, EpochTiming
+from ...model.loaders import Cell, Cut, EpochTiming
 from ..timing.timer import Clock
 from .counting import SampleCounter
 
@@ -17,13 +17,14 @@ _LEAST_NS = 1000
 def time_batches(
     begin: Callable[[], Iterable[Any]],
     counter: SampleCounter,
-    workers: int,
+    cell: Cell,
     length: int | None,
     limit_s: float,
     clock: Clock,
 ) -> EpochTiming:
     """As a plain loop would, from `begin()` on. It stops `limit_s` after the start-up. `length` is in batches."""
-    wave = max(workers, 1)
+    wave = max(cell.setup.workers, 1)
+    least_batches = max(cell.least_waves, _LEAST_WAVES) * wave
     counter.take()
     start = started_up = clock()
     batches = 0
@@ -32,9 +33,9 @@ def time_batches(
         batches += 1
         if batches == wave:
             started_up = clock()
-        elif batches % wave == 0 and batches >= _LEAST_WAVES * wave and batches != length:
+        elif batches % wave == 0 and batches >= least_batches and batches != length:
             now = clock()
-            if now - started_up > limit_s * 1e9:
+            if now - started_up >= limit_s * 1e9:
                 samples = counter.take()
                 whole = samples * length / batches if length and length > batches else None
                 cut = Cut((started_up - start) / 1e9, samples * wave / batches, whole)

@@ -1,88 +1,108 @@
-"""What the user calls."""
+"""What the user calls. It marks one object, and has that object's class look for the mark.
 
-import difflib
-import itertools
+The object keeps its class and its state, so whatever the script sets later still counts. The mark is an ordinary
+attribute, which travels with copies and into spawned workers.
+"""
+
+import functools
 import os
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch.utils.data import DataLoader
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from .changing import apply_to, faster_steps_of, sample_methods_of
-from .outline import containers_in, name_of, outline_of, steps_of, texts_of
-from .plan import CHECKED, READERS
+from .ordering import refuse_other_steps
+from .patching import faster_functions, is_faster_now
+
+MARK = "_speed_up"
 
 
 def speed_up(x: Any) -> Any:
-    """Makes a transform, a Dataset or a DataLoader faster, in place, and returns it.
-
-    It raises ValueError, and changes nothing, unless it finds the steps as they were checked.
-    """
+    """Makes a transform, a Dataset or a DataLoader faster, in place, and returns it."""
     if os.environ.get("TRANSFORMS_BENCH_SPEED_UP") == "0":
         return x
-    loader = loader_of(x)
-    root = x if loader is None else loader.dataset
-    if not sample_methods_of(type(root)) or type(root).__module__ in ("builtins", "functools"):
-        raise ValueError(f"speed_up cannot change a {type(root).__name__}. Give it the Dataset, or the Compose.")
-    if difference := _difference_in(root):
-        remedy = "Run `transforms-bench tune` again, or leave the call out for these steps."
-        raise ValueError(f"speed_up changed nothing: {difference}. {remedy}")
-    if callable(root) and any(reader.kept or reader.is_lazy for reader in READERS):
-        warnings.warn("To have images read faster too, give speed_up the Dataset or the DataLoader.", stacklevel=2)
-    apply_to(root)
-    if loader is not None and not vars(loader).get("_is_sped_up"):
-        vars(loader)["_is_sped_up"] = True
+    # timm's and WebDataset's loaders wrap a DataLoader.
+    held = [x, getattr(x, "loader", None), *(x.pipeline[:1] if type(x).__name__ == "WebLoader" else ())]
+    loader = next((one for one in held if isinstance(one, DataLoader)), None)
+    target = x if loader is None else loader.dataset
+    is_object = hasattr(target, "__dict__") and type(target).__module__ not in ("builtins", "functools")
+    if not is_object or not _methods_of(type(target)):
+        raise ValueError(f"speed_up cannot change a {type(target).__name__}. Give it the Dataset, or the Compose.")
+    refuse_other_steps(target)
+    if type(vars(target).get(MARK)) is not Mark:
+        vars(target)[MARK] = Mark(type(target))
+        if type(target) is torch.nn.Sequential:
+            vars(target)["forward"] = functools.partial(_forward, target)
         _restart_workers(loader)
     return x
 
 
-def loader_of(x: Any) -> Any:
-    """The DataLoader that it is, or that it wraps, as timm's and WebDataset's loaders do."""
-    if isinstance(x, DataLoader):
-        return x
-    attributes = getattr(x, "__dict__", {}).values() if hasattr(x, "__iter__") else []
-    held = [value[0] if isinstance(value, list) and value else value for value in attributes]
-    loaders = [value for value in held if isinstance(value, DataLoader) and containers_in(value.dataset)]
-    return loaders[0] if len(loaders) == 1 else None
+class Mark:
+    """The class of a marked object looks for it in each method that makes a sample. Its other objects pass."""
+
+    is_faster_now = staticmethod(is_faster_now)
+    faster_functions = staticmethod(faster_functions)
+
+    def __init__(self, kind: type) -> None:
+        self.kind = kind
+        # Models are of that class too, so such an object gets a `forward` of its own.
+        for name in () if kind is torch.nn.Sequential else _methods_of(kind):
+            if not hasattr(getattr(kind, name), "looks_for_mark"):
+                setattr(kind, name, _looking_for_mark(kind, name))
+
+    def __reduce__(self) -> Any:
+        return Mark, (self.kind,)
 
 
-def _difference_in(root: Any) -> str:
-    """Empty where all is as it was checked."""
-    expected = [checked.outline for checked in CHECKED]
-    containers = containers_in(root)
-    found = [_outline_when_changed(container) for container in containers]
-    missing = [outline for outline in expected if outline not in found]
-    others = [outline for outline in found if outline not in expected]
-    if missing and others:
-        nearest = max(others, key=lambda outline: _likeness(outline, missing[0]))
-        pairs = itertools.zip_longest(missing[0], nearest, fillvalue="no step")
-        checked, instead = next(pair for pair in pairs if pair[0] != pair[1])
-        return f"this {name_of(root)} has {instead.strip()} where the list that was checked has {checked.strip()}"
-    # A transform may well be only one of those that a Dataset has.
-    if missing and not (callable(root) and found):
-        return f"it found no list of steps with {missing[0][1].strip()} in this {name_of(root)}"
-    for container, outline in zip(containers, found):
-        holds_checked = any(texts_of(inner) in expected for inner in containers_in(container)[1:])
-        if holds_checked and outline in others and len(steps_of(container)) > 1:
-            return f"the steps were not checked within a list of {', '.join(map(name_of, steps_of(container)))}"
-    return ""
+def _methods_of(kind: type) -> list[str]:
+    names: tuple[str, ...] = "__getitem__", "__getitems__", "__iter__", "__next__"
+    names += ("forward" if issubclass(kind, torch.nn.Module) else "__call__",)
+    return [name for name in names if any(vars(base).get(name) for base in kind.__mro__)]
 
 
-def _outline_when_changed(container: Any) -> list[str]:
-    """An earlier call has verified it, and later edits only bring the original steps back."""
-    earlier = [faster_steps_of(line.step) for line in outline_of(container)]
-    return next((faster.outline for faster in earlier if faster), texts_of(container))
+def _looking_for_mark(kind: type, name: str) -> Any:
+    original = getattr(kind, name)
+
+    @functools.wraps(original)
+    def method(self: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        mark = vars(self).get(MARK)
+        if mark is None or mark.is_faster_now():
+            return original(self, *arguments, **keywords)
+        with mark.faster_functions():
+            # A better order has just taken the place of a Compose's own method.
+            now = getattr(kind, name)
+            made = (now if hasattr(now, "unpatched") else original)(self, *arguments, **keywords)
+        # An iterator that can save its place must stay what it is.
+        is_stream = name == "__iter__" and made is not self and not hasattr(made, "state_dict")
+        return _faster_stream(made, mark) if is_stream else made
+
+    vars(method)["looks_for_mark"] = True
+    return method
 
 
-def _likeness(outline: list[str], other: list[str]) -> float:
-    return difflib.SequenceMatcher(None, " ".join(outline).split(), " ".join(other).split()).ratio()
+def _faster_stream(samples: Iterator[Any], mark: Any) -> Iterator[Any]:
+    while True:
+        with mark.faster_functions():
+            sample = next(samples, mark)
+        if sample is mark:
+            return
+        yield sample
+
+
+def _forward(module: Any, /, *inputs: Any, **keywords: Any) -> Any:
+    with faster_functions():
+        return type(module).forward(module, *inputs, **keywords)
 
 
 def _restart_workers(loader: Any) -> None:
-    """Workers that are running have their own copies of the Dataset."""
-    for name, value in list(vars(loader).items()):
-        if isinstance(value, _BaseDataLoaderIter) and loader.num_workers:
+    """Those that are running have their own copies of the Dataset."""
+    for name, value in list(vars(loader).items()) if loader is not None and loader.num_workers else ():
+        if isinstance(value, _BaseDataLoaderIter):
             warnings.warn("speed_up starts the running workers again, so they draw other random numbers.", stacklevel=3)
-            # torch starts its persistent workers when it needs them. A subclass expects its iterator to be there.
-            setattr(loader, name, None if name == "_iterator" else loader._get_iterator())
+            if getattr(loader, "_initial_iter_for_state_dict", False):  # A StatefulDataLoader keeps its place.
+                loader.load_state_dict(loader.state_dict())
+            else:
+                setattr(loader, name, None if name == "_iterator" else loader._get_iterator())

@@ -1,94 +1,129 @@
-"""Decoded pixels on disk, shared by workers and by later runs."""
+"""Decoded pixels on disk, shared by workers and by later runs.
+
+A file goes by a hash of the encoded bytes, so a changed image has another. The hash also picks one of several buckets,
+each with an equal part of the limit. A bucket is small enough to be measured before each write, so there is no count
+that could go wrong when files are deleted or jobs run at once.
+"""
 
 import contextlib
 import hashlib
 import os
 import shutil
-import struct
-import uuid
+import tempfile
+import time
 import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import PIL
+from PIL import Image, ImageFile, JpegImagePlugin, PngImagePlugin
 
-# A checksum of all that follows it, and the height, the width and the channels.
-_HEADER = struct.Struct("<4Q")
-# The ledger has a byte for each block that was set aside. Appending to it needs no lock.
-_LEDGER = "ledger"
-_BLOCK_BYTES = 4096
+from .decoding import close_file, encoded_bytes, is_unread
+from .patching import replaces
+from .pillow import image_over
+
 # Checkpoints and logs must still fit on the disk.
-_LEAST_FREE_BYTES = 2e9
+LEAST_FREE_BYTES = 2e9
 
 
 class KeptPixels:
-    """A file goes by a hash of the encoded bytes, so a changed image has another. Whatever fails here is a miss."""
+    """Whatever fails here is a miss."""
 
-    def __init__(self, folder: str, limit_gb: float) -> None:
-        self._folder = Path(folder)
-        self._most_blocks = limit_gb * 1e9 / _BLOCK_BYTES
-        self._is_full = False
+    def __init__(self, folder: str, limit_bytes: float, buckets: int) -> None:
+        self.folder, self.limit_bytes, self.buckets = Path(folder), limit_bytes, buckets
+        # An image that a sample has just encoded is another one in each epoch.
+        self.just_encoded = 0
+        # Measuring a bucket takes as long as decoding, so one that is full is left alone for an hour.
+        self._full_until: dict[Path, float] = {}
 
     def path_of(self, encoded: Any, decoder: str) -> Path:
         """`decoder` names all else on which the pixels depend."""
         digest = hashlib.sha256(decoder.encode())
         digest.update(encoded)
         name = digest.hexdigest()
-        return self._folder / name[:2] / name[2:]
+        return self.folder / str(int(name, 16) % self.buckets) / name
 
     def get(self, path: Path) -> Any:
         try:
-            with open(path, "rb", buffering=0) as file:
-                words = np.empty(os.fstat(file.fileno()).st_size // 8, "<u8")
-                is_whole = file.readinto(words.data) == words.nbytes > _HEADER.size
+            words = np.fromfile(path, "<u8")
         except OSError:
             return None
-        if not is_whole or words[0] != _checksum(words):
+        if len(words) < 4 or words[0] != _checksum(words):
             return None
-        _, height, width, channels = _HEADER.unpack_from(words.data)
-        pixels = words.view(np.uint8)[_HEADER.size :][: height * width * max(channels, 1)]
+        self.just_encoded = 0
+        height, width, channels = words[1:4].tolist()
+        pixels = words[4:].view(np.uint8)[: height * width * max(channels, 1)]
         return pixels.reshape((height, width, channels) if channels else (height, width))
 
-    def put(self, path: Path, pixels: Any) -> None:
-        if self._is_full or pixels.dtype != np.uint8:
-            return
-        words = np.zeros((_HEADER.size + pixels.size + 7) // 8, "<u8")
-        _HEADER.pack_into(words.data, 0, 0, *(*pixels.shape, 0)[:3])
-        words.view(np.uint8)[_HEADER.size :][: pixels.size] = pixels.ravel()
-        words[0] = _checksum(words)
-        # A reader sees a file only once it is whole, also if its writer is killed, or two write at once.
-        unfinished = path.with_suffix(f".{uuid.uuid4().hex}.part")
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._is_full = not self._set_aside(words.nbytes)
-            if not self._is_full:
-                unfinished.write_bytes(words.data)
-                unfinished.replace(path)
-        except OSError as error:
-            warnings.warn(f"No more decoded images are kept in {self._folder}: {error}", stacklevel=1)
-            self._is_full = True
+    def has_room(self, path: Path, size: int) -> bool:
+        if self.just_encoded:
+            self.just_encoded -= 1
+            return False
+        if not self.limit_bytes or time.monotonic() < self._full_until.get(path.parent, 0):
+            return False
+        for entry in path.parent.glob("*"):
             with contextlib.suppress(OSError):
-                unfinished.unlink()
+                size += entry.stat().st_blocks * 512 * (entry != path)
+        is_full = size > self.limit_bytes / self.buckets
+        self._full_until[path.parent] = time.monotonic() + 3600 * is_full
+        return not is_full
 
-    def _set_aside(self, size: int) -> bool:
-        blocks = size // _BLOCK_BYTES + 1
-        with open(self._folder / _LEDGER, "ab", buffering=0) as ledger:
-            if ledger.tell() + blocks > self._most_blocks:
-                return False
-            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
-                raise OSError(f"its disk has less than {_LEAST_FREE_BYTES / 1e9:g} GB free")
-            ledger.write(bytes(blocks))
-            return ledger.tell() <= self._most_blocks
-
-
-def room_in(folder: Path, limit_gb: float) -> float:
-    """How many more GB it takes. It may not be there yet."""
-    ledger = folder / _LEDGER
-    used = ledger.stat().st_size * _BLOCK_BYTES if ledger.exists() else 0
-    free = shutil.disk_usage(next(one for one in (folder, *folder.parents) if one.exists())).free
-    return max(min(limit_gb * 1e9 - used, free - _LEAST_FREE_BYTES), 0) / 1e9
+    def put(self, path: Path, pixels: Any) -> None:
+        """A reader sees a file only once it is whole. Others cannot read it, as they may not read its source."""
+        words = np.zeros(4 + (pixels.size + 7) // 8, "<u8")
+        words[1:4] = (*pixels.shape, 0)[:3]
+        words[4:].view(np.uint8)[: pixels.size] = pixels.ravel()
+        words[0] = _checksum(words)
+        unfinished = ""
+        try:
+            self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            path.parent.mkdir(0o700, exist_ok=True)
+            if shutil.disk_usage(self.folder).free < LEAST_FREE_BYTES:
+                raise OSError(f"its disk has less than {LEAST_FREE_BYTES / 1e9:g} GB free")
+            descriptor, unfinished = tempfile.mkstemp(".part", dir=path.parent)
+            with open(descriptor, "wb") as file:
+                file.write(words.data)
+            os.replace(unfinished, path)
+        except OSError as error:
+            warnings.warn(f"No more decoded images are kept in {self.folder}: {error}", stacklevel=1)
+            self.limit_bytes = 0
+            with contextlib.suppress(OSError):
+                os.unlink(unfinished)
 
 
 def _checksum(words: Any) -> int:
     """It finds what a crash of the machine leaves: a file that is cut short, or has zeros in place of some blocks."""
     return (int(words[1:].sum()) + len(words)) % 2**64
+
+
+KEPT = KeptPixels("", 0, 1)
+_load_file = ImageFile.ImageFile.load
+
+
+@replaces(ImageFile.ImageFile, "load")
+def load_kept(image: Any) -> Any:
+    layout = {"RGB": "RGBX", "RGBA": "RGBA", "L": "L"}.get(image.mode)
+    is_known = type(image) in (JpegImagePlugin.JpegImageFile, PngImagePlugin.PngImageFile)
+    if not (layout and is_known and is_unread(image)):
+        return NotImplemented
+    decoder = f"Pillow {PIL.__version__} {image.mode} {image.size} {ImageFile.LOAD_TRUNCATED_IMAGES}"
+    path = KEPT.path_of(encoded_bytes(image), decoder)
+    if (pixels := KEPT.get(path)) is not None:
+        image.im, image.readonly = image_over(pixels, like=image).im, 0
+        if image.format == "PNG":  # Pillow does this after the last pixel.
+            image._text = image.png.im_text
+        close_file(image)
+    elif KEPT.has_room(path, image.width * image.height * len(layout)):
+        known = image.mode, image.size, image.info.copy()
+        _load_file(image)
+        # Pillow may learn more than the pixels, as where the EXIF tags come last.
+        if (image.mode, image.size, image.info) == known:
+            KEPT.put(path, np.frombuffer(image.tobytes("raw", layout), np.uint8).reshape(image.height, image.width, -1))
+    return NotImplemented
+
+
+@replaces(Image.Image, "save")
+def note_encoding(*_: Any, **__: Any) -> Any:
+    KEPT.just_encoded += 1
+    return NotImplemented

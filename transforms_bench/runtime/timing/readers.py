@@ -43,8 +43,6 @@ ENTROPY = {
     "os": "urandom",
     "cv2": "randn randu randShuffle",
 }
-# The second is that of a file which `tune` has written.
-_DECODING_METHODS = ("load", "_as_new_image")
 
 
 def places_of(table: dict[str, str]) -> Iterator[tuple[Node, Path]]:
@@ -64,5 +62,5 @@ def pillow_decoders() -> Iterator[tuple[Node, Path]]:
     classes = [module.ImageFile] if module else []
     for kind in classes:
         classes += [subclass for subclass in kind.__subclasses__() if subclass not in classes]
-        for name in vars(kind).keys() & _DECODING_METHODS:
-            yield Node(kind), (paths.Key(paths.ATTRIBUTE, name),)
+        if "load" in vars(kind):
+            yield Node(kind), (paths.Key(paths.ATTRIBUTE, "load"),)

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 
-FASTER_STEPS = "faster_transforms"
 # The methods through which a transform is run. AlbumentationsX's containers use the last two.
 CALL_METHODS = ("__call__", "apply_in_invocation", "apply_without_invocation")
 
@@ -126,8 +125,8 @@ def is_sequence(value: Any) -> bool:
     """Whether calling it does the same as calling its steps one after the other."""
     library = library_of(value)
     base = _base_among(value, library, library.sequences) if library else None
-    # One that speed_up has changed may tell the steps deep inside it that it is running.
-    return base is not None and runs_plainly(value, base) and not hasattr(type(value), "marks_samples")
+    # One that speed_up has marked puts faster functions in place while it runs.
+    return base is not None and runs_plainly(value, base) and "_speed_up" not in vars(value)
 
 
 def is_sequence_class(kind: type) -> bool:
@@ -135,18 +134,11 @@ def is_sequence_class(kind: type) -> bool:
     return bool(library and kind.__name__ in library.sequences and is_librarys_class(kind))
 
 
-def has_faster_steps(container: Any) -> bool:
-    """Whether a written file's speed_up has given it steps that it runs in place of its own."""
-    return hasattr(type(container), FASTER_STEPS)
-
-
 def parts_of(container: Any) -> list[Any]:
     """What a library's container holds, in order."""
     library = library_of(container)
     if library is None:
         return []
-    if has_faster_steps(container):
-        return list(getattr(container, FASTER_STEPS))
     for name in library.parts:
         if parts := getattr(container, name, None):
             return list(parts.values() if isinstance(parts, dict) else parts)

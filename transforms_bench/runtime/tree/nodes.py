@@ -16,7 +16,7 @@ import torch
 
 from ..user_files.imports import file_of, is_users
 from . import paths
-from .libraries import FASTER_STEPS, has_faster_steps, is_function, is_librarys_class, library_of, only_holds
+from .libraries import is_function, is_librarys_class, library_of, only_holds
 from .paths import Key, Path
 
 # How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
@@ -119,8 +119,6 @@ class Tree(Node):
             return _fields(holder, "__func__")
         if isinstance(holder, types.FunctionType):
             return self._used_by(holder)
-        if has_faster_steps(holder):
-            return _fields(holder, FASTER_STEPS)
         return _attributes(holder)
 
     def _used_by(self, function: types.FunctionType) -> list[tuple[Path, Any]]:

@@ -90,9 +90,9 @@ class UserDataset:
         indices = [self.indices[place] for place in self._rows[position]]
         if self.fetches_batches:
             return partial(self.worker.call, self._fetch_batches, indices)
-        return partial(self.worker.call, self._fetch_one, *indices)
+        return partial(self.worker.call, self.fetch_one, *indices)
 
-    def _fetch_one(self, index: Any) -> Any:
+    def fetch_one(self, index: Any) -> Any:
         if not self.has_getitems:
             return self.dataset[index]
         fetched = self.dataset.__getitems__([index])
