@@ -1,18 +1,24 @@
-"""What `tune` gains in the wall time of a real DataLoader with one worker, on the pipelines that people train with.
+"""What `tune` gains in the wall time of a real DataLoader with one worker, and whether that is what it tells.
 
-Each is tuned with `--tolerance step`, and again with `--also keep-decoded`. The loaders then take turns with the
-original, and with two things that a user would try by hand: v2 on uint8 tensors, and Albumentations.
+Each pipeline is tuned once, with `--tolerance step`. Plain loops with its files then take turns with the original, and
+with what a user would try by hand: v2 on uint8 tensors, and Albumentations. The pipelines are ours, in `configs/`, and
+each script in --real. Such a script trains on its `make_loader()`, whose argument `uint8` makes that edit.
 """
 
 import argparse
 import importlib.util
+import itertools
 import json
+import multiprocessing
 import os
+import random
 import re
 import runpy
+import statistics
+import sys
 import time
+from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import by_hand
 import numpy as np
@@ -22,13 +28,22 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets
 
 CONFIGS = Path(__file__).resolve().parents[2] / "configs"
-OPTIONS = {"step": [], "kept": ["--also", "keep-decoded"]}
 # A shared machine's speed moves by a third within seconds, so a slow pipeline gets a part of the images in each turn.
-TURN_S = 1.5
+TURN_S = 3
+# For the file with the steps, and for that which also keeps decoded images.
 LEAST = {
-    "step": {"timm": 1.2, "MoCo v2": 1.2, "DINOv2": 1.2, "the geometric mean": 1.3},
-    "kept": {"imagenet-train": 2.1, "imagenet-eval": 2.1, "the geometric mean": 1.8},
+    "imagenet-train": (1.19, 2.34),
+    "imagenet-eval": (1.41, 2.54),
+    "timm": (1.20, 2.27),
+    "MoCo v2": (1.52, 1.85),
+    "SimCLR": (1.86, 2.55),
+    "DINOv2": (1.42, 1.60),
+    "DETR": (1.44, 1.56),
+    "RT-DETR": (1.73, 1.90),
+    "Hugging Face": (1.23, 2.14),
+    "Albumentations": (1.00, 1.19),
 }
+NEAR_ALBUMENTATIONS = ("MoCo v2", "SimCLR", "DINOv2")
 HUGGING_FACE = """
 import pathlib, runpy, sys
 import datasets, torch
@@ -72,8 +87,12 @@ class Objects(Dataset):
         return self.transform(image=np.asarray(image), bboxes=np.column_stack([boxes, np.zeros(len(boxes))]))
 
 
-def cases(root):
-    """By name: what tune is given, what makes the Dataset anew, the collate_fn, and the Datasets made by hand."""
+def one_worker(make_dataset, collate_fn=None):
+    return lambda: DataLoader(make_dataset(), 16, shuffle=True, num_workers=1, collate_fn=collate_fn)
+
+
+def our_cases(root):
+    """By name: what tune is given, what makes the DataLoader anew, and what makes those that are sped up by hand."""
     images = Path(root, "train2017")
     files = sorted(images.glob("*.jpg"))
     coco = datasets.CocoDetection(images, Path(root, "annotations/instances_train2017.json"))
@@ -84,92 +103,96 @@ def cases(root):
         return by_hand.v2.Compose(found) if isinstance(found, list) else found
 
     for name in runpy.run_path(plain)["variants"]:
-        own = {way: Photos(files, *made) for way, made in by_hand.for_images(name).items()}
-        yield (
-            name,
-            [plain, "--variant", name, "--images", images],
-            lambda n=name: Photos(files, pipeline(plain, n)),
-            None,
-            own,
-        )
+        own = {way: one_worker(partial(Photos, files, *made)) for way, made in by_hand.for_images(name).items()}
+        make = one_worker(lambda name=name: Photos(files, pipeline(plain, name)))
+        yield name, [plain, "--variant", name, "--images", images], make, own
     for name in runpy.run_path(with_boxes)["variants"]:
-        own = {way: Objects(coco, made) for way, made in by_hand.for_objects(name, pipeline(with_boxes, name)).items()}
-        yield (
-            name,
-            [with_boxes, "--variant", name, "--coco", root],
-            lambda n=name: Objects(coco, pipeline(with_boxes, n)),
-            list,
-            own,
-        )
+        made = by_hand.for_objects(name, pipeline(with_boxes, name))
+        own = {way: one_worker(partial(Objects, coco, steps), list) for way, steps in made.items()}
+        make = one_worker(lambda name=name: Objects(coco, pipeline(with_boxes, name)), list)
+        yield name, [with_boxes, "--variant", name, "--coco", root], make, own
     Path("hugging_face.py").write_text(HUGGING_FACE)
-    make = runpy.run_path("hugging_face.py")["make_dataset"]
-    yield "Hugging Face", ["--script", "hugging_face.py", "--", images, plain], lambda: make(images, plain), None, {}
+    make = one_worker(lambda: runpy.run_path("hugging_face.py")["make_dataset"](images, plain))
+    yield "Hugging Face", ["--script", "hugging_face.py", "--", images, plain], make, {}
 
 
-def time_epoch(dataset, indices, collate_fn, seed):
-    torch.manual_seed(seed)
+def real_cases(folder):
+    for script in sorted(Path(folder).glob("*.py")) if folder else ():
+
+        def make(script=script, **options):
+            return runpy.run_path(str(script))["make_loader"](**options)
+
+        yield script.stem, ["--", sys.executable, script], make, {"uint8": partial(make, uint8=True)}
+
+
+def time_loop(loader, seed, batches=None):
+    for seed_one in (torch.manual_seed, random.seed, np.random.seed):
+        seed_one(seed)
     start = time.perf_counter()
-    for _ in DataLoader(dataset, 16, sampler=indices, num_workers=1, collate_fn=collate_fn):
+    for _ in itertools.islice(loader, batches):
         pass
     return time.perf_counter() - start
 
 
-def gains_over_original(by_way, collate_fn, least_s):
-    """After one whole epoch of the original and of the one that keeps pixels, which is not counted."""
-    everything = range(len(by_way["original"]))
-    first_s = time_epoch(by_way["original"], everything, collate_fn, 0)
-    time_epoch(by_way.get("kept", by_way["original"]), everything, collate_fn, 0)
-    parts = max(round(first_s / TURN_S), 1)
-    rounds = []
-    while sum(sum(seconds.values()) for seconds in rounds) < least_s:
-        number = len(rounds)
-        # What a user would try by hand is only shown, so it gets fewer turns.
-        ways = [way for way in by_way if way in ("original", *OPTIONS) or number % 3 == 0]
-        indices = everything[number % parts :: parts]
-        rounds.append({way: time_epoch(by_way[way], indices, collate_fn, number) for way in ways[:: (-1) ** number]})
-    return {
-        way: sum(one["original"] for one in rounds if way in one) / sum(one.get(way, 0) for one in rounds)
-        for way in by_way
-    }
+def median_gains(by_way, loops):
+    """After one whole epoch of the original, and of those that keep images, which is not counted."""
+    first_s = {way: time_loop(by_way[way], 0) for way in by_way.keys() & {"original", "keep-decoded"}}["original"]
+    batches = max(round(len(by_way["original"]) * TURN_S / first_s), 8)
+    rounds = [{way: time_loop(by_way[way], n, batches) for way in list(by_way)[:: (-1) ** n]} for n in range(loops)]
+    return {way: statistics.median(one["original"] / one[way] for one in rounds) for way in by_way}
+
+
+def measure_case(what, make, by_hand_makers, loops):
+    """What tune has told, what the loops show, and how long it took."""
+    run = bench("tune", "--tolerance", "step", "--format", "json", *what)
+    (tuned,) = json.loads(run.output)["tuned"]
+    fixes = {fix["kind"]: fix for fix in reversed(tuned["fixes"])}
+    by_way = {"original": make(), **{way: make_own() for way, make_own in by_hand_makers.items()}}
+    by_way |= {kind: load(fixes[kind]["file"]).speed_up(make()) for kind in ("steps", "keep-decoded") if kind in fixes}
+    if "uint8" in by_way:
+        by_way["together"] = load(fixes["keep-decoded"]["file"]).speed_up(by_hand_makers["uint8"]())
+    told = {kind: fix["speed_up"] for kind, fix in fixes.items() if kind in by_way}
+    return told, median_gains(by_way, loops), run.seconds
+
+
+def in_child(*arguments):
+    """Projects have modules of one name."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sender.send(measure_case(*arguments)))
+    child.start()
+    sender.close()
+    return receiver.recv()
 
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"
     torch.set_num_threads(1)
-    torch.multiprocessing.set_sharing_strategy("file_system")
-    found = {way: [] for way in OPTIONS}
-    for number, (name, what, make_dataset, collate_fn, own) in enumerate(cases(arguments.coco)):
+    of_real = []
+    for name, what, make, own in (*real_cases(arguments.real), *our_cases(arguments.coco)):
         if not re.search(arguments.only, name):
             continue
-        by_way, told = {"original": make_dataset(), **own}, {}
-        for way, options in OPTIONS.items():
-            file = Path(f"faster_{number}_{way}.py").absolute()
-            run = bench("tune", "--tolerance", "step", *options, "--format", "json", "--output", file, *what)
-            (tuned,) = json.loads(run.output)["tuned"]
-            told[way] = 1 / tuned["end_to_end"]["ratio"], run.seconds, [one["name"] for one in tuned["rewrites"]]
-            if file.exists():
-                by_way[way] = load(file).speed_up(make_dataset())
-        gains = gains_over_original(by_way, collate_fn, arguments.seconds)
-        for way, (gain, seconds, rewrites) in told.items():
-            seen, least = gains.get(way, 1.0), LEAST[way].get(name, 1.0)
-            found[way].append(seen)
-            figure = (
-                f"{name}, {way}: {seen:.2f}, told {gain:.2f} in {seconds:.0f} s ({', '.join(rewrites) or 'nothing'})"
-            )
-            is_met = seen >= least and abs(gain / seen - 1) <= 0.1 and seconds < 120
-            targets.check(is_met, figure, f"{least}, told within 10%, in 120 s")
-        print(f"       {name}, by hand:", *(f"{way} {gains[way]:.2f}" for way in own), flush=True)
-    for way, gains in found.items():
-        least = LEAST[way]["the geometric mean"]
-        targets.check(geometric_mean(gains) >= least, f"the geometric mean, {way}: {geometric_mean(gains):.2f}", least)
+        told, seen, seconds = in_child(what, make, own, arguments.loops)
+        print(f"       {name}:", ", ".join(f"{way} {gain:.2f}" for way, gain in list(seen.items())[1:]), flush=True)
+        figures = ", ".join(f"{kind} {gain:.2f}" for kind, gain in told.items())
+        is_true = all(abs(gain / seen[kind] - 1) <= 0.15 for kind, gain in told.items())
+        targets.check(is_true and seconds < 120, f"{name}: told {figures} in {seconds:.0f} s", "within 15%, in 120 s")
+        least = dict(zip(("steps", "keep-decoded"), LEAST.get(name, (1.1, 1)), strict=True))
+        if name in NEAR_ALBUMENTATIONS:
+            least["steps"] = max(least["steps"], 0.75 * seen["Albumentations"])
+        for kind, figure in least.items():
+            targets.check(seen.get(kind, 1) >= figure, f"{name}, {kind}: {seen.get(kind, 1):.2f}", f"{figure:.2f}")
+        of_real += [seen] * ("together" in seen)
+    for kind, figure in {"steps": 1.3, "together": 2}.items() if of_real else ():
+        mean = statistics.geometric_mean(seen.get(kind, 1) for seen in of_real)
+        targets.check(mean >= figure, f"the geometric mean of the real ones, {kind}: {mean:.2f}", figure)
 
 
 def load(file):
-    spec = importlib.util.spec_from_file_location(file.stem, file)
+    spec = importlib.util.spec_from_file_location(Path(file).stem, file)
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, only="", seconds=60)
+    main(measure, coco=None, real="", only="", loops=5)

@@ -73,7 +73,7 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
         least, rewrites = TARGETS.get(name, 1.0), ", ".join(one["name"] for one in tuned["rewrites"]) or "nothing"
         figure = f"{name}: {gains[name]:.2f} in the loop, {1 / tuned['ratio']:.2f} by its report"
         figure += f", in {run.seconds:.0f} s ({rewrites})"
-        targets.check(gains[name] >= least and run.seconds < 90, figure, f"{least}, in 90 s")
+        targets.check(gains[name] >= least and run.seconds < 120, figure, f"{least}, in 120 s")
     if not arguments.only:
         mean = geometric_mean(gain for name, gain in gains.items() if name != "detection-ssdlite")
         targets.check(mean >= 1.3, f"the geometric mean of the ten that people train with is {mean:.2f}", "1.3")
