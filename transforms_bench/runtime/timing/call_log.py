@@ -147,7 +147,8 @@ def _line_of(step: Any) -> str:
         return line
     frame: Any = sys._getframe()
     while frame and not (frame.f_code.co_name == _TOP_FUNCTION and frame.f_globals.get("__package__") == __package__):
-        if is_users(frame.f_code.co_filename):
+        # A file of tune's lies among the user's own, and stands between their line and the step.
+        if is_users(frame.f_code.co_filename) and "is_faster_now" not in frame.f_globals:
             return describe_line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return ""
