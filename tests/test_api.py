@@ -105,3 +105,10 @@ def test_profile_and_compare():
     result = transforms_bench.run(FLIP, num_samples=3, output="run.json")
     (found,) = transforms_bench.compare("run.json", result, threshold=1).summary()["benchmarks"][0]["comparisons"]
     assert (found["ratio"], found["end_to_end"]["ratio"], found["outputs"]) == (1, 1, "identical")
+
+
+def test_a_sweeps_sizes_may_be_tuples():
+    seen = set()
+    variants = {"a": [lambda image: seen.add(image.size) or image]}
+    transforms_bench.run(variants, sweep={"image_size": [(64, 48), (32,)]}, num_samples=2, progress=False).report()
+    assert seen == {(48, 64), (32, 32)}

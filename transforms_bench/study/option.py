@@ -163,6 +163,9 @@ def sweep_axes(table: Any) -> Any:
             axes[key] = value
     for axis, values in axes.items():
         _check_axis(axis, values)
+    # From Python they may be tuples, where a file or a worker has lists.
+    if "image_size" in axes:
+        axes["image_size"] = [list(size) if isinstance(size, tuple) else size for size in axes["image_size"]]
     points = math.prod(map(len, axes.values()))
     if points > MOST_SWEEP_POINTS:
         raise InputError(f"the sweep has {points:,} points, past the limit of {MOST_SWEEP_POINTS}. Give fewer values.")
