@@ -248,7 +248,7 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
         in_memory = what if isinstance(what, Mapping) else {type(what).__name__: what}
         items = []
         # Another interpreter would need the code itself; the others, to know that it is the same code as before.
-        for option in ("python", "resume", "shard", "script", "command"):
+        for option in ("python", "against", "resume", "shard", "script", "command"):
             if options.get(option):
                 raise InputError(f"{option}= does not work with variants in memory. Put them in a .py file.")
     elif not items and not options.get("script") and not options.get("command"):

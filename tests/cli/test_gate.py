@@ -75,7 +75,9 @@ def test_compare(cli, format):
     ).out
     assert "Flip" in out
     cli("compare", "old.json", "new.json")
-    cli("compare", "new.json", "old.json", "--fail-on-regression")
+    # This way round, only the noisy step's estimate is past 5%.
+    cli("compare", "new.json", "old.json", "--fail-on-regression", status=3)
+    cli("compare", "new.json", "old.json", "--fail-on-regression", "--threshold", 19)
 
 
 def test_compare_warns_of_other_data_machines_and_studies(reported):
@@ -128,8 +130,24 @@ def test_compare_needs_a_shared_variant(refused):
 
 
 def test_a_gate_that_saw_nothing_says_so(reported):
-    save("run.json", make_record({"before": [10, 50, 20], "after": [40, 20, 30]}))
+    save("run.json", make_record({"before": [40, 20, 30], "after": [10, 50, 20]}))
     assert reported("report", "run.json", "--fail-on-regression").answer["kind"] == "inconclusive"
+
+
+def test_what_is_unclear_but_past_the_threshold_fails_the_gate_and_is_named(cli, reported):
+    answer = reported("report", builds((1, 1, 1, 1.35)), "--fail-on-regression", status=3).answer
+    assert answer["kind"] == "likely-regressed" and "'Noisy in a'" in answer["result"]
+    cli("report", "builds.json")
+    cli("report", builds((1, 1.2, 1, 1.35)), "--fail-on-regression", status=1)
+    save("run.json", make_record({"before": [10, 50, 20], "after": [40, 20, 30]}))
+    assert "'after'" in reported("report", "run.json", "--fail-on-regression", status=3).answer["result"]
+
+
+def test_a_sure_regression_exits_1_although_another_task_was_not_judged(cli):
+    record, short = make_record({"a": times(0), "b": times(1, (2, 1, 1, 1))}), make_record({"a": [1], "b": [9]})
+    short.benchmarks[0].task, short.benchmarks[0].ended_by = "short.py", Ending.BUDGET
+    record.benchmarks.append(short.benchmarks[0]), record.task_paths.append("short.py")
+    cli("report", save("run.json", record), "--fail-on-regression", status=1)
 
 
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
@@ -196,3 +214,16 @@ def test_compare_sees_one_changed_value_anywhere_in_a_large_output(cli, place):
         write("mine.py", f"import torch\n{step}\nvariants = {{'a': [step]}}")
         cli("mine.py", "--num-samples", 2, "--output", f"{name}.json")
     assert cli("compare", "old.json", "new.json", "--format", "json").benchmark["outputs"] == "different"
+
+
+def test_a_renamed_variant_does_not_pass_the_gate(cli):
+    def gate(*names, options=(), status):
+        record = make_record(
+            {name: [100] * 20 for name in ("a @ old", "a @ new", *names)}, python={"old": "x", "new": "y"}
+        )
+        cli("report", save("run.json", record), "--fail-on-regression", *options, status=status)
+
+    gate("b @ old", "c @ new", status=3)
+    gate("b @ old", status=0)
+    gate("b @ old", options=["--strict"], status=3)
+    gate("c @ new", options=["--strict"], status=0)

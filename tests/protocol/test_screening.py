@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 from support import kernels_record
 
 from transforms_bench.analysis.summarise import summarise
@@ -78,3 +79,27 @@ def test_a_resumed_run_does_not_bring_back_the_cases_that_had_left():
 
     record = kernels_record(cost, rows=kernels_record(cost).benchmarks[0].rows[: SCREENED_SAMPLES + 1])
     assert [case for case, times in measured(record).items() if times > 2 * SCREENED_SAMPLES] == ["T0, PIL 64"]
+
+
+def test_first_samples_that_err_the_other_way_do_not_screen_a_slower_case_out():
+    def cost(case, build, row, _):
+        is_changed = (case, build) == ("T0, PIL 64", "new")
+        return (80 if row < SCREENED_SAMPLES else 110) if is_changed else 100
+
+    record = kernels_record(cost)
+    # Over all of these rows, the two cancel.
+    rows = record.benchmarks[0].rows
+    assert len(rows) > SCREENED_SAMPLES
+    rows += [replace(rows[-1], sample_id=1000 + n, position=1000 + n, round=9 + n // 4) for n in range(80 - len(rows))]
+    del rows[3 * SCREENED_SAMPLES + 12 :]
+    assert verdicts(record)["T0, PIL 64"] == "slower"
+
+
+def test_a_gate_ends_once_no_open_case_can_change_its_answer():
+    def cost(other):
+        true = {"T0, PIL 64": lambda _: 2, "T1, PIL 64": lambda row: other * (1.3 if row // 4 % 2 else 0.7)}
+        return lambda case, build, row, _: 100 * (true.get(case, lambda _: 1)(row) if build == "new" else 1)
+
+    assert kernels_record(cost(0.95), fail_on_regression=True).benchmarks[0].count_rounds() == 8
+    assert kernels_record(cost(1.15), fail_on_regression=True).benchmarks[0].count_rounds() > 12
+    assert kernels_record(cost(0.95)).benchmarks[0].count_rounds() == 24

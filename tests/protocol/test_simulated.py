@@ -8,7 +8,8 @@ from simulation import CHANGES, Machine, measured_pairs, simulate
 
 from transforms_bench.model.enums import RemarkKind
 from transforms_bench.model.interfaces import Timing
-from transforms_bench.protocol.rules import GATE_MOST_ROUNDS, LEAST_SAMPLES
+from transforms_bench.protocol.rules import LEAST_SAMPLES
+from transforms_bench.study.schema import GATE_MOST_ROUNDS
 
 GATE = {"python": {"old": "", "new": ""}, "fail_on_regression": True}
 

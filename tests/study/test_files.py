@@ -100,3 +100,17 @@ def test_sweeps_reach_the_steps():
     options = {"kind": "detection", "target_keys": "all", "num_samples": 3, "sweep": sweep}
     transforms_bench.run({"a": [v2.ToImage(), spy]}, **options)
     assert seen == {(*size, dense, n, True) for size in ((16, 16), (24, 32)) for dense in (True, False) for n in (1, 2)}
+
+
+@pytest.mark.parametrize(
+    ("tasks", "options", "rounds"),
+    [
+        ([], {"script": ["a.py", "b.py"]}, 4),
+        ([], {"script": ["a.py"], "against": "HEAD"}, 8),
+        (["kernels"], {"against": "HEAD"}, 24),
+    ],
+)
+def test_the_default_rounds_by_their_number_make_the_same_study(tasks, options, rounds):
+    write("a.py", ""), write("b.py", "")
+    plain, same, other = (resolve_study(tasks, options | {"rounds": n}).measured() for n in (None, rounds, 9))
+    assert plain == same != other

@@ -74,7 +74,7 @@ def test_builds_with_other_releases_of_pillow_get_the_same_input(cli, forked_oth
         (["kernels", "segmentation"], "kernels runs alone"),
         (["segmentation", "--only", "Resize"], "--only chooses among"),
         (["kernels", "--only", "Transform"], "--only leaves nothing to time"),
-        (["kernels", "--fail-on-regression"], "Give --python NAME=PATH twice"),
+        (["kernels", "--fail-on-regression"], "or --python NAME=PATH twice"),
         (["kernels", "--threads", "1,2"], "one value for --threads"),
         (["kernels", "--precision", 1], "cannot use --precision"),
         (["kernels", *BUILDS, "--rounds", 7], "Give 8 or more"),

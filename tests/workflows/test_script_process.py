@@ -295,7 +295,7 @@ def test_processes_that_a_script_starts_all_load_and_the_first_rank_is_timed(cli
         (["--command", "--", "python", "-W", "ignore", "-uI", "train.py"], "Leave -I out"),
         (["--command", "--", "python3", "-E", "train.py"], "Leave -E out"),
         (["tune", "--script", "train.py", "--script", "train.py"], "one script at a time"),
-        (["loader", "segmentation", "--python", "a=python"], "without --script or --command"),
+        (["loader", "segmentation", "--python", "a=python"], "without --script, --command or --against"),
         (["--script", "train.py", "--output", "a.json", "--overwrite", "--", "--config=a.json"], "source file"),
         (["--script", "train.py", "--output", "train.py", "--overwrite"], "source file"),
     ],

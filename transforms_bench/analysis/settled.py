@@ -38,3 +38,10 @@ def is_gate_decided(measured: MeasuredPairs, strict: bool) -> bool:
     # To pass, each must clear the threshold by itself, so their number calls for no wider intervals.
     alone = replace(rule, confidence=0.95)
     return all((alone.compare(pair, step).high or math.inf) <= most for pair, step in unclear)
+
+
+def names_every_slow_transform(measured: MeasuredPairs) -> bool:
+    """In `kernels`: each transform with an estimate past the threshold has a case that is surely slower."""
+    ratios = [(pair.new.info.group.row, measured.rule.compare(pair)) for pair in measured.pairs]
+    named = {transform for transform, ratio in ratios if ratio.verdict == Verdict.SLOWER}
+    return all(transform in named for transform, ratio in ratios if ratio.ratio > 1 + measured.rule.threshold / 100)

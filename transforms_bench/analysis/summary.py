@@ -1,5 +1,6 @@
 """The summary: all that a report says, in µs. `--format json` prints it as it is."""
 
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from ..model.enums import Agreement, DataKind, Ending, EpochKind, FindingKind, Verdict
 from ..model.ids import NO_TRANSFORM, SampleId, VariantId
 from ..model.loaders import ScriptLoaders
-from ..results.schema import Environment, LeftOut
+from ..results.schema import Against, Environment, LeftOut
 from .wording import Notice
 
 
@@ -336,13 +337,17 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
         return [one.verdict for one in entries or map(self.decisive, self.comparisons)]
 
     def regressions(self) -> list[str]:
-        if self.changes:
-            entries = [entry for changes in self.changes for entry in changes.entries]
-            slower = [entry for entry in entries if entry.verdict == Verdict.SLOWER]
-            if self.table:
-                return list(dict.fromkeys(entry.step for entry in slower))
-            return [f"{entry.step} in {entry.variant}" for entry in slower]
-        return [one.variant for one in self.comparisons if self.decisive(one).verdict == Verdict.SLOWER]
+        return self._names(lambda one: one.verdict == Verdict.SLOWER)
+
+    def likely_regressions(self, threshold: float) -> list[str]:
+        """What is unclear, with an estimate past the threshold."""
+        return self._names(lambda one: one.verdict == Verdict.UNCLEAR and one.ratio > 1 + threshold / 100)
+
+    def _names(self, is_wanted: Callable[[JudgedRatio], bool]) -> list[str]:
+        if not self.changes:
+            return [one.variant for one in self.comparisons if is_wanted(self.decisive(one))]
+        entries = [entry for changes in self.changes for entry in changes.entries if is_wanted(entry)]
+        return list(dict.fromkeys(one.step if self.table else f"{one.step} in {one.variant}" for one in entries))
 
 
 class Summary(msgspec.Struct, kw_only=True):
@@ -351,6 +356,7 @@ class Summary(msgspec.Struct, kw_only=True):
     benchmarks: list[BenchmarkSummary]
     environment: Environment
     interpreters: dict[str, Environment] = {}
+    against: Against | msgspec.UnsetType = msgspec.UNSET
     full_environment: str | None = None
     partial: bool = False
     # In percent.
@@ -363,6 +369,16 @@ class Summary(msgspec.Struct, kw_only=True):
     command: str = ""
     created: str = ""
 
+    def regressions(self) -> list[str]:
+        return self._of_all_tasks(BenchmarkSummary.regressions)
+
+    def likely_regressions(self) -> list[str]:
+        return self._of_all_tasks(lambda one: one.likely_regressions(self.threshold))
+
+    def _of_all_tasks(self, names_of: Callable[[BenchmarkSummary], list[str]]) -> list[str]:
+        several = len(self.benchmarks) > 1
+        return [f"{name} of {one.task}" if several else name for one in self.benchmarks for name in names_of(one)]
+
     def gate_is_blind(self) -> bool:
         """A gate that has no interval at all has judged nothing. Nor may a budget leave one task without any."""
         if self.gated and self.is_cut_short():
@@ -371,14 +387,18 @@ class Summary(msgspec.Struct, kw_only=True):
         return self.gated and (len(blind) == len(self.benchmarks) or any(one.ended_by for one in blind))
 
     def is_cut_short(self) -> bool:
-        return any(one.table and one.table.cut_short and not one.regressions() for one in self.benchmarks)
+        return any(one.table and one.table.cut_short for one in self.benchmarks)
 
-    def strict_gate_is_unsure(self) -> bool:
-        """Nor may a build pass by losing a cell of the table."""
+    def gate_is_unsure(self) -> bool:
+        """Nor may a build pass by renaming a variant, or with --strict by losing one."""
         verdicts = {verdict for benchmark in self.benchmarks for verdict in benchmark.verdicts()}
-        sides = [changes for benchmark in self.benchmarks if benchmark.table for changes in benchmark.changes]
-        lost = any(one.only_in == changes.old for changes in sides for one in changes.unmatched)
-        return self.gated and self.strict and (lost or Verdict.UNCLEAR in verdicts) and Verdict.SLOWER not in verdicts
+        is_lost = is_renamed = False
+        for benchmark in self.benchmarks:
+            for changes in benchmark.changes:
+                sides = {one.only_in for one in changes.unmatched if one.step is None}
+                is_lost |= changes.old in sides
+                is_renamed |= len(sides) > 1 and not benchmark.table
+        return self.gated and (is_renamed or (self.strict and (is_lost or Verdict.UNCLEAR in verdicts)))
 
     def is_incomplete(self) -> bool:
         return self.partial or any(benchmark.failures for benchmark in self.benchmarks)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from ..model.enums import EpochKind
+from ..model.ids import VariantId
 from ..model.loaders import Cut
 from ..results.schema import Benchmark, Epoch, LoaderRun
 from ..study.schema import Study
@@ -42,7 +43,7 @@ def summarise_loader(
         rates=rates,
         target_rate=options.target_rate,
         workers_needed=needed,
-        comparisons=_comparisons(cells, benchmark.names(), run, threshold_of(study.judging, by_step=False)),
+        comparisons=_comparisons(cells, benchmark, run, threshold_of(study.judging, by_step=False)),
     )
 
 
@@ -104,13 +105,23 @@ def _differing_only_in_workers(rates: list[LoaderRate]) -> list[LoaderRate]:
     return sorted(asked + configured, key=lambda rate: rate.workers)
 
 
+def _pairs_of(cells: list[list[Epoch]], benchmark: Benchmark) -> list[tuple[list[Epoch], list[Epoch]]]:
+    """Scripts as they are configured; or else each variant in two builds, with the most workers."""
+    if configured := [epochs for epochs in cells if epochs[0].as_configured]:
+        return [(epochs, configured[0]) for epochs in configured[1:]]
+    most = max((epochs[0].workers for epochs in cells), default=0)
+    by_variant: dict[VariantId, list[list[Epoch]]] = {}
+    for epochs in (epochs for epochs in cells if epochs[0].workers == most):
+        by_variant.setdefault(benchmark.variants[epochs[0].variant].id.without_build(), []).append(epochs)
+    return [(epochs, first) for first, *later in by_variant.values() for epochs in later]
+
+
 def _comparisons(
-    cells: list[list[Epoch]], names: list[str], run: LoaderRun, threshold: float
+    cells: list[list[Epoch]], benchmark: Benchmark, run: LoaderRun, threshold: float
 ) -> list[LoaderComparison]:
-    configured = [epochs for epochs in cells if epochs[0].as_configured]
+    names = benchmark.names()
     found = []
-    for epochs in configured[1:]:
-        baseline = configured[0]
+    for epochs, baseline in _pairs_of(cells, benchmark):
         new = microseconds_a_sample(epochs, run)
         old = microseconds_a_sample(baseline, run)
         ratio = unpaired_ratio(new, old, (np.arange(len(new)), np.arange(len(old))))

@@ -27,6 +27,7 @@ HELP = {
             "--script train.py -- ~/photos": "your own DataLoader; the script's arguments follow --",
             "--command -- python -m train ~/photos": "the same, for anything that starts Python, such as torchrun",
             "mine.py --images ~/photos": "your own pipelines against each other",
+            "mine.py --against HEAD --images ~/photos": "the working tree against a commit",
             "classification-simple --python old=envs/old --python new=envs/new": "one build against another",
         },
     ),
@@ -43,7 +44,7 @@ HELP = {
         },
         options={
             "num_samples": "default 24; up to 96 between builds",
-            "rounds": "the most times that each --python gets fresh workers (default 24)",
+            "rounds": "the most times that each build gets fresh workers (default 24)",
             "audit_samples": "on how many samples the builds' outputs are compared (default 3)",
             "threshold": "the least change that counts (default 5)",
             "threads": "torch's threads (default 1)",

@@ -11,7 +11,7 @@ from .flags import add_options, switch
 from .help import HELP, examples_of
 
 _EXIT_STATUS = """exit status: 0 done, 1 a regression (with --fail-on-regression), 2 bad input,
-  3 incomplete (or unclear, with --strict), 130 interrupted"""
+  3 incomplete, or a gate that is not sure, 130 interrupted"""
 
 _WHAT = "a built-in task (see list), your own pipelines (.py), or a study: a .toml file of options"
 

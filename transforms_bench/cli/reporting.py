@@ -27,10 +27,14 @@ def show_result(record: Record, form: Saving, file: str | None = None, replay: b
 
 def show_summary(summary: Summary, report: Report, form: Saving, file: str | None) -> Status:
     deliver(report, form, file)
-    if summary.is_incomplete() or summary.gate_is_blind() or summary.strict_gate_is_unsure():
+    if summary.is_incomplete():
         return Status.INCOMPLETE
-    regressed = summary.gated and any(benchmark.regressions() for benchmark in summary.benchmarks)
-    return Status.REGRESSION if regressed else Status.DONE
+    if not summary.gated:
+        return Status.DONE
+    if summary.regressions():
+        return Status.REGRESSION
+    is_unsure = summary.gate_is_blind() or summary.likely_regressions() or summary.gate_is_unsure()
+    return Status.INCOMPLETE if is_unsure else Status.DONE
 
 
 def report_format(arguments: Namespace) -> Format:

@@ -30,7 +30,7 @@ def report_command(arguments: Namespace) -> int:
         return _deliver_watched(watch_report(record), arguments, form, ["replay"])
     if arguments.option_full_env and not record.full_environment:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
-    if arguments.option_baseline and len(record.study.process.python) > 1:
+    if arguments.option_baseline and len(record.study.process.builds()) > 1:
         raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
     record.study = record.study.replace(**parse_values(given_options(arguments)))
     status = show_result(record, form, arguments.output, replay=bool(arguments.replay))

@@ -169,6 +169,8 @@ class Runner(Protocol):
 
     # The name of its --python.
     build: str | None
+    # Where that is one side of --against.
+    side: Any
     # How long its process took to start.
     start_up_s: float
     # Where its process is a user's script.

@@ -3,19 +3,18 @@
 import math
 
 from ..analysis.comparisons import MeasuredPairs
-from ..analysis.settled import is_gate_decided, is_precise
+from ..analysis.settled import is_gate_decided, is_precise, names_every_slow_transform
 from ..analysis.times import read_series
 from ..model.enums import Ending
-from ..model.tasks import ROUND_SAMPLES
+from ..model.tasks import LEAST_JUDGED_SAMPLES, ROUND_SAMPLES
 from ..results.schema import Benchmark, Plan
-from ..study.schema import DEFAULT_ROUNDS, SCRIPT_ROUNDS, Study
+from ..study.schema import DEFAULT_ROUNDS, GATE_MOST_ROUNDS, Study
 from .order import WARM_UP_SAMPLES, Schedule, Visit
 from .stopping import LEAST_ROUNDS, Budget, StoppingRule
 
 # Among this many samples, what befalls 1 in 50 has been seen in 95% of runs.
 LEAST_SAMPLES = 150
 GATE_FIRST_ROUNDS = 3
-GATE_MOST_ROUNDS = 24
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
 _GATE_ROUND_SAMPLES = 60
 
@@ -23,7 +22,7 @@ _GATE_ROUND_SAMPLES = 60
 def _chooses_rounds(study: Study) -> bool:
     """A gate between builds does, unless an option sets them. A shard cannot judge alone."""
     measuring = study.measuring
-    is_gate = study.judging.fail_on_regression and len(study.process.python) > 1
+    is_gate = study.judging.fail_on_regression and len(study.process.builds()) > 1
     return is_gate and not (measuring.rounds or measuring.shard or measuring.precision)
 
 
@@ -36,11 +35,11 @@ def schedule_of(study: Study, plan: Plan, samples: int, warm_up: int = WARM_UP_S
     elif _chooses_rounds(study):
         rounds = min(max(samples // _GATE_ROUND_SAMPLES, GATE_FIRST_ROUNDS), DEFAULT_ROUNDS)
         first_rounds = GATE_FIRST_ROUNDS
-    elif study.what.runs_script() and len(study.process.python) < 2:
+    elif study.what.runs_script() and len(study.process.builds()) < 2:
         # One script alone is compared with no other process, so it starts only once.
-        rounds = (measuring.rounds or SCRIPT_ROUNDS) if plan.has_several_scripts else None
-    elif study.process.python:
-        rounds = measuring.rounds or DEFAULT_ROUNDS
+        rounds = study.rounds() if plan.has_several_scripts else None
+    elif study.process.builds():
+        rounds = study.rounds()
     shard, _ = measuring.shard_numbers()
     # A loop has a call of its own to warm up.
     warm_up = 0 if study.process.loop else warm_up
@@ -49,13 +48,17 @@ def schedule_of(study: Study, plan: Plan, samples: int, warm_up: int = WARM_UP_S
 
 def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> StoppingRule:
     measuring = study.measuring
-    has_rounds = len(study.process.python) > 1 or plan.has_several_scripts
+    has_rounds = len(study.process.builds()) > 1 or plan.has_several_scripts
 
     def measured(benchmark: Benchmark) -> MeasuredPairs:
         return MeasuredPairs(benchmark, read_series(benchmark), study.judging, tasks)
 
     def in_open_pairs(benchmark: Benchmark, _: Visit) -> set[int]:
-        ids = {series.info.id for pair in measured(benchmark).open_pairs for series in (pair.new, pair.old)}
+        found, judging = measured(benchmark), study.judging
+        may_end = judging.fail_on_regression and len(benchmark.rows) >= LEAST_JUDGED_SAMPLES
+        if may_end and is_gate_decided(found, judging.strict) and names_every_slow_transform(found):
+            return set()
+        ids = {series.info.id for pair in found.open_pairs for series in (pair.new, pair.old)}
         return {index for index, variant in enumerate(benchmark.variants) if variant.id in ids}
 
     def all_until_precise(benchmark: Benchmark, visit: Visit) -> set[int]:
@@ -72,7 +75,7 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
     if plan.screened_samples:
         rule.unsettled = in_open_pairs
         rule.least_samples = plan.screened_samples
-        rule.most_rounds = rule.most_passes = measuring.rounds or GATE_MOST_ROUNDS
+        rule.most_rounds = rule.most_passes = study.rounds()
     elif measuring.precision:
         rule.unsettled = all_until_precise
         rule.least_samples = LEAST_SAMPLES

@@ -111,7 +111,7 @@ def after_changes(benchmark: BenchmarkSummary, summary: Summary) -> Next:
     entries = [entry for changes in benchmark.changes for entry in changes.entries]
     slower = [entry for entry in entries if entry.verdict == Verdict.SLOWER]
     unclear = [entry for entry in entries if entry.verdict == Verdict.UNCLEAR]
-    looks_slower = any(100 * (entry.ratio - 1) > summary.threshold for entry in unclear)
+    looks_slower = benchmark.likely_regressions(summary.threshold)
     # A few tiny steps stay unclear in nearly any run.
     if not (looks_slower or summary.strict or len(unclear) > len(entries) / 2):
         unclear = []

@@ -5,7 +5,7 @@ from ..analysis.summary import BenchmarkSummary, Comparison, Contribution, Summa
 from ..model.enums import Agreement, DataKind, FindingKind, Verdict
 from ..model.ids import SETUP_LABEL, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
-from .advice import after_changes, after_comparison, find_obstacle, make_faster
+from .advice import after_changes, after_comparison, find_obstacle, go_on, make_faster
 from .blocks import Bars
 from .context import loader_name
 from .export import Answer
@@ -132,13 +132,15 @@ def _effect(difference_us: float) -> str:
 def changes_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     """Between builds or runs. Its result is the largest change, since the gate's sentence leads the report."""
     entries = [(changes, entry) for changes in benchmark.changes for entry in changes.entries]
-    sure = [one for verdict in SURE for one in entries if one[1].verdict == verdict]
+    past = [one for one in entries if one[1].ratio > 1 + summary.threshold / 100]
+    told = [one for one in past if one[1].verdict == Verdict.SLOWER] + past
+    told += [one for one in entries if one[1].verdict == Verdict.FASTER]
     answer = Answer("", after_changes(benchmark, summary))
-    if sure:
-        changes, entry = sure[0]
+    if told:
+        changes, entry = told[0]
         where = f"{entry.step} on {entry.input}" if benchmark.table else f"{entry.step} in '{entry.variant}'"
         answer.result = (
-            f"For {where}, {claim(entry.verdict, changes.new, changes.old, summary.threshold)}: "
+            f"For {where}, {go_on(claim(entry.verdict, changes.new, changes.old, summary.threshold))}: "
             f"{change(entry.ratio)} ({change_interval(entry)})."
         )
     if unmatched := sum(len(changes.unmatched) for changes in benchmark.changes):

@@ -8,7 +8,7 @@ from ..analysis.wording import Notice
 from ..analysis.wrong_samples import CHECKS
 from ..model.enums import ChoiceReason, DataKind, Ending, Format, LoaderUse
 from ..model.loaders import ScriptLoaders, SeenLoader
-from ..results.schema import Environment
+from ..results.schema import Against, Environment
 from ..sources.notes import FEWER_THAN_ASKED
 from .blocks import Block, Bullets, Code, Details, Paragraph, Table
 from .export import Next
@@ -150,6 +150,17 @@ def _failure(failure: FailureSummary) -> str:
     step = f" in {failure.step}" if failure.step else ""
     sample = f" on sample {failure.sample_id} (seed {failure.seed})" if failure.sample_id is not None else ""
     return f"FAILED: '{failure.variant}'{step}{sample}: {failure.message}"
+
+
+def against_sentence(against: Against) -> str:
+    text = f"'old' is commit {against.commit[:10]} ({against.subject}), and 'new' is the working tree. "
+    if against.loaded:
+        text += f"Changed files that were loaded: {name_list(against.loaded)}."
+    else:
+        text += "Neither was seen to load a file that differs."
+    if against.taken:
+        text += f" The commit lacks {name_list(against.taken)}, which both took from the working tree."
+    return text
 
 
 def builds_blocks(sides: dict[str, Environment]) -> list[Block]:

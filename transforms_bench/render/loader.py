@@ -2,7 +2,7 @@
 
 from ..analysis.summary import BenchmarkSummary, LoaderComparison, LoaderRate, LoaderSummary, Summary, WorkersNeeded
 from ..model.enums import EpochKind, Verdict
-from .advice import NOTHING, SPLIT_STREAM, make_faster
+from .advice import NOTHING, SPLIT_STREAM, after_changes, look_inside, make_faster
 from .answer import subject, variant_bars
 from .blocks import Block, Bullets, Details, Paragraph, Table
 from .context import place_of
@@ -45,7 +45,7 @@ def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
 def _compare(
     answer: Answer, comparisons: list[LoaderComparison], benchmark: BenchmarkSummary, summary: Summary
 ) -> None:
-    found, *others = sorted(comparisons, key=lambda one: one.ratio)
+    found, *others = sorted(comparisons, key=lambda one: one.ratio, reverse=bool(benchmark.changes))
     answer.kind = found.verdict
     answer.result = (
         f"{claim(found.verdict, found.variant, found.baseline, summary.threshold)}: its loader takes "
@@ -58,6 +58,9 @@ def _compare(
         answer.cause.append(outputs_sentence(one.outputs for one in benchmark.comparisons))
     if found.verdict == Verdict.UNCLEAR:
         answer.next = Next("measure-more", "raise --epochs, to narrow the interval.")
+    elif summary.against:
+        is_slower = found.verdict == Verdict.SLOWER
+        answer.next = look_inside(found.variant, benchmark, summary) if is_slower else after_changes(benchmark, summary)
     elif found.verdict != Verdict.SAME:
         answer.next = Next("adopt", f"use '{found.variant if found.verdict == Verdict.FASTER else found.baseline}'.")
 
@@ -82,7 +85,7 @@ def rate_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     if any(found.without_first_epoch for found in loader.comparisons):
         sentences.append("The ratio leaves out the epoch in which persistent workers start.")
     if loader.comparisons:
-        sentences.append("They are from one start of each script, and another start may differ by a few percent.")
+        sentences.append("They are from one start of each side, and another start may differ by a few percent.")
     has_stages = any(variant.stages for variant in benchmark.variants)
     legend = [
         "Spread is from the slowest epoch to the fastest.",

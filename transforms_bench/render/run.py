@@ -16,6 +16,7 @@ from .advice import NOTHING, find_obstacle
 from .answer import part_name, pipelines_answer
 from .blocks import Block, Bullets, Details, Figures, Heading, Paragraph, Rule, Title
 from .context import (
+    against_sentence,
     audit_blocks,
     builds_blocks,
     data_blocks,
@@ -81,7 +82,8 @@ def _task_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
 
 def _most_pressing(summary: Summary, answers: list[Answer]) -> Answer:
     def rank(benchmark: BenchmarkSummary, own: Answer) -> tuple[bool, ...]:
-        return not benchmark.failures, not benchmark.regressions(), own.next == NOTHING
+        likely = benchmark.likely_regressions(summary.threshold)
+        return not benchmark.failures, not benchmark.regressions(), not likely, own.next == NOTHING
 
     return min(zip(summary.benchmarks, answers, strict=True), key=lambda pair: rank(*pair))[1]
 
@@ -99,6 +101,8 @@ def _whole_answer(summary: Summary, answers: list[Answer], pressing: Answer) -> 
         if answer.result and not benchmarks[1:]:
             answer.cause.insert(0, answer.result)
         answer.kind, answer.result = gate_verdict(summary)
+    if summary.against:
+        answer.cause.append(against_sentence(summary.against))
     if summary.is_incomplete():
         answer.kind, answer.result = "incomplete", f"Incomplete run. {answer.result}"
     return answer

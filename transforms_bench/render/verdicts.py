@@ -67,17 +67,17 @@ def outputs_sentence(agreements: Iterable[Agreement]) -> str:
 def gate_verdict(summary: Summary) -> tuple[str, str]:
     """Whether anything has regressed, over all tasks: its kind, and a sentence."""
     benchmarks = summary.benchmarks
+    past = f"past {summary.threshold:g}%"
+    if names := summary.regressions():
+        return "regressed", f"Regressed {past}: {name_list(names)}."
     if summary.is_cut_short():
         return "cut-short", "Inconclusive: the run ended before it could judge what looked changed."
     if summary.gate_is_blind():
         return "not-judged", "The gate could judge nothing" + (" in at least one task." if benchmarks[1:] else ".")
-    past = f"past {summary.threshold:g}%"
-    if names := [
-        f"{name} of {one.task}" if benchmarks[1:] else name for one in benchmarks for name in one.regressions()
-    ]:
-        return "regressed", f"Regressed {past}: {name_list(names)}."
+    if names := summary.likely_regressions():
+        return "likely-regressed", f"Inconclusive: {name_list(names)} may have regressed {past}, but that is not sure."
     verdicts = [verdict for benchmark in benchmarks for verdict in benchmark.verdicts()]
     counts = f" ({tally(verdicts, summary.threshold)})" if verdicts else ""
-    if verdicts.count(Verdict.UNCLEAR) > len(verdicts) / 2 or summary.strict_gate_is_unsure():
+    if verdicts.count(Verdict.UNCLEAR) > len(verdicts) / 2 or summary.gate_is_unsure():
         return "inconclusive", f"Inconclusive: no sure regression {past}{counts}."
     return "no-regression", f"No sure regression {past}{counts}."

@@ -24,9 +24,10 @@ def pick_build(record: Record, build: str | None, option: str) -> Record:
         raise InputError(f"{option}: that result measured nothing in {build!r}. Name another build.")
     return replace(
         record,
-        study=record.study.replace(python={}, fail_on_regression=False, strict=False),
+        study=record.study.replace(python={}, against=None, fail_on_regression=False, strict=False),
         environment=record.interpreters[build],
         interpreters={},
+        against=None,
         benchmarks=[_of_build(benchmark, build) for benchmark in record.benchmarks],
     )
 

@@ -31,6 +31,11 @@ def study_differences(old: Record, new: Record) -> list[str]:
             after = list(after)
         if before != after:
             found.append(field if field in ("variants", "sweep") else f"{field} ({before} against {after})")
+    first_commit, second_commit = (record.against.commit[:10] if record.against else "none" for record in (old, new))
+    if first_commit != second_commit:
+        found.append(f"--against ({first_commit}, and then {second_commit})")
+    elif old.against and new.against and old.against.digest != new.against.digest:
+        found.append("the working tree")
     tasks = [[benchmark.task for benchmark in record.benchmarks] for record in (old, new)]
     if _stored(tasks[0]) != _stored(tasks[1]):
         return [*found, f"tasks ({', '.join(tasks[0])} against {', '.join(tasks[1])})"]
@@ -55,6 +60,8 @@ def _modules(changed: list[Import]) -> list[str]:
 
 def _changed_on_disk(earlier: Record, fresh: Record) -> list[str]:
     """The modules that only a step imports, which the fresh run has not yet met."""
+    if fresh.against:
+        return []  # Its commit and digest cover them, and the commit's own files are gone.
     met = {(one.build, one.name) for benchmark in fresh.benchmarks for one in benchmark.imports}
     later = [one for benchmark in earlier.benchmarks for one in benchmark.imports if (one.build, one.name) not in met]
     return _modules([one for one in later if digest_of_code(one.path) != one.digest])

@@ -323,6 +323,19 @@ class Watched(msgspec.Struct):
     cut_files: list[str] = []
 
 
+class Against(msgspec.Struct):
+    """The commit that --against compared the working tree with. Files go by their paths in the repository."""
+
+    revision: str
+    commit: str
+    subject: str
+    # Of the files that differ, as the working tree has them.
+    digest: str
+    # Of those, the ones that a side has loaded; and the ones that both took from the working tree.
+    loaded: list[str] = []
+    taken: list[str] = []
+
+
 class Record(msgspec.Struct, kw_only=True):
     """A whole result: the study, where it ran, and a benchmark for each task."""
 
@@ -343,6 +356,7 @@ class Record(msgspec.Struct, kw_only=True):
     merged_shards: list[Count] = []
     shard_count: Annotated[int, msgspec.Meta(ge=0, le=10**6)] = 0
     watched: Watched | None = None
+    against: Against | None = None
     benchmarks: list[Benchmark]
     # On disk only, while a run lasts: what each save added to each benchmark. It must stay the last field.
     journal: list[list[Measurements]] = []

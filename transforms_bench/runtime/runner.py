@@ -55,6 +55,7 @@ class LocalRunner:
     environment = staticmethod(describe_environment)
     full_environment = staticmethod(collect_env)
     build: str | None = None
+    side = None
     start_up_s = 0.0
     script_loaders: ScriptLoaders | None = None
 

@@ -1,5 +1,6 @@
 """The study: every option, in small groups. A field is a flag, a key of a study file and a keyword of the API."""
 
+import sys
 from functools import cache
 from typing import Annotated as A
 from typing import Any, ClassVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar
 import msgspec
 
 from ..model.enums import API_VERSIONS, DECODERS, INPUT_TYPES, Format, Kind
+from ..model.tasks import KERNELS
 from . import option as parse
 from .option import Option
 
@@ -16,6 +18,9 @@ MOST_ROUNDS = 1000
 DEFAULT_ROUNDS = 8
 # Fewer, since each runs the scripts' whole set-up again.
 SCRIPT_ROUNDS = 4
+GATE_MOST_ROUNDS = 24
+# The builds of --against.
+OLD, NEW = "old", "new"
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
 NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
 NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
@@ -211,7 +216,7 @@ class Measuring(OptionGroup):
     rounds: A[
         int | None,
         Option(
-            f"how often each --python, or each of several scripts, is started afresh (default {DEFAULT_ROUNDS}; "
+            f"how often each build, or each of several scripts, is started afresh (default {DEFAULT_ROUNDS}; "
             f"{SCRIPT_ROUNDS} for scripts; as many as a gate needs)",
             metavar="N",
             least=2,
@@ -270,6 +275,14 @@ class Process(OptionGroup):
     loop: A[
         bool, Option("for steps of a few µs: call them many times on each sample, and keep the median", measured=True)
     ] = False
+    against: A[
+        str | None,
+        Option(
+            "compare the working tree of the git repository that you stand in with this commit",
+            metavar="REV",
+            commands="run loader profile",
+        ),
+    ] = None
     python: A[
         dict[str, str],
         Option(
@@ -281,6 +294,12 @@ class Process(OptionGroup):
             parse=parse.interpreters,
         ),
     ] = {}
+
+    def builds(self) -> dict[str, str]:
+        """By its name, the interpreter of each. There is none where the steps run in this process."""
+        if self.against is None:
+            return self.python
+        return dict.fromkeys((OLD, NEW), next(iter(self.python.values()), sys.executable))
 
 
 class Loading(OptionGroup):
@@ -339,8 +358,10 @@ class Judging(OptionGroup):
             least=0,
         ),
     ] = None
-    fail_on_regression: A[bool, Option("a gate: exit 1 on a sure regression past the threshold")] = False
-    strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but something is unclear")] = False
+    fail_on_regression: A[
+        bool, Option("a gate: exit 1 on a sure regression past the threshold, and 3 on a likely one")
+    ] = False
+    strict: A[bool, Option("with the gate: exit 3 if there is no sure regression, but anything is unclear")] = False
 
 
 class Saving(OptionGroup):
@@ -439,10 +460,18 @@ class Study:
     def replace(self, **changes: Any) -> "Study":
         return Study(**self.values() | changes)
 
+    def rounds(self) -> int:
+        """For `kernels`, the most that there may be."""
+        if self.measuring.rounds:
+            return self.measuring.rounds
+        if KERNELS in self.what.tasks and len(self.process.builds()) > 1:
+            return GATE_MOST_ROUNDS
+        return SCRIPT_ROUNDS if self.what.runs_script() and len(self.process.builds()) < 2 else DEFAULT_ROUNDS
+
     def measured(self, loader: bool = False) -> dict[str, Any]:
         groups = [group for group in FLAT_GROUPS if loader or group is not Loading]
         options = options_of(*groups)
         # Giving a default by its number makes no other study.
-        defaults = {"rounds": self.measuring.rounds or DEFAULT_ROUNDS, "nth_loader": self.what.nth_loader or 1}
+        defaults = {"rounds": self.rounds(), "nth_loader": self.what.nth_loader or 1}
         values = self.values() | defaults
         return {name: value for name, value in values.items() if name in options and options[name].measured}

@@ -93,10 +93,12 @@ def make_study(values: dict[str, Any]) -> Study:
         raise InputError("--resume keeps the output and --overwrite replaces it. Give one.")
     if measuring.shard and measuring.precision:
         raise InputError("--precision needs all samples in one run. With shards, raise --num-samples.")
+    if study.process.against is not None and len(study.process.python) > 1:
+        raise InputError("--against compares two commits in one environment. Give --python once, or not at all.")
     check_judging(study.judging)
     check_brief(saving.brief, saving.verbose, saving.format)
-    if len(study.process.python) > 1 and study.judging.baseline:
-        raise InputError("with --python, the first one is the baseline. Leave --baseline out.")
+    if len(study.process.builds()) > 1 and study.judging.baseline:
+        raise InputError("between builds, the first one is the baseline. Leave --baseline out.")
     return study
 
 
@@ -106,9 +108,11 @@ def _kernels_study(study: Study, given: dict[str, Any]) -> Study:
     refuse_options(study, KERNELS, *NOT_FOR_KERNELS)
     if len(study.process.threads) > 1:
         raise InputError("kernels has one time for each transform and input. Give one value for --threads.")
-    compares_builds = len(study.process.python) > 1
+    compares_builds = len(study.process.builds()) > 1
     if study.judging.fail_on_regression and not compares_builds:
-        raise InputError("--fail-on-regression: kernels compares builds. Give --python NAME=PATH twice.")
+        raise InputError(
+            "--fail-on-regression: kernels compares builds. Give --against REV, or --python NAME=PATH twice."
+        )
     rounds = study.measuring.rounds
     if compares_builds and rounds and rounds < _LEAST_KERNEL_ROUNDS:
         raise InputError(

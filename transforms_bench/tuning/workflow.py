@@ -88,7 +88,7 @@ def tune_study(
     study: Study, variant: str | None, wishes: Wishes, output: str | None, progress: Progress, in_memory: Any = None
 ) -> Tuning:
     refuse_kernels(study, "tune")
-    refuse_options(study, "tune", "python", "shard", "device", "sweep", "decoders", "loop", "apply")
+    refuse_options(study, "tune", "python", "against", "shard", "device", "sweep", "decoders", "loop", "apply")
     if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
         raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
     if len(study.what.script) > 1:

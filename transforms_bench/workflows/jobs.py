@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import math
+import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import Any
 
 from msgspec import structs
 
+from ..builds.checkout import Checkout
 from ..model.draws import Draw, agree
 from ..model.enums import DataKind, RemarkKind
 from ..model.errors import InputError
@@ -29,7 +31,7 @@ from ..sources.sample_file import SampleFile
 from ..study.schema import Study
 from ..study.specs import fit_to_data, make_specs
 from ..study.validate import refuse_data_options
-from .scripts.command import commands_of
+from .scripts.command import commands_of, hooked_environment
 from .scripts.runner import ScriptRunner
 
 MOST_VARIANTS = 512
@@ -79,13 +81,18 @@ def open_jobs(
 
 @contextlib.contextmanager
 def open_study(
-    study: Study, progress: Progress, in_memory: Any = None, whole_batches: bool = True, observes: bool = False
+    study: Study,
+    progress: Progress,
+    in_memory: Any = None,
+    whole_batches: bool = True,
+    observes: bool = False,
+    checkout: Checkout | None = None,
 ) -> Iterator[tuple[list[Job], Runners]]:
     with contextlib.ExitStack() as stack:
         # Where the data surely is the harness's own, a mistake in it shows before torch is imported.
         built_in = bool(study.what.tasks) and all(task in built_in_tasks() for task in study.what.tasks)
         jobs = stack.enter_context(open_jobs(study, progress)) if built_in else None
-        runners = stack.enter_context(open_runners(study, progress, in_memory))
+        runners = stack.enter_context(open_runners(study, progress, in_memory, checkout))
         yield jobs or stack.enter_context(open_jobs(study, progress, runners, whole_batches, observes)), runners
 
 
@@ -154,16 +161,22 @@ def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
 
 
 @contextlib.contextmanager
-def open_runners(study: Study, progress: Progress, in_memory: Any = None) -> Iterator[Runners]:
+def open_runners(
+    study: Study, progress: Progress, in_memory: Any = None, checkout: Checkout | None = None
+) -> Iterator[Runners]:
     process = study.process
+    sides = checkout.sides if checkout else {}
     workers: list[Any]
     if study.what.runs_script():
-        workers = [ScriptRunner(command, study, progress) for command in commands_of(study)]
+        workers = [ScriptRunner(command, study, progress) for command in commands_of(study, sides)]
         progress.say(
             "The script's own set-up really runs: what it downloads, writes or logs before it trains, it does."
         )
-    elif process.python:
-        workers = [InterpreterRunner(name, path, process.time_limit) for name, path in process.python.items()]
+    elif process.builds():
+        workers = [
+            InterpreterRunner(name, path, process.time_limit, sides.get(name), _variables_of(name, checkout))
+            for name, path in process.builds().items()
+        ]
     else:
         with importing_torch():
             from ..runtime.process.seeds import preserved_state
@@ -180,6 +193,13 @@ def open_runners(study: Study, progress: Progress, in_memory: Any = None) -> Ite
             yield workers
         except WorkerLost as lost:  # While measuring, the pool handles this itself.
             raise InputError(f"{lost.title}: {lost}. Check that the pipeline loads there.") from None
+
+
+def _variables_of(build: str, checkout: Checkout | None) -> dict[str, str]:
+    if not checkout:
+        return dict(os.environ)
+    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *checkout.search_path()]))
+    return hooked_environment(checkout.sides[build].variables() | {"PYTHONPATH": search_path})
 
 
 def environments_of(runners: Runners, threads: list[int], device: str) -> tuple[Environment, dict[str, Environment]]:
@@ -238,7 +258,8 @@ class TaskVariants:
             first_variant = runners.index(runner)
             benchmark.add_imports(description.imports, first_variant)
             benchmark.left_out += [LeftOut(name, why, runner.build) for name, why in description.left_out.items()]
-            if runner.build:  # Only between builds does it matter which copy of a module is used.
+            # Only between environments does it matter which copy of a module is used.
+            if runner.build and not runner.side:
                 shadows = [
                     f"{name} from {own}, not the installed {hidden}" for name, own, hidden in description.shadows
                 ]

@@ -81,7 +81,7 @@ def _replay(record: Record, benchmark: Benchmark, job: Job, runner: Runner) -> D
 def _check_replayable(record: Record) -> None:
     if any(benchmark.dataset.kind == DataKind.DATASET for benchmark in record.benchmarks):
         raise InputError("the samples are those of a Dataset.")
-    if record.study.process.python:
+    if record.study.process.builds():
         raise InputError("the variants ran in other interpreters.")
     if not os.path.isfile(record.benchmarks[0].dataset.sample_file):
         raise InputError("the sample file is not on this machine.")

@@ -15,6 +15,7 @@ from ..analysis.notices import hints_on_data, notices_on_loaders
 from ..analysis.profile import COLLATE, WHOLE_SAMPLE, Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
 from ..analysis.wording import NoticeKind
+from ..builds.checkout import checked_out
 from ..model.enums import DataKind
 from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
@@ -64,7 +65,13 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     # torch's profiler would log two lines for each sample, and an error if there is no GPU.
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
-    with open_study(study, progress, in_memory, whole_batches=False, observes=True) as (jobs, runners):
+    with (
+        checked_out(study) as checkout,
+        open_study(study, progress, in_memory, whole_batches=False, observes=True, checkout=checkout) as (
+            jobs,
+            runners,
+        ),
+    ):
         tasks = [_ProfiledTask(job, runners, choice, study.data.seed) for job in jobs]
         process = study.process
         environment, interpreters = environments_of(runners, process.threads, process.device)
@@ -79,6 +86,8 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
         )
         for task in tasks:
             task.add_to(profile, progress)
+        if checkout:
+            checkout.verify(checkout.against, has_run=True)
         if traces:
             for runner in runners:
                 runner.start_trace(process.device)
@@ -148,7 +157,7 @@ def trace_files(trace: str | None, study: Study) -> list[str]:
     if not trace:
         return []
     # What tells the processes apart, in their order.
-    axes = [names for names in (list(study.process.python), script_names(study.what)) if len(names) > 1]
+    axes = [names for names in (list(study.process.builds()), script_names(study.what)) if len(names) > 1]
     stem, dot, endings = Path(trace).name.partition(".")
     stems = [".".join([stem, *(quote(name, safe="") for name in names)]) for names in itertools.product(*axes)]
     return [str(Path(trace).with_name(f"{one}{dot}{endings}")) for one in stems] if axes else [trace]

@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
+from ..builds.checkout import checked_out
 from ..model.errors import InputError
 from ..model.ids import find_variant
 from ..model.interfaces import Progress
+from ..model.tasks import built_in_tasks
 from ..protocol.auditor import Auditor
 from ..protocol.loop import Loop
 from ..protocol.order import WARM_UP_SAMPLES
@@ -61,19 +63,26 @@ def run_study(
         check_output(output, study.saving.overwrite or study.saving.resume)
     with (
         sole_writer(output),
-        open_study(study, progress, in_memory, whole_batches, observes and whole_batches) as (jobs, runners),
+        checked_out(study) as checkout,
+        open_study(study, progress, in_memory, whole_batches, observes and whole_batches, checkout) as (jobs, runners),
     ):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
         tasks = [checked_variants(job, runners, study) for job in jobs]
         for variants in tasks:
             check(variants)
         record = _new_record(study, command, runners, jobs, tasks)
+        if checkout:
+            record.against = checkout.against
+            # A built-in task imports nothing later.
+            checkout.verify(record.against, has_run=all(job.spec.task in built_in_tasks() for job in jobs))
         node = 0
         if earlier:
             record, node = continue_from(earlier, record, str(output))
         saver = Saver(record, output, progress)
 
         def checkpoint() -> None:
+            if checkout and record.against:
+                checkout.verify(record.against, has_run=all(benchmark.rows for benchmark in record.benchmarks))
             saver.save_if_due()
             interrupts.check()
 
@@ -126,7 +135,7 @@ def checked_variants(job: Job, runners: Runners, study: Study) -> TaskVariants:
     variants = TaskVariants(job, runners, twins=study.measuring.control)
     find_variant(study.judging.baseline, variants.names, "--baseline", job.spec.name)
     if study.judging.fail_on_regression and len(variants.names) < 2:
-        raise InputError(f"--fail-on-regression: {job.spec.name} has one variant. Add another, or a second --python.")
+        raise InputError(f"--fail-on-regression: {job.spec.name} has one variant. Add another, or --against REV.")
     return variants
 
 

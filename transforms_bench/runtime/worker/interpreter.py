@@ -1,4 +1,4 @@
-"""A worker in the interpreter that --python names."""
+"""A worker in the interpreter that --python names, or on one side of --against."""
 
 from __future__ import annotations
 
@@ -12,11 +12,16 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...model.errors import InputError, reason
-from ...model.interfaces import WorkerLost
-from .remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status, ticks
+from ...model.interfaces import Positions, WorkerLost
+from ...model.loaders import Cell
+from ...model.spec import Spec, is_user_file
+from .remote import START_LIMIT_S, TICK_S, RemoteRunner, build_title, describe_status, ticks
+from .side import Side
 
 _LOG_TAIL_BYTES = 500
 
@@ -38,13 +43,25 @@ def find_interpreter(name: str, path: str) -> str:
 class InterpreterRunner(RemoteRunner):
     """Has another interpreter run `serve.py`."""
 
-    def __init__(self, build: str, path: str, limit_s: float) -> None:
+    def __init__(self, build: str, path: str, limit_s: float, side: Side | None, variables: dict[str, str]) -> None:
+        """`variables` are all of its environment."""
         if sys.platform == "win32":
             raise InputError(
                 "--python does not work on Windows. Use WSL, or run each build alone and `compare` the two results."
             )
-        super().__init__(build, f"--python {build}", limit_s)
+        super().__init__(build, build_title(build, side), limit_s, side)
         self._executable = find_interpreter(build, path)
+        self._variables = variables
+
+    def select(self, spec: Spec) -> Any:
+        if self.side and is_user_file(spec.task):
+            spec = replace(spec, task=self.side.moved(spec.task))
+        return super().select(spec)
+
+    def warm_up_loader(self, cell: Cell, source: Any) -> Any:
+        """A sample file's images cross as a list."""
+        is_file = source is not None and not isinstance(source, Positions)
+        return self.call("warm_up_loader", cell, [source[n] for n in range(len(source))] if is_file else source)
 
     def launch(self) -> None:
         """Returns at once, so that several workers import torch side by side."""
@@ -58,7 +75,13 @@ class InterpreterRunner(RemoteRunner):
         try:
             # In a session of its own, a Ctrl-C does not reach it, and a wrapper's children can be ended with it.
             self.process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=self._log, stderr=self._log, start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                start_new_session=True,
+                cwd=self.side.working_folder() if self.side else None,
+                env=self._variables,
             )
         except OSError as error:
             raise InputError(
@@ -98,6 +121,7 @@ class InterpreterRunner(RemoteRunner):
             yield
         except WorkerLost as lost:
             remedy = 'If PATH is a script, it must run Python with the arguments it is given, as in: exec python "$@"'
+            remedy = "Check that its imports work." if self.side else remedy
             raise InputError(f"{self.title}: {self._executable} did not start: {lost}\n{remedy}") from None
 
     def _accept(self) -> socket.socket:

@@ -19,6 +19,7 @@ from ...model.loaders import ScriptLoaders
 from ...model.spec import Spec
 from . import wire
 from .cores import core_for
+from .side import Side
 
 TICK_S = 0.5
 START_LIMIT_S = 600.0
@@ -39,8 +40,9 @@ class RemoteRunner(ABC):
     process: subprocess.Popen[bytes]
     connection: socket.socket
 
-    def __init__(self, build: str | None, title: str, limit_s: float) -> None:
+    def __init__(self, build: str | None, title: str, limit_s: float, side: Side | None) -> None:
         self.build = build
+        self.side = side
         # The option that names it, for messages.
         self.title = title
         self.limit_s = limit_s
@@ -108,7 +110,7 @@ class RemoteRunner(ABC):
 
     def value_of(self, reply: dict[str, Any]) -> Any:
         if "refused" in reply:
-            where = f"--python {self.build}: " if self.build else ""
+            where = f"{build_title(self.build, self.side)}: " if self.build else ""
             raise InputError(where + reply["refused"])
         if "failed" in reply:
             step, message = reply["failed"]
@@ -137,6 +139,13 @@ class RemoteRunner(ABC):
     def lost(self, message: str) -> WorkerLost:
         self.stop()
         return WorkerLost(self.title, message)
+
+
+def build_title(build: str, side: Side | None) -> str:
+    """For messages."""
+    if side:
+        return "the commit of --against" if side.is_old else "the working tree"
+    return f"--python {build}"
 
 
 def describe_status(status: int, ended_with: str = "ended with status") -> str:

@@ -35,7 +35,7 @@ def check_scheduler(study: Study, progress: Progress) -> Folder:
     if options.shards is None or not options.folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
     refuse_kernels(study, "submit")
-    refuse_options(study, "submit", "shard", "precision", "resume", "script", "command")
+    refuse_options(study, "submit", "shard", "precision", "resume", "script", "command", "against")
     # The plan and the script are made for their checks alone, so that bad options are refused before any work.
     make_specs(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))

@@ -32,7 +32,8 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
     study = study.replace(cold_heap=True, fail_on_regression=False, strict=False, num_samples=samples)
     start_method = asked_start_method(study, in_memory is not None)
     if not study.what.runs_script():
-        refuse_options(study, "without --script or --command, loader", "python")
+        if study.process.against is None:
+            refuse_options(study, "without --script, --command or --against, loader", "python")
         study.loading.start_method = start_method or default_start_method()
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")

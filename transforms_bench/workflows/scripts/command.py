@@ -11,6 +11,8 @@ from ...model.errors import InputError, reason
 from ...model.files import glimpse
 from ...runtime.attach.channel import STARTUP_FOLDER, VARIABLE, HookSettings
 from ...runtime.worker.interpreter import find_interpreter
+from ...runtime.worker.remote import build_title
+from ...runtime.worker.side import Side
 from ...study.schema import Study
 from ...study.scripts import applied_file, script_names
 
@@ -33,19 +35,30 @@ class TrainingCommand:
     programs_folder: str | None = None
     # The file whose speed_up is called on its loader.
     apply: str | None = None
+    side: Side | None = None
 
     @property
     def title(self) -> str:
         option = f"--script {self.script}" if self.script else f"--command ({self.name})"
         if self.apply and self.script:
             option += f" with --apply {os.path.basename(self.apply)}"
-        return f"{option} with --python {self.build}" if self.build else option
+        return f"{option} with {build_title(self.build, self.side)}" if self.build else option
 
     def lacks_arguments(self) -> bool:
         return self.script is not None and self.words[-1] == self.script
 
     def environment(self, settings: HookSettings) -> dict[str, str]:
-        return hooked_environment({VARIABLE: settings.encode()}, self.programs_folder)
+        of_side = self.side.variables() if self.side else {}
+        return hooked_environment({VARIABLE: settings.encode(), **of_side}, self.programs_folder)
+
+    def on(self, side: Side) -> "TrainingCommand":
+        """A relative path needs no change, since each side has its own working folder."""
+
+        def moved(word: str) -> str:
+            option, equals, path = word.rpartition("=")
+            return option + equals + side.moved(path) if os.path.isabs(path) and os.path.exists(path) else word
+
+        return replace(self, words=list(map(moved, self.words)), script=self.script and moved(self.script), side=side)
 
 
 def hooked_environment(settings: dict[str, str], programs_folder: str | None = None) -> dict[str, str]:
@@ -63,11 +76,14 @@ def cannot_run(title: str, program: str, error: OSError) -> InputError:
     )
 
 
-def commands_of(study: Study) -> list[TrainingCommand]:
+def commands_of(study: Study, sides: dict[str, Side]) -> list[TrainingCommand]:
     if os.name != "posix":
         raise InputError("--script and --command need Linux or macOS. Pass your DataLoader to run() from Python.")
     what = study.what
-    pythons = {build: find_interpreter(build, path) for build, path in study.process.python.items()}
+    # Without --python, a command finds its programs as it would in a shell.
+    is_named = bool(study.process.python)
+    builds = study.process.builds()
+    pythons = {build: find_interpreter(build, path) if is_named else None for build, path in builds.items()}
     commands = []
     for build, python in pythons.items() or [(None, None)]:
         folder = os.path.dirname(python) if python else None
@@ -81,7 +97,7 @@ def commands_of(study: Study) -> list[TrainingCommand]:
             commands.append(replace(commands[-1], name=names[-1], apply=applied_file(what)))
     for command in commands:
         refuse_options_that_ignore_hook(command.title, command.words)
-    return commands
+    return [command.on(sides[str(command.build)]) for command in commands] if sides else commands
 
 
 def _is_python(program: str) -> bool:

@@ -47,10 +47,10 @@ class ScriptRunner(RemoteRunner):
     """Starts a user's command, and passes each call on to the process that has the training DataLoader."""
 
     def __init__(self, command: TrainingCommand, study: Study, progress: Progress) -> None:
-        super().__init__(command.build, command.title, study.process.time_limit)
+        super().__init__(command.build, command.title, study.process.time_limit, command.side)
         self._command = command
         self._nth_loader = study.what.nth_loader
-        is_compared = len(script_names(study.what)) > 1 or len(study.process.python) > 1
+        is_compared = len(script_names(study.what)) > 1 or len(study.process.builds()) > 1
         self._seed = study.data.seed % 2**32 if is_compared else None
         self._progress = progress
         self._processes: CommandProcesses | None = None
@@ -65,7 +65,8 @@ class ScriptRunner(RemoteRunner):
     def connect(self) -> None:
         launched = time.monotonic()
         again = " again" if self.script_loaders else ""
-        self._progress.say(f"Waiting for {self._command.name} to reach its DataLoader{again} ...")
+        name = f"{self._command.name} in '{self.build}'" if self.side else self._command.name
+        self._progress.say(f"Waiting for {name} to reach its DataLoader{again} ...")
         try:
             self._start_command()
             self._wait_for_arrivals(launched)
@@ -131,7 +132,11 @@ class ScriptRunner(RemoteRunner):
         try:
             # In a session of its own, a Ctrl-C does not reach it, which would run its `finally` blocks.
             self.process = subprocess.Popen(
-                command.words, env=command.environment(settings), stdout=_STDERR_DESCRIPTOR, start_new_session=True
+                command.words,
+                env=command.environment(settings),
+                stdout=_STDERR_DESCRIPTOR,
+                start_new_session=True,
+                cwd=command.side.working_folder() if command.side else None,
             )
         except OSError as error:
             raise cannot_run(self.title, command.words[0], error) from None

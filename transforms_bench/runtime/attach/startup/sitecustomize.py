@@ -15,7 +15,9 @@ def _install_hook() -> None:
     runpy.run_path(os.path.join(_FOLDER, os.pardir, os.pardir, "worker", "own_package.py"))
     from transforms_bench.runtime.attach import hook
     from transforms_bench.runtime.attach.watching import hook as watching_hook
+    from transforms_bench.runtime.worker import side
 
+    side.install()
     hook.install()
     watching_hook.install()
 
