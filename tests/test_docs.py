@@ -5,6 +5,7 @@ import re
 import runpy
 import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -23,6 +24,7 @@ SET_UP = {"scripts/test", "source .venv/bin/activate"}
 CLUSTER = ["submit", "status", "merge"]
 # The exit status that each verdict of a gate calls for.
 GATE_STATUSES = {"regressed": 1, "no-regression": 0, "inconclusive": 0, "cut-short": 3, "not-judged": 3}
+GATE_STATUSES["likely-regressed"] = 3
 
 
 def text_of(page):
@@ -49,6 +51,8 @@ def home(tmp_path, photos, tunes_clock, monkeypatch, forked):
         write(f"envs/{name}/bin/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     write("mine.py", next(code for _, code in FENCE.findall(text_of("README.md")) if file_named_in(code)))
+    for words in (["init"], ["add", "mine.py", "train.py"], ["commit", "--message", "Begin"]):
+        subprocess.run(["git", "-c", "user.name=test", "-c", "user.email=", *words], check=True, capture_output=True)
     yield
     sys.modules.pop("faster", None)
 
@@ -70,7 +74,7 @@ def smaller(program, words):
         return fewer + ["--num-samples", 1] * ("--sample" not in words)
     if "loader" in words:
         return [*fewer, "--epochs", 1, "--batch-size", 2]
-    return fewer + ["--rounds", 2] * ("--python" in words or words.count("--script") > 1)
+    return fewer + ["--rounds", 2] * ("--python" in words or "--against" in words or words.count("--script") > 1)
 
 
 def check_gate(outcome, words):
@@ -80,7 +84,7 @@ def check_gate(outcome, words):
     if "compare" in words:
         # Both files hold the same times.
         assert outcome.status == 0, outcome
-    if outcome.status == 3:
+    if outcome.status == 3 and outcome.answer["kind"] != "likely-regressed":
         # Only the budget that `smaller` adds may keep a gate from judging, and the report must say so.
         assert "kernels" in words and "--budget" in outcome.answer["next"]["text"], outcome
 

@@ -42,11 +42,30 @@ def test_the_workflow_that_runs_a_forks_code_can_only_read_and_the_other_runs_no
     ]
 
 
-def test_the_gate_keeps_its_report_and_its_status():
+@pytest.mark.parametrize(("changed", "builds"), [("torchvision/a.py", "old new"), ("csrc/a.cu", "base change")])
+def test_the_gate_chooses_its_builds_and_keeps_its_report_and_its_status(changed, builds):
+    git = ["git", "-C", "change", "-c", "user.name=test", "-c", "user.email="]
+    for file in ("README", changed):
+        write(f"change/{file}", "")
+        for words in (["init"], ["add", file], ["commit", "--message", file]):
+            subprocess.run([*git, *words], check=True, capture_output=True)
+    assert run_step("kernels.yml", "Choose the builds", GITHUB_ENV="variables") == 0
+    sides = Path("variables").read_text().strip().removeprefix("SIDES=")
+    assert Path("base").exists() == ("base" in builds)
     write("envs/bench/bin/transforms-bench", '#!/bin/sh\necho "$@"\nexit 1').chmod(0o755)
-    assert run_step("kernels.yml", "Compare them", GITHUB_STEP_SUMMARY="summary") == 1
-    assert (words := Path("summary").read_text()) == Path("report/comment.md").read_text()
-    assert study_from(make_parser("run").parse_args(words.split())).judging.fail_on_regression
+    assert run_step("kernels.yml", "Compare them", GITHUB_STEP_SUMMARY="../summary", SIDES=sides) == 1
+    words = Path("summary").read_text()
+    assert words == Path("report/comment.md").read_text()
+    study = study_from(make_parser("run").parse_args(words.split()))
+    assert study.judging.fail_on_regression and list(study.process.builds()) == builds.split()
+
+
+def test_the_gate_of_a_users_project_keeps_its_report_and_its_status():
+    write("mine.py", ""), write("bin/transforms-bench", '#!/bin/sh\necho "$@"\nexit 3').chmod(0o755)
+    path = f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}"
+    assert run_step("against.yml", "Compare with the base", GITHUB_STEP_SUMMARY="summary", PATH=path) == 3
+    study = study_from(make_parser("run").parse_args(Path("summary").read_text().split()))
+    assert study.judging.fail_on_regression and study.process.against == "HEAD^1"
 
 
 class GitHub(BaseHTTPRequestHandler):

@@ -33,9 +33,16 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.12"
-      - name: Build both sides
+      - name: Choose the builds
         run: |
-          git -C change worktree add ../base HEAD^1
+          if git -C change diff --name-only HEAD^1 HEAD | grep -E '^setup.py$|\.(c|cc|cpp|cxx|h|hpp|cu|cuh|mm|pyx|pxd|pxi|rs|f90)$'; then
+            git -C change worktree add ../base HEAD^1
+            echo "SIDES=base change" >>"$GITHUB_ENV"
+          else
+            echo "SIDES=change" >>"$GITHUB_ENV"
+          fi
+      - name: Build
+        run: |
           sudo apt-get update
           sudo apt-get install --yes libjpeg-turbo8-dev libpng-dev
           read -ra torch <<<"$TORCH"
@@ -43,12 +50,12 @@ jobs:
           # Both sides get the same torch, also if a nightly comes out between them.
           touch pinned.txt
           # uv links each environment to one copy of torch, which the runner's disk has room for.
-          for side in base change; do
+          for side in $SIDES; do
             uv venv "envs/$side"
             uv pip install --python "envs/$side" --constraint pinned.txt "${torch[@]}"
             uv pip freeze --python "envs/$side" >pinned.txt
             uv pip install --python "envs/$side" numpy pillow pycocotools setuptools wheel ninja
-            PATH="$PWD/envs/$side/bin:$PATH" uv pip install --python "envs/$side" --no-build-isolation --no-deps "./$side"
+            PATH="$PWD/envs/$side/bin:$PATH" uv pip install --python "envs/$side" --no-build-isolation --no-deps -e "./$side"
             # This fails where torchvision does not fit that torch.
             "envs/$side/bin/python" -c 'import torchvision'
           done
@@ -57,10 +64,14 @@ jobs:
       - name: Compare them
         run: |
           mkdir report
+          cd change
+          sides=(--python base=../envs/base --python change=../envs/change)
+          # Where only Python files have changed, one build serves both sides.
+          if [ "$SIDES" = change ]; then sides=(--python change=../envs/change --against HEAD^1); fi
           status=0
-          envs/bench/bin/transforms-bench kernels --python base=envs/base --python change=envs/change \
-            --fail-on-regression --format markdown --output report/result.json >report/comment.md || status=$?
-          cat report/comment.md >>"$GITHUB_STEP_SUMMARY"
+          ../envs/bench/bin/transforms-bench kernels "${sides[@]}" \
+            --fail-on-regression --format markdown --output ../report/result.json >../report/comment.md || status=$?
+          cat ../report/comment.md >>"$GITHUB_STEP_SUMMARY"
           exit "$status"
       - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}

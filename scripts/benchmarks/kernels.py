@@ -16,7 +16,7 @@ def gate(arguments: argparse.Namespace, seed: int, planted: str | None) -> tuple
     old, new = (patched_python(planted, share) if planted else sys.executable for share in (0, 0.15))
     sides = "--python", f"old={old}", "--python", f"new={new}"
     options = "--coco", arguments.coco, "--seed", seed, "--fail-on-regression", "--format", "json"
-    run = bench("kernels", *sides, *options, allowed=(0, 1))
+    run = bench("kernels", *sides, *options, allowed=(0, 1, 3))
     entries = run.benchmark()["changes"][0]["entries"]
     named = {entry["transform"] for entry in entries if entry["verdict"] in ("slower", "faster")}
     own = [f"{entry['ratio']:.2f} {entry['verdict']}" for entry in entries if entry["transform"] == planted]
@@ -39,9 +39,9 @@ def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     for seed, planted in enumerate(PLANTED[: arguments.runs]):
         slowed.append(gate(arguments, 2 * seed, planted))
         same.append(gate(arguments, 2 * seed + 1, None))
-    failed = sum(run.status for run, _ in same)
+    failed = sum(run.status != 0 for run, _ in same)
     targets.check(not failed, f"the same interpreter: {failed} of {len(same)} fail", "none")
-    right = sum(run.status and named == {planted} for (run, named), planted in zip(slowed, PLANTED, strict=False))
+    right = sum(run.status == 1 and named == {planted} for (run, named), planted in zip(slowed, PLANTED, strict=False))
     targets.check(right == len(slowed), f"15% slower: {right} of {len(slowed)} fail, on that transform alone", "all")
     seconds = [run.seconds for run, _ in same + slowed]
     targets.check(max(seconds) < 600, f"a gate takes {min(seconds):.0f} to {max(seconds):.0f} s", "600 s")
