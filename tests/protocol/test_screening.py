@@ -103,3 +103,16 @@ def test_a_gate_ends_once_no_open_case_can_change_its_answer():
     assert kernels_record(cost(0.95), fail_on_regression=True).benchmarks[0].count_rounds() == 8
     assert kernels_record(cost(1.15), fail_on_regression=True).benchmarks[0].count_rounds() > 12
     assert kernels_record(cost(0.95)).benchmarks[0].count_rounds() == 24
+
+
+def test_only_a_case_that_would_fail_the_gate_gets_rounds_past_the_usual_most():
+    def cost(case, build, row, _):
+        swing = 1.5 if row // 4 % 2 else 0.5
+        level = {"T0, PIL 64": 1.1 if row < 96 else 0.9, "T1, PIL 64": 0.97}.get(case)
+        return 100 * (level * swing if level and build == "new" else 1)
+
+    record = kernels_record(cost, fail_on_regression=True)
+    assert 24 < record.benchmarks[0].count_rounds() < 72 and not summarise(record).likely_regressions()
+    assert measured(record)["T1, PIL 64"] == 2 * 96 < measured(record)["T0, PIL 64"]
+    fixed = kernels_record(cost, fail_on_regression=True, rounds=24)
+    assert summarise(fixed).likely_regressions() == ["T0"]

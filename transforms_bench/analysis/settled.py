@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from ..model.enums import Verdict
 from .comparisons import MeasuredPairs
+from .pairs import Pair
 
 # What n samples have not shown befalls under 3 in n, with 95% confidence.
 _UNSEEN = 3
@@ -40,8 +41,9 @@ def is_gate_decided(measured: MeasuredPairs, strict: bool) -> bool:
     return all((alone.compare(pair, step).high or math.inf) <= most for pair, step in unclear)
 
 
-def names_every_slow_transform(measured: MeasuredPairs) -> bool:
-    """In `kernels`: each transform with an estimate past the threshold has a case that is surely slower."""
-    ratios = [(pair.new.info.group.row, measured.rule.compare(pair)) for pair in measured.pairs]
-    named = {transform for transform, ratio in ratios if ratio.verdict == Verdict.SLOWER}
-    return all(transform in named for transform, ratio in ratios if ratio.ratio > 1 + measured.rule.threshold / 100)
+def likely_regressed(measured: MeasuredPairs) -> list[Pair]:
+    """In `kernels`: the cases with an estimate past the threshold, of transforms that are not yet surely slower."""
+    ratios = [(pair, measured.rule.compare(pair)) for pair in measured.pairs]
+    named = {pair.new.info.group.row for pair, ratio in ratios if ratio.verdict == Verdict.SLOWER}
+    most = 1 + measured.rule.threshold / 100
+    return [pair for pair, ratio in ratios if ratio.ratio > most and pair.new.info.group.row not in named]

@@ -3,7 +3,7 @@
 import math
 
 from ..analysis.comparisons import MeasuredPairs
-from ..analysis.settled import is_gate_decided, is_precise, names_every_slow_transform
+from ..analysis.settled import is_gate_decided, is_precise, likely_regressed
 from ..analysis.times import read_series
 from ..model.enums import Ending
 from ..model.tasks import LEAST_JUDGED_SAMPLES, ROUND_SAMPLES
@@ -17,6 +17,8 @@ LEAST_SAMPLES = 150
 GATE_FIRST_ROUNDS = 3
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
 _GATE_ROUND_SAMPLES = 60
+# Of hundreds of cases, a few noisy ones end past the threshold by chance, which would fail the gate. They alone go on.
+_KERNELS_LAST_ROUND = 72
 
 
 def _chooses_rounds(study: Study) -> bool:
@@ -56,9 +58,12 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
     def in_open_pairs(benchmark: Benchmark, _: Visit) -> set[int]:
         found, judging = measured(benchmark), study.judging
         may_end = judging.fail_on_regression and len(benchmark.rows) >= LEAST_JUDGED_SAMPLES
-        if may_end and is_gate_decided(found, judging.strict) and names_every_slow_transform(found):
+        if may_end and is_gate_decided(found, judging.strict) and not likely_regressed(found):
             return set()
-        ids = {series.info.id for pair in found.open_pairs for series in (pair.new, pair.old)}
+        pairs = found.open_pairs
+        if benchmark.count_rounds() >= study.rounds():
+            pairs = likely_regressed(found)
+        ids = {series.info.id for pair in pairs for series in (pair.new, pair.old)}
         return {index for index, variant in enumerate(benchmark.variants) if variant.id in ids}
 
     def all_until_precise(benchmark: Benchmark, visit: Visit) -> set[int]:
@@ -75,7 +80,7 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
     if plan.screened_samples:
         rule.unsettled = in_open_pairs
         rule.least_samples = plan.screened_samples
-        rule.most_rounds = rule.most_passes = study.rounds()
+        rule.most_rounds = rule.most_passes = _KERNELS_LAST_ROUND if _chooses_rounds(study) else study.rounds()
     elif measuring.precision:
         rule.unsettled = all_until_precise
         rule.least_samples = LEAST_SAMPLES
