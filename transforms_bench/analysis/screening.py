@@ -33,7 +33,7 @@ def screen(pairs: list[Pair], screened_samples: int, judging: Judging) -> Screen
     for whole, later in zip(pairs, later_parts, strict=True):
         is_suspect = len(whole.new.rows) < screened_samples or _looks_changed(whole, rule.threshold)
         # The first samples may have erred the other way, and so hide what the later ones show.
-        is_suspect |= bool(later and rule.compare(later).ratio > 1 + rule.threshold / 100)
+        is_suspect |= bool(later and rule.compare(later).is_past(rule.threshold))
         if is_suspect and not (later and _is_past_threshold(later, rule)):
             found.open_pairs.append(whole)
         if later and (is_suspect or rule.compare(later).verdict == Verdict.SAME):

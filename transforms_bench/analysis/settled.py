@@ -45,5 +45,5 @@ def likely_regressed(measured: MeasuredPairs) -> list[Pair]:
     """In `kernels`: the cases with an estimate past the threshold, of transforms that are not yet surely slower."""
     ratios = [(pair, measured.rule.compare(pair)) for pair in measured.pairs]
     named = {pair.new.info.group.row for pair, ratio in ratios if ratio.verdict == Verdict.SLOWER}
-    most = 1 + measured.rule.threshold / 100
-    return [pair for pair, ratio in ratios if ratio.ratio > most and pair.new.info.group.row not in named]
+    past = [pair for pair, ratio in ratios if ratio.is_past(measured.rule.threshold)]
+    return [pair for pair in past if pair.new.info.group.row not in named]

@@ -74,6 +74,10 @@ class Ratio(msgspec.Struct):
     low: float | None
     high: float | None
 
+    def is_past(self, threshold: float) -> bool:
+        """Whether the estimate is slower by more than that many percent, however wide its interval is."""
+        return self.ratio > 1 + threshold / 100
+
 
 class JudgedRatio(Ratio):
     """A ratio with its verdict."""
@@ -341,7 +345,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
 
     def likely_regressions(self, threshold: float) -> list[str]:
         """What is unclear, with an estimate past the threshold."""
-        return self._names(lambda one: one.verdict == Verdict.UNCLEAR and one.ratio > 1 + threshold / 100)
+        return self._names(lambda one: one.verdict == Verdict.UNCLEAR and one.is_past(threshold))
 
     def _names(self, is_wanted: Callable[[JudgedRatio], bool]) -> list[str]:
         if not self.changes:

@@ -132,7 +132,7 @@ def _effect(difference_us: float) -> str:
 def changes_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     """Between builds or runs. Its result is the largest change, since the gate's sentence leads the report."""
     entries = [(changes, entry) for changes in benchmark.changes for entry in changes.entries]
-    past = [one for one in entries if one[1].ratio > 1 + summary.threshold / 100]
+    past = [one for one in entries if one[1].is_past(summary.threshold)]
     told = [one for one in past if one[1].verdict == Verdict.SLOWER] + past
     told += [one for one in entries if one[1].verdict == Verdict.FASTER]
     answer = Answer("", after_changes(benchmark, summary))
