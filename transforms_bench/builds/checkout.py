@@ -68,14 +68,14 @@ class Checkout:
             )
         self._changed |= {file for file in commit.untracked_code() - commit.files if not is_installed(file)}
         self._added = self._changed - commit.files
-        self._code = {file for file in commit.files if file.endswith(".py")}
-        own = self._code | (self._changed - self._added)
+        code = {file for file in commit.files if file.endswith(".py")}
+        own = code | (self._changed - self._added)
         # A link to one of those must lead to the mirror's.
         places = {place for file in own for place in (self._root / file, *(self._root / file).parents)}
         links = {link for link in commit.links if Path(os.path.realpath(self._root / link)) in places}
         commit.check_out(own | links, self._twin(self._root))
         self._link_the_rest(own | links | self._take(pipelines))
-        self._stamps = {file: stamp(self._root / file) for file in self._changed | self._code}
+        self._stamps = {file: stamp(self._root / file) for file in self._changed | code}
         digests = [(file, digest_of_code(str(self._root / file))) for file in sorted(self._changed)]
         digest = hashlib.sha256(ascii(digests).encode()).hexdigest()[:16]
         self.against = Against(revision, commit.id, printable(commit.subject), digest)
@@ -139,7 +139,7 @@ class Checkout:
         own, others = set(), []
         for path in (path for path in self.sides[name].loaded() if not is_ours(path)):
             in_tree = _relative(Path(path), self._root)
-            if name == OLD and in_tree in self._changed - self._added:
+            if name == OLD and in_tree in self._changed and in_tree not in self._added:
                 raise InputError(
                     f"{self._commit.title}: the commit's side has loaded the working tree's {in_tree}, so a change "
                     "there would not show. Have your code name it by a relative path, or by one from __file__."
@@ -166,8 +166,8 @@ class Checkout:
         if os.path.basename(path) != os.path.basename(file):
             return False
         # A package may be installed under another name than its folder has.
-        versions = {glimpse(self._root / file), glimpse(self._twin(self._root / file))}
-        if glimpse(Path(path)).strip() and glimpse(Path(path)) in versions:
+        text = glimpse(Path(path))
+        if text.strip() and text in (glimpse(self._root / file), glimpse(self._twin(self._root / file))):
             return True
         packages = [
             folder for folder in Path(file).parents if folder.name and str(folder / "__init__.py") in self._stamps

@@ -26,9 +26,9 @@ _realpath = functools.lru_cache(4096)(os.path.realpath)
 
 @dataclass
 class Side:
-    """Its settings and its log lie beside its folder."""
+    """Its settings, its log and the bytecode of the repository's modules lie beside its folder."""
 
-    # It has the bytecode of the repository's modules. That of the old side is the mirror of the file system.
+    # Only the old side has one: the mirror of the file system.
     folder: str
     root: str
     is_old: bool
@@ -82,7 +82,7 @@ class Side:
         def hook(event: str, arguments: tuple[Any, ...]) -> None:
             if event == "exec":
                 file = getattr(arguments[0], "co_filename", "")
-            elif event == "open" and os.path.basename(str(arguments[0])) in data_names:
+            elif event == "open" and data_names and os.path.basename(str(arguments[0])) in data_names:
                 if arguments[2] & (os.O_WRONLY | os.O_RDWR):
                     return
                 file = str(arguments[0])
