@@ -10,7 +10,7 @@ and a sitecustomize there. It differs from a fresh interpreter in these ways:
 - The program leads a session of its own, and is not the caller's child. HUP, INT, QUIT, TERM, USR1 and USR2 are
   forwarded. For SIGSTOP, the program's children, or a kill that must be complete when `wait` returns, use `process_of`.
 - With an interpreter option such as -u, or an inherited file beside the standard streams, it starts a fresh
-  interpreter. So submitit's process and a spawned worker are always fresh.
+  interpreter. So a spawned worker is always fresh.
 """
 
 import contextlib

@@ -11,6 +11,9 @@ from pathlib import Path
 import pytest
 from support import FIRST_RELEASE, ROOT, TINY, data_of, gated_pipeline, read_json, saved_ids, start, wait_until, write
 
+from transforms_bench.model.errors import InputError
+from transforms_bench.workflows.cluster.folder import Folder
+from transforms_bench.workflows.cluster.job import run_job
 from transforms_bench.workflows.cluster.sbatch import minutes
 
 SUBMIT = ["submit", "detection-ssdlite", "--shards", 4, "--folder", "my run"]
@@ -103,13 +106,14 @@ def test_the_id_is_found_among_a_sites_own_words(cli, fake_slurm, answer):
     assert "as job 41." in cli(*ONE_SHARD).err
 
 
-def test_a_submit_that_is_killed_after_sbatch_queues_nothing_twice(cli, fake_slurm, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr("submitit.helpers.DelayedSubmission.dump", lambda *_: signal.raise_signal(signal.SIGINT) or 1 / 0)
-        cli(*ONE_SHARD, status=None)
-    assert "No shard is missing" in cli(*ONE_SHARD).err and not list(Path("run/logs").glob("*.pkl"))
-    write("squeue.answer", "")
-    assert "Submitted 1 of 1" in cli(*ONE_SHARD).err and list(Path("run/logs").glob("*.pkl"))
+def test_a_job_that_the_folder_does_not_list_runs_nothing(cli, fake_slurm, monkeypatch):
+    """As where `submit` was killed just after sbatch, and then run again."""
+    cli(*ONE_SHARD)
+    monkeypatch.setattr("time.sleep", lambda _: None)
+    monkeypatch.setenv("SLURM_JOB_ID", "40")
+    with pytest.raises(InputError, match="does not list job 40"):
+        run_job(Folder(Path("run")))
+    assert not Path("run/shards").exists()
 
 
 def test_variables_reach_sbatch_beside_other_resources(cli, fake_slurm, monkeypatch):

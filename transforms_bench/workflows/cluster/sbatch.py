@@ -93,7 +93,7 @@ def _rivals(name: str, value: object) -> set[str]:
 
 def plain_environment() -> dict[str, str]:
     """Without the variables that steer Slurm's commands, or that describe an enclosing job."""
-    steering = ("SBATCH_", "SQUEUE_", "SRUN_", "SLURM_", "SLURMD_", "SUBMITIT_")
+    steering = ("SBATCH_", "SQUEUE_", "SRUN_", "SLURM_", "SLURMD_")
     return {
         name: value
         for name, value in os.environ.items()
@@ -121,7 +121,7 @@ def sbatch_environment(options: Options) -> tuple[dict[str, str], list[str]]:
                 # As SLURM_CLUSTERS, it would also steer the job's own srun and scontrol.
                 environment.setdefault("SBATCH_CLUSTERS" if key == "CLUSTERS" else name, value)
                 notes.append(f"{name}={value} in the environment applies to the jobs.")
-        elif name not in environment and not name.startswith(("SQUEUE_", "SUBMITIT_")):
+        elif name not in environment and not name.startswith("SQUEUE_"):
             left_out.append(name)
     if left_out:
         job = os.environ.get("SLURM_JOB_ID")

@@ -40,7 +40,7 @@ def check_scheduler(study: Study, progress: Progress) -> Folder:
     make_specs(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
     if options.executor == "slurm":
-        slurm.batch_script(study, folder, options.shards)
+        slurm.slurm_script(study, folder, options.shards)
         _, notes = sbatch_environment(sbatch_options(study))
         for note in notes:
             progress.say(f"note: {note}")
@@ -53,7 +53,7 @@ def batch_script(study: Study, folder: Folder) -> str:
     if study.slurm.executor == "local":
         return "#!/bin/bash\n" + "".join(f"{command}\n" for command in commands)
     note = f"# Each task runs its own shard, as the first does:\n# {commands[0]}\n"
-    return f"{slurm.batch_script(study, folder, count)}\n{note}"
+    return f"{slurm.slurm_script(study, folder, count)}\n{note}"
 
 
 def submit(study: Study, folder: Folder, progress: Progress) -> None:
@@ -78,10 +78,11 @@ def _submit_missing(study: Study, folder: Folder, submission: Submission, progre
         progress.say(f"No shard is missing: {tally(shards)}.")
     elif study.slurm.executor == "slurm":
         jobs = slurm.submit_array(study, folder, len(commands))
+        # A job finds its shard by its id, which another cluster may have given out before.
+        ids = {job.id for job in jobs}
+        submission.jobs = {index: job for index, job in submission.jobs.items() if job.id not in ids}
         submission.jobs.update(zip(commands, jobs, strict=True))
-        # Whenever this process is killed, no job runs that the folder does not know of.
         folder.write(submission)
-        slurm.release(study, folder, jobs, commands.values())
         array = jobs[0].id.partition("_")[0]
         progress.say(f"Submitted {len(jobs)} of {len(shards)} shards as job {array}.")
     else:
