@@ -11,16 +11,17 @@ from pathlib import Path
 
 import pytest
 
+from transforms_bench.analysis.screening import screening_rule
 from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Group, Span, VariantId
-from transforms_bench.model.interfaces import Positions, Progress, Timing
+from transforms_bench.model.interfaces import Positions, Progress, Timing, VariantInfo
 from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.loop import Loop
 from transforms_bench.protocol.pool import Placement, RunnerPool
-from transforms_bench.protocol.rules import schedule_of, stopping_rule
+from transforms_bench.protocol.rules import schedule_of
 from transforms_bench.protocol.stopping import Budget
 from transforms_bench.results.plan import make_plan
-from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, VariantInfo
+from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row
 from transforms_bench.results.store import read_record
 from transforms_bench.study.file import resolve_study
 from transforms_bench.study.schema import Study
@@ -203,6 +204,6 @@ def kernels_record(cost_us, transforms=2, rows=(), **options):
     runner, source = Runner(), Positions(list(range(benchmark.planned)))
     pool = RunnerPool({index: Placement(runner, index) for index in range(len(benchmark.variants))}, rounds.append)
     benchmark.plan = make_plan(benchmark.variants, benchmark.dataset.kind)
-    rules = schedule_of(study, benchmark.plan, len(source)), stopping_rule(study, benchmark.plan, 1, Budget())
+    rules = schedule_of(study, benchmark.plan, len(source)), screening_rule(study, benchmark.plan, 1, Budget())
     Loop(benchmark, source, pool, *rules, Auditor(benchmark, pool, 0)).measure()
     return record

@@ -4,20 +4,20 @@ import time
 
 from transforms_bench.runtime.variants.user_dataset import UserDataset
 from transforms_bench.tuning import lists, rewrites
-from transforms_bench.tuning.check import Samples
-from transforms_bench.tuning.rewrites import Plan
+from transforms_bench.tuning.check import SeededSamples
+from transforms_bench.tuning.rewrites import FilePlan
 
 
 def functions(*names, exact=False):
     """All, unless some are named."""
     found = [one for one in rewrites.faster_functions() if one.name in names or not names]
-    return Plan(tuple(one for one in found if not (exact and one.levels)))
+    return FilePlan(tuple(one for one in found if not (exact and one.levels)))
 
 
 def samples_of(dataset):
     own = UserDataset(dataset)
     own.indices = [] if own.is_stream else list(range(len(dataset)))
-    samples = Samples(own, 60, time.perf_counter_ns)
+    samples = SeededSamples(own, 60, time.perf_counter_ns)
     samples.count = max(len(own.indices), 2)
     return samples
 
@@ -30,4 +30,4 @@ def order_trials(dataset):
 def orders(dataset, exact=True):
     """For each list, the one that goes furthest."""
     allowed = [trial.plan for trial in order_trials(dataset) if not (exact and trial.rewrite.levels)]
-    return sum({str(plan.orders[0].steps): plan for plan in allowed}.values(), Plan())
+    return sum({str(plan.orders[0].steps): plan for plan in allowed}.values(), FilePlan())

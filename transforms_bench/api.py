@@ -4,15 +4,14 @@ import contextlib
 import html
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .analysis.runs import compare_runs
-from .analysis.summarise import summarise
 from .analysis.times import steps_us, used_attempts
+from .dispatch import comparison_of, measure, report_of, run_any
 from .model.enums import Format
 from .model.errors import InputError
 from .model.ids import TOTAL
@@ -27,13 +26,9 @@ from .study.option import check_keys, listed
 from .study.schema import Loading, Study, options_of
 from .study.validate import check_brief, parse_values
 from .tuning.report import tuning_report
-from .watching.comparing import compare_watched
-from .watching.report import watch_report
 from .workflows.loader.workflow import run_loaders
 from .workflows.outcome import Outcome
-from .workflows.profile import Choice, profile_study
-from .workflows.reports import changes_report, result_report
-from .workflows.run import run_study
+from .workflows.profile import ProfileChoice, profile_study
 
 StrPath = str | os.PathLike[str]
 # A task, a file, several of those, a dict of variants, or one pipeline, Dataset or DataLoader.
@@ -70,7 +65,7 @@ class Findings:
             import pandas
         except ImportError:
             raise InputError("to_dataframe() needs pandas. Install it with: pip install pandas") from None
-        header, *rows = self._make_report().rows
+        header, *rows = self._make_report().rows()
         return pandas.DataFrame(rows, columns=header)
 
 
@@ -78,8 +73,9 @@ class Result(Findings):
     """Every raw time of a run. Get one from `run`, `loader`, `watch` or `load`."""
 
     def __init__(self, record: Record) -> None:
-        summary = cache(lambda: summarise(record))
-        super().__init__(lambda: watch_report(record) if record.watched else result_report(record, summary()))
+        make_report = partial(report_of, record)
+        # A block of `watch` fills its record in later.
+        super().__init__(make_report if record.watched else cache(make_report))
         self._record = record
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -133,7 +129,7 @@ def run(task_or_variants: What = None, *, progress: bool = True, **options: Any)
     """
     if unused := options.keys() & options_of(Loading):
         raise InputError(f"{min(unused)}= is an option of loader(). Call that, or leave it out.")
-    return _measure(run_study, task_or_variants, progress, options)
+    return _measure("run", run_any, task_or_variants, progress, options)
 
 
 def loader(task_or_variants: What = None, *, progress: bool = True, **options: Any) -> Result:
@@ -142,7 +138,7 @@ def loader(task_or_variants: What = None, *, progress: bool = True, **options: A
         raise InputError("loader() times whole epochs, and has no rounds=. Give epochs=.")
     if "epochs" in options:
         options["loader_rounds"] = options.pop("epochs")
-    return _measure(run_loaders, task_or_variants, progress, options)
+    return _measure("loader", run_loaders, task_or_variants, progress, options)
 
 
 @contextlib.contextmanager
@@ -174,15 +170,15 @@ def profile(
     **options: Any,
 ) -> Findings:
     """Look inside each step, as the command `profile` does."""
-    study, in_memory = _study(task_or_variants, options)
-    chosen = Choice(
+    study, in_memory = _study("profile", task_or_variants, options)
+    chosen = ProfileChoice(
         variant=variant,
         sample=None if sample is None else str(sample),
         pass_number=pass_number,
         trace=os.fspath(trace) if trace else None,
         samples=options.get("num_samples"),
     )
-    found = profile_study(study, chosen, _progress(progress), in_memory)
+    found = measure(profile_study, study, chosen, _progress(progress), in_memory)
     return Findings(lambda: profile_report(found))
 
 
@@ -201,7 +197,7 @@ def tune(
     """Measure every fix, as `tune` does. `output` is the .py file that gets the one which the options select."""
     from .tuning.workflow import tune_study, wishes_from
 
-    study, in_memory = _study(task_or_variants, options)
+    study, in_memory = _study("tune", task_or_variants, options)
     path = os.fspath(output) if output else None
     wishes = wishes_from(tolerance, also, decoded_dir, decoded_limit, study.data.cache_dir)
     found = tune_study(study, variant, wishes, path, _progress(progress), in_memory)
@@ -219,14 +215,11 @@ def compare(
     """Each step of one result against another's, as the command `compare` does."""
     old_record = _record_of(old)
     new_record = _record_of(new)
-    if old_record.watched or new_record.watched:
-        if threshold is not None or old_build or new_build:
-            raise InputError("results of `watch` have one ratio, with no threshold or builds. Leave those out.")
-        report = compare_watched(old_record, new_record)
-        return Findings(lambda: report)
+    if (old_record.watched or new_record.watched) and (threshold is not None or old_build or new_build):
+        raise InputError("results of `watch` have one ratio, with no threshold or builds. Leave those out.")
     judging = Study(**parse_values({"threshold": threshold})).judging
-    summary = compare_runs(old_record, new_record, judging, old_build, new_build)
-    return Findings(lambda: changes_report(summary))
+    report = comparison_of(old_record, new_record, judging, old_build, new_build)
+    return Findings(lambda: report)
 
 
 def _record_of(result: Result | StrPath) -> Record:
@@ -237,7 +230,7 @@ def _progress(shown: bool) -> Progress:
     return progress_on_stderr() if shown else Progress()
 
 
-def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
+def _study(command: str, what: What, options: dict[str, Any]) -> tuple[Study, Any]:
     """With it come the variants, if they are in memory."""
     for name in ("brief", "verbose"):
         if options.get(name):
@@ -256,13 +249,15 @@ def _study(what: What, options: dict[str, Any]) -> tuple[Study, Any]:
             'name what to measure: a task, a file, script=, or a dict of variants such as {"mine": Compose([...])}.'
         )
     plain = {key: value.item() if isinstance(value, np.generic) else value for key, value in options.items()}
-    return resolve_study([os.fspath(item) for item in items], plain), in_memory
+    return resolve_study([os.fspath(item) for item in items], plain, command), in_memory
 
 
-def _measure(workflow: Callable[..., Outcome], what: What, progress: bool, options: dict[str, Any]) -> Result:
-    study, in_memory = _study(what, options)
+def _measure(
+    command: str, workflow: Callable[..., Outcome], what: What, progress: bool, options: dict[str, Any]
+) -> Result:
+    study, in_memory = _study(command, what, options)
     shown = _progress(progress)
-    outcome = workflow(study, shown, in_memory=in_memory)
+    outcome = measure(workflow, study, shown, in_memory=in_memory)
     if study.saving.output and outcome.saved_to and outcome.saved_to != Path(study.saving.output):
         shown.say(f"Result saved to {outcome.saved_to}")
     return Result(outcome.record)

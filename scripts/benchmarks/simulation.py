@@ -9,13 +9,13 @@ from transforms_bench.analysis.comparisons import MeasuredPairs
 from transforms_bench.analysis.times import read_series
 from transforms_bench.model.enums import DataKind, Kind
 from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.interfaces import Positions, Timing
+from transforms_bench.model.interfaces import Positions, Timing, VariantInfo
 from transforms_bench.protocol.auditor import Auditor
 from transforms_bench.protocol.loop import Loop
 from transforms_bench.protocol.pool import Placement, RunnerPool
 from transforms_bench.protocol.rules import schedule_of, stopping_rule
 from transforms_bench.protocol.stopping import Budget
-from transforms_bench.results.schema import Benchmark, DataInfo, VariantInfo
+from transforms_bench.results.schema import Benchmark, DataInfo
 from transforms_bench.study.schema import Study
 
 # From a sample's generator and its usual cost, to each variant's cost. All are in ms.

@@ -18,7 +18,7 @@ from torchvision.transforms import v2
 import transforms_bench
 from transforms_bench.model.enums import Kind
 from transforms_bench.model.interfaces import Position
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.runtime.runner import LocalRunner
 
 RESIZE, TO_FLOAT = v2.Resize((224, 224)), v2.ToDtype(torch.float32, scale=True)
@@ -65,7 +65,7 @@ def loop(folder: str) -> None:
 def span_cost(dataset: Photos) -> float:
     """A fetch with its spans recorded against one from the untouched objects, sample by sample in turn."""
     bench, sums = LocalRunner(60, {"a": dataset}), [0, 0]
-    draw = bench.select(Spec("", "a", Kind.CLASSIFICATION)).draw
+    draw = bench.select(TaskSpec("", "a", Kind.CLASSIFICATION)).draw
     for position in list(range(draw.count)) * 3:
         for watched in (position % 2, 1 - position % 2):
             bench.load(Position(position, position))

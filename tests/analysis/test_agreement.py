@@ -103,5 +103,5 @@ def test_a_suspect_that_the_audit_has_no_room_for_is_not_said_to_agree():
         benchmark.audit[-1].added = True
     auditor = Auditor(benchmark, SimpleNamespace(placements=[0, 1]), samples=1)
     sketches = {0: take_snapshot(IMAGE, whole=False), 1: take_snapshot(IMAGE.flip(-1), whole=False)}
-    auditor.screen(MOST_ADDED, seed=0, first_pass=True, sketches=sketches)
+    auditor.check_sketches(MOST_ADDED, seed=0, first_pass=True, sketches=sketches)
     assert agreement_of(benchmark, 0, 1) == "unchecked"

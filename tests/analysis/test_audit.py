@@ -135,7 +135,7 @@ def warnings_of(found):
 )
 def test_a_rare_branch_is_caught_past_the_audited_samples(start, monkeypatch):
     # Variants that have agreed so far are screened however long the run is.
-    monkeypatch.setattr("transforms_bench.protocol.auditor.SCREENED_FOR_DIFFERENT", 0)
+    monkeypatch.setattr("transforms_bench.protocol.auditor.SKETCHED_FOR_DIFFERENT", 0)
 
     def rarely(change):
         def branch(image):

@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from watched_results import MS, process, result_of
 
-from transforms_bench.model.calls import Call, Image, SampleRecord, Values
+from transforms_bench.model.calls import ImageFacts, SampleRecord, StepCall, ValueFacts
 
 
 def image(side, dtype="uint8", checksum=1):
     size = 3 * side**2 * (4 if dtype == "float32" else 1)
-    return Image(side, side, 3, side**2, dtype, size, Values(0, 255, 255, checksum))
+    return ImageFacts(side, side, 3, side**2, dtype, size, ValueFacts(0, 255, 255, checksum))
 
 
 def record(load_ms, source, *steps):
@@ -18,7 +18,7 @@ def record(load_ms, source, *steps):
     calls, given, drew = [], source, False
     for number, (name, ms, output) in enumerate(steps):
         state = 1 if "Random" in name else None
-        calls.append(Call(name, "", f"steps.py, line {number}", drew, [given], [output], ms * MS, False, state))
+        calls.append(StepCall(name, "", f"steps.py, line {number}", drew, [given], [output], ms * MS, False, state))
         given, drew = output, drew or state is not None
     time_ns = load_ms * MS + sum(call.time_ns for call in calls)
     return SampleRecord(calls, [source], [given], 1, time_ns, load_ms * MS, drew, is_inspected=True)

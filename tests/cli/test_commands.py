@@ -16,6 +16,7 @@ from support import FIXTURES, PROGRAM, ROOT, TINY, read_json, start, write
 from transforms_bench import __version__
 from transforms_bench.cli.help import HELP
 from transforms_bench.cli.parsers import COMMANDS, make_parser
+from transforms_bench.study.commands import mark_of
 from transforms_bench.study.schema import FLAT_GROUPS, options_of
 
 RESULT = FIXTURES / "result-v1.json"
@@ -107,7 +108,7 @@ def test_help_has_an_example_of_its_command(cli, command):
         ("kernels", "--only --python --rounds", "--script --control --precision --shard --device --target-keys WHAT"),
         ("submit", "--budget --sbatch", "--precision --max-passes --resume --script"),
         ("loader", "--epochs", "round submit"),
-        ("tune", "--tolerance", "--input-types sweep repeat loader's"),
+        ("tune", "--tolerance", "--python sweep repeat loader's"),
     ],
 )
 def test_help_shows_only_what_the_command_uses(cli, command, shown, absent):
@@ -116,7 +117,17 @@ def test_help_shows_only_what_the_command_uses(cli, command, shown, absent):
 
 
 def test_a_commands_own_help_is_of_options_that_exist():
-    assert all({*one.options, *one.hidden} <= options_of(*FLAT_GROUPS).keys() for one in HELP.values())
+    assert all(one.options.keys() <= options_of(*FLAT_GROUPS).keys() for one in HELP.values())
+
+
+def test_every_option_with_help_is_a_flag_of_some_command():
+    with_help = [name for name, option in options_of(*FLAT_GROUPS).items() if option.help]
+    assert all(any(mark_of(name, command) in "Ff" for command in COMMANDS) for name in with_help)
+
+
+def test_help_begins_with_the_few_options_that_most_people_need(cli):
+    text = cli("run", "--help").out
+    assert text.index("most often needed") < text.index("\n  --against") < text.index("\n  --precision")
 
 
 def test_full_env(cli, refused):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import make_record, write
 
-from transforms_bench.model.enums import DataKind, Ending
+from transforms_bench.model.enums import DataKind, EndedBy
 from transforms_bench.model.ids import VariantId
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
@@ -145,7 +145,7 @@ def test_what_is_unclear_but_past_the_threshold_fails_the_gate_and_is_named(cli,
 
 def test_a_sure_regression_exits_1_although_another_task_was_not_judged(cli):
     record, short = make_record({"a": times(0), "b": times(1, (2, 1, 1, 1))}), make_record({"a": [1], "b": [9]})
-    short.benchmarks[0].task, short.benchmarks[0].ended_by = "short.py", Ending.BUDGET
+    short.benchmarks[0].task, short.benchmarks[0].ended_by = "short.py", EndedBy.BUDGET
     record.benchmarks.append(short.benchmarks[0]), record.task_paths.append("short.py")
     cli("report", save("run.json", record), "--fail-on-regression", status=1)
 
@@ -193,12 +193,12 @@ def test_a_strict_gate_passes_nothing_that_is_unclear(cli, refused, reported):
 
 def test_a_task_that_the_budget_left_without_an_interval_is_no_pass(reported):
     record, short = make_record({"a": times(0), "b": times(1)}), make_record({"a": [1], "b": [9]}).benchmarks[0]
-    short.task, short.ended_by = "short.py", Ending.BUDGET
+    short.task, short.ended_by = "short.py", EndedBy.BUDGET
     record.benchmarks.append(short), record.task_paths.append("short.py")
     assert reported("report", save("run.json", record), "--fail-on-regression", status=3).answer["kind"] == "not-judged"
 
 
-@pytest.mark.parametrize("ending, remedy", [(None, "--rounds 8 --num-samples 16"), (Ending.BUDGET, "--budget")])
+@pytest.mark.parametrize("ending, remedy", [(None, "--rounds 8 --num-samples 16"), (EndedBy.BUDGET, "--budget")])
 def test_mostly_unclear_changes_name_the_limit_that_ended_the_run(reported, ending, remedy):
     sides = {"a @ old": [1, 9, 1, 9], "a @ new": [9, 1, 9, 1]}
     record = make_record(sides, python={"old": "x", "new": "y"})

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 from support import kernels_record
 
-from transforms_bench.analysis.summarise import summarise
+from transforms_bench.dispatch import summary_of
 from transforms_bench.model.tasks import SCREENED_SAMPLES
 
 
@@ -23,7 +23,7 @@ def noisy(seed, true=lambda case, row: 1):
 
 
 def verdicts(record):
-    return {entry.variant: entry.verdict for entry in summarise(record).benchmarks[0].changes[0].entries}
+    return {entry.variant: entry.verdict for entry in summary_of(record).benchmarks[0].changes[0].entries}
 
 
 def measured(record):
@@ -46,7 +46,7 @@ def test_what_looked_changed_is_judged_without_the_times_that_picked_it():
         return 200 if (case, build) == ("T0, PIL 64", "new") and row < SCREENED_SAMPLES else 100
 
     (entry, *others) = sorted(
-        summarise(kernels_record(cost)).benchmarks[0].changes[0].entries, key=lambda one: one.variant
+        summary_of(kernels_record(cost)).benchmarks[0].changes[0].entries, key=lambda one: one.variant
     )
     assert (entry.ratio, entry.verdict) == (1, "same") and {one.verdict for one in others} == {"screened-out"}
 
@@ -112,7 +112,7 @@ def test_only_a_case_that_would_fail_the_gate_gets_rounds_past_the_usual_most():
         return 100 * (level * swing if level and build == "new" else 1)
 
     record = kernels_record(cost, fail_on_regression=True)
-    assert 24 < record.benchmarks[0].count_rounds() < 72 and not summarise(record).likely_regressions()
+    assert 24 < record.benchmarks[0].count_rounds() < 72 and not summary_of(record).likely_regressions()
     assert measured(record)["T1, PIL 64"] == 2 * 96 < measured(record)["T0, PIL 64"]
     fixed = kernels_record(cost, fail_on_regression=True, rounds=24)
-    assert summarise(fixed).likely_regressions() == ["T0"]
+    assert summary_of(fixed).likely_regressions() == ["T0"]

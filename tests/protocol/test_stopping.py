@@ -4,7 +4,7 @@ import pytest
 from simulation import simulate
 from support import make_record
 
-from transforms_bench.model.enums import Ending
+from transforms_bench.model.enums import EndedBy
 from transforms_bench.model.interfaces import Timing
 from transforms_bench.protocol.order import Visit
 from transforms_bench.protocol.stopping import Budget, StoppingRule
@@ -50,7 +50,7 @@ def test_a_run_says_that_its_budget_has_ended_it():
     assert rule.variants_for(Visit(4, number=4), measured(4), BOTH) == BOTH
     assert rule.ended_by is None
     assert rule.variants_for(Visit(5, number=5), measured(5), BOTH) == set()
-    assert rule.ended_by == Ending.BUDGET
+    assert rule.ended_by == EndedBy.BUDGET
 
 
 @pytest.mark.parametrize(("opens_round", "expected"), [(False, BOTH), (True, set())])
@@ -71,7 +71,7 @@ def test_a_shard_of_a_gate_measures_its_samples_once_whatever_they_show():
 def test_precision_needs_no_allowance_for_unseen_samples_once_all_are_measured():
     found = simulate(Runner(lambda *_: 100), 2, 20, precision=1)
     assert len(found.rows) == 20
-    assert found.ended_by == Ending.PRECISION
+    assert found.ended_by == EndedBy.PRECISION
 
 
 def test_precision_takes_further_passes_up_to_their_limit():

@@ -7,7 +7,7 @@ from support import make_record, shares, warning_kinds, with_loader
 
 from transforms_bench import Result
 from transforms_bench.analysis.summarise import summarise
-from transforms_bench.model.enums import Agreement, Ending, FindingKind
+from transforms_bench.model.enums import Agreement, AuditFindingKind, EndedBy
 from transforms_bench.model.ids import NO_TRANSFORM, Span
 from transforms_bench.render.run import most_skewed
 from transforms_bench.render.tables import quantile_table
@@ -73,7 +73,7 @@ def test_an_output_that_changed_between_builds_is_told_with_the_answer_and_once(
         return make_record({"a @ old": [9] * 50, "a @ new": [new_us] * 50}, python={"old": "x", "new": "y"})
 
     record = builds(20 if beside == "a regression" else 9)
-    seen = Observation(FindingKind.PIXELS, "values", [1], [0], "7 levels apart", across_builds=True)
+    seen = Observation(AuditFindingKind.PIXELS, "values", [1], [0], "7 levels apart", across_builds=True)
     record.benchmarks[0].audit.append(AuditedSample(0, {}, [seen], {Agreement.DIFFERENT: [(0, 1)]}))
     record.benchmarks[0].finished = beside != "an unfinished run"
     if "task" in beside:
@@ -205,7 +205,7 @@ def test_the_gap_between_median_and_mean_is_put_down_to_an_inner_step_only_if_th
 )
 def test_too_few_samples_get_the_remedy_that_works(options, planned, remedy):
     record = make_record({"a": [10] * 3}, **options)
-    record.benchmarks[0].planned, record.benchmarks[0].ended_by = planned, Ending.BUDGET if planned > 3 else None
+    record.benchmarks[0].planned, record.benchmarks[0].ended_by = planned, EndedBy.BUDGET if planned > 3 else None
     summary = Result(record).summary()
     assert warning_kinds(summary) == ["few-samples"] and remedy in summary["benchmarks"][0]["warnings"][0]["message"]
 

@@ -21,7 +21,7 @@ from watched_results import MS, process, result_of
 import transforms_bench
 from transforms_bench import Findings, Result
 from transforms_bench.analysis.profile import Profile
-from transforms_bench.model.enums import Agreement, DataKind, FindingKind, Format
+from transforms_bench.model.enums import Agreement, AuditFindingKind, DataKind, Format
 from transforms_bench.model.watching import OutsideWait
 from transforms_bench.render.export import export
 from transforms_bench.render.profile import profile_report
@@ -47,8 +47,8 @@ def main_job():
     benchmark.task, benchmark.dataset.kind = "detection-ssdlite", DataKind.COCO
     benchmark.dataset.notes = ["images without annotations, skipped: 3 (first: 9.jpg)"]
     seen = [
-        Observation(FindingKind.TARGETS, "masks", [0], [1], paths=['[1]["masks"]']),
-        Observation(FindingKind.INCONSISTENT, "mask-size", [0], [], "masks 480x640, image 419x599"),
+        Observation(AuditFindingKind.TARGETS, "masks", [0], [1], paths=['[1]["masks"]']),
+        Observation(AuditFindingKind.INCONSISTENT, "mask-size", [0], [], "masks 480x640, image 419x599"),
     ]
     benchmark.audit = [AuditedSample(n, {}, seen[: 2 - n], {Agreement.DIFFERENT: [(0, 1)]}) for n in range(2)]
     return Result(record)

@@ -8,9 +8,9 @@ from support import make_record, saved
 import transforms_bench
 from transforms_bench.model.enums import RemarkKind
 from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.interfaces import Progress, Remark
+from transforms_bench.model.interfaces import Progress, Remark, VariantInfo
 from transforms_bench.results import journal
-from transforms_bench.results.schema import Attempt, Row, VariantInfo
+from transforms_bench.results.schema import Attempt, Row
 
 PATH = Path("run.json")
 

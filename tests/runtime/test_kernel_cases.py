@@ -8,9 +8,8 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 
 from transforms_bench import InputError
-from transforms_bench.analysis.audit import digest
 from transforms_bench.model.enums import Kind
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.tasks import kernel_cases as cases
 from transforms_bench.runtime.tasks import kernel_inputs as inputs
@@ -27,7 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*passing through", "ignore:.*de
 
 def kernels(*only):
     bench = LocalRunner(60)
-    description = bench.select(Spec("kernels", "kernels", Kind.CLASSIFICATION, only=list(only)))
+    description = bench.select(TaskSpec("kernels", "kernels", Kind.CLASSIFICATION, only=list(only)))
     bench.load(read_samples("classification-eval", num_samples=1)[0][1])
     return bench, description
 
@@ -41,7 +40,7 @@ def seen_by(bench, index, seed=1):
 
 def test_every_installed_transform_has_a_case_or_a_reason():
     assert len(drafts.installed_transforms()) > 50
-    assert drafts.installed_transforms() - cases.KERNELS.keys() - cases.REASONS.keys() == set()
+    assert drafts.installed_transforms() - cases.CASES.keys() - cases.REASONS.keys() == set()
 
 
 def test_a_new_transform_and_a_missing_one_are_listed(monkeypatch):
@@ -53,13 +52,13 @@ def test_a_new_transform_and_a_missing_one_are_listed(monkeypatch):
 
 
 def test_only_takes_globs_in_any_letter_case():
-    assert {one.labels["transform"] for one in drafts.kernel_drafts(["*flip", "Pa?"])} == {
+    assert {one.labels["transform"] for one in drafts.kernel_variants(["*flip", "Pa?"])} == {
         "Pad",
         "RandomHorizontalFlip",
         "RandomVerticalFlip",
     }
     with pytest.raises(InputError, match=r"--only Resise matches no transform\. Did you mean 'Resize'"):
-        drafts.kernel_drafts(["Pad", "Resise"])
+        drafts.kernel_variants(["Pad", "Resise"])
 
 
 def test_every_case_gets_the_input_that_it_names_and_does_something_to_it():
@@ -80,7 +79,7 @@ def test_every_case_gets_the_input_that_it_names_and_does_something_to_it():
         # A policy may draw an operation that changes nothing, and a permutation may be the identity.
         chancy = "Augment" in name or "Permutation" in name
         changed = (
-            digest(take_snapshot(before)) != digest(take_snapshot(after))
+            take_snapshot(before).checksum() != take_snapshot(after).checksum()
             for before, after in (seen_by(bench, index, seed) for seed in range(4 if chancy else 2))
         )
         assert name.startswith(UNCHANGING) or (any if chancy else all)(changed), name
@@ -88,10 +87,10 @@ def test_every_case_gets_the_input_that_it_names_and_does_something_to_it():
 
 def test_no_input_that_a_transform_works_on_is_missing(monkeypatch):
     """Each kind that is not listed is refused, or passed on as it is."""
-    listed = {name: kernel.accepts + kernel.may_accept for name, kernel in cases.KERNELS.items()}
-    for name, kernel in cases.KERNELS.items():
+    listed = {name: kernel.accepts + kernel.may_accept for name, kernel in cases.CASES.items()}
+    for name, kernel in cases.CASES.items():
         wanting = tuple(kind for kind in cases.EVERYTHING if kind not in listed[name])
-        monkeypatch.setitem(cases.KERNELS, name, cases.Kernel(wanting, kernel.arguments, kernel.first, kernel.last))
+        monkeypatch.setitem(cases.CASES, name, cases.Kernel(wanting, kernel.arguments, kernel.first, kernel.last))
     bench, working = kernels()[0], set()
     for index, variant in enumerate(bench.variants):
         try:
@@ -99,7 +98,7 @@ def test_no_input_that_a_transform_works_on_is_missing(monkeypatch):
                 before, after = map(take_snapshot, seen_by(bench, index))
         except Exception:
             continue
-        if digest(before) != digest(after):
+        if before.checksum() != after.checksum():
             working.add((variant.labels["transform"], variant.labels["input"].split()[0]))
     # These run, but give nonsense: the matrix is cast to bytes, and classes are scaled as if they were pixels.
     assert working == {("LinearTransformation", "uint8"), ("ConvertImageDtype", "masks")}

@@ -9,7 +9,7 @@ from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 
 from transforms_bench.model.enums import TARGET_KEYS
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.model.tasks import FLIP, TASKS, Task
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.tasks import v1_classification, v1_detection, v2_steps
@@ -40,7 +40,7 @@ def as_tuple(output):
 def outputs(task, source, count, **spec):
     """For each sample, what each variant returns from one seed."""
     bench = LocalRunner(60)
-    bench.select(Spec(task, task, TASKS[task].kind, **spec))
+    bench.select(TaskSpec(task, task, TASKS[task].kind, **spec))
     samples, _ = read_samples(task, **source, num_samples=count, like_for_like=spec.get("like_for_like", False))
     for seed, sample in enumerate(samples.values()):
         bench.load(sample)
@@ -151,7 +151,7 @@ def test_no_variant_can_change_what_another_receives():
         return image, records
 
     bench = LocalRunner(60)
-    bench.select(Spec("detection-hflip", "detection-hflip", "detection"))
+    bench.select(TaskSpec("detection-hflip", "detection-hflip", "detection"))
     for sample in read_samples(num_samples=30)[0].values():
         seen = []
         bench.load(sample)
@@ -175,7 +175,7 @@ def test_the_v2_crop_is_a_v2_transform_with_v2s_draws():
 
 def test_the_mask_of_pil_v1_is_a_pil_image_until_the_conversion():
     bench = LocalRunner(60)
-    bench.select(Spec("segmentation", "segmentation", "segmentation"))
+    bench.select(TaskSpec("segmentation", "segmentation", "segmentation"))
     bench.load(read_samples(num_samples=1)[0][1])
     for index, variant in enumerate(bench.variants):
         seen = []

@@ -9,7 +9,7 @@ import torch
 from support import TINY, need, read_samples, write
 from torchvision.transforms import v2
 
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.runtime.process.machine import usable_cpus
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.timing.timer import Usage, time_steps
@@ -40,7 +40,7 @@ def test_a_cuda_variant_gets_the_synchronisation(monkeypatch):
     event = recorder(events := [])
     monkeypatch.setattr(torch.cuda, "synchronize", event("sync", 1))
     bench = LocalRunner(60, {"a": [event("step")]})
-    bench.select(Spec("", "mine", "classification"))
+    bench.select(TaskSpec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     bench.variants[0].device = "cuda"
     bench.time(0, 0)
@@ -57,7 +57,7 @@ def test_a_gpus_work_counts_for_the_inner_span_that_queued_it(monkeypatch):
     monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
     launches = [v2.Lambda(lambda image, cost=cost: queued.append(cost) or image) for cost in (700, 30)]
     bench = LocalRunner(60, {"a": [v2.RandomApply(launches, p=1)]}, clock=lambda: now[0])
-    bench.select(Spec("", "mine", "classification"))
+    bench.select(TaskSpec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     bench.variants[0].device = "cuda"
     timing = bench.time(0, 0)
@@ -89,7 +89,7 @@ def test_tasks_run_on_a_gpu(cli, task):
 def test_no_garbage_is_collected_on_the_clock():
     seen = []
     bench = LocalRunner(60, {"a": [lambda image: seen.append((gc.isenabled(), torch.get_num_threads())) or image]})
-    bench.select(Spec("", "mine", "classification"))
+    bench.select(TaskSpec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     bench.time(0, 0)
     assert seen == [(False, 1)] and gc.isenabled()
@@ -107,7 +107,7 @@ def test_a_run_during_which_the_process_was_suspended_does_not_count(fails):
         return image
 
     bench = LocalRunner(60, {"a": [step]}, clock=lambda: now[0])
-    bench.select(Spec("", "mine", "classification"))
+    bench.select(TaskSpec("", "mine", "classification"))
     bench.load(read_samples(num_samples=1)[0][1])
     assert bench.time(0, 0).steps_ns == [7]
 

@@ -14,8 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 from watched_training import WATCHING
 
-from transforms_bench.runtime.attach.watching.faults import Guard
 from transforms_bench.runtime.attach.watching.timeline import add_to_timeline, new_timeline
+from transforms_bench.runtime.instrument import Guard
 
 
 @pytest.mark.parametrize("has_gradients", [False, True])
@@ -481,7 +481,7 @@ def test_what_is_kept_does_not_grow_without_a_step(training):
         next(iter(loader))
         training.spend(10)
     clock = training.watcher._training
-    assert len(clock._visits) <= 256 and len(clock._loops[threading.get_ident()].samples._samples) <= 4096
+    assert len(clock._groups) <= 256 and len(clock._loops[threading.get_ident()].samples._samples) <= 4096
     assert len(training.watcher._registry.watched[0]._epochs) <= 257 and training.seen()["Train"][1] == 600
 
 

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from transforms_bench.runtime.attach.watching.frames import innermost_positions, positions_of
-from transforms_bench.runtime.attach.watching.sampler import Schedule
-from transforms_bench.runtime.attach.watching.stack_samples import Sample
+from transforms_bench.runtime.attach.watching.sampler import LookSchedule
+from transforms_bench.runtime.attach.watching.stack_samples import StackSample
 
 MS = 10**6
 
@@ -58,12 +58,12 @@ def test_reading_a_busy_thread_never_tears_its_stack_keeps_its_variables_or_coll
 
 def sampled_share(cycle, look_at):
     """Of a loop with these milliseconds of fetch and of step. `look_at` gives a look's delay, and if by the GIL."""
-    schedule, samples = Schedule(0), []
+    schedule, samples = LookSchedule(0), []
     while schedule.due_ns < 20_000 * MS:
         due_ms = schedule.due_ns / MS
         late_ms, is_held = look_at(due_ms % sum(cycle))
         is_fetch = (due_ms + late_ms) % sum(cycle) < cycle[0]
-        samples.append(Sample(0, ("fetch" if is_fetch else "step",), 10**12))
+        samples.append(StackSample(0, ("fetch" if is_fetch else "step",), 10**12))
         schedule.weigh({0: samples[-1]}, schedule.due_ns + int(late_ms * MS), 5 * MS, is_held * 10**12)
     return sum(sample.weight_ns for sample in samples if sample.stack == ("fetch",)) / schedule.due_ns
 

@@ -19,12 +19,12 @@ from torchvision.datasets.folder import pil_loader
 from torchvision.transforms import v2
 
 from transforms_bench.tuning import rewrites
-from transforms_bench.tuning.rewrites import Disk, Plan
+from transforms_bench.tuning.rewrites import Disk, FilePlan
 from transforms_bench.tuning.writing import load, module_text
 
-DIRECT = Plan((rewrites.DIRECT_DECODING,))
-REDUCED = DIRECT + Plan((rewrites.REDUCED_DECODING,))
-KEEPING = DIRECT + Plan((rewrites.KEEP_DECODED,), disk=Disk("kept", 10**9))
+DIRECT = FilePlan((rewrites.DIRECT_DECODING,))
+REDUCED = DIRECT + FilePlan((rewrites.REDUCED_DECODING,))
+KEEPING = DIRECT + FilePlan((rewrites.KEEP_DECODED,), disk=Disk("kept", 10**9))
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ class Files(Dataset):
 
 
 def keeping(dataset, limit_gb=1, plan=KEEPING):
-    return load(plan + Plan(disk=Disk("kept", limit_gb * 1e9, 2))).speed_up(dataset)
+    return load(plan + FilePlan(disk=Disk("kept", limit_gb * 1e9, 2))).speed_up(dataset)
 
 
 def entries():
@@ -109,7 +109,7 @@ def test_opencvs_pixels_are_kept_by_their_flags():
         lambda name: cv2.imread(name, cv2.IMREAD_GRAYSCALE),
         lambda name: cv2.imdecode(np.fromfile(name, np.uint8), flags=cv2.IMREAD_REDUCED_COLOR_2),
     ]
-    own, opencvs = cv2.imread, Plan((rewrites.KEEP_OPENCVS,))
+    own, opencvs = cv2.imread, FilePlan((rewrites.KEEP_OPENCVS,))
     for read in readers * 2:
         found = keeping(Files([save("a.jpg")], read), plan=opencvs)[0]
         assert np.array_equal(found, read("a.jpg")) and found.flags.writeable

@@ -19,12 +19,12 @@ from torchvision import transforms as T
 from torchvision.datasets import ImageFolder
 
 import transforms_bench
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.model.tasks import TASKS
 from transforms_bench.runtime.variants.build import build_variants
 from transforms_bench.tuning import fixes, search, subject
 from transforms_bench.tuning.pipeline import pipeline_ending
-from transforms_bench.tuning.rewrites import Plan
+from transforms_bench.tuning.rewrites import FilePlan
 from transforms_bench.tuning.writing import module_text
 
 FINISH = [T.ToTensor(), T.Normalize((0.5, 0.4, 0.3), (0.2, 0.2, 0.3))]
@@ -202,7 +202,7 @@ def test_noise_that_hides_a_gain_leaves_it_without_a_row(monkeypatch):
     noise = random.Random(0)
     own = fixes.whole_epoch
     monkeypatch.setattr(fixes, "whole_epoch", lambda samples, *rest: own(samples * noise.lognormvariate(0, 1), *rest))
-    monkeypatch.setattr(fixes, "_MOST_ROUNDS", 6)
+    monkeypatch.setattr(fixes, "_MOST_TURNS", 6)
     tuned = tune([T.CenterCrop(30), T.ToTensor()])
     assert ("steps", "same") not in rows(tuned) and "not surely faster" in reasons(tuned, "steps")
 
@@ -353,11 +353,11 @@ def test_a_task_is_tuned_exactly_and_gives_a_pipeline(cli):
 
 @pytest.mark.parametrize("task", TASKS)
 def test_a_built_in_tasks_steps_can_be_written_as_a_pipeline(task):
-    spec = Spec(task, task, TASKS[task].kind, input_types=["Tensor"], api_versions=["v2"])
+    spec = TaskSpec(task, task, TASKS[task].kind, input_types=["Tensor"], api_versions=["v2"])
     ((variant,), _) = build_variants(spec)
     tuned = type("Subject", (), {"pipeline": subject._as_compose(variant)})
     names = {}
-    exec(module_text(Plan(), ending=pipeline_ending(tuned, spec, Path("faster.py"))), names)
+    exec(module_text(FilePlan(), ending=pipeline_ending(tuned, spec, Path("faster.py"))), names)
     assert repr(names["pipeline"]) == repr(tuned.pipeline)
 
 

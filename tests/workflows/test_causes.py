@@ -18,7 +18,7 @@ from torchvision import transforms as T
 
 import transforms_bench
 from transforms_bench.runtime.timing import call_log, readers
-from transforms_bench.tuning.rewrites import Plan
+from transforms_bench.tuning.rewrites import FilePlan
 from transforms_bench.tuning.writing import load
 
 CAUSES = runpy.run_path(str(ROOT / "tests/scripts/causes.py"))
@@ -64,7 +64,7 @@ def test_wrong_samples_are_found_and_those_that_look_alike_are_not(noise, name, 
 def test_the_records_of_a_worker_reach_the_finding_with_the_users_line(noise, is_sped_up):
     dataset = CAUSES["wrong_generator_reset"](noise)
     if is_sped_up:
-        load(Plan()).speed_up(dataset.target_transform)
+        load(FilePlan()).speed_up(dataset.target_transform)
     (finding,) = [one for one in watch(dataset, 1)["findings"] if one["kind"] in WRONG]
     assert "own.target_transform(mask)" in finding["line"]
 

@@ -268,7 +268,7 @@ def test_the_users_objects_are_as_before(photos):
         ({"a": Numbers(abs), "b": [abs]}, {}, "only with Datasets"),
         ({"a": Numbers(abs), "b": Numbers(abs, size=3)}, {}, "3 and 40 samples"),
         (Numbers(abs), {"synthetic": True}, "reads its own data"),
-        (Numbers(abs), {"sweep": {"image_size": [8]}}, "Leave a sweep out"),
+        (Numbers(abs), {"sweep": {"image_size": [8]}}, "cannot use sweep"),
         (Numbers(abs), {"decoders": "pil"}, "`loader`"),
     ],
 )

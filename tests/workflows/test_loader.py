@@ -9,12 +9,12 @@ import torch
 from support import TINY, make_record, saved, start, warning_kinds, with_loader, write
 
 import transforms_bench
-from transforms_bench.analysis.summarise import summarise
 from transforms_bench.api import Result
+from transforms_bench.dispatch import summary_of
 from transforms_bench.model.loaders import Cut
 from transforms_bench.results.schema import Epoch
 from transforms_bench.runtime.loaders.handover import collate
-from transforms_bench.workflows.loader.workflow import Epochs
+from transforms_bench.workflows.loader.workflow import EpochTimer
 
 QUICK = [*TINY, "--batch-size", 2, "--epochs", 2, "--output", "run.json"]
 
@@ -93,7 +93,7 @@ def test_variants_in_memory_are_forked_where_forkserver_is_the_default(monkeypat
 def test_no_worker_is_forked_once_a_step_has_started_cuda(cli, monkeypatch):
     asked = []
     monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(Epochs, "_add_epoch", lambda _, planned: asked.append(planned.cell.setup.start_method))
+    monkeypatch.setattr(EpochTimer, "_add_epoch", lambda _, planned: asked.append(planned.cell.setup.start_method))
     cli("loader", write("mine.py", "variants = {'a': [lambda image: image]}"), *QUICK, "--workers", 1)
     assert set(asked) == {saved("run.json").loader.start_method} == {"spawn"}
 
@@ -108,7 +108,7 @@ def test_collation():
 def report(target, workers=(1, 2)):
     seconds = dict(zip(workers, ([1, 1.5], [0.78125] * 2), strict=True))
     record = with_loader(make_record({"a": [8000] * 100}), seconds, target_rate=target)
-    return summarise(record).benchmarks[0].loader, Result(record).summary()
+    return summary_of(record).benchmarks[0].loader, Result(record).summary()
 
 
 def test_rates_are_exact():
@@ -136,7 +136,7 @@ def compared(before, after):
         for variant, epochs in enumerate([before, after])
         for seconds, fields in epochs
     ]
-    (comparison,) = summarise(record).benchmarks[0].loader.comparisons
+    (comparison,) = summary_of(record).benchmarks[0].loader.comparisons
     return round(comparison.ratio, 2), comparison.verdict
 
 

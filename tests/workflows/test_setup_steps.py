@@ -12,7 +12,7 @@ import transforms_bench
 from transforms_bench import InputError, untimed
 from transforms_bench.model.enums import Kind
 from transforms_bench.model.interfaces import StepFailed
-from transforms_bench.model.spec import Spec
+from transforms_bench.model.spec import TaskSpec
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.timing.looping import MOST_CALLS
 from transforms_bench.runtime.timing.timer import Usage
@@ -42,7 +42,7 @@ class Stage:
 
     def run(self, steps, index=0, calls=0, **spec):
         bench = LocalRunner(10, {"a": steps}, lambda: self.now, Usage)
-        bench.select(Spec("", "mine", Kind.CLASSIFICATION, **spec))
+        bench.select(TaskSpec("", "mine", Kind.CLASSIFICATION, **spec))
         bench.load(read_samples(**DATA)[0][1])
         return bench.run(index, 5, calls=calls)
 

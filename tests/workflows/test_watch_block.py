@@ -253,16 +253,16 @@ def test_the_scripts_own_error_passes_and_the_result_stays(capsys):
 @pytest.mark.parametrize(
     "broken",
     [
-        "loaders.Epoch.gave_batch",
-        "registry.read_facts",
-        "feeds.Feed._receive",
-        "sampling.DatasetSpans.wrap_calls",
-        "sampling.BatchSampling.describe",
-        "fetching._count",
+        "attach.watching.loaders.WatchedEpoch.gave_batch",
+        "attach.watching.registry.read_facts",
+        "instrument.Feed._receive",
+        "attach.watching.sampling.DatasetSpans.wrap_calls",
+        "attach.watching.sampling.BatchSampling.describe",
+        "instrument._count",
     ],
 )
 def test_a_fault_of_ours_is_reported_and_training_goes_on(monkeypatch, broken, workers):
-    monkeypatch.setattr(f"{WATCHING}.{broken}", lambda *_: 1 / 0)
+    monkeypatch.setattr(f"transforms_bench.runtime.{broken}", lambda *_: 1 / 0)
     with transforms_bench.watch(progress=False) as result:
         batches = list(DataLoader(Items(float, 8), 2, num_workers=workers))
     assert torch.cat(batches).tolist() == list(range(8))
@@ -307,7 +307,7 @@ def test_the_time_of_sending_a_batch_counts_as_collate(monkeypatch):
             return int, ()
 
     spent = []
-    monkeypatch.setattr(f"{WATCHING}.transport.time.thread_time_ns", lambda: sum(spent))
+    monkeypatch.setattr("time.thread_time_ns", lambda: sum(spent))
     result = watched(DataLoader(range(16), 4, num_workers=1, collate_fn=lambda _: Sent()))
     batches = result._record.watched.processes[0].loaders[0].sampled
     assert {batch.send_ns for batch in batches} == {8_000_000} and only_loader(result)["stages"]["collate"] >= 2000

@@ -2,34 +2,34 @@
 
 import itertools
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from msgspec.structs import replace
 
-from ..model.enums import FindingKind
+from ..model.enums import AuditFindingKind
 from ..model.ids import VariantId
+from ..model.interfaces import VariantInfo
 from ..model.snapshot import Leaf, Role, Snapshot
-from ..results.schema import AuditedSample, Observation, Output, VariantInfo
-from .equality import Difference, OutputComparison, Way, compare_outputs, format_shape
+from ..results.schema import AuditedSample, Observation, Output
+from .equality import LeafDifference, OutputComparison, Way, compare_outputs, format_shape
 from .nearness import BETWEEN_BUILDS, BETWEEN_VARIANTS, AuditLimits
 
 # Sweeps over these must not change the output; any other sweep is meant to.
 _NEUTRAL_AXES = ("threads", "memory_layout", "decoder")
 _CAUSES = {
-    (Role.PIXELS, Way.TYPE): (FindingKind.PIXELS, "dtype"),
-    (Role.PIXELS, Way.RANGE): (FindingKind.PIXELS, "range"),
-    (Role.PIXELS, Way.SHAPE): (FindingKind.PIXELS, "shape"),
-    (Role.PIXELS, Way.VALUES): (FindingKind.PIXELS, "values"),
-    (Role.BOXES, Way.SHAPE): (FindingKind.BOXES, "box-count"),
-    (Role.BOXES, Way.VALUES): (FindingKind.BOXES, "box-places"),
-    (Role.MASKS, Way.SHAPE): (FindingKind.TARGETS, "mask-pixels"),
-    (Role.MASKS, Way.VALUES): (FindingKind.TARGETS, "mask-pixels"),
+    (Role.PIXELS, Way.TYPE): (AuditFindingKind.PIXELS, "dtype"),
+    (Role.PIXELS, Way.RANGE): (AuditFindingKind.PIXELS, "range"),
+    (Role.PIXELS, Way.SHAPE): (AuditFindingKind.PIXELS, "shape"),
+    (Role.PIXELS, Way.VALUES): (AuditFindingKind.PIXELS, "values"),
+    (Role.BOXES, Way.SHAPE): (AuditFindingKind.BOXES, "box-count"),
+    (Role.BOXES, Way.VALUES): (AuditFindingKind.BOXES, "box-places"),
+    (Role.MASKS, Way.SHAPE): (AuditFindingKind.TARGETS, "mask-pixels"),
+    (Role.MASKS, Way.VALUES): (AuditFindingKind.TARGETS, "mask-pixels"),
 }
 _TARGETS = ("boxes", "labels", "masks")
 _MOST_PATHS = 4
-# It needs a new name whenever `_checksum` changes.
+# It needs a new name whenever `checksum_of_values` changes.
 _CHECKSUM_KIND = "all-values"
 
 
@@ -72,26 +72,15 @@ def audit_into(
     return compared
 
 
-def digest(snapshot: Snapshot) -> int:
-    return zlib.crc32(ascii(sorted(snapshot.checksums.items())).encode())
-
-
 def _output(snapshot: Snapshot, group: str) -> Output:
     image = snapshot.first(Role.PIXELS)
     shape = list(image.values.shape) if image and image.values is not None else None
     form = (image or next(iter(snapshot.leaves.values()))).form
     opaque = [f"{path} ({leaf.form})".strip() for path, leaf in snapshot.leaves.items() if leaf.role == Role.OPAQUE]
     layout = image.layout if image else None
-    return Output(shape, form, _checksum(snapshot), group, digest(snapshot), opaque[:5], layout, _CHECKSUM_KIND)
-
-
-def _checksum(snapshot: Snapshot) -> int:
-    """Of every value, which a sketch thins out. It is all that `compare` has of an output."""
-    checksum = digest(snapshot)
-    for _, leaf in sorted(snapshot.leaves.items()):
-        if leaf.values is not None:
-            checksum = zlib.crc32(leaf.values.tobytes(), checksum)
-    return checksum
+    return Output(
+        shape, form, snapshot.checksum_of_values(), group, snapshot.checksum(), opaque[:5], layout, _CHECKSUM_KIND
+    )
 
 
 def _targets(leaves: Iterable[tuple[str, Leaf]]) -> dict[str, str]:
@@ -107,7 +96,7 @@ def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
         size = list(images[0].shape[-2:])
         if size not in (masks.shape[-2:], masks.shape[:2]):
             detail = f"masks {format_shape(masks.shape[-2:])}, image {format_shape(size)}"
-            yield Observation(FindingKind.INCONSISTENT, "mask-size", [index], [], detail)
+            yield Observation(AuditFindingKind.INCONSISTENT, "mask-size", [index], [], detail)
     paths = _targets(snapshot.leaves.items())
     targets = {name: snapshot.leaves[paths[name]] for name in _TARGETS if name in paths}
     counts = {
@@ -119,7 +108,7 @@ def _inconsistencies(index: int, snapshot: Snapshot) -> Iterator[Observation]:
     are_of_one_target = len({tuple(leaf.keys[:-1]) for leaf in targets.values()}) == 1
     if len(set(counts.values())) > 1 and are_of_one_target:
         detail = ", ".join(f"{count} {name}" for name, count in counts.items())
-        yield Observation(FindingKind.INCONSISTENT, "counts", [index], [], detail)
+        yield Observation(AuditFindingKind.INCONSISTENT, "counts", [index], [], detail)
 
 
 def _are_labels_of_boxes(path: str, snapshot: Snapshot) -> bool:
@@ -168,13 +157,18 @@ class _Outputs:
     def observations(self) -> Iterator[Observation]:
         everyone = list(self._snapshots)
         yield from self._missing()
-        for kind in (FindingKind.PIXELS, FindingKind.VALUES):
+        for kind in (AuditFindingKind.PIXELS, AuditFindingKind.VALUES):
             yield from self._odd_ones(everyone, partial(self._of_kind, kind, (Way.TYPE, Way.RANGE)))
         for seen in self._odd_ones(everyone, self._with_draws):
-            yield replace(seen, kind=FindingKind.DRAWS, cause="draws", effect=seen.cause, place="")
+            yield replace(seen, kind=AuditFindingKind.DRAWS, cause="draws", effect=seen.cause, place="")
         for stream in dict.fromkeys(snapshot.draws for snapshot in self._snapshots.values()):
             alike = [index for index in everyone if self._snapshots[index].draws == stream]
-            for kind in (FindingKind.PIXELS, FindingKind.BOXES, FindingKind.TARGETS, FindingKind.VALUES):
+            for kind in (
+                AuditFindingKind.PIXELS,
+                AuditFindingKind.BOXES,
+                AuditFindingKind.TARGETS,
+                AuditFindingKind.VALUES,
+            ):
                 yield from self._odd_ones(alike, partial(self._of_kind, kind, (Way.SHAPE, Way.VALUES)))
 
     def _missing(self) -> Iterator[Observation]:
@@ -190,14 +184,14 @@ class _Outputs:
             cause = next((name for name in ("masks", "boxes", "labels") if name in targets), "parts")
             first = targets.get(cause, paths[0])
             paths = [first, *(path for path in paths if path != first)][:_MOST_PATHS]
-            yield Observation(FindingKind.TARGETS, cause, list(builders), others, "", self._across_builds, paths)
+            yield Observation(AuditFindingKind.TARGETS, cause, list(builders), others, "", self._across_builds, paths)
 
     def _has_parts_below(self, path: str) -> bool:
         """Where one variant has a list of images and another one image, only the first returns further parts."""
         inside = (f"{path}[", f"{path}.")
         return any(other.startswith(inside) for snapshot in self._snapshots.values() for other in snapshot.leaves)
 
-    def _odd_ones(self, among: list[int], differ: Callable[[int, int], list[Difference]]) -> Iterator[Observation]:
+    def _odd_ones(self, among: list[int], differ: Callable[[int, int], list[LeafDifference]]) -> Iterator[Observation]:
         classes: list[list[int]] = []
         for index in among:
             if alike := next((members for members in classes if not differ(members[0], index)), None):
@@ -213,18 +207,18 @@ class _Outputs:
             kind, cause = self._cause(found[0], members[0])
             paths = [difference.full_path() for difference in found[:_MOST_PATHS]]
             seen = Observation(kind, cause, members, reference, found[0].detail, self._across_builds, paths)
-            if kind == FindingKind.VALUES:
+            if kind == AuditFindingKind.VALUES:
                 seen.place = _without_last_indices(self._snapshots[members[0]].leaves[found[0].path])
             yield seen
 
-    def _cause(self, difference: Difference, variant: int) -> tuple[FindingKind, str]:
+    def _cause(self, difference: LeafDifference, variant: int) -> tuple[AuditFindingKind, str]:
         if difference.way == Way.TYPE and difference.role != Role.PIXELS:
-            return FindingKind.VALUES, "leaf-type"
+            return AuditFindingKind.VALUES, "leaf-type"
         if _are_labels_of_boxes(difference.path, self._snapshots[variant]):
-            return FindingKind.BOXES, "box-labels"
-        return _CAUSES.get((difference.role, difference.way), (FindingKind.VALUES, "leaf-values"))
+            return AuditFindingKind.BOXES, "box-labels"
+        return _CAUSES.get((difference.role, difference.way), (AuditFindingKind.VALUES, "leaf-values"))
 
-    def _of_kind(self, kind: FindingKind, ways: tuple[Way, Way], a: int, b: int) -> list[Difference]:
+    def _of_kind(self, kind: AuditFindingKind, ways: tuple[Way, Way], a: int, b: int) -> list[LeafDifference]:
         differences = self.compare(a, b).differences
         # Another size of image, number of boxes or unsound target has a finding, which explains the targets' shapes.
         resized = any(one.way == Way.SHAPE and one.role in (Role.PIXELS, Role.BOXES) for one in differences)
@@ -236,7 +230,7 @@ class _Outputs:
             if not (explained and one.way == Way.SHAPE and one.role not in (Role.PIXELS, Role.BOXES))
         ]
 
-    def _with_draws(self, a: int, b: int) -> list[Difference]:
+    def _with_draws(self, a: int, b: int) -> list[LeafDifference]:
         if self._snapshots[a].draws == self._snapshots[b].draws:
             return []
         return [one for one in self.compare(a, b).differences if one.way in (Way.SHAPE, Way.VALUES)]

@@ -8,14 +8,14 @@ from .times import Series
 
 
 @dataclass
-class Side:
+class NamedSeries:
     """One build or one run: its series, by the names that they have on the other side too."""
 
     name: str
     series: dict[str, Series]
 
 
-def list_changes(old: Side, new: Side, pairs: dict[str, Pair], rule: VerdictRule) -> Changes:
+def list_changes(old: NamedSeries, new: NamedSeries, pairs: dict[str, Pair], rule: VerdictRule) -> Changes:
     entries = []
     unmatched = []
     for variant in old.series | new.series:

@@ -10,12 +10,11 @@ from ..model.ids import END_TO_END
 from ..results.plan import builds_of, chosen_baseline, planned_pairs
 from ..results.schema import Benchmark
 from ..study.schema import Judging
-from .changes import Side, list_changes
+from .changes import NamedSeries, list_changes
 from .findings import agreement_of
 from .intervals import half_width, paired_ratio, samples_needed
 from .leaf_times import differences, main_differences
 from .pairs import Pair, VerdictRule, verdict_rule
-from .screening import screen
 from .summary import Changes, Comparison, Contribution, JudgedRatio, Ratio
 from .times import Series, divide, shown
 
@@ -50,14 +49,10 @@ class MeasuredPairs:
         self.pairs = [Pair(self._shown[new], self._shown[old]) for new, old in places]
         # Under screening, the pairs that need more measurements.
         self.open_pairs: list[Pair] = []
-        if benchmark.plan.screened_samples:
-            screened = screen(self.pairs, benchmark.plan.screened_samples, judging)
-            self.pairs = screened.pairs
-            self.open_pairs = screened.open_pairs
-            rule = screened.rule
-        else:
-            rule = verdict_rule(judging, self.pairs, self.is_between_builds, tasks)
-        self.rule = replace(rule, stops_when_tight=benchmark.stops_when_tight)
+        self.rule = replace(self._choose_rule(judging, tasks), stops_when_tight=benchmark.stops_when_tight)
+
+    def _choose_rule(self, judging: Judging, tasks: int) -> VerdictRule:
+        return verdict_rule(judging, self.pairs, self.is_between_builds, tasks)
 
     def comparisons(self) -> list[Comparison]:
         places = {variant.id: index for index, variant in enumerate(self._benchmark.variants)}
@@ -79,8 +74,8 @@ class MeasuredPairs:
             found.append(list_changes(self._side(first), self._side(build), pairs, self.rule))
         return found
 
-    def _side(self, build: str | None) -> Side:
-        return Side(build or "", {_common_name(one): one for one in self._shown if one.info.id.build == build})
+    def _side(self, build: str | None) -> NamedSeries:
+        return NamedSeries(build or "", {_common_name(one): one for one in self._shown if one.info.id.build == build})
 
     def control(self) -> JudgedRatio | None:
         """The baseline against its twin."""

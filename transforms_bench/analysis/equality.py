@@ -24,7 +24,7 @@ class Way(Word):
 
 
 @dataclass
-class Difference:
+class LeafDifference:
     """One leaf that is not near enough."""
 
     path: str
@@ -42,7 +42,7 @@ class Difference:
 class OutputComparison:
     """How two outputs agree, leaf by leaf."""
 
-    differences: list[Difference] = field(default_factory=list)
+    differences: list[LeafDifference] = field(default_factory=list)
     # By path, for the leaves that are not identical.
     leaves: dict[str, Agreement] = field(default_factory=dict)
 
@@ -59,20 +59,20 @@ def compare_outputs(a: Snapshot, b: Snapshot, limits: AuditLimits) -> OutputComp
         if first and second:
             result = compare_leaves(path, first, second, limits)
         else:
-            result = Difference(path, (first or b.leaves[path]).role, Way.MISSING)
-        if isinstance(result, Difference):
+            result = LeafDifference(path, (first or b.leaves[path]).role, Way.MISSING)
+        if isinstance(result, LeafDifference):
             found.differences.append(result)
         if result != Agreement.IDENTICAL:
-            found.leaves[path] = Agreement.DIFFERENT if isinstance(result, Difference) else result
+            found.leaves[path] = Agreement.DIFFERENT if isinstance(result, LeafDifference) else result
     return found
 
 
-def compare_leaves(path: str, a: Leaf, b: Leaf, limits: AuditLimits) -> Difference | Agreement:
+def compare_leaves(path: str, a: Leaf, b: Leaf, limits: AuditLimits) -> LeafDifference | Agreement:
     # One side may know more of the meaning, as boxes in their own class do beside a plain tensor.
     role = min(a.role, b.role, key=_BY_MEANING.index)
 
-    def differs(way: Way, detail: str) -> Difference:
-        return Difference(path, role, way, detail)
+    def differs(way: Way, detail: str) -> LeafDifference:
+        return LeafDifference(path, role, way, detail)
 
     plain = PLAIN in (a.form, b.form) and a.values is not None and b.values is not None
     if a.form != b.form and not plain:
@@ -101,13 +101,13 @@ def _is_equal(a: np.ndarray, b: np.ndarray) -> bool:
     return np.array_equal(a, b) or (a.dtype.kind == "f" and np.isnan(a.sum()) and np.array_equal(a, b, equal_nan=True))
 
 
-def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, limits: AuditLimits) -> Difference | None:
+def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, limits: AuditLimits) -> LeafDifference | None:
     assert a.values is not None and b.values is not None
     if role == Role.MASKS and any(one.dtype.kind == "f" and (one % 1 != 0).any() for one in (a.values, b.values)):
         role = Role.PIXELS  # Soft masks.
     if role == Role.MASKS:
         detail = nearness.masks_apart(list(zip(_planes(a), _planes(b), strict=True)), limits)
-        return Difference(path, role, Way.VALUES, detail) if detail else None
+        return LeafDifference(path, role, Way.VALUES, detail) if detail else None
     finite = nearness.without_specials(a.values, b.values.reshape(a.values.shape))
     if not finite:
         detail = "NaN or infinite values that the other side lacks"
@@ -117,17 +117,17 @@ def _compare_values(path: str, role: Role, a: Leaf, b: Leaf, limits: AuditLimits
         detail = nearness.coordinates_apart(*finite, limits)
     else:
         return _compare_numbers(path, role, a, b, finite)
-    return Difference(path, role, Way.VALUES, detail) if detail else None
+    return LeafDifference(path, role, Way.VALUES, detail) if detail else None
 
 
-def _compare_numbers(path: str, role: Role, a: Leaf, b: Leaf, finite: tuple[np.ndarray, ...]) -> Difference | None:
+def _compare_numbers(path: str, role: Role, a: Leaf, b: Leaf, finite: tuple[np.ndarray, ...]) -> LeafDifference | None:
     rounding = 1e-2 if "16" in a.form + b.form else 1e-4
     place = nearness.first_number_apart(finite[0], finite[1], rounding)
     if place is None:
         return None
     numbers = [f"{side[place]:.9g}" if side.dtype.kind == "f" else str(side[place]) for side in finite]
     is_list = a.form == b.form == PLAIN and a.shape
-    return Difference(path, role, Way.VALUES, " against ".join(numbers), place[0] if is_list else None)
+    return LeafDifference(path, role, Way.VALUES, " against ".join(numbers), place[0] if is_list else None)
 
 
 def _planes(leaf: Leaf) -> np.ndarray:

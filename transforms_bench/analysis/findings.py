@@ -4,13 +4,13 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from ..model.enums import Agreement, FindingKind, RemarkKind
+from ..model.enums import Agreement, AuditFindingKind, RemarkKind
 from ..model.ids import SampleId
 from ..results.schema import AuditedSample, Benchmark, Observation
 from .equality import format_shape
 from .stages import records_of
 from .summary import Finding
-from .wrong_samples import Fault, wrong_samples
+from .wrong_samples import WrongSample, wrong_samples
 
 _MOST_NAMES = 4
 _SAME_STEPS = "Make the steps agree, or read the ratio as between different jobs."
@@ -102,7 +102,7 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
     for group in groups:
         # Draws that part on few samples, and leave the size alone, are those of a rare branch.
         if group.effects == {"values"} and len(group.samples & first_samples) <= len(first_samples) / 10:
-            group.first = msgspec.structs.replace(group.first, kind=FindingKind.PIXELS, cause="branch")
+            group.first = msgspec.structs.replace(group.first, kind=AuditFindingKind.PIXELS, cause="branch")
     # Two signs of one fault, in the same variants, make one line.
     lines: dict[object, list[_Cause]] = {}
     for group in _without_effects_of_draws(groups, len(benchmark.audit)):
@@ -114,7 +114,7 @@ def list_findings(benchmark: Benchmark, like_for_like: bool) -> list[Finding]:
 
 def _wrong_samples(benchmark: Benchmark) -> list[Finding]:
     """Variants with one kind of fault share a finding, with the figures of the first."""
-    alike: dict[FindingKind, list[tuple[str, Fault]]] = {}
+    alike: dict[AuditFindingKind, list[tuple[str, WrongSample]]] = {}
     for index, name in enumerate(benchmark.names()):
         for fault in wrong_samples(records_of(benchmark, index)):
             alike.setdefault(fault.kind, []).append((name, fault))
@@ -205,6 +205,6 @@ def _fixed_shapes(benchmark: Benchmark) -> list[tuple[SampleId, Observation]]:
         (shape,) = own_shapes
         reference, expected = references.setdefault(group, (variant, shape))
         if shape != expected:
-            seen = Observation(FindingKind.PIXELS, "shape", [variant], [reference], f"{shape} against {expected}")
+            seen = Observation(AuditFindingKind.PIXELS, "shape", [variant], [reference], f"{shape} against {expected}")
             found += [(audited.sample_id, seen) for audited in benchmark.audit]
     return found

@@ -74,10 +74,7 @@ def without_specials(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 
 def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | None:
-    channels = a.shape[0] if a.ndim == 3 and a.shape[0] <= _MOST_CHANNELS else 1
-    exact: Any = np.float64 if a.dtype == np.float64 else np.float32
-    first = a.astype(exact, copy=False).reshape(channels, -1)
-    second = b.astype(exact, copy=False).reshape(channels, -1)
+    first, second = _channel_rows(a), _channel_rows(b)
     if a.dtype == np.uint8:
         largest = max(a.max(), b.max(), 1)
         return _apart_in_levels(first, second, min(1.0, largest / _SMALL_WHOLE_NUMBERS), limits)
@@ -88,22 +85,42 @@ def pixels_apart(a: np.ndarray, b: np.ndarray, limits: AuditLimits) -> str | Non
     return _apart_in_levels(first, second, _levels(first, second), limits)
 
 
+class PixelGap:
+    """How far two images lie apart, in levels of 255. Each has a row for each channel, whose `level` may differ."""
+
+    def __init__(self, first: np.ndarray, second: np.ndarray, level: Any) -> None:
+        self._images = first, second
+        with np.errstate(all="ignore"):
+            # Channels of zeros have no level, and are no levels apart.
+            self._signed = (first - second) / np.maximum(level, np.finfo(first.dtype).tiny, dtype=first.dtype)
+        self._levels = np.abs(self._signed)
+        self.most = float(self._levels.max())
+
+    def mean(self) -> float:
+        """Zeros on both sides, as around a peak or in padding, do not water it down."""
+        first, second = self._images
+        return float(self._levels.sum(dtype=float) / max(np.count_nonzero((first != 0) | (second != 0)), 1))
+
+    def drifts(self) -> np.ndarray:
+        """For each channel, the mean with its sign. Rounding cancels in it."""
+        with np.errstate(all="ignore"):
+            return self._signed.mean(axis=1, dtype=float)
+
+
+def _channel_rows(image: np.ndarray) -> np.ndarray:
+    channels = image.shape[0] if image.ndim == 3 and image.shape[0] <= _MOST_CHANNELS else 1
+    exact: Any = np.float64 if image.dtype == np.float64 else np.float32
+    return image.astype(exact, copy=False).reshape(channels, -1)
+
+
 def _apart_in_levels(first: np.ndarray, second: np.ndarray, level: Any, limits: AuditLimits) -> str | None:
-    with np.errstate(all="ignore"):
-        # Channels of zeros have no level, and are no levels apart.
-        signed = (first - second) / np.maximum(level, np.finfo(first.dtype).tiny, dtype=first.dtype)
-        levels = np.abs(signed)
-        most = levels.max()
-        if most <= limits.mean:
-            return None
-        # Zeros on both sides, as around a peak or in padding, do not water the mean down.
-        nonzero = np.count_nonzero((first != 0) | (second != 0))
-        mean = float(levels.sum(dtype=float) / max(nonzero, 1))
-        # Rounding cancels within a channel. A shift of one, as by another mean in Normalize, is not shared out.
-        largest_shift = float(np.abs(signed.mean(axis=1, dtype=float)).max())
-        mean = max(mean, largest_shift)
-    if mean > limits.mean or most > limits.far:
-        return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(most, 255):.0f} at most"
+    gap = PixelGap(first, second, level)
+    if gap.most <= limits.mean:
+        return None
+    # A shift of one channel, as by another mean in Normalize, is not shared out.
+    mean = max(gap.mean(), float(np.abs(gap.drifts()).max()))
+    if mean > limits.mean or gap.most > limits.far:
+        return f"{min(mean, 255):.1f} levels of 255 apart on average, {min(gap.most, 255):.0f} at most"
     return None
 
 

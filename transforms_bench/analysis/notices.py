@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..model.enums import ChoiceReason, DataKind, Ending, Kind, RemarkKind, Verdict
+from ..model.enums import ChoiceReason, DataKind, EndedBy, Kind, RemarkKind, Verdict
 from ..model.tasks import built_in_tasks
 from ..results.identity import differing_fields
 from ..results.plan import in_groups
@@ -35,7 +35,7 @@ _DOUBTS = {
 def benchmark_notices(
     benchmark: Benchmark, summary: BenchmarkSummary, measured: MeasuredPairs, study: Study
 ) -> Iterator[Notice]:
-    spent_budget = summary.ended_by == Ending.BUDGET
+    spent_budget = summary.ended_by == EndedBy.BUDGET
     if summary.table and summary.table.cut_short:
         yield NoticeKind.CUT_SHORT.notice(len(measured.open_pairs))
     if not summary.table and 0 < summary.dataset.num_samples < FEW_SAMPLES:
@@ -70,7 +70,7 @@ def benchmark_notices(
 def _few_samples(benchmark: Benchmark, summary: BenchmarkSummary, study: Study) -> Notice:
     samples = summary.dataset.num_samples
     is_of_all_data = not study.measuring.shard and not study.data.samples
-    if summary.ended_by == Ending.BUDGET and benchmark.planned >= FEW_SAMPLES:
+    if summary.ended_by == EndedBy.BUDGET and benchmark.planned >= FEW_SAMPLES:
         remedy = "Raise --budget."
     elif is_of_all_data and benchmark.planned <= samples < (study.data.num_samples or FEW_SAMPLES):
         remedy = f"The data has no more, so give it {FEW_SAMPLES} or more."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from ..model.enums import Agreement, FindingKind
+from ..model.enums import Agreement, AuditFindingKind
 from ..model.errors import InputError
 from ..model.ids import SampleId, VariantId
 from ..model.spec import is_user_file
@@ -13,7 +13,7 @@ from ..results.builds import pick_build
 from ..results.identity import data_differences, environment_differences, study_differences
 from ..results.schema import Benchmark, Output, Record
 from ..study.schema import Judging
-from .changes import Side, list_changes
+from .changes import NamedSeries, list_changes
 from .comparisons import comparison
 from .equality import format_shape
 from .findings import name_list
@@ -33,8 +33,8 @@ class _Run:
     # A build that was picked still has its rounds, each with the bias of its own process.
     by_rounds: bool
 
-    def side(self, name: str, benchmark: Benchmark) -> Side:
-        return Side(name, {str(one.info.id): one for one in shown(read_series(benchmark, self.by_rounds))})
+    def side(self, name: str, benchmark: Benchmark) -> NamedSeries:
+        return NamedSeries(name, {str(one.info.id): one for one in shown(read_series(benchmark, self.by_rounds))})
 
 
 def compare_runs(
@@ -183,7 +183,7 @@ def _changed_outputs(outputs: dict[str, dict[SampleId, Agreement]], audited: int
         message += f"It went from {form}. Check that this is meant."
     else:
         message += "Rounding alone can do that: run both in one run, to see by how much."
-    return [Finding(FindingKind.PIXELS, names, [], samples, message, across_builds=True, causes=["checksum"])]
+    return [Finding(AuditFindingKind.PIXELS, names, [], samples, message, across_builds=True, causes=["checksum"])]
 
 
 def _notices(old: Record, new: Record) -> Iterator[Notice]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from ..model.enums import Verdict
 from .comparisons import MeasuredPairs
-from .pairs import Pair
 
 # What n samples have not shown befalls under 3 in n, with 95% confidence.
 _UNSEEN = 3
@@ -39,11 +38,3 @@ def is_gate_decided(measured: MeasuredPairs, strict: bool) -> bool:
     # To pass, each must clear the threshold by itself, so their number calls for no wider intervals.
     alone = replace(rule, confidence=0.95)
     return all((alone.compare(pair, step).high or math.inf) <= most for pair, step in unclear)
-
-
-def likely_regressed(measured: MeasuredPairs) -> list[Pair]:
-    """In `kernels`: the cases with an estimate past the threshold, of transforms that are not yet surely slower."""
-    ratios = [(pair, measured.rule.compare(pair)) for pair in measured.pairs]
-    named = {pair.new.info.group.row for pair, ratio in ratios if ratio.verdict == Verdict.SLOWER}
-    past = [pair for pair, ratio in ratios if ratio.is_past(measured.rule.threshold)]
-    return [pair for pair in past if pair.new.info.group.row not in named]

@@ -15,16 +15,15 @@ from .pairs import Pair, threshold_of
 from .stages import steps_on_sample, summarise_variant
 from .summary import BenchmarkSummary, DatasetSummary, FailureSummary, NodeSummary, SlowSample, Summary, TableSummary
 from .sweeps import list_sweeps
-from .throughput import summarise_loader
 from .times import Series, divide, read_series, shown
 
 _SLOWEST_SAMPLES = 3
 
 
-def summarise(record: Record) -> Summary:
+def summarise(record: Record, pairs: type[MeasuredPairs] = MeasuredPairs) -> Summary:
     study = record.study
     return Summary(
-        benchmarks=[summarise_benchmark(benchmark, record) for benchmark in record.benchmarks],
+        benchmarks=[summarise_benchmark(benchmark, record, pairs) for benchmark in record.benchmarks],
         environment=record.environment,
         interpreters=record.interpreters,
         against=record.against or msgspec.UNSET,
@@ -39,11 +38,13 @@ def summarise(record: Record) -> Summary:
     )
 
 
-def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummary:
+def summarise_benchmark(
+    benchmark: Benchmark, record: Record, pairs: type[MeasuredPairs] = MeasuredPairs
+) -> BenchmarkSummary:
     study = record.study
     rows = benchmark.rows
     data = benchmark.dataset
-    measured = MeasuredPairs(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
+    measured = pairs(benchmark, read_series(benchmark), study.judging, len(record.benchmarks))
     series = shown(measured.series)
     plan = benchmark.plan
     # The cells of a table do different jobs, so that no matrix or ranking of them means anything.
@@ -88,10 +89,6 @@ def summarise_benchmark(benchmark: Benchmark, record: Record) -> BenchmarkSummar
     if plan.is_table():
         cut_short = bool(measured.open_pairs) and len(rows) < LEAST_JUDGED_SAMPLES
         summary.table = TableSummary(plan.rows, plan.columns, benchmark.left_out, cut_short)
-    if benchmark.loader:
-        ranks = max((loaders.processes for loaders in data.loaders), default=1)
-        processors = float(record.environment.get("cpus", 1)) / max(study.process.threads) / max(ranks, 1)
-        summary.loader = summarise_loader(benchmark, benchmark.loader, study, variants, processors)
     summary.warnings = list(benchmark_notices(benchmark, summary, measured, study))
     return summary
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import Agreement, DataKind, Ending, EpochKind, FindingKind, Verdict
+from ..model.enums import Agreement, AuditFindingKind, DataKind, EndedBy, EpochKind, Verdict
 from ..model.ids import NO_TRANSFORM, SampleId, VariantId
 from ..model.loaders import ScriptLoaders
 from ..results.schema import Against, Environment, LeftOut
@@ -145,7 +145,7 @@ class Changes(msgspec.Struct):
 class Finding(msgspec.Struct):
     """One cause of differing outputs, over all audited samples."""
 
-    kind: FindingKind
+    kind: AuditFindingKind
     variants: list[str]
     against: list[str]
     samples: int
@@ -293,7 +293,7 @@ class BenchmarkSummary(msgspec.Struct, kw_only=True):
     rechecked: int | msgspec.UnsetType = msgspec.UNSET
     # Only between builds or scripts.
     rounds: int | None = None
-    ended_by: Ending | None = None
+    ended_by: EndedBy | None = None
     variants: list[VariantSummary] = []
     # By each name that stands for a variant in this summary, the parts that it is made of.
     ids: dict[str, VariantId] = {}

@@ -6,15 +6,26 @@ import numpy as np
 
 from ..model.enums import EpochKind
 from ..model.ids import VariantId
-from ..model.loaders import Cut
-from ..results.schema import Benchmark, Epoch, LoaderRun
+from ..model.loaders import whole_epoch
+from ..results.schema import Benchmark, Epoch, LoaderRun, Record
 from ..study.schema import Study
 from .intervals import unpaired_ratio, verdict
 from .pairs import threshold_of
-from .summary import LoaderComparison, LoaderRate, LoaderSummary, Ratio, VariantSummary, WorkersNeeded
+from .summarise import summarise
+from .summary import LoaderComparison, LoaderRate, LoaderSummary, Ratio, Summary, VariantSummary, WorkersNeeded
 
 
-def summarise_loader(
+def summarise_loaders(record: Record) -> Summary:
+    summary = summarise(record)
+    for benchmark, own in zip(record.benchmarks, summary.benchmarks, strict=True):
+        if benchmark.loader:
+            ranks = max((loaders.processes for loaders in benchmark.dataset.loaders), default=1)
+            processors = float(record.environment.get("cpus", 1)) / max(record.study.process.threads) / max(ranks, 1)
+            own.loader = _summarise_loader(benchmark, benchmark.loader, record.study, own.variants, processors)
+    return summary
+
+
+def _summarise_loader(
     benchmark: Benchmark, run: LoaderRun, study: Study, variants: list[VariantSummary], processors: float
 ) -> LoaderSummary:
     """`processors` is how many workers can run at once."""
@@ -55,18 +66,6 @@ def _rate_of_one_process(variant: VariantSummary, run: LoaderRun) -> float:
 
 def _samples_and_seconds(epoch: Epoch, run: LoaderRun) -> tuple[float, float]:
     return whole_epoch(epoch.samples or run.samples, epoch.seconds, epoch.cut)
-
-
-def whole_epoch(samples: float, seconds: float, cut: Cut | None) -> tuple[float, float]:
-    """Its samples and seconds, as far as those are known."""
-    if cut is None:
-        return samples, seconds
-    steady_samples = samples - cut.start_up_samples
-    steady_seconds = seconds - cut.start_up_seconds
-    if cut.whole_samples is None:
-        return steady_samples, steady_seconds
-    rest = cut.whole_samples - cut.start_up_samples
-    return cut.whole_samples, cut.start_up_seconds + rest * steady_seconds / steady_samples
 
 
 def _kind(epochs: list[Epoch]) -> EpochKind:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..model.enums import DecidedBy
 from ..model.ids import END_TO_END, NO_TRANSFORM, TOTAL
+from ..model.interfaces import VariantInfo
 from ..results.plan import builds_of
-from ..results.schema import Attempt, Benchmark, VariantInfo
+from ..results.schema import Attempt, Benchmark
 from .summary import Figures
 
 

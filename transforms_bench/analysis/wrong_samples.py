@@ -6,8 +6,8 @@ A false finding is worse than a missed one, so each asks for evidence that a sou
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..model.calls import Call, Image, SampleRecord
-from ..model.enums import FindingKind
+from ..model.calls import ImageFacts, SampleRecord, StepCall
+from ..model.enums import AuditFindingKind
 
 _LEAST_RECORDS = 4
 # Of an 8-bit image, the levels that it must span to show how it was scaled.
@@ -23,10 +23,10 @@ _LEAST_NEW_CLASSES = 2
 CHECKS = "unused augmentation, masks that are drawn apart or blended, or an odd range"
 
 
-class Fault(NamedTuple):
+class WrongSample(NamedTuple):
     """What is wrong, with one sentence on what to do."""
 
-    kind: FindingKind
+    kind: AuditFindingKind
     text: str
     remedy: str
     # In how many of the records it shows.
@@ -34,29 +34,29 @@ class Fault(NamedTuple):
     line: str = ""
 
 
-def wrong_samples(records: list[SampleRecord]) -> list[Fault]:
+def wrong_samples(records: list[SampleRecord]) -> list[WrongSample]:
     inspected = [record for record in records if record.is_inspected]
     found = _unused_augmentation(records), _drawn_apart(inspected), _blended_labels(inspected), _odd_range(inspected)
     return [fault for fault in found if fault]
 
 
-def _unused_augmentation(records: list[SampleRecord]) -> Fault | None:
+def _unused_augmentation(records: list[SampleRecord]) -> WrongSample | None:
     if len(records) < _LEAST_RECORDS or not all(record.unused_steps for record in records):
         return None
-    return Fault(
-        FindingKind.UNUSED_AUGMENTATION,
+    return WrongSample(
+        AuditFindingKind.UNUSED_AUGMENTATION,
         f"The Dataset holds {', '.join(records[0].unused_steps[:3])}, but no random step ever runs.",
         "Give training its own Dataset that calls them: the parts of a random_split share one transform.",
         len(records),
     )
 
 
-def _drawn_apart(records: list[SampleRecord]) -> Fault | None:
+def _drawn_apart(records: list[SampleRecord]) -> WrongSample | None:
     calls = [call for record in records if (call := next(_masks_drawn_apart(record), None))]
     if not calls:
         return None
-    return Fault(
-        FindingKind.DRAWN_APART,
+    return WrongSample(
+        AuditFindingKind.DRAWN_APART,
         f"An image and its mask go through {calls[0].step} with other random draws, so they no longer match.",
         "Pass both in one call, with the mask as a tv_tensors.Mask for v2, or as mask= for Albumentations.",
         len(calls),
@@ -64,7 +64,7 @@ def _drawn_apart(records: list[SampleRecord]) -> Fault | None:
     )
 
 
-def _masks_drawn_apart(record: SampleRecord) -> Iterator[Call]:
+def _masks_drawn_apart(record: SampleRecord) -> Iterator[StepCall]:
     """Each call that changed a lone mask, with draws that no call on an image of that size had."""
     # A mask that is stored at another size, as the holes for inpainting are, is not that image's.
     stored = [one for one in record.loaded if one.is_mask]
@@ -84,22 +84,22 @@ def _masks_drawn_apart(record: SampleRecord) -> Iterator[Call]:
             yield call
 
 
-def _has_few_values(image: Image) -> bool:
+def _has_few_values(image: ImageFacts) -> bool:
     return bool(image.values and image.values.distinct)
 
 
-def _is_image_of(image: Image, mask: Image) -> bool:
+def _is_image_of(image: ImageFacts, mask: ImageFacts) -> bool:
     is_picture = image.values is not None and not image.is_mask and image.values.spread > 0
     return is_picture and (image.width, image.height) == (mask.width, mask.height)
 
 
-def _blended_labels(records: list[SampleRecord]) -> Fault | None:
+def _blended_labels(records: list[SampleRecord]) -> WrongSample | None:
     found = [one for record in records if (one := next(_blendings(record), None))]
     if not found:
         return None
     before, after, call = found[0]
-    return Fault(
-        FindingKind.BLENDED_LABELS,
+    return WrongSample(
+        AuditFindingKind.BLENDED_LABELS,
         f"{call.step if call else 'The Dataset'} interpolates a mask, whose {before} class numbers become {after}.",
         "Use nearest interpolation for the mask.",
         len(found),
@@ -107,7 +107,7 @@ def _blended_labels(records: list[SampleRecord]) -> Fault | None:
     )
 
 
-def _blendings(record: SampleRecord) -> Iterator[tuple[int, int, Call | None]]:
+def _blendings(record: SampleRecord) -> Iterator[tuple[int, int, StepCall | None]]:
     """The classes before and after, and the step if there is one. One that ends as floats may be a soft mask."""
     masks = [image for image in record.loaded + [one for call in record.calls for one in call.inputs] if image.is_mask]
     for output in record.outputs[1:]:
@@ -122,15 +122,15 @@ def _blendings(record: SampleRecord) -> Iterator[tuple[int, int, Call | None]]:
                 yield len(mask.values.distinct), len(output.values.distinct), call
 
 
-def _is_source(mask: Image, record: SampleRecord) -> bool:
+def _is_source(mask: ImageFacts, record: SampleRecord) -> bool:
     return not any(mask in call.outputs for call in record.calls)
 
 
-def _has_classes_of(output: Image, mask: Image) -> bool:
+def _has_classes_of(output: ImageFacts, mask: ImageFacts) -> bool:
     return bool(output.values and mask.values and set(output.values.distinct) <= set(mask.values.distinct))
 
 
-def _is_blended(mask: Image, made: Image) -> bool:
+def _is_blended(mask: ImageFacts, made: ImageFacts) -> bool:
     """It keeps classes of the mask, and has new ones between them, on fewer pixels: those along the edges."""
     if not (mask.values and made.values):
         return False
@@ -146,7 +146,7 @@ def _is_blended(mask: Image, made: Image) -> bool:
     return has_more and sum(map(counts.__getitem__, new)) < sum(kept[:-1])
 
 
-def _odd_range(records: list[SampleRecord]) -> Fault | None:
+def _odd_range(records: list[SampleRecord]) -> WrongSample | None:
     """Of the first image of each sample, if it was made from an ordinary 8-bit one with as many channels."""
     values = [
         image.values
@@ -166,7 +166,7 @@ def _odd_range(records: list[SampleRecord]) -> Fault | None:
         remedy = "Scale them before Normalize, as with ToDtype(torch.float32, scale=True)."
     else:
         return None
-    return Fault(FindingKind.ODD_RANGE, text, remedy, len(values), _line_of_last_change(records[0]))
+    return WrongSample(AuditFindingKind.ODD_RANGE, text, remedy, len(values), _line_of_last_change(records[0]))
 
 
 def has_8_bit_source(record: SampleRecord) -> bool:

@@ -8,7 +8,6 @@ so the logs are checked before and while anything is measured.
 """
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -19,20 +18,21 @@ from pathlib import Path
 
 from ..analysis.findings import name_list
 from ..model.errors import InputError, reason
-from ..model.files import digest_of_code, glimpse, printable, stamp
+from ..model.files import digest, digest_of_code, glimpse, printable, stamp
 from ..model.spec import is_user_file
 from ..results.schema import Against
 from ..runtime.user_files.imports import is_installed, is_ours, is_users
 from ..runtime.user_files.neighbours import with_neighbours
 from ..runtime.worker.side import Side
 from ..study.schema import NEW, OLD, Study
+from ..workflows.scripts.command import hooked_environment
 from .git import Commit
 
 _COMPILED_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|h|hpp|cu|cuh|mm|pyx|pxd|pxi|rs|f90)$", re.IGNORECASE)
 
 
 @contextlib.contextmanager
-def checked_out(study: Study) -> Iterator["Checkout | None"]:
+def checked_out(study: Study) -> Iterator["GitCheckout | None"]:
     revision = study.process.against
     if revision is None:
         yield None
@@ -43,7 +43,7 @@ def checked_out(study: Study) -> Iterator["Checkout | None"]:
     named = [word for word in what.tasks + what.script + what.command if is_user_file(word) and os.path.isfile(word)]
     with tempfile.TemporaryDirectory(prefix="against-") as scratch:
         try:
-            checkout = Checkout(revision, named, Path(scratch).resolve())
+            checkout = GitCheckout(revision, named, Path(scratch).resolve())
         except OSError as error:
             raise InputError(
                 f"--against: cannot copy the commit: {reason(error)}. Set TMPDIR to a folder with room."
@@ -51,7 +51,7 @@ def checked_out(study: Study) -> Iterator["Checkout | None"]:
         yield checkout
 
 
-class Checkout:
+class GitCheckout:
     """Both sides. `pipelines` are the .py files that the command names."""
 
     def __init__(self, revision: str, pipelines: list[str], scratch: Path) -> None:
@@ -77,18 +77,19 @@ class Checkout:
         self._link_the_rest(own | links | self._take(pipelines))
         self._stamps = {file: stamp(self._root / file) for file in self._changed | code}
         digests = [(file, digest_of_code(str(self._root / file))) for file in sorted(self._changed)]
-        digest = hashlib.sha256(ascii(digests).encode()).hexdigest()[:16]
-        self.against = Against(revision, commit.id, printable(commit.subject), digest)
+        self.against = Against(revision, commit.id, printable(commit.subject), digest(ascii(digests).encode()))
         names = sorted({os.path.basename(file) for file in self._changed | links})
         self.sides = {name: Side(str(scratch / name), str(self._root), name == OLD, names) for name in (OLD, NEW)}
         for side in self.sides.values():
             side.save()
         self._checked: object = None
 
-    def search_path(self) -> list[str]:
-        """Where a run in this process would find the repository's modules."""
+    def variables_of(self, build: str) -> dict[str, str]:
+        """With the folders in which a run in this process would find the repository's modules."""
         folders = (os.path.realpath(entry) for entry in sys.path)
-        return [folder for folder in folders if Path(folder).is_relative_to(self._root) and is_users(folder)]
+        own = [folder for folder in folders if Path(folder).is_relative_to(self._root) and is_users(folder)]
+        search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *own]))
+        return hooked_environment(self.sides[build].variables() | {"PYTHONPATH": search_path})
 
     def _twin(self, path: Path) -> Path:
         return self._mirror / path.relative_to(path.anchor)

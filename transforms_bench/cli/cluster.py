@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from ..dispatch import report_of
 from ..model.enums import Format
 from ..model.errors import InputError
 from ..model.files import harmless
@@ -13,7 +14,7 @@ from ..results.merge import merge_files, save_merged
 from ..study.schema import Study
 from ..workflows import interrupts
 from ..workflows.cluster.folder import Folder
-from ..workflows.cluster.states import State, StateReader, tally
+from ..workflows.cluster.states import ShardState, StateReader, tally
 from ..workflows.cluster.submission import batch_script, check_scheduler, submit, wait
 from .flags import study_from
 from .output import Status, prints_to_stderr, say, show
@@ -21,7 +22,7 @@ from .reporting import deliver, report_form, show_result
 
 
 def submit_command(arguments: Namespace) -> int:
-    study = study_from(arguments)
+    study = study_from(arguments, "submit")
     folder = check_scheduler(study, progress_on_stderr())
     if arguments.dry_run:
         show([harmless(batch_script(study, folder))])
@@ -43,7 +44,7 @@ def submit_command(arguments: Namespace) -> int:
 def _merge_and_report(study: Study, folder: Folder) -> int:
     shards = StateReader(folder).read()
     for shard in shards:
-        if shard.state == State.FAILED:
+        if shard.state == ShardState.FAILED:
             say(f"error: shard {shard.index} failed: {shard.detail}. Its log is {shard.log}")
     results = [folder.shard_result(shard.index) for shard in shards]
     paths = [path for path in results if path.exists()]
@@ -56,7 +57,7 @@ def _merge_and_report(study: Study, folder: Folder) -> int:
     overwrite = study.saving.overwrite or not study.saving.output
     save_merged(record, output, overwrite)
     say(f"Result saved to {output}")
-    return show_result(record, study.saving)
+    return show_result(report_of(record), study.saving)
 
 
 def status_command(arguments: Namespace) -> int:
@@ -77,6 +78,6 @@ def status_command(arguments: Namespace) -> int:
     else:
         step = Next("wait", "wait for the jobs, and ask again:", folder.status_command())
     deliver(Report("status", Answer(f"Shards: {tally(shards)}.", step), body=[table]), form)
-    if any(shard.state in (State.FAILED, State.UNKNOWN) for shard in shards):
+    if any(shard.state in (ShardState.FAILED, ShardState.UNKNOWN) for shard in shards):
         return Status.INCOMPLETE
     return Status.DONE

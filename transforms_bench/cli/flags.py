@@ -13,35 +13,37 @@ import msgspec
 
 from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
+from ..study.commands import mark_of
 from ..study.option import Option, flag
-from ..study.schema import FLAT_GROUPS, Scheduler, Study, options_of
+from ..study.schema import FLAT_GROUPS, OptionGroup, Scheduler, Study, options_of
 from ..study.scripts import script_names
 from .help import Help
 
 # In the parsed arguments, this sets a study's options apart from a command's own.
 _PREFIX = "option_"
 _LONGEST_RESULT_NAME = 60
+_FIRST_FOR_SUBMIT = ("shards", "folder", "partition", "time")
 
 
 def switch(group: Any, flag: str, help: str) -> None:
     group.add_argument(flag, action="store_true", default=None, help=help)
 
 
-def add_options(parser: ArgumentParser, command: str, own: Help) -> None:
-    for group in (*FLAT_GROUPS, Scheduler):
+def add_options(parser: ArgumentParser, topic: str, own: Help) -> None:
+    """A refused option has a hidden flag, so that the refusal can say why."""
+    first = parser.add_argument_group("most often needed")
+    groups: list[type[OptionGroup]] = [*FLAT_GROUPS, Scheduler] if topic == "submit" else [*FLAT_GROUPS]
+    for group in groups:
         section = parser.add_argument_group(group.title)
         for name, default in msgspec.structs.asdict(group()).items():
             option = options_of(group)[name]
-            commands = (option.commands or group.commands).split()
-            if not option.help or command not in commands:
+            mark = ("F" if name in _FIRST_FOR_SUBMIT else "f") if group is Scheduler else mark_of(name, topic)
+            if not option.help or mark == ".":
                 continue
-            annotation = group.__annotations__[name].__origin__
-            settings = _settings(option, annotation, default)
-            if name in own.hidden:
-                settings["help"] = SUPPRESS
-            elif name in own.options:
-                settings["help"] = own.options[name]
-            section.add_argument(option.flag or flag(name), dest=_PREFIX + name, default=None, **settings)
+            settings = _settings(option, group.__annotations__[name].__origin__, default)
+            settings["help"] = SUPPRESS if mark == "x" else own.options.get(name, settings["help"])
+            place = first if mark == "F" else section
+            place.add_argument(option.flag or flag(name), dest=_PREFIX + name, default=None, **settings)
 
 
 def _settings(option: Option, annotation: Any, default: Any) -> dict[str, Any]:
@@ -99,10 +101,10 @@ def percent(text: str) -> float:
     return float(text.removesuffix("%"))
 
 
-def study_from(arguments: Namespace) -> Study:
+def study_from(arguments: Namespace, command: str = "run") -> Study:
     from ..study.file import resolve_study  # Here, so that --help starts at once.
 
-    study = resolve_study(arguments.what, given_options(arguments))
+    study = resolve_study(arguments.what, given_options(arguments), command)
     check_result_name(study.saving.output)
     return study
 

@@ -1,9 +1,8 @@
-"""What --help says of one command alone: its examples, and the options that it lacks or takes in its own way."""
+"""What --help says of one command alone: its examples, and the options that it takes in its own way."""
 
 from dataclasses import dataclass, field
 
 from ..model.tasks import KERNELS
-from ..study.schema import NOT_FOR_KERNELS
 
 
 @dataclass(frozen=True)
@@ -15,8 +14,6 @@ class Help:
     examples: dict[str, str]
     # An option's help, where the schema's does not fit.
     options: dict[str, str] = field(default_factory=dict)
-    # Options that are parsed, but of no use here.
-    hidden: tuple[str, ...] = ()
 
 
 HELP = {
@@ -49,7 +46,6 @@ HELP = {
             "threshold": "the least change that counts (default 5)",
             "threads": "torch's threads (default 1)",
         },
-        hidden=(*NOT_FOR_KERNELS, "script", "command", "nth_loader", "apply", "max_passes", "loop"),
     ),
     "tune": Help(
         summary="measure every fix for a slow loader, and write the faster code",
@@ -63,7 +59,6 @@ HELP = {
             "target_keys": "what v2 builds for detection: default, all, or a list such as boxes,masks,labels",
             "threads": "torch's threads (default 1)",
         },
-        hidden=("input_types", "api_versions"),
     ),
     "loader": Help(
         summary="measure what a real DataLoader delivers",
@@ -107,7 +102,6 @@ HELP = {
         summary="split a run's samples into shards, and run those as a Slurm job array",
         examples={"submit detection-ssdlite --coco ~/coco --shards 4 --folder runs/ssdlite --time 30": "in four jobs"},
         options={"output": "with --wait: where to save the merged result (default: result.json in --folder)"},
-        hidden=("precision", "max_passes"),
     ),
     "status": Help(
         summary="show each shard of a submission", examples={"status runs/ssdlite": "pending, running, done or failed"}

@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 
+from ..dispatch import measure, report_of, run_any
 from ..render.profile import profile_report
 from ..render.progress import progress_on_stderr
 from ..study.scripts import refuse_file_of_script
@@ -10,25 +11,24 @@ from ..tuning.report import tuning_report
 from ..workflows import interrupts
 from ..workflows.loader.workflow import run_loaders
 from ..workflows.outcome import Outcome
-from ..workflows.profile import Choice, profile_study, trace_files
-from ..workflows.run import run_study
+from ..workflows.profile import ProfileChoice, profile_study, trace_files
 from .flags import new_result_path, repeat_command, study_from
 from .output import Status, prints_to_stderr, say
 from .reporting import deliver, report_form, report_format, show_result
 
 
 def run_command(arguments: Namespace) -> int:
-    return run_and_report(run_study, arguments)
+    return run_and_report("run", run_any, arguments)
 
 
-def run_and_report(workflow: Callable[..., Outcome], arguments: Namespace) -> int:
-    study = study_from(arguments)
+def run_and_report(command: str, workflow: Callable[..., Outcome], arguments: Namespace) -> int:
+    study = study_from(arguments, command)
     study.saving.output = study.saving.output or new_result_path(study)
     with interrupts.handled():
         with prints_to_stderr():
-            outcome = workflow(study, progress_on_stderr(), repeat_command(arguments, study))
+            outcome = measure(workflow, study, progress_on_stderr(), repeat_command(arguments, study))
         try:
-            status = show_result(outcome.record, study.saving)
+            status = show_result(report_of(outcome.record), study.saving)
         finally:
             if outcome.saved_to:
                 say(f"Result saved to {outcome.saved_to}")
@@ -42,13 +42,13 @@ def run_and_report(workflow: Callable[..., Outcome], arguments: Namespace) -> in
 
 
 def loader_command(arguments: Namespace) -> int:
-    return run_and_report(run_loaders, arguments)
+    return run_and_report("loader", run_loaders, arguments)
 
 
 def profile_command(arguments: Namespace) -> int:
     form = report_form(arguments, report_format(arguments))
-    study = study_from(arguments)
-    choice = Choice(
+    study = study_from(arguments, "profile")
+    choice = ProfileChoice(
         variant=arguments.variant,
         sample=arguments.sample,
         pass_number=arguments.pass_number,
@@ -57,7 +57,7 @@ def profile_command(arguments: Namespace) -> int:
     )
     refuse_file_of_script(study.what, arguments.output)
     with interrupts.handled(), prints_to_stderr():
-        profile = profile_study(study, choice, progress_on_stderr())
+        profile = measure(profile_study, study, choice, progress_on_stderr())
     for trace in trace_files(choice.trace, study):
         say(f"Trace written to {trace}. Open it in Perfetto.")
     deliver(profile_report(profile, repeat_command(arguments, study)), form, arguments.output)
@@ -67,7 +67,7 @@ def profile_command(arguments: Namespace) -> int:
 def tune_command(arguments: Namespace) -> int:
     from ..tuning.workflow import tune_study, wishes_from
 
-    study = study_from(arguments)
+    study = study_from(arguments, "tune")
     wishes = wishes_from(
         arguments.tolerance, arguments.also, arguments.decoded_dir, arguments.decoded_limit, study.data.cache_dir
     )

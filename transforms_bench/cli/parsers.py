@@ -162,5 +162,5 @@ def make_parser(command: str, for_kernels: bool = False) -> Parser:
         parser.add_argument("what", nargs="*", help=argparse.SUPPRESS)
     else:
         COMMANDS[command].add_arguments(parser)
-    add_options(parser, command, HELP[topic])
+    add_options(parser, topic, HELP[topic])
     return parser

@@ -5,28 +5,23 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from ..analysis.summarise import summarise
 from ..analysis.summary import Summary
 from ..model.enums import FORMAT_BY_SUFFIX, Format
 from ..model.errors import InputError
 from ..model.files import atomic_write, refuse_source
 from ..render.export import Report, export
 from ..render.formats.text import as_text
-from ..results.schema import Record
 from ..results.store import is_result_file
 from ..study.schema import Saving
 from ..study.validate import check_brief
-from ..workflows.reports import result_report
 from .output import Status, prints_to_stderr, say, show
 
 
-def show_result(record: Record, form: Saving, file: str | None = None, replay: bool = False) -> Status:
-    summary = summarise(record)
-    return show_summary(summary, result_report(record, summary, replay), form, file)
-
-
-def show_summary(summary: Summary, report: Report, form: Saving, file: str | None) -> Status:
+def show_result(report: Report, form: Saving, file: str | None = None) -> Status:
     deliver(report, form, file)
+    summary = report.content
+    if not isinstance(summary, Summary):
+        return Status.DONE
     if summary.is_incomplete():
         return Status.INCOMPLETE
     if not summary.gated:

@@ -3,21 +3,17 @@
 from argparse import Namespace
 from pathlib import Path
 
-from ..analysis.runs import compare_runs
+from ..dispatch import comparison_of, report_of
 from ..model.enums import Format
 from ..model.errors import InputError
-from ..render.export import Report
 from ..results.merge import merge_files, save_merged, shards_in
 from ..results.store import read_any_record
 from ..study.option import flag
-from ..study.schema import Judging, Saving, Study
+from ..study.schema import Judging, Study
 from ..study.validate import check_judging, parse_values
-from ..watching.comparing import compare_watched
-from ..watching.report import watch_report
-from ..workflows.reports import changes_report
 from .flags import check_result_name, given_options
 from .output import Status, say
-from .reporting import deliver, report_form, report_format, show_result, show_summary
+from .reporting import report_form, report_format, show_result
 
 
 def report_command(arguments: Namespace) -> int:
@@ -27,24 +23,22 @@ def report_command(arguments: Namespace) -> int:
     _checked_judging(arguments)  # Refuses bad options before the result is read.
     record = read_any_record(Path(arguments.result))
     if record.watched:
-        return _deliver_watched(watch_report(record), arguments, form, ["replay"])
+        _check_options_for_watched(arguments, ["replay"])
     if arguments.option_full_env and not record.full_environment:
         raise InputError(f"--full-env: {arguments.result} lacks collect_env. Give --full-env to the run itself.")
     if arguments.option_baseline and len(record.study.process.builds()) > 1:
         raise InputError("--baseline: this result compares builds, and its first one is the baseline. Leave it out.")
     record.study = record.study.replace(**parse_values(given_options(arguments)))
-    status = show_result(record, form, arguments.output, replay=bool(arguments.replay))
+    status = show_result(report_of(record, bool(arguments.replay)), form, arguments.output)
     return status if arguments.option_fail_on_regression else Status.DONE
 
 
-def _deliver_watched(report: Report, arguments: Namespace, form: Saving, own_flags: list[str]) -> int:
+def _check_options_for_watched(arguments: Namespace, own_flags: list[str]) -> None:
     """`own_flags` are those of the command that are no options of a study."""
     unused = given_options(arguments).keys() - {"format", "brief", "verbose"}
     unused |= {name for name in own_flags if getattr(arguments, name)}
     if unused:
         raise InputError(f"{flag(min(unused))}: a result of `watch` has no use for it. Leave it out.")
-    deliver(report, form, arguments.output)
-    return Status.DONE
 
 
 def compare_command(arguments: Namespace) -> int:
@@ -53,9 +47,9 @@ def compare_command(arguments: Namespace) -> int:
     old = read_any_record(Path(arguments.old))
     new = read_any_record(Path(arguments.new))
     if old.watched or new.watched:
-        return _deliver_watched(compare_watched(old, new), arguments, form, ["old_build", "new_build"])
-    summary = compare_runs(old, new, judging, arguments.old_build, arguments.new_build)
-    return show_summary(summary, changes_report(summary), form, arguments.output)
+        _check_options_for_watched(arguments, ["old_build", "new_build"])
+    report = comparison_of(old, new, judging, arguments.old_build, arguments.new_build)
+    return show_result(report, form, arguments.output)
 
 
 def merge_command(arguments: Namespace) -> int:
@@ -68,7 +62,7 @@ def merge_command(arguments: Namespace) -> int:
     record = merge_files(paths)
     save_merged(record, output, bool(arguments.option_overwrite))
     say(f"Result saved to {output}")
-    return show_result(record, form)
+    return show_result(report_of(record), form)
 
 
 def _checked_judging(arguments: Namespace) -> Judging:

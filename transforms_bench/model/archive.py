@@ -1,5 +1,7 @@
 """Reading samples out of a sample file. A loader's workers get this by pickle, so it holds only plain data."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os
@@ -36,14 +38,14 @@ class Entry:
 class Archive:
     """A sample file's ZIP, which each process opens for itself."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str) -> None:
         # A step may change the working directory.
-        self.path = path.absolute()
+        self.path = Path(path).absolute()
         # By process, since forked workers would share one position in the file.
         self._opened: dict[int, zipfile.ZipFile] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Archive, (self.path,)
+        return Archive, (str(self.path),)
 
     def read(self, name: str) -> bytes:
         with self.reading():

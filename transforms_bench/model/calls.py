@@ -14,7 +14,7 @@ MOST_COUNTED_VALUES = 256
 
 
 @dataclass
-class Values:
+class ValueFacts:
     """What an image holds. Apart from the counts, it is read from a coarse grid."""
 
     low: float
@@ -28,7 +28,7 @@ class Values:
 
 
 @dataclass
-class Image:
+class ImageFacts:
     """An image, a mask, or a stack of them."""
 
     width: int
@@ -39,7 +39,7 @@ class Image:
     dtype: str
     bytes: int
     # Only in the few samples that were inspected.
-    values: Values | None = None
+    values: ValueFacts | None = None
 
     @property
     def is_float(self) -> bool:
@@ -51,7 +51,7 @@ class Image:
 
 
 @dataclass
-class Call:
+class StepCall:
     """One call of a step."""
 
     step: str
@@ -61,8 +61,8 @@ class Call:
     line: str
     # Whether the sample had drawn a random number before it, or it may have drawn one itself.
     follows_draw: bool
-    inputs: list[Image] = field(default_factory=list)
-    outputs: list[Image] = field(default_factory=list)
+    inputs: list[ImageFacts] = field(default_factory=list)
+    outputs: list[ImageFacts] = field(default_factory=list)
     # Without loading, and without the steps that it called.
     time_ns: int = 0
     has_inner_steps: bool = False
@@ -75,9 +75,9 @@ class SampleRecord:
     """One sample, or one batch where the Dataset makes that in one call."""
 
     # In the order in which they began.
-    calls: list[Call] = field(default_factory=list)
-    loaded: list[Image] = field(default_factory=list)
-    outputs: list[Image] = field(default_factory=list)
+    calls: list[StepCall] = field(default_factory=list)
+    loaded: list[ImageFacts] = field(default_factory=list)
+    outputs: list[ImageFacts] = field(default_factory=list)
     samples: int = 1
     time_ns: int = 0
     load_ns: int = 0
@@ -89,6 +89,6 @@ class SampleRecord:
     index: int | None = None
 
     @property
-    def sources(self) -> list[Image]:
+    def sources(self) -> list[ImageFacts]:
         """What the sample was made from, as far as that was seen."""
         return self.loaded or next((call.inputs for call in self.calls), [])

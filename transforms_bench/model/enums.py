@@ -56,7 +56,7 @@ class Verdict(Word):
     SCREENED_OUT = "screened-out"
 
 
-class FindingKind(Word):
+class AuditFindingKind(Word):
     """How the audit found outputs to differ, or to be wrong. `watch` finds the last four too."""
 
     TARGETS = "different-targets"
@@ -159,7 +159,7 @@ class DecidedBy(Word):
     STEP = "step"
 
 
-class Ending(Word):
+class EndedBy(Word):
     """The option that ended a measurement."""
 
     BUDGET = "budget"
@@ -177,7 +177,7 @@ class WatchEnding(Word):
     OLD_FILE = "old-file"
 
 
-class LoaderFault(Word):
+class WatchFindingKind(Word):
     """A kind of finding of `watch`."""
 
     EPOCH_START = "epoch-start"

@@ -22,24 +22,34 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 @contextlib.contextmanager
+def replacing(path: str | Path) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` when the block ends without an error. It raises OSError."""
+    folder, name = os.path.split(path)
+    scratch = os.path.join(folder, f"{name[:_LONGEST_SCRATCH_STEM]}.{os.urandom(4).hex()}.tmp")
+    try:
+        with open(scratch, "xb") as file:
+            yield file
+        os.replace(scratch, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.remove(scratch)
+        raise
+
+
+@contextlib.contextmanager
 def atomic_write(path: Path, remedy: str = _REMEDY) -> Iterator[BinaryIO]:
-    """Yield a file that replaces `path` when the block ends without an error."""
+    """As `replacing`, for a file that the user keeps: it follows links, and survives a crash of the machine."""
     target = Path(os.path.realpath(path))
-    scratch = target.with_name(f"{target.name[:_LONGEST_SCRATCH_STEM]}.{os.urandom(4).hex()}.tmp")
     try:
         if target.exists() and not target.is_file():
             raise OSError("it is not an ordinary file")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with open(scratch, "xb") as file:
+        with replacing(target) as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(scratch, target)
     except OSError as error:
         raise InputError(f"cannot write {path}: {reason(error)}. {remedy}") from None
-    finally:
-        with contextlib.suppress(OSError):
-            scratch.unlink()
 
 
 def copy_file(source: Path, path: Path, remedy: str = _REMEDY) -> None:
@@ -81,11 +91,16 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 
+def digest(*parts: bytes) -> str:
+    """Results and submissions hold these, so the same parts must always give the same."""
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
+
+
 def digest_of_code(path: str) -> str:
     """Of a module's file, or of the .py files in a package's folder. Empty if it cannot be read."""
     try:
         files = sorted(Path(path).rglob("*.py")) if os.path.isdir(path) else [Path(path)]
-        return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()[:16]
+        return digest(*(file.read_bytes() for file in files))
     except (OSError, ValueError):
         return ""
 

@@ -11,7 +11,7 @@ from .draws import Draw
 from .enums import RemarkKind
 from .ids import Group, SampleId, Span, VariantId
 from .loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
-from .spec import Spec
+from .spec import TaskSpec
 
 
 class Item(Protocol):
@@ -87,22 +87,27 @@ LineCosts = dict[str, tuple[float, float]]
 
 
 @dataclass
-class VariantDescription:
-    """What a runner tells of one of its variants."""
+class VariantInfo:
+    """A variant as plain data: as a runner tells of it, and as a result holds it."""
 
     id: VariantId
+    # They include the values of its sweep point.
     labels: dict[str, Any]
     steps: list[Span]
-    group: Group
-    own_loader: OwnLoader | None = None
+    group: Group = field(default_factory=Group)
     takes_decoders: bool = True
+
+    def step_names(self) -> list[str]:
+        return [step.name for step in self.steps]
 
 
 @dataclass
 class TaskDescription:
     """What a runner tells of a task, once it has built its variants."""
 
-    variants: list[VariantDescription]
+    variants: list[VariantInfo]
+    # For each that is a user's DataLoader.
+    own_loaders: list[OwnLoader | None]
     # Of the task's code.
     digest: str
     # None where the variants run on a sample file.
@@ -178,7 +183,7 @@ class Runner(Protocol):
 
     def environment(self, threads: list[int], device: str) -> dict[str, Any]: ...
     def full_environment(self) -> str: ...
-    def select(self, spec: Spec) -> TaskDescription: ...
+    def select(self, spec: TaskSpec) -> TaskDescription: ...
     def load(self, item: Any) -> None: ...
     def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False, calls: int = 0) -> Timing: ...
     def find_unseeded(self, index: int, seed: int) -> str | None: ...

@@ -71,8 +71,6 @@ class Cell:
     samples: int
     # Whether the process and the workers have as many threads as a script gives them.
     keeps_threads: bool = False
-    # An epoch is not cut before each worker has given so many batches.
-    least_waves: int = 0
 
 
 @dataclass
@@ -96,3 +94,15 @@ class EpochTiming:
     cut: Cut | None = None
     # It started workers that stay for the later epochs.
     has_one_time_start: bool = False
+
+
+def whole_epoch(samples: float, seconds: float, cut: Cut | None) -> tuple[float, float]:
+    """Its samples and seconds, as far as those are known."""
+    if cut is None:
+        return samples, seconds
+    steady_samples = samples - cut.start_up_samples
+    steady_seconds = seconds - cut.start_up_seconds
+    if cut.whole_samples is None:
+        return steady_samples, steady_seconds
+    rest = cut.whole_samples - cut.start_up_samples
+    return cut.whole_samples, cut.start_up_seconds + rest * steady_seconds / steady_samples

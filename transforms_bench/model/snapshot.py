@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -64,6 +65,18 @@ class Snapshot:
 
     def first(self, role: Role) -> Leaf | None:
         return next((leaf for leaf in self.leaves.values() if leaf.role == role), None)
+
+    def checksum(self) -> int:
+        """Of the sketches of all leaves, so a sketch has the same as the whole snapshot."""
+        return zlib.crc32(ascii(sorted(self.checksums.items())).encode())
+
+    def checksum_of_values(self) -> int:
+        """It goes on over every value, which a sketch thins out. It is all that `compare` has of an output."""
+        checksum = self.checksum()
+        for _, leaf in sorted(self.leaves.items()):
+            if leaf.values is not None:
+                checksum = zlib.crc32(leaf.values.tobytes(), checksum)
+        return checksum
 
     def scene(self) -> tuple[np.ndarray | None, np.ndarray | None, np.ndarray | None]:
         """What a picture of it shows: the first image, the first boxes, and the first masks as one plane."""

@@ -16,7 +16,7 @@ Recipe = dict[str, Any]
 
 
 @dataclass
-class Spec:
+class TaskSpec:
     """What to build for one task. Most fields are the study's options of the same names."""
 
     task: str

@@ -101,7 +101,7 @@ class SampledBatch:
 
 
 @dataclass
-class Draws:
+class GeneratorUse:
     """A random generator from which a worker has drawn, without seeding it anew."""
 
     name: str
@@ -144,7 +144,7 @@ class WorkerTrace:
     start: int
     id: int
     seed: int
-    draws: list[Draws] = field(default_factory=list)
+    draws: list[GeneratorUse] = field(default_factory=list)
     # Of a stream: checksums of its first samples, and of what their first step was given. None where there is none.
     outputs: list[int | None] = field(default_factory=list)
     inputs: list[int | None] = field(default_factory=list)

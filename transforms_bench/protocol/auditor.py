@@ -5,8 +5,8 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from ..analysis.audit import audit_groups, audit_into, digest
-from ..analysis.equality import Difference, compare_leaves
+from ..analysis.audit import audit_groups, audit_into
+from ..analysis.equality import LeafDifference, compare_leaves
 from ..analysis.nearness import AuditLimits
 from ..model.enums import Agreement, RemarkKind
 from ..model.ids import SampleId
@@ -19,8 +19,8 @@ from .pool import RunnerPool
 # Samples that sketches may add to the audit; and of those, for pairs that are known to differ elsewhere.
 MOST_ADDED = 32
 MOST_FOR_DIFFERENT = 4
-# Those pairs are screened on only so many samples, since no later one can change that they differ.
-SCREENED_FOR_DIFFERENT = 200
+# The sketches of those pairs are compared on only so many samples, since no later one can change that they differ.
+SKETCHED_FOR_DIFFERENT = 200
 _PICTURED_SAMPLES = 3
 _RECORDED_SAMPLES = 12
 _MOST_VERDICTS = 10_000
@@ -79,7 +79,7 @@ class Auditor:
             self._audited[sample_id] = audited
         return audited
 
-    def screen(self, sample_id: SampleId, seed: int, first_pass: bool, sketches: dict[int, Snapshot]) -> None:
+    def check_sketches(self, sample_id: SampleId, seed: int, first_pass: bool, sketches: dict[int, Snapshot]) -> None:
         """Looks at what the timed run of the loaded sample returned."""
         audited = self._audited.get(sample_id) if first_pass else None
         if audited is None:
@@ -92,7 +92,7 @@ class Auditor:
                 return
             audited = self.audit(sample_id, seed, added=True)
         for index, output in audited.outputs.items():
-            if index in sketches and output.digest not in (None, digest(sketches[index])):
+            if index in sketches and output.digest not in (None, sketches[index].checksum()):
                 self._find_unseeded(index, seed)
 
     def _ignore_idle_draws(self, snapshots: dict[int, Snapshot], seed: int) -> None:
@@ -102,7 +102,7 @@ class Auditor:
         """
         candidates = sorted(snapshots.keys() - self._random)
         streams = {snapshots[index].draws for index in candidates}
-        if len(streams) < 2 or len({digest(snapshots[index]) for index in candidates}) < 2:
+        if len(streams) < 2 or len({snapshots[index].checksum() for index in candidates}) < 2:
             return
         fixed = [index for index in candidates if self._is_fixed(index, snapshots[index], seed)]
         for index in fixed:
@@ -113,7 +113,7 @@ class Auditor:
         count = 1 if index in self._fixed else _OTHER_SEEDS
         for number in range(1, count + 1):
             other: Snapshot | None = self.pool.each([index], "snapshot", seed ^ number).get(index)
-            if other is None or digest(other) != digest(snapshot):
+            if other is None or other.checksum() != snapshot.checksum():
                 self._random.add(index)
                 return False
         self._fixed.add(index)
@@ -129,7 +129,7 @@ class Auditor:
         """The variants of the pairs whose sketches show something that the audit has not yet seen of them."""
         if len(self._verdicts) > _MOST_VERDICTS:
             self._verdicts.clear()
-        is_early = len(self.benchmark.rows) < SCREENED_FOR_DIFFERENT
+        is_early = len(self.benchmark.rows) < SKETCHED_FOR_DIFFERENT
         has_room_for_different = is_early and self._count_added() < MOST_FOR_DIFFERENT
         found: set[int] = set()
         for members, limits in self._groups:
@@ -150,7 +150,7 @@ class Auditor:
             key = (path, a.checksums[path], b.checksums[path], id(limits))
             if key not in self._verdicts:
                 result = compare_leaves(path, a.leaves[path], b.leaves[path], limits.for_sketches())
-                self._verdicts[key] = isinstance(result, Difference)
+                self._verdicts[key] = isinstance(result, LeafDifference)
             return self._verdicts[key]
         return so_far != Agreement.DIFFERENT and not _is_identical(path, a, b, limits)
 

@@ -138,7 +138,7 @@ class Loop:
         kept = [self._measure_group(self.schedule.order(group, visit), seed, attempts, sketches) for group in groups]
         if not any(one.attempts for one in kept):
             return None
-        self.auditor.screen(sample_id, seed, not visit.pass_index, sketches or {})
+        self.auditor.check_sketches(sample_id, seed, not visit.pass_index, sketches or {})
         return Row(
             sample_id,
             visit.position,

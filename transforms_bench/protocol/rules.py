@@ -3,10 +3,10 @@
 import math
 
 from ..analysis.comparisons import MeasuredPairs
-from ..analysis.settled import is_gate_decided, is_precise, likely_regressed
+from ..analysis.settled import is_gate_decided, is_precise
 from ..analysis.times import read_series
-from ..model.enums import Ending
-from ..model.tasks import LEAST_JUDGED_SAMPLES, ROUND_SAMPLES
+from ..model.enums import EndedBy
+from ..model.tasks import ROUND_SAMPLES
 from ..results.schema import Benchmark, Plan
 from ..study.schema import DEFAULT_ROUNDS, GATE_MOST_ROUNDS, Study
 from .order import WARM_UP_SAMPLES, Schedule, Visit
@@ -17,11 +17,9 @@ LEAST_SAMPLES = 150
 GATE_FIRST_ROUNDS = 3
 # A gate's further rounds have about this many samples, if a pass has few: enough to be worth fresh workers.
 _GATE_ROUND_SAMPLES = 60
-# Of hundreds of cases, a few noisy ones end past the threshold by chance, which would fail the gate. They alone go on.
-_KERNELS_LAST_ROUND = 72
 
 
-def _chooses_rounds(study: Study) -> bool:
+def chooses_rounds(study: Study) -> bool:
     """A gate between builds does, unless an option sets them. A shard cannot judge alone."""
     measuring = study.measuring
     is_gate = study.judging.fail_on_regression and len(study.process.builds()) > 1
@@ -34,7 +32,7 @@ def schedule_of(study: Study, plan: Plan, samples: int, warm_up: int = WARM_UP_S
     first_rounds = None
     if plan.screened_samples:
         rounds = max(samples // ROUND_SAMPLES, 1)
-    elif _chooses_rounds(study):
+    elif chooses_rounds(study):
         rounds = min(max(samples // _GATE_ROUND_SAMPLES, GATE_FIRST_ROUNDS), DEFAULT_ROUNDS)
         first_rounds = GATE_FIRST_ROUNDS
     elif study.what.runs_script() and len(study.process.builds()) < 2:
@@ -55,17 +53,6 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
     def measured(benchmark: Benchmark) -> MeasuredPairs:
         return MeasuredPairs(benchmark, read_series(benchmark), study.judging, tasks)
 
-    def in_open_pairs(benchmark: Benchmark, _: Visit) -> set[int]:
-        found, judging = measured(benchmark), study.judging
-        may_end = judging.fail_on_regression and len(benchmark.rows) >= LEAST_JUDGED_SAMPLES
-        if may_end and is_gate_decided(found, judging.strict) and not likely_regressed(found):
-            return set()
-        pairs = found.open_pairs
-        if benchmark.count_rounds() >= study.rounds():
-            pairs = likely_regressed(found)
-        ids = {series.info.id for pair in pairs for series in (pair.new, pair.old)}
-        return {index for index, variant in enumerate(benchmark.variants) if variant.id in ids}
-
     def all_until_precise(benchmark: Benchmark, visit: Visit) -> set[int]:
         assert measuring.precision
         samples_seen = None if visit.pass_index else len(benchmark.rows)
@@ -77,17 +64,13 @@ def stopping_rule(study: Study, plan: Plan, tasks: int, budget: Budget) -> Stopp
         return set() if is_settled else set(benchmark.surviving())
 
     rule = StoppingRule(budget=budget, by_rounds=has_rounds)
-    if plan.screened_samples:
-        rule.unsettled = in_open_pairs
-        rule.least_samples = plan.screened_samples
-        rule.most_rounds = rule.most_passes = _KERNELS_LAST_ROUND if _chooses_rounds(study) else study.rounds()
-    elif measuring.precision:
+    if measuring.precision:
         rule.unsettled = all_until_precise
         rule.least_samples = LEAST_SAMPLES
         rule.least_rounds = LEAST_ROUNDS if has_rounds else 0
         rule.most_passes = measuring.max_passes
-        rule.ending = Ending.PRECISION
-    elif _chooses_rounds(study):
+        rule.ending = EndedBy.PRECISION
+    elif chooses_rounds(study):
         rule.unsettled = all_until_decided
         rule.least_samples = math.inf
         rule.most_rounds = rule.most_passes = GATE_MOST_ROUNDS

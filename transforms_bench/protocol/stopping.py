@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from ..model.enums import Ending
+from ..model.enums import EndedBy
 from ..results.schema import Benchmark
 from .order import Visit
 
@@ -74,9 +74,9 @@ class StoppingRule:
     # Between builds, it looks only where a round ends.
     by_rounds: bool = False
     # What the report says has ended a run in which all is settled.
-    ending: Ending | None = None
+    ending: EndedBy | None = None
     # Why it last left no variant, where an option was the cause.
-    ended_by: Ending | None = field(default=None, init=False)
+    ended_by: EndedBy | None = field(default=None, init=False)
     _was_asked: bool = field(default=False, init=False)
     _next_look: float = field(default=0, init=False)
 
@@ -95,7 +95,7 @@ class StoppingRule:
         if not running or visit.pass_index >= self.most_passes:
             return set()
         if self.budget.is_spent(len(benchmark.rows), needs_fresh_workers=visit.opens_round and not is_first):
-            self.ended_by = Ending.BUDGET
+            self.ended_by = EndedBy.BUDGET
             return set()
         return running
 

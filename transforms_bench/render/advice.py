@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ..analysis.slow_lines import is_users_line
 from ..analysis.summary import BenchmarkSummary, Comparison, Finding, Summary, VariantSummary
 from ..analysis.wording import NoticeKind
-from ..model.enums import Agreement, Ending, FindingKind, Verdict
+from ..model.enums import Agreement, AuditFindingKind, EndedBy, Verdict
 from ..model.ids import SETUP_LABEL, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
 from ..sources.notes import FEWER_THAN_ASKED
@@ -70,7 +70,7 @@ def find_obstacle(benchmark: BenchmarkSummary, summary: Summary) -> Obstacle | N
         return Obstacle("", Next("failure", "mend what failed, and run again."))
     # Other draws are no fault. Between builds, only a change in a variant's own output bears on the verdict.
     findings = [one for one in benchmark.findings if one.across_builds or not benchmark.changes]
-    if finding := next((one for one in findings if one.across_builds or one.kind != FindingKind.DRAWS), None):
+    if finding := next((one for one in findings if one.across_builds or one.kind != AuditFindingKind.DRAWS), None):
         return _unasked_masks(finding, benchmark, summary) or remedy_of(finding.kind, finding.message)
     return None
 
@@ -126,7 +126,7 @@ def after_changes(benchmark: BenchmarkSummary, summary: Summary) -> Next:
         is_lost = any(one.only_in == changes.old for changes in benchmark.changes for one in changes.unmatched)
         return Next("unmatched", "check that what ran only before was meant to go.") if is_lost else NOTHING
     step = _measure_more(None, benchmark, summary)
-    if benchmark.table and benchmark.ended_by != Ending.BUDGET:
+    if benchmark.table and benchmark.ended_by != EndedBy.BUDGET:
         names = ",".join(dict.fromkeys(entry.step for entry in unclear))
         command = follow_up(summary.command, "run", "--only", names, "--rounds", _more_rounds(benchmark))
         step = _step(step.kind, "measure the unclear transforms alone, and for longer", command, f"only={names!r}")
@@ -140,7 +140,7 @@ def _more_rounds(benchmark: BenchmarkSummary) -> str:
 
 
 def _measure_more(needed: int | None, benchmark: BenchmarkSummary, summary: Summary) -> Next:
-    if benchmark.ended_by == Ending.BUDGET:
+    if benchmark.ended_by == EndedBy.BUDGET:
         return Next("measure-more", "raise --budget, to settle what is unclear.")
     changes = ["--rounds", _more_rounds(benchmark)] if benchmark.rounds else []
     data = benchmark.dataset

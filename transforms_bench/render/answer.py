@@ -2,7 +2,7 @@
 
 from ..analysis.findings import name_list
 from ..analysis.summary import BenchmarkSummary, Comparison, Contribution, Summary, VariantSummary
-from ..model.enums import Agreement, DataKind, FindingKind, Verdict
+from ..model.enums import Agreement, AuditFindingKind, DataKind, Verdict
 from ..model.ids import SETUP_LABEL, STAGE_WORDS
 from ..model.tasks import TARGET_STEPS
 from .advice import after_changes, after_comparison, find_obstacle, go_on, make_faster
@@ -89,7 +89,7 @@ def _why(found: Comparison, benchmark: BenchmarkSummary, summary: Summary) -> tu
     sentences = _main_cause(found, new, old, benchmark) if judged.verdict in SURE else []
     # A finding of the audit says how they differ.
     obstacle = find_obstacle(benchmark, summary)
-    if not (found.outputs == Agreement.DIFFERENT and obstacle and obstacle.next.kind in list(FindingKind)):
+    if not (found.outputs == Agreement.DIFFERENT and obstacle and obstacle.next.kind in list(AuditFindingKind)):
         sentences.append(outputs_sentence([found.outputs]))
     bars = variant_bars(old if judged.verdict == Verdict.FASTER else new, benchmark, benchmark.judged_end_to_end)
     return [" ".join(sentences)] if sentences else [], bars

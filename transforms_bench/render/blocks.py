@@ -94,7 +94,7 @@ class Gallery(Struct):
     note: str = ""
 
 
-class Figures(Struct):
+class Illustrations(Struct):
     """Charts and pictures. They are costly, so they are drawn only for a page."""
 
     draw: "Callable[[], list[Block]]"
@@ -110,4 +110,4 @@ class Details(Struct):
 
 
 Text = Title | Lead | Heading | Paragraph | Code
-Block = Text | Bullets | Rule | Table | Bars | Picture | Gallery | Figures | Details
+Block = Text | Bullets | Rule | Table | Bars | Picture | Gallery | Illustrations | Details

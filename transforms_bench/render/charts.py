@@ -14,7 +14,6 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from ..analysis.summary import BenchmarkSummary, JudgedRatio, LoaderSummary, Sweep
-from ..analysis.times import Distributions
 from ..model.enums import Verdict
 from ..model.watching import Timeline
 from .blocks import Picture
@@ -169,15 +168,16 @@ def step_chart(benchmark: BenchmarkSummary) -> Picture:
 
 
 @_style()
-def distribution_chart(found: Distributions) -> Picture:
-    axes = _axes(height=0.7 + 0.48 * len(found.shares))
-    unit, scale = _unit(float(np.median(found.edges_us)))
-    for row, shares in enumerate(found.shares.values()):
+def distribution_chart(edges_us: np.ndarray, by_variant: dict[str, np.ndarray]) -> Picture:
+    """Of each variant, the share of its samples in each bin."""
+    axes = _axes(height=0.7 + 0.48 * len(by_variant))
+    unit, scale = _unit(float(np.median(edges_us)))
+    for row, shares in enumerate(by_variant.values()):
         floor = row + 0.4
         tops = floor - _ROW_HEIGHT * shares / shares.max()
-        axes.stairs(tops, found.edges_us / scale, baseline=floor, fill=True, color=_COLOURS[0])
+        axes.stairs(tops, edges_us / scale, baseline=floor, fill=True, color=_COLOURS[0])
         axes.axhline(floor, color="#bbbbbb", linewidth=0.5)
-    _rows(axes, list(found.shares))
+    _rows(axes, list(by_variant))
     _log_x(axes)
     axes.set_xlabel(f"Total in {unit}, on a log scale")
     return _picture(axes, "Distribution of the Totals")

@@ -6,7 +6,7 @@ from ..analysis.findings import cause_in_words, name_list
 from ..analysis.summary import BenchmarkSummary, FailureSummary, Finding
 from ..analysis.wording import Notice
 from ..analysis.wrong_samples import CHECKS
-from ..model.enums import ChoiceReason, DataKind, Ending, Format, LoaderUse
+from ..model.enums import ChoiceReason, DataKind, EndedBy, Format, LoaderUse
 from ..model.loaders import ScriptLoaders, SeenLoader
 from ..results.schema import Against, Environment
 from ..sources.notes import FEWER_THAN_ASKED
@@ -20,7 +20,7 @@ _SOURCES = {
     DataKind.DATASET: "your own Dataset",
     DataKind.FOLDER: "a folder of images",
 }
-_ENDINGS = {Ending.BUDGET: "the --budget was spent", Ending.PRECISION: "the --precision was reached"}
+_ENDINGS = {EndedBy.BUDGET: "the --budget was spent", EndedBy.PRECISION: "the --precision was reached"}
 _ENVIRONMENT = (
     "Python {python}, torch {torch}, torchvision {torchvision}, Pillow {pillow}{jpeg}",
     "{cpu} ({cpu_capability}{cpus} usable){gpu}{threads}{allocator}",

@@ -5,7 +5,7 @@ A terminal leaves its reader at the end, so there the answer comes last. A page 
 """
 
 import importlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TextIO
 
@@ -13,7 +13,7 @@ import msgspec
 
 from ..model.enums import Format
 from ..model.files import harmless
-from .blocks import Bars, Block, Bullets, Code, Details, Figures, Heading, Lead, Paragraph
+from .blocks import Bars, Block, Bullets, Code, Details, Heading, Illustrations, Lead, Paragraph
 from .formats.text import as_text
 
 # Each sentence of the cause takes the place of a bar, so that an answer stays within a dozen lines.
@@ -66,7 +66,7 @@ class Report:
     # For JSON.
     content: msgspec.Struct | None = None
     # For CSV, the header first.
-    rows: Iterable[Sequence[Any]] = ()
+    rows: Callable[[], Iterable[Sequence[Any]]] = tuple
     brief: bool = False
     verbose: bool = False
 
@@ -81,7 +81,7 @@ class Report:
 
     def _unfolded(self, blocks: list[Block], format: Format) -> Iterator[Block]:
         for block in blocks:
-            if isinstance(block, Figures):
+            if isinstance(block, Illustrations):
                 yield from block.draw() if format == Format.HTML else []
             elif not isinstance(block, Details):
                 yield block

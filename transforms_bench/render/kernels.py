@@ -9,9 +9,10 @@ from ..model.enums import Agreement, Format, Verdict
 from ..model.ids import Group
 from .advice import look_inside_transform
 from .answer import changes_answer
-from .blocks import Block, Bullets, Details, Paragraph, Table
+from .blocks import Block, Bullets, Details, Illustrations, Paragraph, Table
 from .export import Answer
 from .numbers import count, duration
+from .run import Layout
 from .shares import bars_of
 from .tables import change_tables
 from .verdicts import MARKS, SURE, group_name
@@ -29,7 +30,17 @@ class _Cell(NamedTuple):
     tint: float = 0
 
 
-def kernels_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+class KernelsLayout(Layout):
+    """One table takes the place of all others, and of the charts."""
+
+    def answer(self, benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+        return _kernels_answer(benchmark, summary) if benchmark.variants else super().answer(benchmark, summary)
+
+    def blocks(self, benchmark: BenchmarkSummary, summary: Summary, pictures: Illustrations) -> list[Block]:
+        return _kernels_blocks(benchmark, summary)
+
+
+def _kernels_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     if benchmark.changes:
         return changes_answer(benchmark, summary)
     times_us: Counter[str] = Counter()
@@ -44,7 +55,7 @@ def kernels_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     return Answer(result, look_inside_transform(slowest.steps[0].name, summary), bars=bars)
 
 
-def kernels_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+def _kernels_blocks(benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
     table = benchmark.table
     assert table
     blocks: list[Block] = []

@@ -2,12 +2,15 @@
 
 from ..analysis.summary import BenchmarkSummary, LoaderComparison, LoaderRate, LoaderSummary, Summary, WorkersNeeded
 from ..model.enums import EpochKind, Verdict
+from ..results.schema import Record
 from .advice import NOTHING, SPLIT_STREAM, after_changes, look_inside, make_faster
 from .answer import subject, variant_bars
 from .blocks import Block, Bullets, Details, Paragraph, Table
 from .context import place_of
 from .export import Answer, Next
 from .numbers import amount, count
+from .rows import Rows
+from .run import Layout
 from .verdicts import claim, outputs_sentence, times_as_long
 
 _CUT_EPOCHS = {
@@ -16,7 +19,21 @@ _CUT_EPOCHS = {
 }
 
 
-def loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+class LoaderLayout(Layout):
+    """The rates take the place of the ratios. A run that was interrupted may lack them for some task."""
+
+    def answer(self, benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+        has_rates = benchmark.loader and benchmark.loader.rates
+        return _loader_answer(benchmark, summary) if has_rates else super().answer(benchmark, summary)
+
+    def deciding_blocks(self, benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+        return _rate_blocks(benchmark) if benchmark.loader else super().deciding_blocks(benchmark, summary)
+
+    def rows(self, record: Record) -> Rows:
+        return _epoch_rows(record)
+
+
+def _loader_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     """It is about the first script as it is configured, or else about the fastest variant."""
     loader = benchmark.loader
     assert loader
@@ -74,7 +91,7 @@ def _workers(needed: WorkersNeeded) -> str:
     return f"about {workers}, each with a processor of its own (an estimate)" if needed.estimate else workers
 
 
-def rate_blocks(benchmark: BenchmarkSummary) -> list[Block]:
+def _rate_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     loader = benchmark.loader
     assert loader
     sentences = [f"{count(loader.rounds, 'epoch')} each, in batches of {loader.batch_size}, by {loader.start_method}."]
@@ -119,3 +136,18 @@ def _rates_table(loader: LoaderSummary) -> Table:
         for rate in loader.rates
     ]
     return Table(["variant", "workers", "samples/s", "spread", "predicted", "efficiency", "peak MB"], rows, "lrrlrrr")
+
+
+def _epoch_rows(record: Record) -> Rows:
+    """The last column is there only where it is ever true."""
+    has_configured = any(epoch.as_configured for benchmark in record.benchmarks for epoch in benchmark.epochs)
+    columns = None if has_configured else -1
+    yield ("task", "variant", "workers", "round", "samples", "seconds", "peak_bytes", "as_configured")[:columns]
+    for benchmark in record.benchmarks:
+        for epochs in benchmark.epochs_by_cell():
+            name = str(benchmark.variants[epochs[0].variant].id)
+            peak = max(epoch.peak_bytes for epoch in epochs)
+            for number, epoch in enumerate(epochs):
+                samples = epoch.samples or (benchmark.loader.samples if benchmark.loader else None)
+                row = benchmark.task, name, epoch.workers, number, samples, epoch.seconds, peak, epoch.as_configured
+                yield row[:columns]

@@ -8,7 +8,7 @@ from .blocks import Block, Bullets, Details, Heading, Paragraph, Table
 from .context import builds_blocks, environment_details, loader_blocks, problem_lines
 from .export import Answer, Next, Report
 from .numbers import amount, count, duration, size
-from .rows import profile_rows
+from .rows import Rows
 from .shares import bars_of
 
 _NOTE = (
@@ -26,7 +26,7 @@ def profile_report(profile: Profile, command: str = "") -> Report:
     body.append(environment_details(next(iter(profile.interpreters.values()), profile.environment), command))
     answer = _answer(profile, command)
     problems = problem_lines(profile.failures, profile.warnings, answer.next)
-    return Report("profile", answer, problems, body, profile, profile_rows(profile))
+    return Report("profile", answer, problems, body, profile, lambda: profile_rows(profile))
 
 
 def _parts(variant: VariantProfile) -> dict[str, tuple[float, StepProfile]]:
@@ -118,3 +118,12 @@ def _step(step: StepProfile) -> list[Block]:
         rows += [[kind, cost.name, duration(cost.self_us), amount(cost.calls)] for cost in costs]
     table = Table(["", "hottest", "self time", "calls"], rows, align="llrr")
     return [Bullets([f"in:  {step.input}", f"out: {step.output}"]), table]
+
+
+def profile_rows(profile: Profile) -> Rows:
+    yield "task", "variant", "step", "kind", "name", "self_us", "calls"
+    for variant in profile.variants:
+        for step in variant.steps:
+            for kind, costs in step.costs().items():
+                for cost in costs:
+                    yield variant.task, variant.name, step.name, kind, cost.name, cost.self_us, cost.calls

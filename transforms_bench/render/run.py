@@ -4,17 +4,20 @@ For each task it has the quantile tables and the matrix, then the figures that d
 `kernels` and `loader` have a table of their own in place of the first two. One answer ends it, for all tasks together.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 from ..analysis.leaf_times import main_differences
 from ..analysis.summary import BenchmarkSummary, Comparison, StepFigures, Summary
-from ..analysis.times import divide
+from ..analysis.times import distributions, divide
 from ..model.enums import DataKind, Format
-from . import kernels, loader, tables
+from ..results.schema import Record
+from ..workflows.previews import galleries_of
+from . import tables
 from .advice import NOTHING, find_obstacle
 from .answer import part_name, pipelines_answer
-from .blocks import Block, Bullets, Details, Figures, Heading, Paragraph, Rule, Title
+from .blocks import Block, Bullets, Details, Gallery, Heading, Illustrations, Paragraph, Rule, Title
 from .context import (
     against_sentence,
     audit_blocks,
@@ -27,25 +30,49 @@ from .context import (
 )
 from .export import Answer, Next, Report
 from .numbers import signed_duration
+from .rows import Rows, change_rows, time_rows
 from .verdicts import gate_verdict
 
 # By this factor, the matrix and the verdict seem to contradict each other.
 _FAR_APART = 1.25
 
-# The charts and pictures of a task.
-Illustrate = Callable[[BenchmarkSummary], list[Block]]
+
+class Layout:
+    """The parts of a task's report that are a command's own. These are those of a run of pipelines."""
+
+    def answer(self, benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+        if benchmark.variants:
+            return pipelines_answer(benchmark, summary)
+        return Answer(
+            "Nothing was measured.", Next("measure-more", "run again, with samples and time to measure them.")
+        )
+
+    def blocks(self, benchmark: BenchmarkSummary, summary: Summary, pictures: Illustrations) -> list[Block]:
+        quantiles = [] if summary.separate_runs else _quantiles(benchmark, _has_quantiles(benchmark, summary))
+        return [*quantiles, *self.deciding_blocks(benchmark, summary), pictures, *_inside(benchmark, summary)]
+
+    def deciding_blocks(self, benchmark: BenchmarkSummary, summary: Summary) -> list[Block]:
+        """The figures that the answer rests on."""
+        return _ratios(benchmark, summary)
+
+    def rows(self, record: Record) -> Rows:
+        return time_rows(record)
 
 
-def run_report(summary: Summary, illustrate: Illustrate) -> Report:
+def run_report(summary: Summary, layout: Layout, record: Record | None = None, replay: bool = False) -> Report:
+    """Two results that are compared have no `record`, whose raw times give the rows and some of the pictures."""
+    galleries = functools.cache(lambda: galleries_of(record, replay) if record else {})
     benchmarks = summary.benchmarks
-    answers = [_task_answer(benchmark, summary) for benchmark in benchmarks]
+    answers = [_task_answer(benchmark, summary, layout) for benchmark in benchmarks]
     pressing = _most_pressing(summary, answers)
     answer = _whole_answer(summary, answers, pressing)
     body = builds_blocks(summary.interpreters)
     for benchmark, own in zip(benchmarks, answers, strict=True):
         if benchmarks[1:] or (_has_quantiles(benchmark, summary) and benchmark.dataset.kind != DataKind.DATASET):
             body.append(Title(benchmark.task))
-        body += _task_blocks(benchmark, summary, own.next, illustrate)
+        pictures = Illustrations(functools.partial(_pictures, benchmark, summary, record, galleries))
+        body += layout.blocks(benchmark, summary, pictures)
+        body += data_blocks(benchmark) + audit_blocks(benchmark, own.next) + measurement_blocks(benchmark)
         body += [] if own is pressing else own.cause_blocks()
     environment = next(iter(summary.interpreters.values()), summary.environment)
     body.append(environment_details(environment, summary.command, summary.created, summary.full_environment or ""))
@@ -60,20 +87,13 @@ def run_report(summary: Summary, illustrate: Illustrate) -> Report:
         for finding in benchmark.findings
         if finding.across_builds and not (own is pressing and finding is told_finding(benchmark, own.next))
     ]
-    return Report(title, answer, problems, body, summary)
+    return Report(
+        title, answer, problems, body, summary, lambda: layout.rows(record) if record else change_rows(summary)
+    )
 
 
-def _task_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
-    if benchmark.loader and benchmark.loader.rates:
-        answer = loader.loader_answer(benchmark, summary)
-    elif not benchmark.variants:
-        answer = Answer(
-            "Nothing was measured.", Next("measure-more", "run again, with samples and time to measure them.")
-        )
-    elif benchmark.table:
-        answer = kernels.kernels_answer(benchmark, summary)
-    else:
-        answer = pipelines_answer(benchmark, summary)
+def _task_answer(benchmark: BenchmarkSummary, summary: Summary, layout: Layout) -> Answer:
+    answer = layout.answer(benchmark, summary)
     if obstacle := find_obstacle(benchmark, summary):
         answer.cause += [obstacle.cause] if obstacle.cause else []
         answer.next = obstacle.next
@@ -111,16 +131,6 @@ def _whole_answer(summary: Summary, answers: list[Answer], pressing: Answer) -> 
 def _has_quantiles(benchmark: BenchmarkSummary, summary: Summary) -> bool:
     """Whether a terminal shows them."""
     return not (benchmark.table or benchmark.loader or summary.separate_runs)
-
-
-def _task_blocks(benchmark: BenchmarkSummary, summary: Summary, step: Next, illustrate: Illustrate) -> list[Block]:
-    if benchmark.table:
-        blocks = kernels.kernels_blocks(benchmark, summary)
-    else:
-        blocks = [] if summary.separate_runs else _quantiles(benchmark, _has_quantiles(benchmark, summary))
-        blocks += loader.rate_blocks(benchmark) if benchmark.loader else _ratios(benchmark, summary)
-        blocks += [Figures(lambda: illustrate(benchmark)), *_inside(benchmark, summary)]
-    return blocks + data_blocks(benchmark) + audit_blocks(benchmark, step) + measurement_blocks(benchmark)
 
 
 def _quantiles(benchmark: BenchmarkSummary, in_view: bool) -> list[Block]:
@@ -212,3 +222,17 @@ def most_skewed(steps: list[StepFigures]) -> StepFigures:
     while (inner := max(step.children, key=inner_gap_us, default=None)) and inner_gap_us(inner) > least_us:
         step = inner
     return step
+
+
+def _pictures(
+    benchmark: BenchmarkSummary, summary: Summary, record: Record | None, galleries: Callable[[], dict[str, Gallery]]
+) -> list[Block]:
+    # Only now, since Matplotlib takes long to import.
+    from .charts import distribution_chart, task_charts
+
+    blocks: list[Block] = [*task_charts(benchmark, summary.threshold)]
+    if record and (found := distributions(next(one for one in record.benchmarks if one.task == benchmark.task))):
+        blocks.append(distribution_chart(found.edges_us, found.shares))
+    if gallery := galleries().get(benchmark.task):
+        blocks += [Heading("Samples as each variant returns them"), gallery]
+    return blocks

@@ -7,8 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from ..model.errors import InputError, suggest
+from ..model.interfaces import VariantInfo
 from .plan import make_plan
-from .schema import AuditedSample, Benchmark, Record, VariantInfo
+from .schema import AuditedSample, Benchmark, Record
 
 
 def pick_build(record: Record, build: str | None, option: str) -> Record:
@@ -60,4 +61,4 @@ def _of_build(benchmark: Benchmark, build: str) -> Benchmark:
 
 def _without_build(variant: VariantInfo) -> VariantInfo:
     labels = {key: value for key, value in variant.labels.items() if key != "interpreter"}
-    return replace(variant, id=variant.id.without_build(), labels=labels)
+    return dataclasses.replace(variant, id=variant.id.without_build(), labels=labels)

@@ -1,5 +1,6 @@
 """Whether two results measured the same thing in the same place."""
 
+from dataclasses import asdict
 from typing import Any
 
 import msgspec
@@ -42,7 +43,7 @@ def study_differences(old: Record, new: Record) -> list[str]:
     for first, second in zip(old.benchmarks, new.benchmarks, strict=True):
         if first.digest != second.digest:
             found.append(f"the code of {first.task} or its neighbours")
-        elif not found and _stored(first.variants) != _stored(second.variants):
+        elif not found and _stored(list(map(asdict, first.variants))) != _stored(list(map(asdict, second.variants))):
             found.append(f"the variants of {first.task}")
         # Two scripts may each have a module of one name.
         now: dict[tuple[str | None, str], set[str]] = {}

@@ -15,7 +15,7 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import Agreement, FindingKind, RemarkKind
+from ..model.enums import Agreement, AuditFindingKind, RemarkKind
 from ..model.ids import Group, format_point
 from ..sources.migrations import count_in
 from ..sources.notes import CONVERTED, FLAT
@@ -108,7 +108,7 @@ def _upgrade_version_2(record: Record) -> None:
                 span.transform = numbered[1] if numbered else None
         for audited in benchmark.audit:
             for seen in audited.observations:
-                if seen.kind == FindingKind.VALUES and seen.paths:
+                if seen.kind == AuditFindingKind.VALUES and seen.paths:
                     seen.place = re.sub(r"(\[\d+\])+$", "", seen.paths[0])
         data = benchmark.dataset
         data.converted_share = count_in(data.notes, CONVERTED) / max(data.size, 1)

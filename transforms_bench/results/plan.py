@@ -5,9 +5,10 @@ from dataclasses import replace
 
 from ..model.enums import DataKind, DecidedBy
 from ..model.ids import Group, VariantId, find_variant
+from ..model.interfaces import VariantInfo
 from ..model.tasks import SCREENED_SAMPLES
 from ..study.schema import Judging
-from .schema import Benchmark, Plan, VariantInfo
+from .schema import Benchmark, Plan
 
 
 def make_plan(variants: list[VariantInfo], data: DataKind) -> Plan:

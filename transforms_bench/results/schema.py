@@ -2,14 +2,14 @@
 
 import datetime
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 
 from ..model.calls import SampleRecord
-from ..model.enums import Agreement, DataKind, DecidedBy, Ending, FindingKind, Kind, RemarkKind, WatchEnding
-from ..model.ids import Group, SampleId, Span, VariantId
-from ..model.interfaces import Import, Remark, Timing
+from ..model.enums import Agreement, AuditFindingKind, DataKind, DecidedBy, EndedBy, Kind, RemarkKind, WatchEnding
+from ..model.ids import SampleId
+from ..model.interfaces import Import, Remark, Timing, VariantInfo
 from ..model.loaders import Cut, ScriptLoaders
 from ..model.watching import WatchedProcess
 from ..study.schema import Study
@@ -29,20 +29,6 @@ LOST_NS = 200_000
 
 def now_as_text() -> str:
     return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds")
-
-
-class VariantInfo(msgspec.Struct):
-    """One variant, as a result describes it."""
-
-    id: VariantId
-    # They include the values of its sweep point.
-    labels: dict[str, Any]
-    steps: list[Span]
-    group: Group = Group()
-    takes_decoders: bool = True
-
-    def step_names(self) -> list[str]:
-        return [step.name for step in self.steps]
 
 
 class Plan(msgspec.Struct):
@@ -141,7 +127,7 @@ class Failure(msgspec.Struct):
 class Observation(msgspec.Struct):
     """One way in which some variants' outputs differed from others' on one sample."""
 
-    kind: FindingKind
+    kind: AuditFindingKind
     cause: str
     variants: list[Index]
     against: list[Index]
@@ -239,7 +225,7 @@ class Measurements(msgspec.Struct, kw_only=True):
     """All that a run adds. Its lists only grow, so that saving along the way can append what is new."""
 
     finished: bool = False
-    ended_by: Ending | None = None
+    ended_by: EndedBy | None = None
     loader: LoaderRun | None = None
     variants: list[VariantInfo] = []
     failures: list[Failure] = []
@@ -271,8 +257,7 @@ class Benchmark(Measurements):
     def add_remarks(self, remarks: list[Remark], variant: int) -> None:
         """Adds what has been noticed of a variant, unless that is known."""
         for remark in remarks:
-            # From a worker, the kind arrives as plain text.
-            own = replace(remark, kind=RemarkKind(remark.kind), variant=variant)
+            own = replace(remark, variant=variant)
             if own not in self.remarks:
                 self.remarks.append(own)
 

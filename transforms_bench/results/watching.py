@@ -8,8 +8,9 @@ import msgspec
 
 from ..model.enums import DataKind, DecidedBy, Kind
 from ..model.ids import VariantId, distinct_names
+from ..model.interfaces import VariantInfo
 from ..model.watching import SampledBatch, WatchedLoader, WatchedProcess
-from .schema import Attempt, Benchmark, DataInfo, Plan, Record, Row, VariantInfo
+from .schema import Attempt, Benchmark, DataInfo, Plan, Record, Row
 
 
 def read_part(path: Path) -> WatchedProcess | None:

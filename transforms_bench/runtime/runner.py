@@ -21,18 +21,18 @@ from ..model.interfaces import (
     StepFailed,
     TaskDescription,
     Timing,
-    VariantDescription,
+    VariantInfo,
 )
 from ..model.loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
 from ..model.sample import StoredImage
 from ..model.snapshot import Snapshot
-from ..model.spec import Spec
+from ..model.spec import TaskSpec
 from ..model.tasks import built_in_tasks
 from .epochs.attributes import describe_loader
 from .epochs.open_loader import OpenLoader
-from .loaders.base import Batch, VariantLoader
-from .loaders.build import draw_samples, make_loaders
-from .loaders.dataset import DatasetLoader
+from .loaders.base import Batch, SampleMaker
+from .loaders.build import draw_samples, makers_of
+from .loaders.dataset import DatasetMaker
 from .loaders.guarded_calls import GuardedCalls
 from .loaders.inputs import Inputs
 from .process.environment import collect_env, describe_environment
@@ -77,9 +77,9 @@ class LocalRunner:
         self._selected = ""
         self._open_loaders: dict[Cell, OpenLoader] = {}
         self.variants: list[Variant] = []
-        self.loaders: list[VariantLoader] = []
+        self.makers: list[SampleMaker] = []
 
-    def select(self, spec: Spec, warm: bool = False) -> TaskDescription:
+    def select(self, spec: TaskSpec, warm: bool = False) -> TaskDescription:
         """Make this task's variants the current ones, and describe them. `warm` does now what the first load would."""
         # Built again after another task, so that imports inside a user's steps find that file's own neighbours.
         if spec.name != self._selected:
@@ -96,18 +96,19 @@ class LocalRunner:
             self._warm_heap()
         return self._description
 
-    def _build(self, spec: Spec) -> TaskDescription:
+    def _build(self, spec: TaskSpec) -> TaskDescription:
         self.restore_objects()
         is_users_code = spec.task and spec.task not in built_in_tasks()
         self._imports = ImportWatch(spec.task, is_running=spec.script) if is_users_code else None
         with self.guarded.building_task():
             self.variants, digest = build_variants(spec, self._in_memory)
-            self.loaders = make_loaders(self.variants, spec, self._recorder, self._clock)
-            self._own_draw = draw_samples(self.loaders, spec)
+            self.makers = makers_of(self.variants, spec, self._recorder, self._clock)
+            self._own_draw = draw_samples(self.makers, spec)
         self._spec = spec
         self._has_observed = False
         return TaskDescription(
-            list(map(_describe_variant, self.loaders)),
+            list(map(_describe_variant, self.makers)),
+            list(map(_own_loader, self.variants)),
             digest,
             self._own_draw.portable() if self._own_draw else None,
             imports=self._new_imports(),
@@ -118,13 +119,13 @@ class LocalRunner:
     def _observe_steps(self, seed: int) -> None:
         """Makes each Dataset's first sample, to find the steps that it does not hold. A failure shows later."""
         self._has_observed = True
-        for index, loader in enumerate(self.loaders):
-            assert isinstance(loader, DatasetLoader)
+        for index, maker in enumerate(self.makers):
+            assert isinstance(maker, DatasetMaker)
             called: list[CalledStep] = []
-            with contextlib.suppress(StepFailed), loader.objects_restored():
-                self.guarded.call(loader, seed % 2**32, partial(loader.prepare_observing, called))
-            loader.add_called_steps(called)
-            self._description.variants[index] = _describe_variant(loader)
+            with contextlib.suppress(StepFailed), maker.objects_restored():
+                self.guarded.call(maker, seed % 2**32, partial(maker.prepare_observing, called))
+            maker.add_called_steps(called)
+            self._description.variants[index] = _describe_variant(maker)
 
     def _warm_heap(self) -> None:
         if self._heap is None and not self._spec.cold_heap:
@@ -148,11 +149,11 @@ class LocalRunner:
         self._warm_heap()
         if self._changes is None:
             self._changes = contextlib.ExitStack()
-            for loader in self.loaders:
-                self._changes.enter_context(loader.objects_restored())
+            for maker in self.makers:
+                self._changes.enter_context(maker.objects_restored())
             self._changes.callback(self._recorder.close)
-            for loader in self.loaders:
-                loader.wrap_calls()
+            for maker in self.makers:
+                maker.wrap_calls()
         self._sample_id = item.id
         try:
             self._loaded: Any = item if isinstance(item, Position) else Inputs(item)
@@ -161,52 +162,52 @@ class LocalRunner:
             raise InputError(f"{problem}. Build the sample file again.") from None
 
     def time(self, index: int, seed: int, sketch: bool = False, collate: bool = False, calls: int = 0) -> Timing:
-        loader = self.loaders[index]
+        maker = self.makers[index]
         timing, output = self.run(index, seed, calls=calls)
         if sketch:
-            timing.sketch = self._snapshot(loader, seed, output, whole=False)
-        batch = loader.batch_due(self._loaded, output) if collate else None
+            timing.sketch = self._snapshot(maker, seed, output, whole=False)
+        batch = maker.batch_due(self._loaded, output) if collate else None
         if batch:
-            timing.collate_ns = int(self._time_handover(loader, seed, batch) / batch.size)
+            timing.collate_ns = int(self._time_handover(maker, seed, batch) / batch.size)
         timing.imports = self._new_imports()
-        timing.remarks = loader.remarks
-        loader.remarks = []
+        timing.remarks = maker.remarks
+        maker.remarks = []
         return timing
 
     def run(self, index: int, seed: int, around: AroundStep | None = None, calls: int = 0) -> tuple[Timing, Any]:
         """The times and the output. `around` stands around each step, for a caller that looks into them."""
-        loader = self.loaders[index]
-        prepare = partial(loader.prepare, self._loaded, seed, around, calls)
-        (timing, output), used = self.guarded.call(loader, seed, prepare)
-        timing.lost_ns = loader.for_one_sample(used.lost_ns)
+        maker = self.makers[index]
+        prepare = partial(maker.prepare, self._loaded, seed, around, calls)
+        (timing, output), used = self.guarded.call(maker, seed, prepare)
+        timing.lost_ns = maker.for_one_sample(used.lost_ns)
         return timing, output
 
     def snapshot(self, index: int, seed: int) -> Snapshot:
-        loader = self.loaders[index]
+        maker = self.makers[index]
         ignored: dict[str, str] = {}
-        around = partial(noting_ignored, ignored, loader.steps)
+        around = partial(noting_ignored, ignored, maker.steps)
 
         def prepare_recording() -> Callable[[], Any]:
             """The record begins after the seeding, which would else look like a draw."""
-            return partial(self._recorder.recorded, loader.trees, True, loader.prepare(self._loaded, seed, around, 0))
+            return partial(self._recorder.recorded, maker.trees, True, maker.prepare(self._loaded, seed, around, 0))
 
         record = None
         if self._spec.task in built_in_tasks() and not self._spec.variants:
             _, output = self.run(index, seed, around)
         else:
-            (_, output, record), _ = self.guarded.call(loader, seed, prepare_recording)
+            (_, output, record), _ = self.guarded.call(maker, seed, prepare_recording)
         if record:
-            loader.complete(record)
-        draws = loader.generators.draws_made()
+            maker.complete(record)
+        draws = maker.generators.draws_made()
         for step, given in ignored.items():
-            loader.remarks.append(Remark(RemarkKind.IGNORED_INPUT, given, step))
-        return replace(self._snapshot(loader, seed, output, whole=True), draws=draws, record=record)
+            maker.remarks.append(Remark(RemarkKind.IGNORED_INPUT, given, step))
+        return replace(self._snapshot(maker, seed, output, whole=True), draws=draws, record=record)
 
-    def _snapshot(self, loader: VariantLoader, seed: int, output: Any, whole: bool) -> Snapshot:
-        audited = loader.audited_part(output)
-        if isinstance(loader, DatasetLoader) and self._audits_batches():
-            audited = {"sample": audited, "batch": self._small_batch(loader, seed, output)}
-        mask_keys = (1,) if loader.variant.kind == Kind.SEGMENTATION else None
+    def _snapshot(self, maker: SampleMaker, seed: int, output: Any, whole: bool) -> Snapshot:
+        audited = maker.audited_part(output)
+        if isinstance(maker, DatasetMaker) and self._audits_batches():
+            audited = {"sample": audited, "batch": self._small_batch(maker, seed, output)}
+        mask_keys = (1,) if maker.variant.kind == Kind.SEGMENTATION else None
         return take_snapshot(audited, mask_keys, whole)
 
     def _audits_batches(self) -> bool:
@@ -214,54 +215,54 @@ class LocalRunner:
         differ_here = all(functions) and any(function != functions[0] for function in functions)
         return differ_here or bool(self._draw and self._draw.audits_batches)
 
-    def _small_batch(self, loader: DatasetLoader, seed: int, output: Any) -> Any:
+    def _small_batch(self, maker: DatasetMaker, seed: int, output: Any) -> Any:
         """So that the audit sees what the collate_fn does too. One that refuses a batch of two stays unchecked."""
         try:
-            return self._collate_copies(loader, seed, output, lambda batch: batch.collate_fn(batch.samples))
+            return self._collate_copies(maker, seed, output, lambda batch: batch.collate_fn(batch.samples))
         except StepFailed:
             return object()
 
-    def _collate_copies(self, loader: DatasetLoader, seed: int, output: Any, collate: Callable[[Batch], T]) -> T:
+    def _collate_copies(self, maker: DatasetMaker, seed: int, output: Any, collate: Callable[[Batch], T]) -> T:
         def prepare() -> Callable[[], T]:
-            return partial(loader.dataset.worker.call, collate, loader.small_batch(output))
+            return partial(maker.dataset.worker.call, collate, maker.small_batch(output))
 
-        return self.guarded.call(loader, seed, prepare)[0]
+        return self.guarded.call(maker, seed, prepare)[0]
 
     def find_unseeded(self, index: int, seed: int) -> str | None:
         if self._draw and self._draw.is_stream:
             return None  # It may have given another sample, which is no step's doing.
-        return find_unseeded(partial(self.run, index, seed), self.loaders[index].steps)
+        return find_unseeded(partial(self.run, index, seed), self.makers[index].steps)
 
     def time_lines(self, index: int, seed: int) -> dict[str, LineCosts]:
-        loader = self.loaders[index]
+        maker = self.makers[index]
         # Tracing is slow, and a variant that has been measured must not be given up for that.
         with contextlib.suppress(StepFailed):
-            return self.guarded.call(loader, seed, lambda: partial(loader.time_lines, self._loaded))[0]
+            return self.guarded.call(maker, seed, lambda: partial(maker.time_lines, self._loaded))[0]
         return {}
 
     def probe(self, index: int, seed: int) -> list[dict[str, Any]]:
         """One for each step, and for a Dataset one for all of its sample, and one for its collate_fn."""
-        loader = self.loaders[index]
+        maker = self.makers[index]
         run = partial(self.run, index, seed)
-        found = probes.probe(run, loader.variant.device)
-        if isinstance(loader, DatasetLoader):
+        found = probes.probe(run, maker.variant.device)
+        if isinstance(maker, DatasetMaker):
 
             def fetch_as_one_step(around: AroundStep) -> None:
-                self.guarded.call(loader, seed, lambda: partial(around, 0, loader.fetcher(self._loaded)))
+                self.guarded.call(maker, seed, lambda: partial(around, 0, maker.fetcher(self._loaded)))
 
             timing, output = run()
             found.append(probes.probe_whole(timing, fetch_as_one_step))
             with contextlib.suppress(StepFailed):  # A collate_fn may refuse so small a batch.
-                found.append(probes.probe_collate(partial(self._collate_copies, loader, seed, output), self._clock))
+                found.append(probes.probe_collate(partial(self._collate_copies, maker, seed, output), self._clock))
         return found
 
     def start_trace(self, device: str) -> None:
         self._trace = probes.Trace(device)
 
     def trace(self, index: int, seed: int) -> None:
-        loader = self.loaders[index]
-        title = f"{loader.variant.id}, sample {self._sample_id}"
-        self._trace.add(partial(self.run, index, seed), title, [step.name for step in loader.steps])
+        maker = self.makers[index]
+        title = f"{maker.variant.id}, sample {self._sample_id}"
+        self._trace.add(partial(self.run, index, seed), title, [step.name for step in maker.steps])
 
     def save_trace(self, path: str) -> None:
         self._trace.save(path)
@@ -280,31 +281,33 @@ class LocalRunner:
 
     def _with_loader(self, cell: Cell, source: Source | None, use: Callable[[OpenLoader], T]) -> T:
         self.restore_objects()
-        loader = self.loaders[cell.index]
-        settings = self.guarded.task_settings if cell.keeps_threads else self.guarded.settings_of(loader.variant)
+        maker = self.makers[cell.index]
+        settings = self.guarded.task_settings if cell.keeps_threads else self.guarded.settings_of(maker.variant)
         try:
             if cell not in self._open_loaders:
-                self._open_loaders[cell] = OpenLoader(loader, cell, self._spec, settings, source, self._clock)
+                self._open_loaders[cell] = OpenLoader(maker, cell, self._spec, settings, source, self._clock)
             return use(self._open_loaders[cell])
         except BaseException as error:
             raise self.guarded.failure_from(error, None) from None
 
-    def _time_handover(self, loader: VariantLoader, seed: int, batch: Batch) -> int:
+    def _time_handover(self, maker: SampleMaker, seed: int, batch: Batch) -> int:
         def timed_call() -> int:
-            loader.stage = "collate_fn"
+            maker.stage = "collate_fn"
             start = self._clock()
-            loader.hand_over(batch)
+            maker.hand_over(batch)
             return self._clock() - start
 
-        elapsed_ns, used = self.guarded.call(loader, seed, lambda: timed_call)
+        elapsed_ns, used = self.guarded.call(maker, seed, lambda: timed_call)
         # A batch is collated only once, so lost time is taken off, where a sample would run again.
         return used.without_loss(elapsed_ns)
 
 
-def _describe_variant(loader: VariantLoader) -> VariantDescription:
-    variant = loader.variant
-    own_loader: OwnLoader | None = None
-    if variant.dataset and variant.dataset.loader is not None:
-        own_loader = describe_loader(variant.dataset.loader)
-    steps = [step.describe() for step in loader.steps]
-    return VariantDescription(variant.id, variant.labels, steps, variant.group, own_loader, loader.takes_decoders)
+def _describe_variant(maker: SampleMaker) -> VariantInfo:
+    variant = maker.variant
+    steps = [step.describe() for step in maker.steps]
+    return VariantInfo(variant.id, variant.labels, steps, variant.group, maker.takes_decoders)
+
+
+def _own_loader(variant: Variant) -> OwnLoader | None:
+    loader = variant.dataset.loader if variant.dataset else None
+    return None if loader is None else describe_loader(loader)

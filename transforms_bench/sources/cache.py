@@ -1,7 +1,6 @@
 """Sample files kept between runs, and built again when their source changes."""
 
 import contextlib
-import hashlib
 import os
 import re
 import shutil
@@ -11,7 +10,7 @@ import filelock
 
 from ..model.enums import Kind
 from ..model.errors import InputError, reason
-from ..model.files import atomic_write
+from ..model.files import atomic_write, digest
 from ..model.interfaces import Progress
 from ..study.schema import DEFAULT_NUM_SAMPLES, Data
 from .cache_folder import DECODED, cache_folder
@@ -73,7 +72,7 @@ def open_samples(data: Data, kinds: list[Kind], progress: Progress) -> SampleFil
     origins = find_origins(data, kinds, progress.say)
     count = data.num_samples or DEFAULT_NUM_SAMPLES
     identity = ascii((VERSION, _READER_REVISION, origins, count, data.seed))
-    key = hashlib.sha256(identity.encode()).hexdigest()[:16]
+    key = digest(identity.encode())
     path = cache_folder(data.cache_dir) / f"{origins[0].kind}-{key}.samples"
     if reused := _reuse(path, progress):
         return reused

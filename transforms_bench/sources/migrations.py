@@ -1,6 +1,5 @@
 """Sample files of versions 1 and 2, and the notes that they and old results hold as text."""
 
-import hashlib
 import json
 import re
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ..model.archive import Entry
+from ..model.files import digest
 from .notes import BOXES_ONLY, Note
 
 _RENAMED_IN_VERSION_2 = {"solid": "ordinary_annotations", "turn": "exif_rotated"}
@@ -60,7 +60,7 @@ def count_in(lines: list[str], cause: str) -> int:
 def fingerprint(entries: list[Entry]) -> str:
     """Of the entries with the keys of version 1, since results and submissions hold fingerprints."""
     old_entries = [_with_names_of_version_1(vars(entry)) for entry in entries]
-    return hashlib.sha256(msgspec.json.encode(old_entries)).hexdigest()[:16]
+    return digest(msgspec.json.encode(old_entries))
 
 
 def _with_names_of_version_1(fields: dict[str, Any]) -> dict[str, Any]:

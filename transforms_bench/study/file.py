@@ -20,11 +20,11 @@ else:
     import tomli as tomllib
 
 
-def resolve_study(what: list[str], options: dict[str, Any]) -> Study:
+def resolve_study(what: list[str], options: dict[str, Any], command: str = "run") -> Study:
     """The study that tasks, .py files or one .toml file give, with `options` on top."""
     options = parse_values(options)
     if not any(item.lower().endswith(".toml") for item in what):
-        return make_study({"tasks": what, **options})
+        return make_study({"tasks": what, **options}, command)
     if len(what) > 1:
         raise InputError("a study file runs alone. List several tasks in it, as in tasks = [...].")
     values = read_study(Path(what[0]))
@@ -34,7 +34,7 @@ def resolve_study(what: list[str], options: dict[str, Any]) -> Study:
     if options.get("resume") or options.get("overwrite"):
         values |= {"resume": False, "overwrite": False}
     slurm = values["slurm"] | options["slurm"]
-    return make_study(values | options | {"slurm": slurm})
+    return make_study(values | options | {"slurm": slurm}, command)
 
 
 def _adjusts_dataset(given: set[str], values: dict[str, Any]) -> bool:

@@ -29,8 +29,6 @@ class Option(msgspec.Struct, frozen=True):
     # An option without help has no flag.
     help: str = ""
     metavar: str | None = None
-    # The commands that have its flag, where they are not its group's.
-    commands: str = ""
     # Where that is not its name with hyphens.
     flag: str = ""
     repeatable: bool = False

@@ -22,26 +22,19 @@ GATE_MOST_ROUNDS = 24
 # The builds of --against.
 OLD, NEW = "old", "new"
 SOURCE_FIELDS = ("coco", "split", "annotations", "images", "samples", "synthetic")
-NOT_FOR_KERNELS = ["kind", "input_types", "api_versions", "target_keys", "like_for_like", "decoders", "variants"]
-NOT_FOR_KERNELS += ["setup", "sweep", "control", "precision", "shard", "device", "baseline", "keep_mode"]
-_MEASURING = "run submit loader profile tune"
-_ANSWERING = f"{_MEASURING} report compare merge watch status"
-_WITH_SCRIPTS = "run loader profile tune"
 
 
 class OptionGroup(msgspec.Struct):
     """Options that belong together, each as a field that is annotated with its Option."""
 
-    # Its heading in --help, and the commands that have its flags.
+    # Its heading in --help.
     title: ClassVar[str]
-    commands: ClassVar[str]
 
 
 class What(OptionGroup):
     """The options that say which variants are timed."""
 
     title = "what is timed"
-    commands = _MEASURING
 
     # Names of built-in tasks and paths of .py files.
     tasks: A[list[str], Option(parse=parse.texts)] = []
@@ -51,7 +44,6 @@ class What(OptionGroup):
             "a training script, whose training DataLoader is measured; its own arguments go last, after --; "
             "repeat it to compare two",
             metavar="FILE",
-            commands=_WITH_SCRIPTS,
             repeatable=True,
             parse=parse.listed,
             path=True,
@@ -62,7 +54,6 @@ class What(OptionGroup):
         list[str],
         Option(
             "in place of --script: the command after -- starts the training, as in: --command -- torchrun train.py",
-            commands=_WITH_SCRIPTS,
             follows_dashes=True,
             measured=True,
             parse=parse.command_words,
@@ -73,7 +64,6 @@ class What(OptionGroup):
         Option(
             "with --script or --command: its N-th DataLoader (default: the one that trains)",
             metavar="N",
-            commands=_WITH_SCRIPTS,
             least=1,
             measured=True,
         ),
@@ -83,7 +73,6 @@ class What(OptionGroup):
         Option(
             "with --script or --command: compare the DataLoader with and without this file's speed_up, from tune",
             metavar="FILE.py",
-            commands="run loader profile watch",
             measured=True,
             path=True,
         ),
@@ -129,7 +118,6 @@ class What(OptionGroup):
         Option(
             f"time each variant with each of these decoders: {','.join(DECODERS)}",
             metavar="LIST",
-            commands="run submit loader profile",
             repeatable=True,
             measured=True,
             parse=parse.some_of("--decoders", DECODERS, ordered=False),
@@ -140,7 +128,6 @@ class What(OptionGroup):
         Option(
             "with kernels: the transforms whose names match, such as 'Resize,*Crop'",
             metavar="PATTERN,...",
-            commands="run profile",
             repeatable=True,
             measured=True,
             parse=parse.words,
@@ -158,7 +145,6 @@ class Data(OptionGroup):
     """The options that say which samples are used."""
 
     title = "data (default: COCO_ROOT if it is set, else synthetic)"
-    commands = f"{_MEASURING} cache"
 
     coco: A[
         str | None,
@@ -176,7 +162,6 @@ class Data(OptionGroup):
         bool,
         Option(
             "give the steps each image in its file's own mode, such as grey, and not as RGB",
-            commands=_MEASURING,
             measured=True,
         ),
     ] = False
@@ -197,7 +182,6 @@ class Measuring(OptionGroup):
     """The options that say how long and how precisely a run measures."""
 
     title = "measuring"
-    commands = "run submit"
 
     control: A[
         bool, Option("show the noise, by timing the baseline against a copy of itself (doubles the run)", measured=True)
@@ -225,9 +209,7 @@ class Measuring(OptionGroup):
         ),
     ] = None
     audit_samples: A[int, Option("on how many samples the variants' outputs are compared", metavar="N", least=0)] = 24
-    shard: A[
-        str | None, Option("measure only shard I of N, from 0", metavar="I/N", commands="run", parse=parse.shard)
-    ] = None
+    shard: A[str | None, Option("measure only shard I of N, from 0", metavar="I/N", parse=parse.shard)] = None
 
     def shard_numbers(self) -> tuple[int, int]:
         index, _, count = (self.shard or "0/1").partition("/")
@@ -242,29 +224,24 @@ class Process(OptionGroup):
     """The options of the process that runs the steps."""
 
     title = "the process that runs the steps"
-    commands = "run submit"
 
     threads: A[
         list[int],
         Option(
             "torch's threads; a list such as 1,2,4 times each",
             metavar="N",
-            commands=_MEASURING,
             measured=True,
             parse=parse.counts("--threads", least=1),
         ),
     ] = msgspec.field(default_factory=lambda: [1])
     time_limit: A[
         float,
-        Option(
-            "give up a variant that takes longer on one sample", metavar="SECONDS", commands=_MEASURING, positive=True
-        ),
+        Option("give up a variant that takes longer on one sample", metavar="SECONDS", positive=True),
     ] = 60.0
     device: A[
         str,
         Option(
             "cuda moves each sample to the GPU once it is a tensor",
-            commands="run submit profile",
             measured=True,
             choices=("cpu", "cuda"),
         ),
@@ -280,7 +257,6 @@ class Process(OptionGroup):
         Option(
             "compare the working tree of the git repository that you stand in with this commit",
             metavar="REV",
-            commands="run loader profile",
         ),
     ] = None
     python: A[
@@ -288,7 +264,6 @@ class Process(OptionGroup):
         Option(
             "run in this interpreter, environment or wrapper script; repeat it to compare builds with the first",
             metavar="NAME=PATH",
-            commands="run submit loader profile",
             repeatable=True,
             measured=True,
             parse=parse.interpreters,
@@ -306,7 +281,6 @@ class Loading(OptionGroup):
     """The options of the DataLoaders that `loader` measures."""
 
     title = "DataLoader"
-    commands = "loader"
 
     workers: A[
         list[int],
@@ -344,11 +318,10 @@ class Judging(OptionGroup):
     """The options that turn ratios into verdicts and an exit status."""
 
     title = "verdicts"
-    commands = "run submit report compare"
 
     baseline: A[
         str | None,
-        Option("a variant's name or letter (default: the first)", metavar="NAME", commands="run submit report"),
+        Option("a variant's name or letter (default: the first)", metavar="NAME"),
     ] = None
     threshold: A[
         float | None,
@@ -368,37 +341,30 @@ class Saving(OptionGroup):
     """The options that say where the result goes and how it is reported."""
 
     title = "output"
-    commands = "run submit loader"
 
     output: A[
         str | None,
         Option(
             "where to save the result, as JSON (default: a new file under results/)",
             metavar="FILE",
-            commands="run submit loader watch",
             path=True,
         ),
     ] = None
-    resume: A[bool, Option("continue the unfinished result in --output", commands="run loader")] = False
-    overwrite: A[bool, Option("replace the file in --output", commands="run submit loader cache merge tune watch")] = (
-        False
-    )
+    resume: A[bool, Option("continue the unfinished result in --output")] = False
+    overwrite: A[bool, Option("replace the file in --output")] = False
     format: A[
         Format,
-        Option("of the report", commands=f"{_MEASURING} report compare merge", choices=tuple(Format)),
+        Option("of the report", choices=tuple(Format)),
     ] = Format.TEXT
-    brief: A[bool, Option("print only the answer", commands=_ANSWERING)] = False
-    verbose: A[bool, Option("print all the details too, such as the environment", commands=_ANSWERING)] = False
-    full_env: A[
-        bool, Option("show torch's whole collect_env, recorded by the run", commands="run submit loader report")
-    ] = False
+    brief: A[bool, Option("print only the answer")] = False
+    verbose: A[bool, Option("print all the details too, such as the environment")] = False
+    full_env: A[bool, Option("show torch's whole collect_env, recorded by the run")] = False
 
 
 class Scheduler(OptionGroup):
     """The options of `submit`, which a study holds in its [slurm] table."""
 
     title = "scheduler"
-    commands = "submit"
 
     shards: A[
         int | None,

@@ -1,4 +1,4 @@
-"""From a study to one Spec for each of its tasks."""
+"""From a study to one TaskSpec for each of its tasks."""
 
 import os
 
@@ -6,7 +6,7 @@ import msgspec
 
 from ..model.enums import Kind
 from ..model.errors import InputError
-from ..model.spec import IN_MEMORY, Spec, expand_target_keys, is_user_file
+from ..model.spec import IN_MEMORY, TaskSpec, expand_target_keys, is_user_file
 from ..model.tasks import KERNELS, TASKS
 from ..runtime.user_files.loading import read_kind
 from .option import flag
@@ -14,7 +14,7 @@ from .schema import DEFAULT_NUM_SAMPLES, Data, Process, What
 from .scripts import script_names
 
 
-def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
+def make_specs(what: What, process: Process, data: Data) -> list[TaskSpec]:
     options = msgspec.structs.asdict(what) | msgspec.structs.asdict(process)
     options["target_keys"] = what.target_keys or ["default"]
     options["seed"] = data.seed
@@ -24,18 +24,18 @@ def make_specs(what: What, process: Process, data: Data) -> list[Spec]:
         # The file of a command is known only once that runs.
         task = os.path.abspath(what.script[0]) if what.script else IN_MEMORY
         own = {"task": task, "name": " and ".join(script_names(what)), "kind": Kind.CLASSIFICATION}
-        return [msgspec.convert(options | own, Spec)]
+        return [msgspec.convert(options | own, TaskSpec)]
     specs = []
     for task in what.tasks or [IN_MEMORY]:
         path = os.path.abspath(task) if is_user_file(task) else task
         name = os.path.basename(task) or what.name or "variants"
         own = {"task": path, "name": name, "kind": _kind(task, what.kind)}
-        specs.append(msgspec.convert(options | own, Spec))
+        specs.append(msgspec.convert(options | own, TaskSpec))
     _check_choice_of_variants(what, specs)
     return specs
 
 
-def _check_choice_of_variants(what: What, specs: list[Spec]) -> None:
+def _check_choice_of_variants(what: What, specs: list[TaskSpec]) -> None:
     if what.target_keys and all(spec.kind != Kind.DETECTION for spec in specs):
         raise InputError("--target-keys applies to detection only. Leave it out.")
     has_built_in_variants = not what.variants and any(spec.task in TASKS for spec in specs)
@@ -57,7 +57,7 @@ def _kind(task: str, chosen: Kind | None) -> Kind:
     return kind
 
 
-def fit_to_data(spec: Spec, has_masks: bool) -> None:
+def fit_to_data(spec: TaskSpec, has_masks: bool) -> None:
     spec.has_masks = has_masks
     if has_masks or spec.kind == Kind.CLASSIFICATION:
         return

@@ -12,8 +12,9 @@ from ..model.enums import Format
 from ..model.errors import InputError, suggest
 from ..model.spec import is_user_file
 from ..model.tasks import KERNELS, LEAST_JUDGED_SAMPLES, ROUND_SAMPLES, built_in_tasks
+from .commands import DATASET, check_options
 from .option import Option, check_keys, check_number, flag, map_paths, sweep_axes
-from .schema import FLAT_GROUPS, NOT_FOR_KERNELS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
+from .schema import FLAT_GROUPS, SOURCE_FIELDS, Data, Judging, Scheduler, Study, What, options_of
 from .scripts import check_script_options, refuse_file_of_script, script_names
 
 _VARIANT_KEYS = ("name", "setup", "steps", "base", "remove", "replace", "with", "insert", "before", "after")
@@ -71,15 +72,17 @@ def _expanded(its_flag: str, path: str) -> str:
     return os.path.expanduser(path)
 
 
-def make_study(values: dict[str, Any]) -> Study:
+def make_study(values: dict[str, Any], command: str = "run") -> Study:
     """Check parsed values together, and fill in the defaults that come from the environment."""
     study = Study(**values)
     check_what(study.what)
+    check_options(study, command)
     if KERNELS in study.what.tasks:
         study = _kernels_study(study, values)
     elif study.what.only:
         raise InputError("--only chooses among the transforms of `kernels`. Run that, or leave --only out.")
     if study.what.runs_script():
+        check_options(study, DATASET, "a script, which is timed as it is,")
         refuse_data_options(study.data, script_names(study.what)[0])
         refuse_file_of_script(study.what, study.saving.output)
     else:
@@ -105,7 +108,7 @@ def make_study(values: dict[str, Any]) -> Study:
 def _kernels_study(study: Study, given: dict[str, Any]) -> Study:
     if len(study.what.tasks) > 1:
         raise InputError("kernels runs alone, on samples of its own. Run the other tasks in a second command.")
-    refuse_options(study, KERNELS, *NOT_FOR_KERNELS)
+    check_options(study, KERNELS)
     if len(study.process.threads) > 1:
         raise InputError("kernels has one time for each transform and input. Give one value for --threads.")
     compares_builds = len(study.process.builds()) > 1
@@ -136,17 +139,6 @@ def check_brief(brief: bool | None, verbose: bool | None, format: Format) -> Non
         raise InputError("--brief prints less, and --verbose more. Give one.")
     if brief and format in (Format.CSV, Format.JSON):
         raise InputError(f"--brief gives sentences, which {format} has no place for. Use text, markdown or html.")
-
-
-def refuse_options(study: Study, command: str, *names: str) -> None:
-    for name in names:
-        if study.values()[name] != Study().values()[name]:
-            raise InputError(f"{command} cannot use {flag(name)}. Leave it out of the flags and the study.")
-
-
-def refuse_kernels(study: Study, command: str) -> None:
-    if KERNELS in study.what.tasks:
-        raise InputError(f"{command} is for pipelines, and kernels times single transforms. Run it without {command}.")
 
 
 def check_what(what: What) -> None:

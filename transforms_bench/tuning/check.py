@@ -17,7 +17,7 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 from ..analysis.equality import compare_leaves
-from ..analysis.nearness import BETWEEN_BUILDS
+from ..analysis.nearness import BETWEEN_BUILDS, PixelGap
 from ..model.enums import Agreement
 from ..model.errors import InputError
 from ..model.snapshot import Leaf, Role, Snapshot
@@ -26,10 +26,10 @@ from ..runtime.timing import timer
 from ..runtime.timing.snapshot import take_snapshot
 from ..runtime.tree.nodes import Tree
 from ..runtime.variants.user_dataset import UserDataset
-from .summary import Difference
+from .summary import PixelDifference
 
 # It stands around the making of each sample.
-Around = Callable[[], contextlib.AbstractContextManager[Any]]
+AroundSample = Callable[[], contextlib.AbstractContextManager[Any]]
 
 # In levels: what float32 adds to a difference of whole levels.
 ROUNDING = 0.001
@@ -50,7 +50,7 @@ class Mismatch(Exception):
     """Two outputs do not agree. Its text says on what."""
 
 
-class Samples:
+class SeededSamples:
     """The same samples of a Dataset, as often as they are asked for."""
 
     def __init__(self, own: UserDataset, limit_s: float, clock: timer.Clock) -> None:
@@ -63,7 +63,7 @@ class Samples:
         self.count = MOST_SAMPLES
         self._draws_at_start = ""
 
-    def calls(self, around: Around = contextlib.nullcontext, forces: bool = True) -> Iterator[Callable[[], Any]]:
+    def calls(self, around: AroundSample = contextlib.nullcontext, forces: bool = True) -> Iterator[Callable[[], Any]]:
         """Each makes the next sample. It gives None where a forced branch fails, as a step may by its own right."""
         stream: list[Iterator[Any]] = []
 
@@ -100,7 +100,7 @@ class Samples:
         except Mismatch as failure:
             raise InputError(str(failure)) from None
 
-    def snapshots(self, around: Around = contextlib.nullcontext) -> Iterator[Snapshot]:
+    def snapshots(self, around: AroundSample = contextlib.nullcontext) -> Iterator[Snapshot]:
         for make in self.calls(around):
             yield replace(take_snapshot(make()), draws=self.generators.draws_made())
 
@@ -131,7 +131,7 @@ def _forced(forcing: Any = ()) -> Iterator[None]:
 class Check:
     """It makes the original's samples twice, which shows the parts that repeat from a seed."""
 
-    def __init__(self, samples: Samples) -> None:
+    def __init__(self, samples: SeededSamples) -> None:
         self._samples = samples
         self.expected: list[Snapshot] = []
         start, size = samples.clock(), 0
@@ -158,7 +158,7 @@ class Check:
             path: level_scale(leaves, deviations) for path, leaves in pictures.items() if _is_image(path, leaves, first)
         }
 
-    def pairs(self, around: Around, may_draw: bool = False) -> Iterator[tuple[Leaf, Leaf, str]]:
+    def pairs(self, around: AroundSample, may_draw: bool = False) -> Iterator[tuple[Leaf, Leaf, str]]:
         """Of each image, the original and what it has become. It raises Mismatch where anything else differs."""
         for expected, found in zip(self.expected, self._samples.snapshots(around), strict=True):
             if "draws" in self._unsteady:
@@ -174,7 +174,7 @@ class Check:
             for path in sorted(self.scales.keys() & expected.leaves.keys() - self._unsteady):
                 yield expected.leaves[path], found.leaves[path], path
 
-    def compare(self, around: Around, most_levels: float) -> Difference | None:
+    def compare(self, around: AroundSample, most_levels: float) -> PixelDifference | None:
         """Raises Mismatch, with the reason, unless the samples keep to that. None where they cannot be compared."""
         found = [(path, difference(a, b, self.scales[path], most_levels)) for a, b, path in self.pairs(around)]
         whole = overall([one for _, one in found])
@@ -227,21 +227,23 @@ def level_scale(leaves: list[Leaf], deviations: list[np.ndarray]) -> Any:
     return 255 / max(max(one.max() for one in arrays) - min(one.min() for one in arrays), 1e-6)
 
 
-def difference(expected: Leaf, found: Leaf, scale: Any, most_levels: float) -> Difference:
+def difference(expected: Leaf, found: Leaf, scale: Any, most_levels: float) -> PixelDifference:
     if (expected.form, expected.shape) != (found.form, found.shape) or expected.values is None or found.values is None:
         raise Mismatch("it gives an image of another type or size")
     if expected.layout != found.layout and not most_levels:
         # Later code would see that, as in the order in which it draws noise.
         raise Mismatch("it gives an image with another layout in memory")
     if np.array_equal(expected.values, found.values, equal_nan=expected.values.dtype.kind == "f"):
-        return Difference()
-    apart = (found.values.astype(np.float32) - expected.values) * np.float32(scale)
-    most = float(np.abs(apart).max())
-    if not most_levels or not most <= most_levels + ROUNDING:
-        raise Mismatch(f"it moves a pixel by {most:.3g} levels of 255")
-    return Difference(most, float(np.abs(apart).mean()), float(apart.mean()))
+        return PixelDifference()
+    # A row for each channel of each image in a stack, since the scale may be a channel's.
+    scales = np.broadcast_to(scale, expected.values.shape)[..., 0, 0].reshape(-1, 1)
+    new, old = (one.astype(np.float32).reshape(len(scales), -1) for one in (found.values, expected.values))
+    gap = PixelGap(new, old, level=1 / scales)
+    if not most_levels or not gap.most <= most_levels + ROUNDING:
+        raise Mismatch(f"it moves a pixel by {gap.most:.3g} levels of 255")
+    return PixelDifference(gap.most, gap.mean(), float(gap.drifts().mean()))
 
 
-def overall(differences: list[Difference]) -> Difference:
-    most, mean, drift = np.transpose([(one.most, one.mean, one.drift) for one in differences or [Difference()]])
-    return Difference(float(most.max()), float(mean.mean()), float(drift.mean()))
+def overall(differences: list[PixelDifference]) -> PixelDifference:
+    most, mean, drift = np.transpose([(one.most, one.mean, one.drift) for one in differences or [PixelDifference()]])
+    return PixelDifference(float(most.max()), float(mean.mean()), float(drift.mean()))

@@ -1,9 +1,9 @@
 """Timing the whole loader with each fix, in turns with the original, by the epochs that `loader` times.
 
-A machine's speed drifts within seconds, so the epochs are many and short. Those of one round have the same samples and
-draws, and the next round has others. A row leaves once it is settled, so the time goes to those that can still win.
+A machine's speed drifts within seconds, so the epochs are many and short. Those of one turn have the same samples and
+draws, and the next turn has others. A row leaves once it is settled, so the time goes to those that can still win.
 
-Workers that are not forked take seconds to start. So those stay for all rounds, and their start is timed once and added
+Workers that are not forked take seconds to start. So those stay for all turns, and their start is timed once and added
 to each epoch. Their rows are timed one after the other, since all of them together might not fit in memory.
 """
 
@@ -24,12 +24,11 @@ import numpy as np
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from ..analysis.intervals import paired_ratio
-from ..analysis.throughput import whole_epoch
 from ..model.enums import Tolerance
 from ..model.errors import InputError
 from ..model.ids import sample_seed
 from ..model.interfaces import Progress
-from ..model.loaders import Cell, EpochTiming
+from ..model.loaders import Cell, EpochTiming, whole_epoch
 from ..protocol.order import balanced_order
 from ..render.numbers import count
 from ..runtime.attach.applying import SPEED_UP_VARIABLE, variable_set
@@ -38,18 +37,18 @@ from ..runtime.epochs.open_loader import OpenLoader
 from ..runtime.process.machine import usable_cpus
 from ..runtime.speed_up.entry import MARK
 from ..runtime.user_files.loading import describe_error
-from .rewrites import Plan
-from .search import Found, Row
+from .rewrites import FilePlan
+from .search import Candidate, Found
 from .subject import Subject
 from .summary import Fix, FixKind, Outputs, Rejected
 from .writing import module_text
 
 _EPOCH_S = 0.35
-# An epoch has at least three batches from each worker, so slow batches are made smaller, or few rounds would fit.
+# An epoch has at least three batches from each worker, so slow batches are made smaller, or few turns would fit.
 _LONGEST_BATCH_S = 0.12
 _LEAST_BATCH_SIZE = 2
-_LEAST_ROUNDS = 5
-_MOST_ROUNDS = 40
+_LEAST_TURNS = 5
+_MOST_TURNS = 40
 _ALL_ROWS_S = 45
 _TOGETHER_S = 10
 # A row is surely faster where its interval lies above the first, and cannot win where it lies below the second.
@@ -61,26 +60,28 @@ _NARROW = 1.09
 _MOST_NEW_WORKERS = 8
 
 
-def setting_rows(subject: Subject) -> Iterator[Row]:
+def setting_rows(subject: Subject) -> Iterator[Candidate]:
     loader = subject.loader
     workers = min(int(usable_cpus() / subject.ranks), max(2 * loader.num_workers, _MOST_NEW_WORKERS))
     # With each worker, a stream may give all of its samples again.
     if (workers > loader.num_workers or 0 < 2 * workers <= loader.num_workers) and not subject.is_stream:
         fix = Fix(FixKind.WORKERS, count(workers, "worker"), Outputs.OTHER_DRAWS, edit=f"num_workers={workers}")
-        yield Row(fix, setup={"workers": workers})
+        yield Candidate(fix, setup={"workers": workers})
     if loader.num_workers and not loader.persistent_workers:
         edit = "persistent_workers=True, unless the script changes its Dataset between epochs"
         fix = Fix(FixKind.PERSISTENT_WORKERS, "persistent workers", Outputs.OTHER_DRAWS, edit=edit)
-        yield Row(fix, setup={"persistent": True})
+        yield Candidate(fix, setup={"persistent": True})
     if loader.num_workers and subject.has_opencv_threads:
         edit = "cv2.setNumThreads(0), before the DataLoader is made"
-        yield Row(Fix(FixKind.THREADS, "one thread in each worker", Outputs.SAME, edit=edit), setup={"threads": 1})
+        yield Candidate(
+            Fix(FixKind.THREADS, "one thread in each worker", Outputs.SAME, edit=edit), setup={"threads": 1}
+        )
 
 
-def together(rows: list[Row], keeping: dict[Tolerance, Row]) -> Row | None:
+def together(rows: list[Candidate], keeping: dict[Tolerance, Candidate]) -> Candidate | None:
     """The best rows that go with each other. `rows` are sure, and the best is first. Its file lacks the edits."""
 
-    def best(*kinds: FixKind) -> list[Row]:
+    def best(*kinds: FixKind) -> list[Candidate]:
         return [row for row in rows if row.fix.kind in kinds][:1]
 
     steps, lists = best(FixKind.STEPS), best(FixKind.CROP_FIRST, FixKind.CACHE_STEPS)
@@ -98,11 +99,11 @@ def together(rows: list[Row], keeping: dict[Tolerance, Row]) -> Row | None:
         ", ".join(row.fix.text for row in chosen).replace(", with", ","),
         max((row.fix.outputs for row in chosen), key=list(Outputs).index),
     )
-    plan = sum((row.plan for row in chosen if row.plan), Plan())
-    return Row(fix, plan, {name: value for row in edits for name, value in row.setup.items()}, part=file)
+    plan = sum((row.plan for row in chosen if row.plan), FilePlan())
+    return Candidate(fix, plan, {name: value for row in edits for name, value in row.setup.items()}, part=file)
 
 
-class Epochs:
+class FixTimer:
     """Times rows. `close` removes what they have kept on disk."""
 
     def __init__(self, subject: Subject, found: Found, disk_folder: str, progress: Progress) -> None:
@@ -123,7 +124,7 @@ class Epochs:
         if own.can_change_batch_size and own.setup.batch_size and batch_s > 1.5 * _LONGEST_BATCH_S:
             smaller = max(round(own.setup.batch_size * _LONGEST_BATCH_S / batch_s), _LEAST_BATCH_SIZE)
             self.setup = replace(own.setup, batch_size=min(smaller, own.setup.batch_size))
-        self._original = Row(Fix(FixKind.STEPS, "", Outputs.SAME))
+        self._original = Candidate(Fix(FixKind.STEPS, "", Outputs.SAME))
         self._waves = 0
         try:
             first = self._epoch(self._original, 0, _EPOCH_S)
@@ -131,8 +132,6 @@ class Epochs:
             self.close()
             raise InputError(f"its loader fails. {describe_error(error)}") from None
         self._waves = math.ceil(first.batches / max(self.setup.workers, 1))
-        for loader in self._staying.values():
-            loader.cell = replace(loader.cell, least_waves=self._waves)
         # The original's samples a second.
         self.rate = 0.0
 
@@ -141,7 +140,7 @@ class Epochs:
             loader.close()
         self._cleanup.close()
 
-    def measure(self, rows: list[Row]) -> list[Row]:
+    def measure(self, rows: list[Candidate]) -> list[Candidate]:
         """Gives each its speed-up. Those that are surely faster are returned, the best first."""
         is_together = any(row.fix.kind == FixKind.TOGETHER for row in rows)
         groups = [[row] for row in rows] if self._staying else [rows]
@@ -159,24 +158,24 @@ class Epochs:
             self.rejected.append(Rejected(fix.kind, reason))
         return sorted((row for row in timed if _is_sure(row.fix)), key=lambda row: -row.fix.speed_up)
 
-    def _in_turns(self, rows: list[Row], limit_s: float) -> list[Row]:
+    def _in_turns(self, rows: list[Candidate], limit_s: float) -> list[Candidate]:
         """Those with which the loader works."""
         clock = self._subject.clock
         deadline = clock() + 1e9 * limit_s
         original_us: list[float] = []
         times_us: dict[int, list[float]] = {id(row): [] for row in rows}
         running = list(rows)
-        for number in range(_MOST_ROUNDS):
-            if not running or (number >= _LEAST_ROUNDS and clock() > deadline):
+        for number in range(_MOST_TURNS):
+            if not running or (number >= _LEAST_TURNS and clock() > deadline):
                 break
-            if not number % _LEAST_ROUNDS:
+            if not number % _LEAST_TURNS:
                 left = f", at most {(deadline - clock()) / 1e9:.0f} s left" if number else ""
                 what = count(len(running), "fix") if running[1:] else f"'{running[0].fix.text}'"
                 self._progress.say(f"Timing the loader with {what}{left} ...")
-            turns = [running[place] for place in balanced_order(len(running), number, "tune")]
+            order = [running[place] for place in balanced_order(len(running), number, "tune")]
             # The original runs in the middle, which is nearest in time to all.
-            turns.insert((len(turns) + number % 2) // 2, self._original)
-            for row in turns:
+            order.insert((len(order) + number % 2) // 2, self._original)
+            for row in order:
                 try:
                     (original_us if row is self._original else times_us[id(row)]).append(self._time(row, number))
                 except Exception as error:
@@ -188,15 +187,15 @@ class Epochs:
             for row in running:
                 ratio = paired_ratio(np.array(original_us), np.array(times_us[id(row)]), np.arange(number + 1))
                 row.fix.speed_up, row.fix.low, row.fix.high = ratio.ratio, ratio.low, ratio.high
-            running = [row for row in running if number + 1 < _LEAST_ROUNDS or not _is_settled(row.fix)]
+            running = [row for row in running if number + 1 < _LEAST_TURNS or not _is_settled(row.fix)]
         if original_us and not self.rate:
             self.rate = 1e6 / float(np.mean(original_us))
         return [row for row in rows if id(row) in times_us]
 
-    def _time(self, row: Row, number: int) -> float:
+    def _time(self, row: Candidate, number: int) -> float:
         """The µs of a sample, in an epoch like those of a long training."""
         if row.plan and row.plan.disk:
-            # What earlier rounds have kept is of other samples, and would only fill the disk.
+            # What earlier turns have kept is of other samples, and would only fill the disk.
             kept = self._module_of(row).KEPT
             shutil.rmtree(kept.folder)
             kept.folder.mkdir()
@@ -214,10 +213,10 @@ class Epochs:
             seconds += self._start_s.get(row.setup.get("workers", self.setup.workers), 0)
         return max(1e6 * seconds / samples, 1e-3)
 
-    def _epoch(self, row: Row, number: int, limit_s: float = 0) -> EpochTiming:
+    def _epoch(self, row: Candidate, number: int, limit_s: float = 0) -> EpochTiming:
         setup = dict(row.setup)
         keeps_threads = not setup.pop("threads", None)
-        cell = Cell(0, replace(self.setup, **setup), 0, keeps_threads, self._waves)
+        cell = Cell(0, replace(self.setup, **setup), 0, keeps_threads)
         seed = sample_seed(self._subject.seed, number)
         stays = cell.setup.workers and cell.setup.start_method != "fork"
         with self._applied(row), contextlib.ExitStack() as stack:
@@ -228,21 +227,21 @@ class Epochs:
             else:
                 cell = replace(cell, setup=replace(cell.setup, persistent=True))
                 loader = self._staying[id(row)] = self._subject.open(cell)
-            first = loader.time_epoch(seed, limit_s)
+            first = loader.time_epoch(seed, limit_s, self._waves)
             if not first.has_one_time_start:
                 return first
-            timing = loader.time_epoch(seed, limit_s)
+            timing = loader.time_epoch(seed, limit_s, self._waves)
         self._start_s.setdefault(cell.setup.workers, max(_start_up_s(first) - _start_up_s(timing), 0))
         return timing
 
-    def _keeps_workers(self, row: Row) -> bool:
+    def _keeps_workers(self, row: Candidate) -> bool:
         """In training. A subclass may keep them by an iterator of its own."""
         loader = self._subject.loader
         has_iterator = any(isinstance(value, _BaseDataLoaderIter) for value in vars(loader).values())
         return bool(row.setup.get("persistent") or loader.persistent_workers or has_iterator)
 
     @contextlib.contextmanager
-    def _applied(self, row: Row) -> Iterator[None]:
+    def _applied(self, row: Candidate) -> Iterator[None]:
         """Afterwards the Dataset and its class are as they were."""
         dataset = self._subject.loader.dataset
         kind = type(dataset)
@@ -260,7 +259,7 @@ class Epochs:
                 elif method is not methods[name]:
                     setattr(kind, name, methods[name])
 
-    def _module_of(self, row: Row) -> Any:
+    def _module_of(self, row: Candidate) -> Any:
         """It is imported from a file, as a spawned worker must."""
         assert row.plan
         if not self._modules:

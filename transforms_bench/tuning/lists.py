@@ -26,8 +26,8 @@ from ..runtime.tree import paths
 from ..runtime.tree.libraries import is_librarys_class, runs_plainly, step_name, takes_keywords
 from ..runtime.tree.nodes import Node
 from ..runtime.tree.wrapping import Wrappers
-from .check import Samples, deviations_in
-from .rewrites import Plan, Rewrite
+from .check import SeededSamples, deviations_in
+from .rewrites import FilePlan, Rewrite
 from .trials import Trial
 
 _KEPT_CALLS = 16
@@ -51,7 +51,7 @@ _NORMALIZE_LATE = Rewrite(
 class Edit(NamedTuple):
     """A change to a list that only the user can make, with the plan that stands in for it."""
 
-    plan: Plan
+    plan: FilePlan
     text: str
     # The step at whose line it goes.
     step: str
@@ -82,11 +82,11 @@ class PlainList:
     def steps(self) -> list[Any]:
         return list(self.compose.transforms)
 
-    def in_order(self, rewrite: Rewrite, new: list[int], least_side: int = 0) -> Plan:
-        return Plan((rewrite,), (Order(self.path, list(map(describe, self.steps)), new, least_side),))
+    def in_order(self, rewrite: Rewrite, new: list[int], least_side: int = 0) -> FilePlan:
+        return FilePlan((rewrite,), (Order(self.path, list(map(describe, self.steps)), new, least_side),))
 
 
-def plain_lists(samples: Samples) -> list[PlainList]:
+def plain_lists(samples: SeededSamples) -> list[PlainList]:
     """Those that the Dataset calls. Of several with the same steps, one stands for all."""
     nodes = {id(node.target): node for node in samples.tree.descendants() if _is_plain(node.target)}
     found: dict[tuple[str, ...], PlainList] = {}
@@ -117,7 +117,7 @@ def _is_plain(step: Any) -> bool:
     return any(isinstance(step, kind) and runs_plainly(step, kind) for kind in (transforms.Compose, v2.Compose))
 
 
-def _as_keys(holder: Any, path: paths.Path) -> list[Any]:
+def _as_keys(holder: Any, path: paths.KeyPath) -> list[Any]:
     """As plain attributes and items."""
     keys: list[Any] = []
     for key in path:
@@ -138,7 +138,7 @@ def _name(step: Any) -> str:
     return type(step).__name__ if is_librarys_class(type(step)) and runs_plainly(step, type(step)) else ""
 
 
-def try_orders(one: PlainList, samples: Samples) -> Iterator[Trial]:
+def try_orders(one: PlainList, samples: SeededSamples) -> Iterator[Trial]:
     for rewrite, new, least_side in _better_orders(one):
         trial = Trial(rewrite, one.in_order(rewrite, new, least_side))
         moved = [place for place, old in enumerate(new) if place != old]
@@ -227,7 +227,7 @@ def _least(size: Any) -> int:
     return int(min(size) if isinstance(size, list | tuple) else size)
 
 
-def edits_of(one: PlainList, samples: Samples) -> tuple[Edit | None, Edit | None]:
+def edits_of(one: PlainList, samples: SeededSamples) -> tuple[Edit | None, Edit | None]:
     """Cropping first, and caching."""
     if takes_keywords(one.compose):
         return None, None
@@ -241,7 +241,7 @@ def edits_of(one: PlainList, samples: Samples) -> tuple[Edit | None, Edit | None
     return _crop_first(one, by_step, shares), _cache_steps(one, by_step, shares)
 
 
-def _runs(steps: list[Any], inputs: tuple[Any, ...], samples: Samples) -> Iterator[_Run]:
+def _runs(steps: list[Any], inputs: tuple[Any, ...], samples: SeededSamples) -> Iterator[_Run]:
     def pixels(values: Any) -> int:
         return next((describe_image(image, with_values=False).pixels for image in images_in(values)), 0)
 
@@ -285,7 +285,7 @@ def _cache_steps(one: PlainList, by_step: list[tuple[_Run, ...]], shares: list[f
         "Dataset read those, and take these steps out of the list."
     )
     stand_in = Rewrite("cache-steps", "", ("decoding.convert_later", "edits.run_from_cache"))
-    return Edit(Plan((stand_in,), cached=(cached,)), text, names[-1])
+    return Edit(FilePlan((stand_in,), cached=(cached,)), text, names[-1])
 
 
 def _order_as_edit(one: PlainList, new: list[int], least_side: int, fits_all: bool) -> str:

@@ -17,8 +17,8 @@ from ..runtime.speed_up.converting import is_plain_image
 from ..runtime.speed_up.pillow import is_photo
 from ..runtime.tree.libraries import is_librarys_class
 from ..runtime.tree.wrapping import Wrappers
-from .check import Around, Check, Mismatch, Samples, has_chance
-from .rewrites import Plan
+from .check import AroundSample, Check, Mismatch, SeededSamples, has_chance
+from .rewrites import FilePlan
 from .writing import load
 
 _SAMPLES_FOR_BRANCHES = 4
@@ -26,7 +26,7 @@ _SAMPLES_FOR_BRANCHES = 4
 _MOST_LEVELS = 8
 
 
-def refuse_magnifying(samples: Samples, check: Check, plan: Plan) -> None:
+def refuse_magnifying(samples: SeededSamples, check: Check, plan: FilePlan) -> None:
     """It raises Mismatch."""
 
     def on_brighter(faster: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -45,7 +45,7 @@ def _brighter(value: Any) -> Any:
     return value.clamp(max=254) + 1 if is_plain_image(value, torch.uint8) else value
 
 
-def _with_moving(plan: Plan, wrapper: Callable[..., Any]) -> Around:
+def _with_moving(plan: FilePlan, wrapper: Callable[..., Any]) -> AroundSample:
     """The plan, with a wrapper around each function that moves pixels. That gets the function first."""
     module = load(plan)
     moving = {function.rpartition(".")[2] for one in plan.rewrites if one.levels for function in one.functions}
@@ -53,11 +53,11 @@ def _with_moving(plan: Plan, wrapper: Callable[..., Any]) -> Around:
         (owner, name, functools.partial(wrapper, faster) if faster.__name__ in moving else faster)
         for owner, name, faster in module.FASTER
     ]
-    around: Around = module.faster_functions
+    around: AroundSample = module.faster_functions
     return around
 
 
-def _refuse_own_branches(samples: Samples, plan: Plan) -> None:
+def _refuse_own_branches(samples: SeededSamples, plan: FilePlan) -> None:
     """The generators are read wherever a step begins or ends, and a draw belongs to the innermost one that runs."""
     can_be_forced = [False]
     draws, has_moved, has_branched = "", False, False

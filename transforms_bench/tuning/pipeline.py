@@ -16,14 +16,14 @@ from torch.utils.data import DataLoader
 from torchvision import transforms, tv_tensors
 from torchvision.transforms import v2
 
-from ..model.spec import Spec, is_user_file
+from ..model.spec import TaskSpec, is_user_file
 from ..runtime.tree import paths
 from ..runtime.tree.libraries import is_function, is_sequence, library_of
 from ..runtime.tree.nodes import Tree
 from ..runtime.user_files.imports import file_of
 from ..runtime.user_files.loading import last_loaded
 from .subject import Subject
-from .writing import Ending
+from .writing import Appendix
 
 _HOMES = {"v2": v2, "transforms": transforms, "tv_tensors": tv_tensors}
 _ACCESS = {paths.ITEM: "[{!r}]", paths.ATTRIBUTE: ".{}", paths.FIELD: ".{}", paths.GLOBAL: ".__globals__[{!r}]"}
@@ -46,21 +46,21 @@ class _Unspellable(Exception):
     """No expression makes this object again."""
 
 
-def pipeline_ending(subject: Subject, spec: Spec, output: Path) -> Ending | None:
+def pipeline_ending(subject: Subject, spec: TaskSpec, output: Path) -> Appendix | None:
     """None where the transform can be neither imported nor made again."""
     if spec.script:
         return None
     if is_user_file(spec.task) and not spec.variants:
         return _imported(Path(spec.task), subject, output)
     with contextlib.suppress(_Unspellable):
-        ending = Ending(imports=[("torchvision.transforms", "v2")])
+        ending = Appendix(imports=[("torchvision.transforms", "v2")])
         steps = "".join(f"    {_spell(step, ending)},\n" for step in getattr(subject.pipeline, "transforms", ()))
         ending.text = f"# A new pipeline like the one that was tuned.\npipeline = speed_up(v2.Compose([\n{steps}]))"
         return ending if steps else None
     return None
 
 
-def _imported(file: Path, subject: Subject, output: Path) -> Ending | None:
+def _imported(file: Path, subject: Subject, output: Path) -> Appendix | None:
     is_another_module = file.stem == output.stem or file_of(sys.modules.get(file.stem)) not in ("", str(file))
     if "." in file.stem or is_another_module:
         return None
@@ -78,12 +78,12 @@ def _imported(file: Path, subject: Subject, output: Path) -> Ending | None:
         transform = "v2.Compose(tree_flatten(variant)[0])"
         imports += [("torch.utils._pytree", "tree_flatten"), ("torchvision.transforms", "v2")]
     folder = os.path.relpath(file.parent, output.parent)
-    return Ending(
+    return Appendix(
         _FROM_FILE.format(folder=folder, module=file.stem, variant=subject.name, transform=transform), imports
     )
 
 
-def _spell(value: Any, ending: Ending) -> str:
+def _spell(value: Any, ending: Appendix) -> str:
     """It adds to the ending's needs what the expression names."""
     if value is None or type(value) in (bool, int, float, str, torch.dtype):
         return repr(value)

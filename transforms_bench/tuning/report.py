@@ -48,7 +48,9 @@ def tuning_report(tuning: Tuning, command: str = "") -> Report:
         if own is not answer:
             body += [Paragraph(own.result), *own.cause_blocks()]
     body += [Details("The data", [Bullets([tuning.source])]), environment_details(tuning.environment, command)]
-    return Report("tune", answer, problem_lines([], tuning.warnings, answer.next), body, tuning, _csv_rows(tuning))
+    return Report(
+        "tune", answer, problem_lines([], tuning.warnings, answer.next), body, tuning, lambda: _csv_rows(tuning)
+    )
 
 
 def _fixes(tuned: Tuned, step: Next, command: str) -> list[Block]:

@@ -90,7 +90,7 @@ class Disk(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class FilePlan:
     """What one module does."""
 
     rewrites: tuple[Rewrite, ...] = ()
@@ -99,9 +99,9 @@ class Plan:
     # For the stand-in that caches steps: the items of its CACHED.
     cached: tuple[tuple[tuple[str, ...], tuple[int, str]], ...] = ()
 
-    def __add__(self, other: "Plan") -> "Plan":
+    def __add__(self, other: "FilePlan") -> "FilePlan":
         rewrites = tuple(dict.fromkeys(self.rewrites + other.rewrites))
-        return Plan(rewrites, self.orders + other.orders, other.disk or self.disk, self.cached + other.cached)
+        return FilePlan(rewrites, self.orders + other.orders, other.disk or self.disk, self.cached + other.cached)
 
-    def keeping_in(self, folder: str) -> "Plan":
+    def keeping_in(self, folder: str) -> "FilePlan":
         return replace(self, disk=self.disk._replace(folder=folder)) if self.disk else self

@@ -26,12 +26,12 @@ from ..runtime.timing.dataset_spans import DatasetSpans
 from ..runtime.timing.spans import Recorder
 from ..runtime.tree.libraries import step_name
 from . import rewrites
-from .check import Check, Mismatch, Samples
+from .check import Check, Mismatch, SeededSamples
 from .lines import line_of_step
 from .lists import edits_of, plain_lists, try_orders
 from .magnifying import refuse_magnifying
-from .rewrites import Disk, Plan, Rewrite
-from .summary import Difference, DiskNeed, Fix, FixKind, Kept, Outputs, Rejected, Wishes
+from .rewrites import Disk, FilePlan, Rewrite
+from .summary import DiskNeed, Fix, FixKind, Kept, Outputs, PixelDifference, Rejected, Wishes
 from .trials import Trial, try_functions
 from .writing import load
 
@@ -56,11 +56,11 @@ _UINT8_EDIT = (
 
 
 @dataclass
-class Row:
+class Candidate:
     """A fix, with what the loader needs to try it."""
 
     fix: Fix
-    plan: Plan | None = None
+    plan: FilePlan | None = None
     # Fields of the loader's setup.
     setup: dict[str, Any] = field(default_factory=dict)
     # Empty unless the user gets its module.
@@ -71,27 +71,29 @@ class Row:
     # The time of the steps with it over that without.
     steps: Ratio | None = None
     # Of the best rows together: the one that has their file.
-    part: "Row | None" = None
+    part: "Candidate | None" = None
 
 
 @dataclass
 class Found:
     """What a search has found."""
 
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Candidate] = field(default_factory=list)
     rejected: list[Rejected] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     times_us: dict[str, float] = field(default_factory=dict)
     disk: DiskNeed | None = None
     is_checked: bool = False
     # By tolerance, its steps with keep-decoded. They are checked, but timed only as a part of the best rows together.
-    keeping: dict[Tolerance, Row] = field(default_factory=dict)
+    keeping: dict[Tolerance, Candidate] = field(default_factory=dict)
 
 
 class Search:
     """`length` is the number of samples in an epoch, if that is known. Only a user's own Dataset `reads` its files."""
 
-    def __init__(self, samples: Samples, wishes: Wishes, length: int | None, reads: bool, progress: Progress) -> None:
+    def __init__(
+        self, samples: SeededSamples, wishes: Wishes, length: int | None, reads: bool, progress: Progress
+    ) -> None:
         self._samples = samples
         self._wishes = wishes
         self._length = length
@@ -99,7 +101,7 @@ class Search:
         self._functions = [one for one in rewrites.faster_functions() if reads or one != rewrites.DIRECT_DECODING]
         self._found = Found()
         self._trials: dict[str, list[Trial]] = {}
-        self._checked: dict[str, Difference | Mismatch | None] = {}
+        self._checked: dict[str, PixelDifference | Mismatch | None] = {}
 
     def run(self) -> Found:
         found = self._found
@@ -111,19 +113,19 @@ class Search:
                 "Whole samples could not be compared: they do not repeat from a seed, or hold no image that can be "
                 "read. So each faster function was checked only on its own calls."
             )
-        self._time_steps(Plan())
+        self._time_steps(FilePlan())
         self._all_samples_ns = 1000 * sum(found.times_us.values()) * self._samples.count
         self._lists = plain_lists(self._samples)
         self._progress.say("Trying faster functions and orders ...")
         orders = self._worthwhile([trial for one in self._lists for trial in try_orders(one, self._samples)])
-        selected = Row(Fix(FixKind.STEPS, "", Outputs.SAME), Plan())
+        selected = Candidate(Fix(FixKind.STEPS, "", Outputs.SAME), FilePlan())
         for tolerance in Tolerance:
             row = self._steps_row(tolerance, orders)
             is_new = row and all(other.plan != row.plan for other in found.rows)
             found.rows += [row] if row and is_new else []
             if row and is_new and tolerance.within(self._wishes.tolerance):
                 selected = row
-                row.steps = self._time_steps(row.plan or Plan())
+                row.steps = self._time_steps(row.plan or FilePlan())
         self._progress.say("Trying other ways to decode, and edits ...")
         with tempfile.TemporaryDirectory() as folder:
             self._folder = folder
@@ -131,7 +133,7 @@ class Search:
             found.rows += self._edit_rows()
         return found
 
-    def _time_steps(self, plan: Plan) -> Ratio:
+    def _time_steps(self, plan: FilePlan) -> Ratio:
         """Gives the plan's time over the original's, and notes where the latter goes."""
         samples, recorder = self._samples, Recorder(self._samples.clock)
         spans = DatasetSpans(samples.tree, recorder)
@@ -165,7 +167,7 @@ class Search:
         if reason and Rejected(name, reason) not in self._found.rejected:
             self._found.rejected.append(Rejected(name, reason))
 
-    def _compare(self, plan: Plan, most_levels: float) -> Difference | None:
+    def _compare(self, plan: FilePlan, most_levels: float) -> PixelDifference | None:
         """It raises Mismatch."""
         key = repr((plan, most_levels))
         if key not in self._checked:
@@ -180,7 +182,7 @@ class Search:
             raise found
         return found
 
-    def _steps_row(self, tolerance: Tolerance, orders: list[Trial]) -> Row | None:
+    def _steps_row(self, tolerance: Tolerance, orders: list[Trial]) -> Candidate | None:
         if tolerance == Tolerance.TWO_LEVELS and not self._check.is_possible:
             return None
         # A better order may send the image through other functions, so those are tried after it.
@@ -196,10 +198,10 @@ class Search:
         fix = Fix(FixKind.STEPS, "faster steps", OUTPUTS[tolerance], options=["--tolerance", tolerance])
         fix.difference = self._compare(plan, self._levels_of(plan, tolerance))
         fix.order = "; ".join(one.edit for one in taken if one.edit) or None
-        return Row(fix, plan, file_name=tolerance, tolerance=tolerance, kept=kept)
+        return Candidate(fix, plan, file_name=tolerance, tolerance=tolerance, kept=kept)
 
     @staticmethod
-    def _levels_of(plan: Plan, tolerance: Tolerance) -> float:
+    def _levels_of(plan: FilePlan, tolerance: Tolerance) -> float:
         return MOST_LEVELS[tolerance] if any(rewrite.levels for rewrite in plan.rewrites) else 0
 
     def _passing(self, taken: list[Trial], trials: list[Trial], tolerance: Tolerance) -> list[Trial]:
@@ -229,7 +231,7 @@ class Search:
                 taken = taken + [trial] * (not mismatch)
         return taken
 
-    def _reading_rows(self, selected: Row) -> list[Row]:
+    def _reading_rows(self, selected: Candidate) -> list[Candidate]:
         """Each has the steps that --tolerance selects."""
         parts = {}
         for also, find in ((Also.KEEP_DECODED, self._keeping), (Also.REDUCED_DECODING, self._reducing)):
@@ -244,10 +246,10 @@ class Search:
         combinations += [parts] * (len(parts.keys() & self._wishes.also) > 1)
         return list(filter(None, (self._reading_row(selected, some) for some in combinations)))
 
-    def _reading_row(self, steps: Row, parts: dict[Also, Plan]) -> Row | None:
+    def _reading_row(self, steps: Candidate, parts: dict[Also, FilePlan]) -> Candidate | None:
         assert steps.plan
         reduces = Also.REDUCED_DECODING in parts
-        plan = sum(parts.values(), steps.plan + Plan((rewrites.DIRECT_DECODING,)))
+        plan = sum(parts.values(), steps.plan + FilePlan((rewrites.DIRECT_DECODING,)))
         fix = Fix(
             FixKind(list(parts)[-1]),
             ", ".join(_READING_TEXTS[also] for also in parts) + ", with faster steps" * bool(steps.kept),
@@ -264,15 +266,17 @@ class Search:
         added = {one.name: one.description for one in plan.rewrites if one not in steps.plan.rewrites}
         kept = steps.kept + [Kept(*one) for one in added.items()]
         name = "_and_".join(parts).replace("-", "_")
-        return Row(fix, plan, file_name=name, tolerance=steps.tolerance, also=list(parts), kept=kept, steps=steps.steps)
+        return Candidate(
+            fix, plan, file_name=name, tolerance=steps.tolerance, also=list(parts), kept=kept, steps=steps.steps
+        )
 
-    def _keeping(self) -> Plan:
+    def _keeping(self) -> FilePlan:
         """Its limit is the size that the user is told."""
         wishes = self._wishes
         used: list[Rewrite] = []
         sizes: list[int] = []
         for rewrite in [rewrites.KEEP_DECODED, *[rewrites.KEEP_OPENCVS] * bool(sys.modules.get("cv2"))]:
-            plan = Plan((*used, rewrite), disk=Disk(self._folder, sys.maxsize))
+            plan = FilePlan((*used, rewrite), disk=Disk(self._folder, sys.maxsize))
             self._compare(plan, 0)
             now = [file.stat().st_blocks * 512 for file in Path(self._folder).glob("*/*")]
             used += [rewrite] * (len(now) > len(sizes))
@@ -283,7 +287,7 @@ class Search:
                 f"or else {Path(self._folder).parent} is full"
             )
         # Now the pixels come from the disk, and no tolerance can hide a wrong image.
-        self._check.compare(load(Plan(tuple(used), disk=Disk(self._folder, sys.maxsize))).faster_functions, 0)
+        self._check.compare(load(FilePlan(tuple(used), disk=Disk(self._folder, sys.maxsize))).faster_functions, 0)
         sample_bytes = sum(sizes) / min(self._samples.count, self._length or math.inf)
         limit = min(wishes.decoded_limit * 1e9, _DISK_MARGIN * sample_bytes * (self._length or math.inf))
         buckets = 2 ** int(math.log2(max(limit / np.mean(sizes) / _FILES_IN_BUCKET, 1)))
@@ -294,10 +298,10 @@ class Search:
         free = shutil.disk_usage(next(one for one in folder.parents if one.exists())).free
         room = max(free - LEAST_FREE_BYTES, 0)
         self._found.disk = DiskNeed(sample_bytes / 1e6, self._length, str(folder), limit / 1e9, room / 1e9)
-        return Plan(tuple(used), disk=Disk(str(folder), round(limit), buckets))
+        return FilePlan(tuple(used), disk=Disk(str(folder), round(limit), buckets))
 
-    def _reducing(self) -> Plan:
-        plan = Plan((rewrites.REDUCED_DECODING,))
+    def _reducing(self) -> FilePlan:
+        plan = FilePlan((rewrites.REDUCED_DECODING,))
         apart = self._compare(plan, math.inf)
         if apart is None:
             raise Mismatch("its change to the pixels cannot be measured")
@@ -307,17 +311,17 @@ class Search:
             raise Mismatch(f"it moves the pixels by {apart.mean:.0f} levels of 255 on average")
         return plan
 
-    def _edit_rows(self) -> Iterator[Row]:
+    def _edit_rows(self) -> Iterator[Candidate]:
         names = [step_name(node.target) for node in self._samples.tree.descendants()]
         uint8 = Rewrite("uint8", "", ("edits.to_uint8_tensor", "edits.leave_uint8"))
         if "albumentations" in sys.modules:
             uint8 = uint8._replace(functions=(*uint8.functions, "albumentations_order.leave_array_uint8"))
-        tried: list[tuple[Fix, Plan, Any]] = []
+        tried: list[tuple[Fix, FilePlan, Any]] = []
         conversions = [name for kind in _CONVERTING_STEPS for name in names if kind in name and "PILTo" not in name]
         conversions += _CONVERTING_FUNCTIONS
         line = next(filter(None, (line_of_step(name, names) for name in conversions)), None)
         fix = Fix(FixKind.UINT8, "return uint8", Outputs.DIFFERENT, edit=_UINT8_EDIT, line=line)
-        tried.append((fix, Plan((uint8,)), self._check_uint8))
+        tried.append((fix, FilePlan((uint8,)), self._check_uint8))
         crops, caches = zip(*(edits_of(one, self._samples) for one in self._lists), (None, None), strict=True)
         for fix, edits, check in (
             (Fix(FixKind.CROP_FIRST, "crop first", Outputs.DIFFERENT), crops, self._check_it_runs),
@@ -326,24 +330,24 @@ class Search:
             if some := list(filter(None, edits)):
                 fix.edit = " ".join(dict.fromkeys(edit.text for edit in some))
                 fix.line = line_of_step(some[0].step, names)
-                tried.append((fix, sum((edit.plan for edit in some), Plan()), check))
+                tried.append((fix, sum((edit.plan for edit in some), FilePlan()), check))
         for fix, plan, check in tried:
             plan = replace(plan, disk=Disk(self._folder, 0)) if plan.cached else plan
             try:
                 check(plan)
-                yield Row(fix, plan)
+                yield Candidate(fix, plan)
             except Mismatch as mismatch:
                 self._reject(fix.kind, str(mismatch))
 
-    def _check_it_runs(self, plan: Plan) -> None:
+    def _check_it_runs(self, plan: FilePlan) -> None:
         for make in self._samples.calls(load(plan).faster_functions):
             make()
 
-    def _check_cache(self, plan: Plan) -> None:
+    def _check_cache(self, plan: FilePlan) -> None:
         if self._compare(plan, 0) is None:
             raise Mismatch("the steps may draw in a way that cannot be seen")
 
-    def _check_uint8(self, plan: Plan) -> None:
+    def _check_uint8(self, plan: FilePlan) -> None:
         around = load(plan).faster_functions
         if not self._check.is_possible:
             raise Mismatch("its samples cannot be compared")
@@ -363,8 +367,8 @@ def _correlation(floats: Any, levels: Any) -> float:
     return float(np.corrcoef(a, b)[0, 1]) if a.std() and b.std() else 1
 
 
-def _plan_of(trials: list[Trial]) -> Plan:
-    return functools.reduce(Plan.__add__, (trial.plan for trial in sorted(trials, key=_job_of)), Plan())
+def _plan_of(trials: list[Trial]) -> FilePlan:
+    return functools.reduce(FilePlan.__add__, (trial.plan for trial in sorted(trials, key=_job_of)), FilePlan())
 
 
 def _job_of(trial: Trial) -> str:

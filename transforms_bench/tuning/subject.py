@@ -17,17 +17,17 @@ from ..model.errors import InputError
 from ..model.interfaces import Source
 from ..model.loaders import Cell
 from ..model.sample import StoredImage
-from ..model.spec import Spec
+from ..model.spec import TaskSpec
 from ..model.tasks import TARGET_STEPS
 from ..runtime.epochs.open_loader import OpenLoader
 from ..runtime.loaders import handover
-from ..runtime.loaders.dataset import DatasetLoader
+from ..runtime.loaders.dataset import DatasetMaker
 from ..runtime.loaders.inputs import Inputs
+from ..runtime.process.machine import has_started_cuda
 from ..runtime.process.settings import OPENCV_THREADS, Settings, apply_settings, read_settings
 from ..runtime.user_files.loading import describe_error
 from ..runtime.variants.user_dataset import UserDataset, length_of
 from ..runtime.variants.variant import Variant
-from ..workflows.loader.cells import has_started_cuda
 
 T = TypeVar("T")
 _BATCH_SIZE = 16
@@ -36,8 +36,8 @@ _BATCH_SIZE = 16
 class Subject:
     """One variant of a runner."""
 
-    def __init__(self, runner: Any, index: int, spec: Spec, source: Source, ranks: int = 1) -> None:
-        given = runner.loaders[index]
+    def __init__(self, runner: Any, index: int, spec: TaskSpec, source: Source, ranks: int = 1) -> None:
+        given = runner.makers[index]
         variant = given.variant
         own = variant.dataset
         self.name = str(variant.id)
@@ -61,7 +61,7 @@ class Subject:
         if self.loader is None:
             self.loader = DataLoader(dataset, _BATCH_SIZE, shuffle, collate_fn=handover.collate, **workers)
             own = UserDataset(self.loader)
-            given = DatasetLoader(replace(variant, steps=[], dataset=own), own, given.recorder, given.clock, spec)
+            given = DatasetMaker(replace(variant, steps=[], dataset=own), own, given.recorder, given.clock, spec)
         self._timed = given
 
     def open(self, cell: Cell) -> OpenLoader:

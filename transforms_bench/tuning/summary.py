@@ -44,7 +44,7 @@ class Outputs(Word):
     DIFFERENT = "different"
 
 
-class Difference(msgspec.Struct):
+class PixelDifference(msgspec.Struct):
     """Between two images, in levels of 255."""
 
     most: float = 0
@@ -76,7 +76,7 @@ class Fix(msgspec.Struct):
     # The names of those in its file.
     rewrites: list[str] = []
     # At the end of the pipeline, over the samples that were checked.
-    difference: Difference | None = None
+    difference: PixelDifference | None = None
     # Where it has a better order of steps: that order, as an edit that needs no file.
     order: str | None = None
 
@@ -146,7 +146,7 @@ class Tuned(msgspec.Struct):
     end_to_end: JudgedRatio = msgspec.field(default_factory=lambda: JudgedRatio(1.0, 1.0, 1.0, Verdict.SAME))
     loader: LoaderGain | None = None
     rewrites: list[Kept] = []
-    difference: Difference | None = None
+    difference: PixelDifference | None = None
     # The whole module, and where --output has written it.
     code: str | None = None
     file: str | None = None

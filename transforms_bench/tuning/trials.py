@@ -23,9 +23,9 @@ from ..runtime.speed_up.decoding import encoded_bytes, is_unread
 from ..runtime.speed_up.patching import function_at
 from ..runtime.timing.leaves import leaves
 from ..runtime.timing.snapshot import take_snapshot
-from .check import Mismatch, Samples, difference, differing, overall
-from .rewrites import DIRECT_DECODING, Plan, Rewrite
-from .summary import Difference
+from .check import Mismatch, SeededSamples, difference, differing, overall
+from .rewrites import DIRECT_DECODING, FilePlan, Rewrite
+from .summary import PixelDifference
 from .writing import load
 
 # What --tolerance step allows, in levels of 255. Rounding down in place of to the nearest would give a drift of 0.5.
@@ -45,11 +45,11 @@ class Trial:
 
     rewrite: Rewrite
     # What puts it into a file, and for an order what to write in place of that.
-    plan: Plan
+    plan: FilePlan
     edit: str = ""
     # Of each call that ran both ways.
     times_ns: list[tuple[int, int]] = field(default_factory=list)
-    differences: list[Difference] = field(default_factory=list)
+    differences: list[PixelDifference] = field(default_factory=list)
     # Of all calls that it might have taken, and of those that it was asked to.
     calls: int = 0
     asked: int = 0
@@ -70,7 +70,9 @@ class Trial:
         """In all the samples."""
         return sum(old - new for new, old in self.times_ns) * self.calls / max(self.asked, 1)
 
-    def run(self, samples: Samples, faster: Callable[..., Any], original: Callable[..., Any], scale: Any = 255) -> None:
+    def run(
+        self, samples: SeededSamples, faster: Callable[..., Any], original: Callable[..., Any], scale: Any = 255
+    ) -> None:
         """Each of the two makes its arguments, and gives the call."""
         self.calls += 1
         if not self.wants_more:
@@ -125,10 +127,10 @@ class Trial:
         return "it saves too little here" if self.saved_ns < _LEAST_SAVED_SHARE * all_samples_ns else ""
 
 
-def try_functions(samples: Samples, rewrites: list[Rewrite], base: Plan) -> list[Trial]:
+def try_functions(samples: SeededSamples, rewrites: list[Rewrite], base: FilePlan) -> list[Trial]:
     """Those that took some call, as the Dataset makes its samples with `base`."""
-    module = load(base + Plan(tuple(rewrites)))
-    trials = {rewrite.functions[0].rpartition(".")[2]: Trial(rewrite, Plan((rewrite,))) for rewrite in rewrites}
+    module = load(base + FilePlan(tuple(rewrites)))
+    trials = {rewrite.functions[0].rpartition(".")[2]: Trial(rewrite, FilePlan((rewrite,))) for rewrite in rewrites}
     is_trying = False
 
     def try_one(trial: Trial, faster: Any, original: Any, /, *arguments: Any, **keywords: Any) -> Any:

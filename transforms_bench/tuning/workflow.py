@@ -23,10 +23,10 @@ from ..model.errors import InputError
 from ..model.files import atomic_write, glimpse, refuse_source
 from ..model.ids import find_variant, title_of
 from ..model.interfaces import Progress
-from ..model.spec import Spec
+from ..model.spec import TaskSpec
 from ..model.tasks import TASKS
 from ..render.progress import LogProgress
-from ..results.store import check_writable, encode_json
+from ..results.store import check_writable
 from ..runtime.attach.applying import SPEED_UP_VARIABLE, variable_set
 from ..runtime.process.seeds import preserved_state
 from ..runtime.speed_up.entry import MARK
@@ -36,15 +36,14 @@ from ..runtime.variants.user_dataset import UserDataset, batch_size_of
 from ..sources.cache_folder import DECODED, cache_folder
 from ..study.option import check_keys, words
 from ..study.schema import Study
-from ..study.validate import refuse_kernels, refuse_options
 from ..workflows.jobs import Job, TaskVariants, job_on_own_samples, open_study
 from ..workflows.scripts.runner import ScriptRunner
-from .check import Samples
-from .fixes import Epochs, setting_rows, together
+from .check import SeededSamples
+from .fixes import FixTimer, setting_rows, together
 from .lines import ANYWHERE, adoption_in_script
 from .pipeline import pipeline_ending
 from .report import disk_sentence, promise_of
-from .search import Found, Row, Search
+from .search import Candidate, Found, Search
 from .subject import Subject
 from .summary import Fix, FixKind, LoaderGain, Outputs, Rejected, Tuned, Tuning, Wishes
 from .writing import module_text
@@ -87,8 +86,6 @@ def wishes_from(tolerance: str, also: Any, decoded_dir: Any, decoded_limit: Any,
 def tune_study(
     study: Study, variant: str | None, wishes: Wishes, output: str | None, progress: Progress, in_memory: Any = None
 ) -> Tuning:
-    refuse_kernels(study, "tune")
-    refuse_options(study, "tune", "python", "against", "shard", "device", "sweep", "decoders", "loop", "apply")
     if len(study.process.threads) > 1 or len(study.what.target_keys) > 1:
         raise InputError("tune works on one pipeline at a time. Give one value for --threads and --target-keys.")
     if len(study.what.script) > 1:
@@ -103,8 +100,7 @@ def tune_study(
     with variable_set(SPEED_UP_VARIABLE, "0"), open_study(study, progress, in_memory, False) as (jobs, (runner,)):
         if isinstance(runner, ScriptRunner) and runner.script_loaders:
             request.ranks = runner.script_loaders.processes
-            arguments = runner.spec, encode_json(study), encode_json(request), type(progress) is not Progress
-            found = msgspec.json.decode(runner.call(f"{__name__}:tune_in_script", *arguments), type=_Found)
+            found = runner.call(_tune_in_script, runner.spec, study, request, type(progress) is not Progress)
         else:
             found = _tune_jobs(runner, jobs, study, request, progress)
         environment = runner.environment(study.process.threads, "cpu")
@@ -121,12 +117,10 @@ def tune_study(
     )
 
 
-def tune_in_script(runner: Any, spec: Spec, study_json: bytes, request_json: bytes, is_shown: bool) -> bytes:
+def _tune_in_script(runner: Any, spec: TaskSpec, study: Study, request: _Request, is_shown: bool) -> _Found:
     """The user's objects cannot leave their process, so the work comes to them."""
-    study = Study(**msgspec.json.decode(study_json))
-    request = msgspec.json.decode(request_json, type=_Request)
     jobs = [job_on_own_samples(spec, [runner])]
-    return encode_json(_tune_jobs(runner, jobs, study, request, LogProgress() if is_shown else Progress()))
+    return _tune_jobs(runner, jobs, study, request, LogProgress() if is_shown else Progress())
 
 
 def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, progress: Progress) -> _Found:
@@ -141,7 +135,7 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
         runner.select(job.spec)
         subject = Subject(runner, index, job.spec, job.source, request.ranks)
         try:
-            with preserved_state(), runner.loaders[index].generators.restored():
+            with preserved_state(), runner.makers[index].generators.restored():
                 if is_trial:
                     subject.in_worker(functools.partial(_make_one, study.process.time_limit, subject.clock))
                 else:
@@ -154,11 +148,11 @@ def _tune_jobs(runner: Any, jobs: list[Job], study: Study, request: _Request, pr
 
 
 def _make_one(limit_s: float, clock: Clock, own: UserDataset) -> None:
-    Samples(own, limit_s, clock).check_first()
+    SeededSamples(own, limit_s, clock).check_first()
 
 
 def _search(limit_s: float, clock: Clock, arguments: tuple[Any, ...], own: UserDataset) -> Found:
-    return Search(Samples(own, limit_s, clock), *arguments).run()
+    return Search(SeededSamples(own, limit_s, clock), *arguments).run()
 
 
 @dataclass
@@ -166,7 +160,7 @@ class _Tuner:
     """Tunes one variant, in the process that has its objects."""
 
     subject: Subject
-    spec: Spec
+    spec: TaskSpec
     study: Study
     request: _Request
     progress: Progress
@@ -200,11 +194,11 @@ class _Tuner:
             self.tuned.notes.append(f"{name} was not written: no file that the options allow is surely faster.")
         return self.tuned, texts
 
-    def _measure(self, found: Found) -> tuple[list[Row], Row | None]:
+    def _measure(self, found: Found) -> tuple[list[Candidate], Candidate | None]:
         """The sure rows, the best first, and those together."""
         subject, tuned = self.subject, self.tuned
         settings = list(setting_rows(subject)) if subject.has_own_loader else []
-        epochs = Epochs(subject, found, self.request.wishes.decoded_dir, self.progress)
+        epochs = FixTimer(subject, found, self.request.wishes.decoded_dir, self.progress)
         with contextlib.closing(epochs):
             rows = _without_needless(epochs.measure(found.rows + settings), epochs.rejected)
             both = together(rows, found.keeping)
@@ -215,7 +209,7 @@ class _Tuner:
             tuned.notes.append(f"Its batches take long, so it was timed with batches of {epochs.setup.batch_size}.")
         return rows, both
 
-    def _add_file(self, fix: Fix, row: Row, texts: dict[str, str]) -> None:
+    def _add_file(self, fix: Fix, row: Candidate, texts: dict[str, str]) -> None:
         if row.file_name:
             fix.file, fix.options, fix.edit = f"{row.file_name}.py", row.fix.options, self._adopting("faster")
             fix.rewrites = [one.name for one in row.kept]
@@ -228,7 +222,7 @@ class _Tuner:
         )
         return f"{line}\n{self.adoption.call}"
 
-    def _select(self, row: Row) -> None:
+    def _select(self, row: Candidate) -> None:
         tuned, fix = self.tuned, row.fix
         assert tuned.loader and fix.low and fix.high
         whole = Ratio(1 / fix.speed_up, 1 / fix.high, 1 / fix.low)
@@ -244,7 +238,7 @@ class _Tuner:
         tuned.code = self._text(row, output)
         tuned.edit = self._adopting(output.stem)
 
-    def _text(self, row: Row, path: Path) -> str:
+    def _text(self, row: Candidate, path: Path) -> str:
         assert row.plan
         versions = f"torch {torch.__version__}, torchvision {torchvision.__version__} and Pillow {PIL.__version__}"
         changes = "; ".join(dict.fromkeys(one.description for one in row.kept))
@@ -259,10 +253,10 @@ class _Tuner:
         return module_text(row.plan, paragraphs, pipeline_ending(self.subject, self.spec, path))
 
 
-def _without_needless(rows: list[Row], rejected: list[Rejected]) -> list[Row]:
+def _without_needless(rows: list[Candidate], rejected: list[Rejected]) -> list[Candidate]:
     """A file that changes more than another, and gains no more, is no choice."""
 
-    def is_needless(row: Row) -> bool:
+    def is_needless(row: Candidate) -> bool:
         better = [one for one in rows if one.fix.kind == FixKind.STEPS and one.fix.speed_up >= row.fix.speed_up]
         return bool(row.file_name) and any(one is not row and one.tolerance.within(row.tolerance) for one in better)
 

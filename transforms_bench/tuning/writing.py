@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..runtime import speed_up
-from .rewrites import Plan
+from .rewrites import FilePlan
 
 _WIDTH = 120
 # The order of a module's parts. Of two functions that replace the same one, the later is tried first.
@@ -113,7 +113,7 @@ def _parsed(module: str) -> tuple[list[str], dict[str, ast.stmt]]:
 
 
 @dataclass
-class Ending:
+class Appendix:
     """Code for the end of a module."""
 
     text: str = ""
@@ -122,14 +122,14 @@ class Ending:
     definitions: list[tuple[str, str]] = field(default_factory=list)
 
 
-def module_text(plan: Plan, paragraphs: Sequence[str] = (), ending: Ending | None = None) -> str:
+def module_text(plan: FilePlan, paragraphs: Sequence[str] = (), ending: Appendix | None = None) -> str:
     values = {"ORDERS": "".join(_orders(plan)), "CACHED": repr(dict(plan.cached))}
     if plan.disk:
         values["KEPT"] = f"KeptPixels({', '.join(f'{name}={one!r}' for name, one in plan.disk._asdict().items())})"
     copier = _Copier(values, left_out="" if plan.orders else "refuse_other_steps")
     for function in ["entry.speed_up", *(one for rewrite in plan.rewrites for one in rewrite.functions)]:
         copier.add(*f"{speed_up.__name__}.{function}".rsplit(".", 1))
-    ending = ending or Ending()
+    ending = ending or Appendix()
     copier.imports.update(ending.imports)
     for definition in ending.definitions:
         copier.add(*definition)
@@ -139,7 +139,7 @@ def module_text(plan: Plan, paragraphs: Sequence[str] = (), ending: Ending | Non
     return f'"""{docstring}\n"""\n\n{copier.text()}\n' + (f"\n\n{ending.text}\n" if ending.text else "")
 
 
-def _orders(plan: Plan) -> Iterator[str]:
+def _orders(plan: FilePlan) -> Iterator[str]:
     yield "[\n"
     for order in plan.orders:
         steps = "".join(f"            {json.dumps(step)},\n" for step in order.steps)
@@ -148,7 +148,7 @@ def _orders(plan: Plan) -> Iterator[str]:
     yield "]"
 
 
-def load(plan: Plan) -> types.ModuleType:
+def load(plan: FilePlan) -> types.ModuleType:
     """For this process alone. A spawned worker needs a file."""
     module = types.ModuleType("transforms_bench_tuned")
     exec(compile(module_text(plan), "<tuned>", "exec", dont_inherit=True), vars(module))

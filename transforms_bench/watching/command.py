@@ -17,7 +17,14 @@ from ..model.errors import SHELLS_SIGNAL_OFFSET, InputError
 from ..model.interfaces import Progress
 from ..results.watching import read_part
 from ..runtime.attach.temporary import TEMPORARY_SUFFIX, remove_temporary_folders
-from ..runtime.attach.watching.folder import ENDING, LIMIT_SUFFIX, PART_SUFFIX, RISK_SUFFIX, SAVING_SUFFIX, VARIABLE
+from ..runtime.attach.watching.folder import (
+    ENDING,
+    LIMIT_SUFFIX,
+    PART_SUFFIX,
+    RISK_SUFFIX,
+    SAVING_SUFFIX,
+    WATCH_VARIABLE,
+)
 from ..study.schema import Study
 from ..workflows.outcome import Outcome
 from ..workflows.scripts.command import cannot_run, hooked_environment, refuse_options_that_ignore_hook
@@ -50,7 +57,7 @@ def watch_training(
         relayed_signals() as relay,
         open_gathering(study, batches, command_line, progress, default_output) as gathering,
     ):
-        environment = hooked_environment({VARIABLE: gathering.settings.encode()})
+        environment = hooked_environment({WATCH_VARIABLE: gathering.settings.encode()})
         try:
             # A signal from before the command's start has not reached it, so it is passed on.
             relay.take_witnessed()

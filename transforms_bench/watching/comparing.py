@@ -22,7 +22,7 @@ from .summary import WatchedSummary
 _MOST_LENGTH_FACTOR = 2
 
 
-class Side(msgspec.Struct):
+class ComparedRun(msgspec.Struct):
     """One of the two trainings."""
 
     # In the unit of the comparison, for each second.
@@ -37,8 +37,8 @@ class WatchedChange(msgspec.Struct):
     ratio: float
     # "samples", or "batches" where the samples of either are not known.
     unit: str
-    old: Side
-    new: Side
+    old: ComparedRun
+    new: ComparedRun
 
 
 class WatchComparison(msgspec.Struct):
@@ -68,17 +68,17 @@ def compare_watched(old: Record, new: Record) -> Report:
         (unit, before.rate, after.rate, change.ratio, before.wait_share, after.wait_share),
     ]
     return Report(
-        "compare", answer, problem_lines([], warnings, answer.next), [], WatchComparison(change, warnings), rows
+        "compare", answer, problem_lines([], warnings, answer.next), [], WatchComparison(change, warnings), lambda: rows
     )
 
 
-def _side(watched: WatchedSummary, unit: str) -> Side:
+def _side(watched: WatchedSummary, unit: str) -> ComparedRun:
     training = watched.training
     assert training
     batches_per_second = training.ranks * max(training.batches, 1) / training.seconds
     rate = training.samples_per_second if unit == "samples" else batches_per_second
     assert rate
-    return Side(rate, watched.wait_share, training.batches)
+    return ComparedRun(rate, watched.wait_share, training.batches)
 
 
 def _notices(old: Record, new: Record, change: WatchedChange) -> Iterator[Notice]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..model.ids import NO_TRANSFORM, distinct_names
-from ..render.blocks import Block, Bullets, Details, Figures, Paragraph, Table
+from ..render.blocks import Block, Bullets, Details, Illustrations, Paragraph, Table
 from ..render.context import environment_details, problem_lines
 from ..render.export import Answer, Report
 from ..render.numbers import amount, count, duration
@@ -30,10 +30,10 @@ def watch_report(record: Record) -> Report:
     ending = ending_sentence(watched, command)
     problems = [ending] if ending and ending not in answer.result else []
     problems += _findings(watched, answer) + problem_lines([], summary.warnings, answer.next)
-    body: list[Block] = [*_loaders(watched), *_training(watched), Figures(lambda: _charts(record))]
+    body: list[Block] = [*_loaders(watched), *_training(watched), Illustrations(lambda: _charts(record))]
     if watched.training or watched.loaders:
         body += [*_details(watched), environment_details(summary.environment, summary.command, summary.created)]
-    return Report("watch", answer, problems, body, summary, _rows(summary))
+    return Report("watch", answer, problems, body, summary, lambda: _rows(summary))
 
 
 def _of_slowest_rank(watched: WatchedSummary) -> list[WatchedLoaderSummary]:

@@ -1,37 +1,35 @@
 """What every workflow sets up: a study's tasks with their samples, and the runners that have their variants."""
 
 import contextlib
-import hashlib
 import math
-import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
-from msgspec import structs
-
-from ..builds.checkout import Checkout
 from ..model.draws import Draw, agree
 from ..model.enums import DataKind, RemarkKind
 from ..model.errors import InputError
-from ..model.ids import SETUP_LABEL, VariantId
-from ..model.interfaces import Positions, Progress, Remark, Runner, Source, VariantDescription, WorkerLost
+from ..model.files import digest
+from ..model.ids import SETUP_LABEL
+from ..model.interfaces import Positions, Progress, Remark, Runner, Source, VariantInfo, WorkerLost
 from ..model.loaders import OwnLoader
-from ..model.spec import Spec
+from ..model.spec import TaskSpec
 from ..model.tasks import built_in_tasks
 from ..protocol.pool import Placement, RunnerPool
 from ..results.plan import in_groups, make_plan
-from ..results.schema import Benchmark, DataInfo, Environment, Failure, LeftOut, VariantInfo
+from ..results.schema import Against, Benchmark, DataInfo, Environment, Failure, LeftOut
 from ..runtime.process.importing import importing_torch
 from ..runtime.worker.interpreter import InterpreterRunner
 from ..runtime.worker.remote import start
+from ..runtime.worker.side import Side
 from ..sources.cache import open_samples
 from ..sources.sample_file import SampleFile
+from ..study.commands import DATASET, check_options
 from ..study.schema import Study
 from ..study.specs import fit_to_data, make_specs
 from ..study.validate import refuse_data_options
-from .scripts.command import commands_of, hooked_environment
+from .scripts.command import commands_of
 from .scripts.runner import ScriptRunner
 
 MOST_VARIANTS = 512
@@ -39,11 +37,24 @@ MOST_VARIANTS = 512
 Runners = list[Runner]
 
 
+class Checkout(Protocol):
+    """The two sides of --against, which `builds/` makes."""
+
+    sides: dict[str, Side]
+    against: Against
+
+    def variables_of(self, build: str) -> dict[str, str]:
+        """All of a worker's environment."""
+
+    def verify(self, against: Against, has_run: bool) -> None:
+        """It raises InputError unless each side has loaded its own code."""
+
+
 @dataclass
 class Job:
     """One task of a study, with its samples."""
 
-    spec: Spec
+    spec: TaskSpec
     source: Source
     data: DataInfo
     # False where a sample cannot be fetched twice, as from a stream.
@@ -65,6 +76,7 @@ def open_jobs(
     for spec in specs:
         spec.whole_batches = whole_batches
         if runners and spec.task not in built_in_tasks() and runners[0].select(spec).draw:
+            check_options(study, DATASET, f"{spec.name} has Datasets, which are timed as they are, and so")
             # Processes that start again for each round must find the same steps. Without an audit, no call is untimed.
             if observes and len(runners) == 1 and study.measuring.audit_samples:
                 _observe_steps(spec, runners[0])
@@ -96,7 +108,7 @@ def open_study(
         yield jobs or stack.enter_context(open_jobs(study, progress, runners, whole_batches, observes)), runners
 
 
-def _observe_steps(spec: Spec, runner: Runner) -> None:
+def _observe_steps(spec: TaskSpec, runner: Runner) -> None:
     """A sample that ends its process is left to the run, which says so."""
     spec.observes_steps = True
     try:
@@ -106,14 +118,14 @@ def _observe_steps(spec: Spec, runner: Runner) -> None:
         _select_or_restart(spec, runner)
 
 
-def _select_or_restart(spec: Spec, runner: Runner) -> None:
+def _select_or_restart(spec: TaskSpec, runner: Runner) -> None:
     try:
         runner.select(spec)
     except WorkerLost:
         start([runner])
 
 
-def job_on_own_samples(spec: Spec, runners: Runners) -> Job:
+def job_on_own_samples(spec: TaskSpec, runners: Runners) -> Job:
     draws = [draw for runner in runners if (draw := runner.select(spec).draw)]
     draw = draws[0]
     if len(draws) > 1:
@@ -122,7 +134,7 @@ def job_on_own_samples(spec: Spec, runners: Runners) -> Job:
     if spec.decoders:
         notes.append("--decoders takes the place of the Dataset's own loader, and of all else that it does.")
     ids = draw.ids()
-    fingerprint = hashlib.sha256(ascii((draw.size, ids)).encode()).hexdigest()[:16]
+    fingerprint = digest(ascii((draw.size, ids)).encode())
     data = DataInfo(DataKind.DATASET, draw.source, "", fingerprint, len(ids), notes)
     # A script's loaders are the same in each --python.
     by_script = {loaders.script: loaders for runner in reversed(runners) if (loaders := runner.script_loaders)}
@@ -130,7 +142,7 @@ def job_on_own_samples(spec: Spec, runners: Runners) -> Job:
     return Job(spec, Positions(list(ids)), data, not draw.is_stream, draw.row_samples())
 
 
-def _agreed_between_processes(draws: list[Draw], spec: Spec) -> Draw:
+def _agreed_between_processes(draws: list[Draw], spec: TaskSpec) -> Draw:
     try:
         draw = agree(draws)
     except InputError as error:
@@ -140,7 +152,7 @@ def _agreed_between_processes(draws: list[Draw], spec: Spec) -> Draw:
     return draw
 
 
-def _job_on_sample_file(spec: Spec, file: SampleFile, study: Study) -> Job:
+def _job_on_sample_file(spec: TaskSpec, file: SampleFile, study: Study) -> Job:
     chosen = file.select(spec.kind, study.data.samples_asked(), spec.like_for_like, study.data.keep_mode)
     images = chosen.images
     fit_to_data(spec, chosen.collection.has_masks)
@@ -174,7 +186,9 @@ def open_runners(
         )
     elif process.builds():
         workers = [
-            InterpreterRunner(name, path, process.time_limit, sides.get(name), _variables_of(name, checkout))
+            InterpreterRunner(
+                name, path, process.time_limit, sides.get(name), checkout.variables_of(name) if checkout else None
+            )
             for name, path in process.builds().items()
         ]
     else:
@@ -195,13 +209,6 @@ def open_runners(
             raise InputError(f"{lost.title}: {lost}. Check that the pipeline loads there.") from None
 
 
-def _variables_of(build: str, checkout: Checkout | None) -> dict[str, str]:
-    if not checkout:
-        return dict(os.environ)
-    search_path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *checkout.search_path()]))
-    return hooked_environment(checkout.sides[build].variables() | {"PYTHONPATH": search_path})
-
-
 def environments_of(runners: Runners, threads: list[int], device: str) -> tuple[Environment, dict[str, Environment]]:
     """That of the first runner, and that of each --python."""
     by_build = {runner.build: runner.environment(threads, device) for runner in runners}
@@ -219,10 +226,11 @@ class TaskVariants:
         self.placements: list[Placement] = []
         self.own_loaders: list[OwnLoader | None] = []
         for runner, description in self._descriptions.items():
+            self.own_loaders += description.own_loaders
             for index, variant in enumerate(description.variants):
-                self.variants.append(_variant_info(variant, runner.build))
+                labels = variant.labels | ({"interpreter": runner.build} if runner.build else {})
+                self.variants.append(replace(variant, id=replace(variant.id, build=runner.build), labels=labels))
                 self.placements.append(Placement(runner, index))
-                self.own_loaders.append(variant.own_loader)
         largest = max(map(len, in_groups(self.variants, range(len(self.variants)))))
         if largest > MOST_VARIANTS:
             raise InputError(
@@ -231,7 +239,7 @@ class TaskVariants:
         self.names = [str(variant.id) for variant in self.variants]
         if twins:
             # Code that has just run is faster. If only the baseline had a twin, it alone would gain from that.
-            self.variants += [structs.replace(one, id=replace(one.id, twin=True)) for one in self.variants]
+            self.variants += [replace(one, id=replace(one.id, twin=True)) for one in self.variants]
             self.placements *= 2
         printed = Counter(str(variant.id) for variant in self.variants)
         if repeated := [name for name, count in printed.items() if count > 1]:
@@ -280,10 +288,3 @@ class TaskVariants:
     def pool(self, failures: list[Failure], incidents: list[str]) -> RunnerPool:
         self.select()
         return RunnerPool(dict(enumerate(self.placements)), start, failures, incidents)
-
-
-def _variant_info(variant: VariantDescription, build: str | None) -> VariantInfo:
-    point = tuple((axis, value) for axis, value in variant.id.point)  # From a worker, it arrives as lists.
-    labels = variant.labels | ({"interpreter": build} if build else {})
-    variant_id = VariantId(variant.id.name, point, build)
-    return VariantInfo(variant_id, labels, variant.steps, variant.group, variant.takes_decoders)

@@ -10,7 +10,7 @@ from ..model.spec import IN_MEMORY, is_user_file
 from ..render.blocks import Gallery, Picture
 from ..render.pictures import MOST_PICTURES, data_uri, draw_output
 from ..results.schema import Benchmark, Record
-from ..runtime.user_files.neighbours import digest_of
+from ..runtime.user_files.neighbours import digest_with_neighbours
 from .jobs import Job, TaskVariants, open_jobs, open_runners
 
 _MOST_SAMPLES = 3
@@ -18,7 +18,11 @@ _MOST_SAMPLES = 3
 Drawn = dict[SampleId, dict[int, bytes]]
 
 
-def saved_galleries(record: Record) -> dict[str, Gallery]:
+def galleries_of(record: Record, replay: bool) -> dict[str, Gallery]:
+    return _replayed_galleries(record) if replay else _saved_galleries(record)
+
+
+def _saved_galleries(record: Record) -> dict[str, Gallery]:
     found = {}
     for benchmark in record.benchmarks:
         if drawn := {audited.sample_id: audited.pictures for audited in benchmark.audit if audited.pictures}:
@@ -29,7 +33,7 @@ def saved_galleries(record: Record) -> dict[str, Gallery]:
     return found
 
 
-def replayed_galleries(record: Record) -> dict[str, Gallery]:
+def _replayed_galleries(record: Record) -> dict[str, Gallery]:
     tasks = [path for path in record.task_paths if path]
     file = record.benchmarks[0].dataset.sample_file
     study = record.study.replace(tasks=tasks, samples=file)
@@ -89,7 +93,7 @@ def _check_replayable(record: Record) -> None:
         raise InputError("the variants were passed in from Python.")
     # Even when asked to, a report runs no file but the very one that was measured.
     for path, benchmark in zip(record.task_paths, record.benchmarks, strict=True):
-        if is_user_file(path) and not (os.path.isfile(path) and benchmark.digest == digest_of(path)):
+        if is_user_file(path) and not (os.path.isfile(path) and benchmark.digest == digest_with_neighbours(path)):
             raise InputError(f"{benchmark.task} has moved or changed since the run.")
 
 

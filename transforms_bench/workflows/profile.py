@@ -15,7 +15,6 @@ from ..analysis.notices import hints_on_data, notices_on_loaders
 from ..analysis.profile import COLLATE, WHOLE_SAMPLE, Profile, VariantProfile, step_profile
 from ..analysis.summarise import name_failures
 from ..analysis.wording import NoticeKind
-from ..builds.checkout import checked_out
 from ..model.enums import DataKind
 from ..model.errors import InputError
 from ..model.ids import find_variant, sample_seed
@@ -26,8 +25,7 @@ from ..results.store import check_output, is_result_file
 from ..study.option import check_number
 from ..study.schema import Study
 from ..study.scripts import refuse_file_of_script, script_names
-from ..study.validate import refuse_options
-from .jobs import Job, Runners, TaskVariants, environments_of, open_study
+from .jobs import Checkout, Job, Runners, TaskVariants, environments_of, open_study
 
 DEFAULT_SAMPLES = 16
 # Profilers are very slow on a sample of many Python objects.
@@ -36,7 +34,7 @@ LONGEST_S = 20
 _TRACED_SAMPLES = 4
 
 
-class Choice(msgspec.Struct):
+class ProfileChoice(msgspec.Struct):
     """Which variant and which samples to profile, and where to write a trace."""
 
     variant: str | None = None
@@ -48,8 +46,9 @@ class Choice(msgspec.Struct):
     samples: int | None = None
 
 
-def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: Any = None) -> Profile:
-    refuse_options(study, "profile", "shard")
+def profile_study(
+    study: Study, choice: ProfileChoice, progress: Progress, in_memory: Any = None, checkout: Checkout | None = None
+) -> Profile:
     check_number("--pass", choice.pass_number, 1)
     if choice.sample is None:
         # A draw's first samples are the same however many follow.
@@ -66,7 +65,6 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
 
     with (
-        checked_out(study) as checkout,
         open_study(study, progress, in_memory, whole_batches=False, observes=True, checkout=checkout) as (
             jobs,
             runners,
@@ -101,7 +99,7 @@ def profile_study(study: Study, choice: Choice, progress: Progress, in_memory: A
 class _ProfiledTask:
     """One task, with the samples and the variants that were chosen of it."""
 
-    def __init__(self, job: Job, runners: Runners, choice: Choice, seed: int) -> None:
+    def __init__(self, job: Job, runners: Runners, choice: ProfileChoice, seed: int) -> None:
         self._job = job
         self._seed = seed
         self._pass_index = choice.pass_number - 1

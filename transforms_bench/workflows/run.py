@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from .. import __version__
-from ..builds.checkout import checked_out
 from ..model.errors import InputError
 from ..model.ids import find_variant
 from ..model.interfaces import Progress
@@ -22,11 +21,11 @@ from ..protocol.stopping import Budget, StoppingRule
 from ..render.pictures import MOST_PICTURES, draw_output
 from ..results.identity import continue_from
 from ..results.journal import Saver
-from ..results.schema import Benchmark, Record, now_as_text
+from ..results.schema import Benchmark, Plan, Record, now_as_text
 from ..results.store import check_output, read_record, sole_writer
 from ..study.schema import Study
 from . import interrupts
-from .jobs import Job, Runners, TaskVariants, environments_of, open_study
+from .jobs import Checkout, Job, Runners, TaskVariants, environments_of, open_study
 from .outcome import Outcome
 
 
@@ -48,13 +47,13 @@ def run_study(
     progress: Progress,
     command: str = "",
     in_memory: Any = None,
+    checkout: Checkout | None = None,
     measure_task: Callable[[TaskRun], None] = lambda task: task.time_steps(),
-    stopping: StoppingRule | None = None,
+    stopping: Callable[[Study, Plan, int, Budget], StoppingRule] = stopping_rule,
     check: Callable[[TaskVariants], None] = lambda _: None,
-    whole_batches: bool = True,
     observes: bool = True,
 ) -> Outcome:
-    """`stopping` replaces the rule that the study asks for. `check` may refuse variants before any work.
+    """`check` may refuse variants before any work.
 
     Unless `observes` is off, a Dataset makes a sample at once, to show which steps it calls.
     """
@@ -63,8 +62,7 @@ def run_study(
         check_output(output, study.saving.overwrite or study.saving.resume)
     with (
         sole_writer(output),
-        checked_out(study) as checkout,
-        open_study(study, progress, in_memory, whole_batches, observes and whole_batches, checkout) as (jobs, runners),
+        open_study(study, progress, in_memory, observes=observes, checkout=checkout) as (jobs, runners),
     ):
         earlier = read_record(output) if output and study.saving.resume and output.exists() else None
         tasks = [checked_variants(job, runners, study) for job in jobs]
@@ -102,7 +100,7 @@ def run_study(
                 job.source,
                 pool,
                 schedule_of(study, benchmark.plan, len(job.source), job.positions_for(WARM_UP_SAMPLES)),
-                stopping or stopping_rule(study, benchmark.plan, len(jobs), budget),
+                stopping(study, benchmark.plan, len(jobs), budget),
                 Auditor(benchmark, pool, audited, draw_output, MOST_PICTURES // len(jobs)),
                 most_repeats=MOST_REPEATS if job.repeatable else 0,
                 seed=study.data.seed,

@@ -14,7 +14,7 @@ _ROWS_IN_PIECE = 10_000
 
 def export(report: Report) -> Iterator[str]:
     """In pieces, since a merged result may have millions of rows."""
-    rows = iter(report.rows)
+    rows = iter(report.rows())
     while batch := list(itertools.islice(rows, _ROWS_IN_PIECE)):
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(map(_as_text, row) for row in batch)

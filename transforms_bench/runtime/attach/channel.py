@@ -6,7 +6,9 @@ import json
 import os
 from dataclasses import asdict, dataclass
 
-VARIABLE = "TRANSFORMS_BENCH_HOOK"
+from ...model.files import replacing
+
+HOOK_VARIABLE = "TRANSFORMS_BENCH_HOOK"
 STARTUP_FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 # These lie in the engine's folder. Each process holds this socket from when it imports torch.
 LIFELINE = "lifeline"
@@ -42,16 +44,16 @@ class HookSettings:
 
     @staticmethod
     def from_environment() -> HookSettings | None:
-        text = os.environ.get(VARIABLE)
+        text = os.environ.get(HOOK_VARIABLE)
         return HookSettings(**json.loads(text)) if text else None
 
     def pass_on(self) -> None:
         """To the processes that this one starts."""
-        os.environ[VARIABLE] = self.encode()
+        os.environ[HOOK_VARIABLE] = self.encode()
 
 
 @dataclass
-class Ending:
+class ProcessExit:
     """How a process ended without having stopped at a loader."""
 
     # False where the command may go on without it.
@@ -66,11 +68,9 @@ class Ending:
     left_work_running: bool = False
 
     def write(self, folder: str) -> None:
-        path = os.path.join(folder, str(os.getpid()))
-        with open(path, "w") as file:
-            json.dump(asdict(self), file)
-        os.replace(path, path + ENDING_SUFFIX)
+        with replacing(os.path.join(folder, f"{os.getpid()}{ENDING_SUFFIX}")) as file:
+            file.write(json.dumps(asdict(self)).encode())
 
     @staticmethod
-    def read(text: bytes) -> Ending:
-        return Ending(**json.loads(text))
+    def read(text: bytes) -> ProcessExit:
+        return ProcessExit(**json.loads(text))

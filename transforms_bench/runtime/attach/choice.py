@@ -15,7 +15,7 @@ MADE_AT: dict[int, list[tuple[CodeType, int]]] = {}
 
 
 @dataclass(eq=False)
-class Candidate:
+class MadeLoader:
     """A DataLoader, with what the script has done with it."""
 
     loader: Any
@@ -25,10 +25,10 @@ class Candidate:
     batches: int = 0
 
 
-class Choice(NamedTuple):
+class LoaderChoice(NamedTuple):
     """The loader at which to stop."""
 
-    candidate: Candidate
+    candidate: MadeLoader
     reason: ChoiceReason
 
 
@@ -37,17 +37,17 @@ class LoaderChooser:
 
     def __init__(self, nth: int | None) -> None:
         self._nth = nth
-        self._made: dict[int, Candidate] = {}
-        self.iterated: list[Candidate] = []
+        self._made: dict[int, MadeLoader] = {}
+        self.iterated: list[MadeLoader] = []
 
-    def candidates(self) -> list[Candidate]:
+    def candidates(self) -> list[MadeLoader]:
         """As --nth-loader counts them: in the order of their first iteration, and the rest as they were made."""
         return self.iterated + [one for one in self._made.values() if one.use == LoaderUse.NOT_ITERATED]
 
-    def made(self, loader: Any, line: str) -> Candidate:
-        return self._made.setdefault(id(loader), Candidate(loader, line, made_line=line))
+    def made(self, loader: Any, line: str) -> MadeLoader:
+        return self._made.setdefault(id(loader), MadeLoader(loader, line, made_line=line))
 
-    def iterating(self, loader: Any, line: str, has_gradients: bool) -> Choice | None:
+    def iterating(self, loader: Any, line: str, has_gradients: bool) -> LoaderChoice | None:
         candidate = self.made(loader, line)
         if candidate.use == LoaderUse.NOT_ITERATED:
             self.iterated.append(candidate)
@@ -55,24 +55,28 @@ class LoaderChooser:
             candidate.line = line
             candidate.use = LoaderUse.WITH_GRADIENTS if has_gradients else LoaderUse.WITHOUT_GRADIENTS
         if self._nth:
-            return Choice(candidate, ChoiceReason.ASKED_FOR) if len(self.iterated) == self._nth else None
-        return Choice(candidate, ChoiceReason.TRAINS) if has_gradients else None
+            return LoaderChoice(candidate, ChoiceReason.ASKED_FOR) if len(self.iterated) == self._nth else None
+        return LoaderChoice(candidate, ChoiceReason.TRAINS) if has_gradients else None
 
-    def gave_batch(self, loader: Any) -> Choice | None:
+    def gave_batch(self, loader: Any) -> LoaderChoice | None:
         candidate = self.made(loader, "")
         candidate.batches += 1
         if not self._nth and candidate.batches > MOST_BATCHES_OF_A_CHECK:
-            return Choice(candidate, ChoiceReason.MANY_BATCHES)
+            return LoaderChoice(candidate, ChoiceReason.MANY_BATCHES)
         return None
 
-    def before_training(self) -> Choice | None:
+    def before_training(self) -> LoaderChoice | None:
         """Training must not begin, so this is the last chance."""
         candidates = self.candidates()
         if self._nth:
-            return Choice(candidates[self._nth - 1], ChoiceReason.ASKED_FOR) if len(candidates) >= self._nth else None
+            return (
+                LoaderChoice(candidates[self._nth - 1], ChoiceReason.ASKED_FOR)
+                if len(candidates) >= self._nth
+                else None
+            )
         # The batch that it trains on is most likely from the latest.
         likeliest = self.iterated[-1:] or candidates[:1]
-        return Choice(likeliest[0], ChoiceReason.BACKWARD_PASS) if likeliest else None
+        return LoaderChoice(likeliest[0], ChoiceReason.BACKWARD_PASS) if likeliest else None
 
-    def ending(self) -> Choice | None:
-        return Choice(self.iterated[0], ChoiceReason.SCRIPT_ENDED) if self.iterated and not self._nth else None
+    def ending(self) -> LoaderChoice | None:
+        return LoaderChoice(self.iterated[0], ChoiceReason.SCRIPT_ENDED) if self.iterated and not self._nth else None

@@ -10,6 +10,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from ..patches import Patches
+
 
 def before_exit(call: Callable[[], None]) -> None:
     """Python calls threading._shutdown first of all: before it waits for threads, and before the exit handlers."""
@@ -21,7 +23,7 @@ def before_exit(call: Callable[[], None]) -> None:
         finally:
             own_shutdown()
 
-    threading._shutdown = shutdown  # type: ignore[attr-defined]
+    Patches().set(threading, "_shutdown", shutdown)
 
 
 def drop_exit_handlers() -> None:
@@ -54,4 +56,4 @@ class ExitWatch:
             self.has_failed = status not in (None, 0)
             own_exit(status)
 
-        sys.exit = exit
+        Patches().set(sys, "exit", exit)

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from ..worker.lifeline import die_with
-from .channel import LIFELINE, MEASURING, Ending, HookSettings
-from .choice import MADE_AT, Choice, LoaderChooser
+from .channel import LIFELINE, MEASURING, HookSettings, ProcessExit
+from .choice import MADE_AT, LoaderChoice, LoaderChooser
 from .exiting import ExitWatch, before_exit, drop_exit_handlers, has_work_in_progress, uncaught_error
 from .imports import around_import
 from .roles import is_loaders_worker
@@ -87,7 +87,7 @@ class ScriptHook:
             # Without the engine, it would train for real.
             os.write(2, b"transforms-bench has ended or is on another machine, so this process ends too.\n")
             os._exit(1)
-        die_with(self._lifeline)
+        die_with(self._lifeline.fileno())
 
     def _intercept(self) -> None:
         from .interception import intercept
@@ -126,7 +126,7 @@ class ScriptHook:
         self._hold_if_stopped()
         if self._is_script() and not self._is_step_of_set_up(sign):
             self._stop_at(self._chooser.before_training())
-            self._give_up(Ending(is_final=True, began_to_train=True))
+            self._give_up(ProcessExit(is_final=True, began_to_train=True))
 
     def after_sign(self, kind: SignKind) -> None:
         pass
@@ -154,7 +154,7 @@ class ScriptHook:
         if is_main or error or self._chooser.iterated:
             from ..user_files.loading import describe_error
 
-            ending = Ending(is_main, error=describe_error(error) if error else None)
+            ending = ProcessExit(is_main, error=describe_error(error) if error else None)
             ending.left_work_running = is_main and not has_failed and has_work_in_progress()
             self._tell(ending)
 
@@ -177,7 +177,7 @@ class ScriptHook:
         self._main_file = getattr(sys.modules["__main__"], "__file__", self._main_file)
         return calling_line()
 
-    def _stop_at(self, choice: Choice | None) -> None:
+    def _stop_at(self, choice: LoaderChoice | None) -> None:
         if choice is None:
             return
         if not self._stopping.acquire(blocking=False):
@@ -188,7 +188,7 @@ class ScriptHook:
             from .stop import serve_loader
 
             problem = serve_loader(self._settings, choice, self._chooser.candidates(), self._main_file)
-            self._give_up(Ending(is_final=True, refusal=problem))
+            self._give_up(ProcessExit(is_final=True, refusal=problem))
         except (EOFError, ConnectionError):
             pass  # The engine has ended.
         except BaseException:
@@ -196,12 +196,12 @@ class ScriptHook:
         finally:
             os._exit(1)
 
-    def _give_up(self, ending: Ending) -> None:
+    def _give_up(self, ending: ProcessExit) -> None:
         self._tell(ending)
         # The engine ends all of the command at once. If this process went first, its parent might act on that.
         threading.Event().wait()
 
-    def _tell(self, ending: Ending) -> None:
+    def _tell(self, ending: ProcessExit) -> None:
         ending.iterated = len(self._chooser.iterated)
         with contextlib.suppress(OSError, ValueError, AttributeError):
             sys.stdout.flush()

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch.utils.data import DataLoader
 
-from .patches import Patches
+from ..patches import Patches
 from .signs import Sign, SignKind, intercept_signs
 
 
@@ -46,7 +46,7 @@ def intercept(observer: Observer) -> None:
 def stop_intercepting(observer: Observer) -> None:
     _observers.remove(observer)
     if not _observers:
-        _patches.undo()
+        _patches.close()
 
 
 def has_gradients() -> bool:

@@ -11,6 +11,8 @@ from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 from typing import Any
 
+from ..patches import Patches
+
 
 def keep_unguarded_script_from_workers(main_file: str) -> None:
     """The workers then have all that the script imported, but nothing that it defined itself."""
@@ -30,8 +32,9 @@ def keep_unguarded_script_from_workers(main_file: str) -> None:
             )
         return NotImplemented
 
-    multiprocessing.spawn.get_preparation_data = get_preparation_data
-    ForkingPickler.reducer_override = reducer_override  # type: ignore[method-assign]
+    patches = Patches()
+    patches.set(multiprocessing.spawn, "get_preparation_data", get_preparation_data)
+    patches.set(ForkingPickler, "reducer_override", reducer_override)
 
 
 def _is_behind_guard(main_file: str) -> bool:

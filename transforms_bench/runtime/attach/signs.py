@@ -18,8 +18,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ..patches import Patches
 from .imports import around_import
-from .patches import Patches
 
 # Where the optimizers' hooks seem to be written.
 HOOKS_FILE = "<optimizer hook>"
@@ -97,7 +97,7 @@ def intercept_signs(patches: Patches, before: Callable[[Sign], None], after: Cal
     _hook_optimizers(patches, teller)
     _intercept_cuda_graphs(patches, teller)
     # The compiler takes seconds to import, so this waits until the script has done that.
-    patches.on_undo(around_import("torch._dynamo", after=intercept_compiler))
+    patches.callback(around_import("torch._dynamo", after=intercept_compiler))
 
 
 def _hook_optimizers(patches: Patches, teller: _Teller) -> None:
@@ -117,7 +117,7 @@ def _hook_optimizers(patches: Patches, teller: _Teller) -> None:
         hook.__code__ = hook.__code__.replace(co_filename=HOOKS_FILE)
         # torch 1 has no such hooks.
         if register := getattr(optimizers, f"register_optimizer_step_{name}_hook", None):
-            patches.on_undo(register(hook).remove)
+            patches.callback(register(hook).remove)
 
 
 def _intercept_cuda_graphs(patches: Patches, teller: _Teller) -> None:

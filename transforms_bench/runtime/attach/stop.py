@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
 from typing import Any
@@ -15,7 +14,7 @@ from ...model.loaders import ScriptLoaders, SeenLoader
 from ..worker.requirements import missing_requirement
 from .applying import apply_file
 from .channel import CALLS, HookSettings
-from .choice import Candidate, Choice
+from .choice import LoaderChoice, MadeLoader
 from .main_module import keep_unguarded_script_from_workers
 from .roles import has_process_group, own_rank
 
@@ -23,7 +22,9 @@ from .roles import has_process_group, own_rank
 _MOST_LISTED_LOADERS = 12
 
 
-def serve_loader(settings: HookSettings, choice: Choice, candidates: list[Candidate], main_file: str | None) -> str:
+def serve_loader(
+    settings: HookSettings, choice: LoaderChoice, candidates: list[MadeLoader], main_file: str | None
+) -> str:
     """Returns only with the reason why this process cannot be measured."""
     settings.is_stopped = True
     settings.pass_on()
@@ -31,6 +32,8 @@ def serve_loader(settings: HookSettings, choice: Choice, candidates: list[Candid
     _restore_streams()
     if problem := missing_requirement("torchvision", "PIL", "numpy"):
         return problem
+
+    from multiprocessing.connection import Client
 
     from ..runner import LocalRunner
     from ..worker import wire
@@ -44,14 +47,10 @@ def serve_loader(settings: HookSettings, choice: Choice, candidates: list[Candid
             apply_file(settings.apply, choice.candidate.loader)
         except InputError as error:
             return str(error)
-    connection = socket.socket(socket.AF_UNIX)
-    # The script may have given all sockets a timeout.
-    connection.settimeout(None)
-    connection.connect(os.path.join(settings.folder, CALLS))
+    connection = Client(os.path.join(settings.folder, CALLS), "AF_UNIX")
     # Or the workers would keep the connection open, and hide a crash of this process.
     os.register_at_fork(after_in_child=connection.close)
-    arrival = {"loaders": _describe(choice, candidates), "main_file": main_file, "id": os.getpid()}
-    wire.send(connection, arrival)
+    wire.send(connection, (_describe(choice, candidates), main_file, os.getpid()))
     serve(connection, LocalRunner(settings.time_limit, choice.candidate.loader, interruptible=False))
 
 
@@ -72,7 +71,7 @@ def _restore_streams() -> None:
     sys.stdout = sys.stderr = sys.__stderr__
 
 
-def _describe(choice: Choice, candidates: list[Candidate]) -> ScriptLoaders:
+def _describe(choice: LoaderChoice, candidates: list[MadeLoader]) -> ScriptLoaders:
     numbers = {candidate: number for number, candidate in enumerate(candidates, 1)}
     others = [candidate for candidate in candidates if candidate is not choice.candidate]
     rank = own_rank()
@@ -85,7 +84,7 @@ def _describe(choice: Choice, candidates: list[Candidate]) -> ScriptLoaders:
     )
 
 
-def _seen(candidate: Candidate, number: int) -> SeenLoader:
+def _seen(candidate: MadeLoader, number: int) -> SeenLoader:
     from torch.utils.data import IterableDataset
 
     from ..variants.user_dataset import batch_size_of, length_of

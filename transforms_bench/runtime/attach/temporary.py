@@ -13,6 +13,7 @@ import platform
 import sys
 from typing import Any
 
+from ..patches import Patches
 from .imports import around_import
 
 TEMPORARY_SUFFIX = ".temporary"
@@ -40,7 +41,7 @@ def _wrap_mkdtemp(tempfile: Any, folder: str) -> None:
                 file.write(os.fsencode(os.path.realpath(path)) + b"\0")
         return path
 
-    tempfile.mkdtemp = mkdtemp
+    Patches().set(tempfile, "mkdtemp", mkdtemp)
 
 
 def temporary_folders(folder: str) -> list[str]:

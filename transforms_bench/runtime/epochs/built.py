@@ -12,22 +12,22 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ...model.ids import sample_seed
 from ...model.interfaces import Source
-from ..loaders import handover
-from ..loaders.base import VariantLoader
-from ..loaders.steps import StepsLoader
+from ..loaders.base import SampleMaker
+from ..loaders.handover import collate
+from ..loaders.steps import StepsMaker
 
 
 @dataclass
 class _StepsDataset:
     """A list of steps on stored images, with the draws of the timed run."""
 
-    loader: StepsLoader
+    maker: StepsMaker
     source: Source
     seed: int
 
     def __getitem__(self, position: int) -> Any:
         item: Any = self.source[position]
-        return self.loader.make_sample(item, sample_seed(self.seed, item.id))
+        return self.maker.make_sample(item, sample_seed(self.seed, item.id))
 
 
 class _RepeatedStream(IterableDataset):
@@ -48,19 +48,19 @@ class _RepeatedStream(IterableDataset):
 class BuiltLoader:
     """It goes through the samples of a run, and begins again where more are asked for."""
 
-    def __init__(self, loader: VariantLoader, source: Source, seed: int, batch_size: int | None) -> None:
+    def __init__(self, maker: SampleMaker, source: Source, seed: int, batch_size: int | None) -> None:
         self._order: list[Any] = []
-        own = loader.variant.dataset
+        own = maker.variant.dataset
         dataset: Any
-        if isinstance(loader, StepsLoader):
-            dataset = _StepsDataset(loader, source, seed)
+        if isinstance(maker, StepsMaker):
+            dataset = _StepsDataset(maker, source, seed)
             self._indices = list(range(len(source)))
         else:
             assert own
             dataset = _RepeatedStream(own.dataset) if own.is_stream else own.dataset
             self._indices = own.indices
         sampler = None if own and own.is_stream else self._order
-        self.loader = DataLoader(dataset, batch_size, sampler=sampler, collate_fn=handover.collate)
+        self.loader = DataLoader(dataset, batch_size, sampler=sampler, collate_fn=collate)
 
     def batches(self, samples: int) -> Iterable[Any]:
         """Its workers fetch no more than these, so none is still busy when the next epoch begins."""

@@ -7,46 +7,44 @@ from collections.abc import Iterator
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from ...model.spec import Spec
-from ..loaders.base import VariantLoader
-from ..loaders.build import make_loaders
+from ...model.spec import TaskSpec
+from ..loaders.base import SampleMaker
+from ..loaders.build import makers_of
+from ..patches import Patches
 from ..timing.spans import Recorder
 from ..variants.build import build_variants
 
 # In a worker: the variant that it has built for itself.
-_rebuilt: list[VariantLoader] = []
+_rebuilt: list[SampleMaker] = []
 
 
-def _parts_of(loader: VariantLoader) -> dict[str, Any]:
+def _parts_of(maker: SampleMaker) -> dict[str, Any]:
     """The objects that a worker needs."""
-    own = loader.variant.dataset
+    own = maker.variant.dataset
     if not own:
-        return {"steps": loader}
+        return {"steps": maker}
     worker_init_fn = getattr(own.loader, "worker_init_fn", None)
     return {"dataset": own.dataset, "collate_fn": own.collate_fn, "worker_init_fn": worker_init_fn}
 
 
-def _rebuilt_part(spec: Spec, index: int, name: str) -> Any:
+def _rebuilt_part(spec: TaskSpec, index: int, name: str) -> Any:
     if not _rebuilt:
         variants, _ = build_variants(spec)
-        (loader,) = make_loaders([variants[index]], spec, Recorder(int), int)
-        loader.use_decoder()
-        _rebuilt.append(loader)
+        (maker,) = makers_of([variants[index]], spec, Recorder(int), int)
+        maker.use_decoder()
+        _rebuilt.append(maker)
     return _parts_of(_rebuilt[0])[name]
 
 
 @contextlib.contextmanager
-def rebuilt_in_workers(loader: VariantLoader, spec: Spec, index: int) -> Iterator[None]:
+def rebuilt_in_workers(maker: SampleMaker, spec: TaskSpec, index: int) -> Iterator[None]:
     """A worker that is spawned meanwhile builds the variant from its file, as it would import any other module."""
-    names = {id(part): name for name, part in _parts_of(loader).items()}
+    names = {id(part): name for name, part in _parts_of(maker).items()}
 
     def reducer_override(_: Any, value: Any) -> Any:
         name = names.get(id(value))
         return (_rebuilt_part, (spec, index, name)) if name else NotImplemented
 
-    pickler: Any = ForkingPickler
-    pickler.reducer_override = reducer_override
-    try:
+    with Patches() as patches:
+        patches.set(ForkingPickler, "reducer_override", reducer_override)
         yield
-    finally:
-        del pickler.reducer_override

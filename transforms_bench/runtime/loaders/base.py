@@ -10,6 +10,7 @@ from typing import Any
 
 from ...model.calls import SampleRecord
 from ...model.interfaces import LineCosts, Remark, Timing
+from ..patches import Patches
 from ..process.seeds import Generators
 from ..timing.spans import AroundStep, LiveSpan, Recorder
 from ..timing.timer import Clock
@@ -31,7 +32,7 @@ class Batch:
     size: float
 
 
-class VariantLoader(ABC):
+class SampleMaker(ABC):
     """Makes one variant's samples: by a list of steps from a stored image, or from a user's Dataset."""
 
     def __init__(
@@ -74,9 +75,9 @@ class VariantLoader(ABC):
         """Adds what only the variant's own kind can tell."""
         return None
 
-    def use_decoder(self) -> Callable[[], None]:
-        """Puts the variant's decoder into the user's objects, if it goes there. It gives what undoes that."""
-        return lambda: None
+    def use_decoder(self) -> Patches:
+        """Puts the variant's decoder into the user's objects, if it goes there."""
+        return Patches()
 
     def objects_restored(self) -> contextlib.AbstractContextManager[None]:
         """What making samples changes in the user's objects is undone when this ends."""

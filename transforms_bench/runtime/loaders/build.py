@@ -1,43 +1,43 @@
-"""A loader for each of a task's variants, and the samples of those that have their own."""
+"""A maker for each of a task's variants, and the samples of those that have their own."""
 
 from __future__ import annotations
 
 from ...model.draws import Draw, agree
 from ...model.errors import InputError
-from ...model.spec import Spec
+from ...model.spec import TaskSpec
 from ..process.seeds import Generators
 from ..timing.spans import Recorder
 from ..timing.timer import Clock, describe_failure
 from ..variants.drawing import draw_from
 from ..variants.variant import Variant
-from .base import VariantLoader
-from .dataset import DatasetLoader
-from .steps import StepsLoader
+from .base import SampleMaker
+from .dataset import DatasetMaker
+from .steps import StepsMaker
 
 
-def make_loaders(variants: list[Variant], spec: Spec, recorder: Recorder, clock: Clock) -> list[VariantLoader]:
+def makers_of(variants: list[Variant], spec: TaskSpec, recorder: Recorder, clock: Clock) -> list[SampleMaker]:
     try:
         return [
-            DatasetLoader(variant, variant.dataset, recorder, clock, spec)
+            DatasetMaker(variant, variant.dataset, recorder, clock, spec)
             if variant.dataset
-            else StepsLoader(variant, recorder, clock)
+            else StepsMaker(variant, recorder, clock)
             for variant in variants
         ]
     except InputError as error:
         raise InputError(f"{spec.name}: {error}") from None
 
 
-def draw_samples(loaders: list[VariantLoader], spec: Spec) -> Draw | None:
+def draw_samples(makers: list[SampleMaker], spec: TaskSpec) -> Draw | None:
     """What the variants' own Datasets agree on; None where they run on a sample file."""
     # The variants of a sweep share one.
-    by_dataset = {id(loader.dataset): loader for loader in loaders if isinstance(loader, DatasetLoader)}
+    by_dataset = {id(maker.dataset): maker for maker in makers if isinstance(maker, DatasetMaker)}
     draws = []
     try:
-        for loader in by_dataset.values():
+        for maker in by_dataset.values():
             # Only the global generators: the variants' own have not been saved yet.
             Generators().seed(spec.seed % 2**32)
-            with loader.objects_restored():
-                draws.append(draw_from(loader.dataset, spec))
+            with maker.objects_restored():
+                draws.append(draw_from(maker.dataset, spec))
         return agree(draws) if draws else None
     except InputError as error:
         raise InputError(f"{spec.name}: {error}") from None

@@ -16,7 +16,8 @@ from ...model.enums import DEFAULT_BATCH_SIZE
 from ...model.errors import InputError
 from ...model.ids import sample_seed
 from ...model.interfaces import LineCosts, Position, Timing
-from ...model.spec import Spec
+from ...model.spec import TaskSpec
+from ..patches import Patches
 from ..process.seeds import Generators
 from ..timing.dataset_spans import DatasetSpans
 from ..timing.line_times import LineTimes
@@ -28,16 +29,18 @@ from ..tree.observing import CalledStep, observe
 from ..variants.user_dataset import UserDataset
 from ..variants.variant import Variant
 from . import handover
-from .base import Batch, TimedCall, VariantLoader
+from .base import Batch, SampleMaker, TimedCall
 from .decoders import FileDecoder, least_side_of
 
 _SMALL_BATCH = 2
 
 
-class DatasetLoader(VariantLoader):
+class DatasetMaker(SampleMaker):
     """Asks a user's Dataset for a sample, and records the transforms that it calls."""
 
-    def __init__(self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, spec: Spec) -> None:
+    def __init__(
+        self, variant: Variant, dataset: UserDataset, recorder: Recorder, clock: Clock, spec: TaskSpec
+    ) -> None:
         self.dataset = dataset
         self._seed = spec.seed
         self._is_of_script = spec.script
@@ -52,13 +55,13 @@ class DatasetLoader(VariantLoader):
         self.folders = [one for one in self._objects if is_function(getattr(one, "__dict__", {}).get("loader"))]
         self.takes_decoders = bool(self.folders)
         self._decoder: FileDecoder | None = None
-        if variant.decoder_name:
+        if variant.decoder:
             if not self.folders:
                 raise InputError(
                     "--decoders needs a Dataset that reads through a `loader`, as ImageFolder does. Leave it out."
                 )
             transforms = [span.target for span in self._spans.root.descendants()]
-            self._decoder = FileDecoder(variant.decoder_name, least_side_of(transforms))
+            self._decoder = FileDecoder(variant.decoder, least_side_of(transforms))
 
     def prepare_observing(self, called: list[CalledStep]) -> Callable[[], Any]:
         return partial(observe, self.fetcher(Position(0, 0)), self._spans.tree, called)
@@ -182,8 +185,8 @@ class DatasetLoader(VariantLoader):
             costs["collate"] = lines.costs("collate", batch.size)
         return costs
 
-    def use_decoder(self) -> Callable[[], None]:
-        return self._read_with(self._decoder) if self._decoder else super().use_decoder()
+    def use_decoder(self) -> Patches:
+        return self._reading_with(self._decoder) if self._decoder else super().use_decoder()
 
     def _seed_for(self, position: int) -> None:
         self.generators.seed(sample_seed(self._seed, position))
@@ -191,19 +194,11 @@ class DatasetLoader(VariantLoader):
     def _with_decoder(self, fetch: Callable[[], Any]) -> Any:
         """Other variants share the Dataset, so it has this one's decoder only for the call."""
         assert self._decoder
-        undo = self._read_with(partial(self.recorder.load, self._decoder))
-        try:
+        with self._reading_with(partial(self.recorder.load, self._decoder)):
             return fetch()
-        finally:
-            undo()
 
-    def _read_with(self, reader: Callable[[Any], Any]) -> Callable[[], None]:
-        own_loaders = [folder.loader for folder in self.folders]
+    def _reading_with(self, reader: Callable[[Any], Any]) -> Patches:
+        patches = Patches()
         for folder in self.folders:
-            folder.loader = reader
-
-        def undo() -> None:
-            for folder, loader in zip(self.folders, own_loaders):
-                folder.loader = loader
-
-        return undo
+            patches.set(folder, "loader", reader)
+        return patches

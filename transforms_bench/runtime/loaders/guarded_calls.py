@@ -11,7 +11,7 @@ from ...model.interfaces import Remark, StepFailed
 from ..process.settings import OPENCV_THREADS, THREADS, Settings, apply_settings, read_settings, with_threads
 from ..timing import timer
 from ..variants.variant import Variant
-from .base import VariantLoader
+from .base import SampleMaker
 
 T = TypeVar("T")
 
@@ -43,22 +43,22 @@ class GuardedCalls:
     def settings_of(self, variant: Variant) -> Settings:
         return {**with_threads(self.task_settings, variant.threads), **variant.own_settings}
 
-    def call(self, loader: VariantLoader, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, timer.Usage]:
+    def call(self, maker: SampleMaker, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, timer.Usage]:
         """What the prepared call gives, and what it used. If the process was suspended in it, it is made again."""
-        with self._settings_for(loader):
+        with self._settings_for(maker):
             while True:
                 suspensions: list[int] = []
                 try:
                     call = prepare()
                     with timer.guarded(self._limit_s, suspensions):
-                        loader.generators.seed(seed)
+                        maker.generators.seed(seed)
                         before = self._usage()
                         result = call()
                         used = self._usage().since(before)
                     if not suspensions:
                         return result, used
                 except BaseException as error:
-                    failure = self.failure_from(error, loader.stage)
+                    failure = self.failure_from(error, maker.stage)
                     if not suspensions:
                         raise failure from None
 
@@ -69,9 +69,9 @@ class GuardedCalls:
         return StepFailed(stage, timer.describe_failure(error, self._limit_s))
 
     @contextlib.contextmanager
-    def _settings_for(self, loader: VariantLoader) -> Iterator[None]:
+    def _settings_for(self, maker: SampleMaker) -> Iterator[None]:
         """Gives the process the variant's settings, and notes those that the variant then changes."""
-        variant = loader.variant
+        variant = maker.variant
         before = apply_settings(self.settings_of(variant), self._settings)
         try:
             yield
@@ -80,7 +80,7 @@ class GuardedCalls:
             if after != before:
                 changed = {name: after[name] for name in before if after[name] != before[name]}
                 new = [name for name in changed if name not in variant.own_settings]
-                loader.remarks += [Remark(RemarkKind.SETTING, name) for name in new]
+                maker.remarks += [Remark(RemarkKind.SETTING, name) for name in new]
                 variant.own_settings.update(changed)
                 # A library that a step has imported brings settings of its own.
                 self.task_settings = {**after, **self.task_settings}

@@ -18,7 +18,7 @@ from ..tree.nodes import Tree
 from ..variants.forms import ImageForm, image_form_of
 from ..variants.variant import Variant
 from . import handover
-from .base import Batch, TimedCall, VariantLoader
+from .base import Batch, SampleMaker, TimedCall
 from .decoders import Decoder, least_side_of, make_decoder
 from .inputs import Inputs
 
@@ -32,7 +32,7 @@ _SETUP_SALT = 0x5E70B
 Arguments = tuple[Any, ...]
 
 
-class StepsLoader(VariantLoader):
+class StepsMaker(SampleMaker):
     """Calls a variant's steps itself, one after the other, on a copy of the decoded image."""
 
     def __init__(self, variant: Variant, recorder: Recorder, clock: Clock) -> None:
@@ -47,11 +47,11 @@ class StepsLoader(VariantLoader):
         self.trees = [span.nodes[0] for span in steps if isinstance(span.nodes[0], Tree)]
         self._inner_spans = [inner for step in steps for inner in step.descendants()]
         self._decoder: Decoder | None = None
-        if variant.decoder_name:
+        if variant.decoder:
             # Only ToImage takes whatever a decoder gives. Any other first step gets the PIL image that it expects.
             as_pil = variant.steps[0].name != "ToImage" or variant.image_size is not None
             transforms = [span.target for step in steps for span in (step, *step.descendants())]
-            self._decoder = make_decoder(variant.decoder_name, least_side_of(transforms), as_pil)
+            self._decoder = make_decoder(variant.decoder, least_side_of(transforms), as_pil)
 
     def wrap_calls(self) -> None:
         for step in self.steps:

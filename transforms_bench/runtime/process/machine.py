@@ -6,6 +6,7 @@ import contextlib
 import os
 import platform
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -57,3 +58,9 @@ def _cpu_model() -> str:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def has_started_cuda() -> bool:
+    """A process that is forked after that cannot use CUDA."""
+    torch = sys.modules.get("torch")
+    return bool(torch and torch.cuda.is_initialized())

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import pickle
 import random
 import sys
-import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..timing.random_states import GLOBAL_GENERATORS, state_of
 from ..tree.libraries import library_of, parts_of
 from .settings import apply_settings, read_settings
 
@@ -55,13 +54,11 @@ class Generators:
 
     def draws_made(self) -> str:
         """Equal for two variants that, from one seed, have drawn equally much from the same streams."""
-        _, key, position, *_ = np.random.get_state()
-        streams = [torch.get_rng_state().numpy(), np.append(key, position), np.array(random.getstate()[1])]
-        checksums = [zlib.crc32(stream.tobytes()) for stream in streams]
+        checksums = [state_of(generator).digest for generator in GLOBAL_GENERATORS.values()]
         for first, *_ in self._outermost.values():
             library = library_of(first)
-            if library and library.generator_state:
-                checksums.append(zlib.crc32(pickle.dumps(library.generator_state(first))))
+            if library and library.generators:
+                checksums += [state_of(generator).digest for generator in library.generators(first)]
         # Nothing is known of a generator of the user's, but that the variant has one.
         return f"{checksums} {bool(self._users)}"
 

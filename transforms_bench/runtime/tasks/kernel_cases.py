@@ -61,7 +61,7 @@ def _whitening(_: Input) -> dict[str, Any]:
 
 ALWAYS = given(p=1)
 
-KERNELS = {
+CASES = {
     "AugMix": Kernel(PIXELS),
     "AutoAugment": Kernel(PIXELS),
     "CenterCrop": Kernel(EVERYTHING, _cropped),

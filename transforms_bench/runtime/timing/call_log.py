@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ...model.calls import Call, Image, SampleRecord
+from ...model.calls import ImageFacts, SampleRecord, StepCall
 from ..tree import paths
 from ..tree.libraries import is_function, is_librarys_class, library_of, step_name
 from ..tree.nodes import Tree
@@ -34,7 +34,7 @@ _TOP_FUNCTION = "within"
 class _Running:
     """A step, or the sample itself, while it runs."""
 
-    call: Call | None
+    call: StepCall | None
     idle_words: int = 0
     words: int = 0
     state: int = 0
@@ -82,7 +82,7 @@ class CallLog:
         """Something was drawn from a source whose state cannot be read."""
         self._running[-1].words += TWISTER_WORDS
 
-    def _describe(self, value: Any) -> list[Image]:
+    def _describe(self, value: Any) -> list[ImageFacts]:
         return [describe(image, self.record.is_inspected) for image in images_in(value)]
 
     def enter(self, step: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
@@ -91,7 +91,7 @@ class CallLog:
         self._note_draws()
         self._add_generators(generator for _, generator in generators_of(step))
         given = *arguments, *keywords.values()
-        call = Call(step_name(step), package_of(step), _line_of(step), self.record.drew, self._describe(given))
+        call = StepCall(step_name(step), package_of(step), _line_of(step), self.record.drew, self._describe(given))
         self.record.calls.append(call)
         if outer := self._running[-1].call:
             outer.has_inner_steps = True

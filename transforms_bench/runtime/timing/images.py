@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from ...model.calls import MOST_COUNTED_VALUES, Image, Values
+from ...model.calls import MOST_COUNTED_VALUES, ImageFacts, ValueFacts
 from .leaves import plain_dict
 
 # Smaller arrays are boxes, points or labels.
@@ -72,7 +72,7 @@ def _sides(shape: tuple[int, ...]) -> tuple[int, int, int] | None:
     return height, width, channels if channels <= _MOST_CHANNELS else 1
 
 
-def describe(image: Any, with_values: bool) -> Image:
+def describe(image: Any, with_values: bool) -> ImageFacts:
     if is_pil_image(image):
         (width, height), channels = image.size, len(image.getbands())
         count = width * height * channels
@@ -83,10 +83,10 @@ def describe(image: Any, with_values: bool) -> Image:
         dtype = str(image.dtype).rpartition(".")[2]
         value_bytes = image.element_size() if isinstance(image, torch.Tensor) else image.itemsize
     values = _values(image, channels, count == width * height <= _MOST_COUNTED_PIXELS) if with_values else None
-    return Image(width, height, channels, count // channels, dtype, count * value_bytes, values)
+    return ImageFacts(width, height, channels, count // channels, dtype, count * value_bytes, values)
 
 
-def _values(image: Any, channels: int, is_counted: bool) -> Values | None:
+def _values(image: Any, channels: int, is_counted: bool) -> ValueFacts | None:
     is_elsewhere = isinstance(image, torch.Tensor) and (image.device.type != "cpu" or image.is_complex())
     if is_elsewhere or is_undecoded(image):
         return None
@@ -94,7 +94,7 @@ def _values(image: Any, channels: int, is_counted: bool) -> Values | None:
     lows, highs = grid.min(axis=1), grid.max(axis=1)
     if not np.isfinite([lows, highs]).all():
         return None
-    values = Values(float(lows.min()), float(highs.max()), float((highs - lows).max()), zlib.crc32(grid.tobytes()))
+    values = ValueFacts(float(lows.min()), float(highs.max()), float((highs - lows).max()), zlib.crc32(grid.tobytes()))
     if is_counted and len(np.unique(grid)) <= MOST_COUNTED_VALUES:
         plane = _as_array(image)
         if plane.dtype == np.uint8:

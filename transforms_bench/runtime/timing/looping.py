@@ -15,11 +15,11 @@ LOOP_NS = 1_000_000
 MOST_CALLS = 50
 # A loop keeps to another's count of calls while its time is within this factor of LOOP_NS.
 _LEEWAY = 4
-Inputs = tuple[Any, ...]
+StepInputs = tuple[Any, ...]
 
 
 def time_in_loop(
-    once: Callable[[Inputs], tuple[Timing, Any]], fresh: Callable[[], Inputs], calls: int
+    once: Callable[[StepInputs], tuple[Timing, Any]], fresh: Callable[[], StepInputs], calls: int
 ) -> tuple[Timing, Any]:
     """The median call, and an output. `once` times the steps on inputs that `fresh` makes.
 
@@ -44,7 +44,7 @@ def time_in_loop(
     return median, output
 
 
-def _state(inputs: Inputs) -> object:
+def _state(inputs: StepInputs) -> object:
     """A sketch can miss a small change. A tensor also counts how often it was written to."""
     tensors = [one for _, one in leaves(inputs) if torch.is_tensor(one) and not one.is_inference()]
     return take_snapshot(inputs, whole=False).checksums, [one._version for one in tensors]

@@ -22,7 +22,7 @@ from ..user_files.imports import is_ours
 from ..user_files.lines import short_path
 from .snapshot import layout_of
 
-Call = Callable[..., Any]
+Run = Callable[..., Any]
 # What was seen of one step on one sample.
 Seen = dict[str, Any]
 # CUPTI's kinds of overhead. Before 2.14, torch lists them as operators, with the kernels of the one they interrupt.
@@ -41,7 +41,7 @@ _PROFILERS_OWN = {
 }
 
 
-def probe(run: Call, device: str) -> list[Seen]:
+def probe(run: Run, device: str) -> list[Seen]:
     """`run` runs the variant on the loaded sample, with any wrap that it is given around each step."""
     run()  # To warm up.
     steps = [_blank(nanoseconds) for nanoseconds in run()[0].steps_ns]
@@ -51,14 +51,14 @@ def probe(run: Call, device: str) -> list[Seen]:
     return steps
 
 
-def probe_whole(timing: Timing, fetch: Call) -> Seen:
+def probe_whole(timing: Timing, fetch: Run) -> Seen:
     """All that a Dataset does for the sample. `fetch` does that, with a wrap around it as its one step."""
     whole = _blank(sum(timing.steps_ns) + (timing.load_ns or 0) + timing.other_ns)
     _instrument([whole], fetch)
     return whole
 
 
-def probe_collate(with_batch: Call, clock: Callable[[], int]) -> Seen:
+def probe_collate(with_batch: Run, clock: Callable[[], int]) -> Seen:
     """For one sample of a small batch. `with_batch` makes that anew, and calls a function on it."""
 
     def timed(batch: Any) -> tuple[int, float]:
@@ -85,8 +85,8 @@ def _blank(nanoseconds: int) -> Seen:
     return {"time_us": nanoseconds / 1000, "operators": [], "functions": [], **numbers, **texts}
 
 
-def _instrument(steps: list[Seen], run: Call, device: str = "cpu") -> None:
-    def with_instrument(instrument: Call, index: int, /, *call: Any, **named: Any) -> Any:
+def _instrument(steps: list[Seen], run: Run, device: str = "cpu") -> None:
+    def with_instrument(instrument: Run, index: int, /, *call: Any, **named: Any) -> Any:
         return instrument(steps[index], *call, **named)
 
     run(partial(with_instrument, _observe))
@@ -114,7 +114,7 @@ class Trace:
         self._profiler = torch.profiler.profile(activities=_activities(device))
         self._profiler.start()
 
-    def add(self, run: Call, title: str, step_names: list[str]) -> None:
+    def add(self, run: Run, title: str, step_names: list[str]) -> None:
         def labelled(index: int, *call: Any, **named: Any) -> Any:
             return _labelled(step_names[index], *call, **named)
 
@@ -128,14 +128,14 @@ class Trace:
             copy_file(scratch, Path(path), "Choose another --trace, or free some space.")
 
 
-def _labelled(label: str, call: Call, /, *inputs: Any, **named: Any) -> Any:
+def _labelled(label: str, call: Run, /, *inputs: Any, **named: Any) -> Any:
     # The profiler writes names into its JSON without escaping them.
     safe = "".join(letter if letter.isprintable() and letter not in '"\\' else "_" for letter in label)
     with torch.profiler.record_function(safe):
         return call(*inputs, **named)
 
 
-def _profile_functions(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
+def _profile_functions(seen: Seen, call: Run, /, *inputs: Any, **named: Any) -> Any:
     profiler = cProfile.Profile()
     output = profiler.runcall(call, *inputs, **named)
     for one in profiler.getstats():
@@ -175,7 +175,7 @@ def _below(event: Any) -> Iterator[Any]:
         yield from _below(child)
 
 
-def _observe(seen: Seen, call: Call, /, *inputs: Any, **named: Any) -> Any:
+def _observe(seen: Seen, call: Run, /, *inputs: Any, **named: Any) -> Any:
     """What goes in and comes out, and the memory that torch's profiler cannot see."""
     given = inputs or (named or 0,)
     seen["input"] = describe(given)

@@ -24,7 +24,7 @@ _KINDS = (np.random.Generator, np.random.RandomState, random.Random, torch.Gener
 _TORCH_POSITION = slice(16, 24)
 
 
-class State(NamedTuple):
+class GeneratorState(NamedTuple):
     """A generator at one moment."""
 
     digest: int
@@ -56,20 +56,20 @@ def numpy_state(generator: Any) -> dict[str, Any]:
     return dict(generator.bit_generator.state)
 
 
-def state_of(generator: Any) -> State:
+def state_of(generator: Any) -> GeneratorState:
     if isinstance(generator, torch.Generator):
         data = generator.get_state().numpy().tobytes()
-        return State(zlib.crc32(data), int.from_bytes(data[_TORCH_POSITION], "little"))
+        return GeneratorState(zlib.crc32(data), int.from_bytes(data[_TORCH_POSITION], "little"))
     if generator is random or isinstance(generator, random.Random):
         words = generator.getstate()[1]
-        return State(hash(words) % 2**32, words[-1])
+        return GeneratorState(hash(words) % 2**32, words[-1])
     state = numpy_state(generator)["state"]
     if "pos" in state:
-        return State(zlib.crc32(state["key"].tobytes(), state["pos"]), state["pos"])
-    return State(zlib.crc32(pickle.dumps(state)))
+        return GeneratorState(zlib.crc32(state["key"].tobytes(), state["pos"]), state["pos"])
+    return GeneratorState(zlib.crc32(pickle.dumps(state)))
 
 
-def words_between(before: State, after: State) -> int:
+def words_between(before: GeneratorState, after: GeneratorState) -> int:
     """How much was drawn. Where that is not known, it is much."""
     if before == after:
         return 0

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from ..tree import paths
 from ..tree.nodes import Node
-from ..tree.paths import Path
+from ..tree.paths import KeyPath
 
 # By module, and by any class in it. Those that a script has not imported, or that its release lacks, are passed over.
 READERS = {
@@ -45,7 +45,7 @@ ENTROPY = {
 }
 
 
-def places_of(table: dict[str, str]) -> Iterator[tuple[Node, Path]]:
+def places_of(table: dict[str, str]) -> Iterator[tuple[Node, KeyPath]]:
     for where, names in table.items():
         module_name, _, class_name = where.partition(":")
         holder = sys.modules.get(module_name)
@@ -56,7 +56,7 @@ def places_of(table: dict[str, str]) -> Iterator[tuple[Node, Path]]:
                 yield Node(holder), (paths.Key(paths.ATTRIBUTE, name),)
 
 
-def pillow_decoders() -> Iterator[tuple[Node, Path]]:
+def pillow_decoders() -> Iterator[tuple[Node, KeyPath]]:
     """Some of its formats, such as WebP and TIFF, decode in a method of their own."""
     module = sys.modules.get("PIL.ImageFile")
     classes = [module.ImageFile] if module else []

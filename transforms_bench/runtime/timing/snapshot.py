@@ -17,11 +17,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
-from torchvision import tv_tensors
-from torchvision.transforms.v2.functional import convert_bounding_box_format
 
 from ...model.snapshot import PLAIN, Leaf, Role, Snapshot
+from .images import is_pil_image
 from .leaves import is_numbers, leaves
 
 _GRID = 32
@@ -66,7 +64,7 @@ def _leaf(value: Any, role: Role | None, first: bool) -> Leaf:
     """Its values may still be the variant's own memory."""
     if isinstance(value, torch.Tensor):
         return _tensor_leaf(value, role, first)
-    if isinstance(value, Image.Image):
+    if is_pil_image(value):
         shown = value.convert("RGBA") if value.mode == "P" and role != Role.MASKS else value
         form = "PIL image" if value.mode == "RGB" else f"PIL image {value.mode}"
         return _channels_first(_array_leaf(form, np.asarray(shown), role, is_image=True))
@@ -98,18 +96,20 @@ def _role_by_keys(keys: tuple[int | str, ...]) -> Role | None:
 
 
 def _tensor_leaf(given: Any, role: Role | None, first: bool) -> Leaf:
+    # A watched script need not have torchvision, so its classes go by their names.
+    classes = [kind.__name__ for kind in type(given).__mro__]
     # Every attribute of a tv_tensor costs many times that of a plain one.
-    own_class = isinstance(given, tv_tensors.TVTensor)
-    tensor = given.as_subclass(torch.Tensor) if own_class else given
+    tensor = given.as_subclass(torch.Tensor) if "TVTensor" in classes else given
     form = str(tensor.dtype).removeprefix("torch.")
     box_format = ""
     canvas = []
-    if own_class:
-        known = [kind.__name__ for kind in type(given).__mro__ if kind.__name__ in _ROLE_BY_CLASS]
-        role = _ROLE_BY_CLASS[known[0]] if known else role
-        first = first or isinstance(given, (tv_tensors.Image, tv_tensors.Video))
+    if "TVTensor" in classes:
+        role = next((_ROLE_BY_CLASS[name] for name in classes if name in _ROLE_BY_CLASS), role)
+        first = first or "Image" in classes or "Video" in classes
         canvas = list(map(int, getattr(given, "canvas_size", ())))
-        if isinstance(given, tv_tensors.BoundingBoxes) and given.format.name != "XYXY":
+        if "BoundingBoxes" in classes and given.format.name != "XYXY":
+            from torchvision.transforms.v2.functional import convert_bounding_box_format
+
             box_format = given.format.name
             corners = "XYXY" if tensor.shape[-1] == 4 else "XYXYXYXY"
             tensor = convert_bounding_box_format(tensor.double(), given.format, type(given.format)[corners])

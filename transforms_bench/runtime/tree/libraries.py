@@ -35,9 +35,9 @@ class Library:
     takes_keywords: bool = False
     # Where a transform is called for every sample and then throws its own coin: whether its last call did nothing.
     was_skipped: Callable[[Any], bool] | None = None
-    # Where its transforms have generators of their own: how to seed those of one pipeline, and how to read one.
+    # Where its transforms have generators of their own: how to seed those of one pipeline, and which one has.
     seed: Callable[[list[Any], int], None] | None = None
-    generator_state: Callable[[Any], object] | None = None
+    generators: Callable[[Any], list[Any]] | None = None
 
 
 def _seed_albumentations(transforms: list[Any], seed: int) -> None:
@@ -66,11 +66,11 @@ ALBUMENTATIONS = Library(
     takes_keywords=True,
     was_skipped=lambda one: vars(one).get("params") == {} and one.p < 1,
     seed=_seed_albumentations,
-    generator_state=lambda one: (one.random_generator.bit_generator.state, one.py_random.getstate()),
+    generators=lambda one: [one.random_generator, one.py_random],
 )
 TIMM = Library(("timm.data",), parts=("transforms", "ops"), named_by={"AugmentOp": "name"})
 KORNIA = Library(("kornia",), parts=("_modules",))
-MONAI = Library(("monai.transforms",), seed=_seed_monai, generator_state=lambda one: one.R.get_state()[1:3])
+MONAI = Library(("monai.transforms",), seed=_seed_monai, generators=lambda one: [one.R])
 WEBDATASET = Library(("webdataset.filters",), parts=("args", "kw"), holders=("FilterFunction",))
 TORCH = Library(
     ("torch.nn.modules.container",),

@@ -17,7 +17,7 @@ import torch
 from ..user_files.imports import file_of, is_users
 from . import paths
 from .libraries import is_function, is_librarys_class, library_of, only_holds
-from .paths import Key, Path
+from .paths import Key, KeyPath
 
 # How many objects deep the walk goes. A longer list or dict than the second is data, and is not looked into.
 _DEEPEST = 16
@@ -35,7 +35,7 @@ class Node:
 
     target: Any
     # From the root's object to this one.
-    path: Path = ()
+    path: KeyPath = ()
     parent: Node | None = field(default=None, repr=False)
     children: list[Node] = field(default_factory=list)
 
@@ -45,11 +45,11 @@ class Node:
             yield child
             yield from child.descendants()
 
-    def at(self, path: Path) -> Any:
+    def at(self, path: KeyPath) -> Any:
         """What is now at the end of a path that leads through this node."""
         return paths.follow(self.target, path[len(self.path) :])
 
-    def replace(self, path: Path, new: Any) -> None:
+    def replace(self, path: KeyPath, new: Any) -> None:
         """Puts `new` at the end of a path that leads through this node, in the user's own objects."""
         paths.replace(self.target, path[len(self.path) :], new)
 
@@ -78,7 +78,7 @@ class Tree(Node):
         for node in list(self.descendants()):
             node.parent = None
 
-    def _add_children(self, parent: Node, holder: Any, path: Path, above: tuple[int, ...], listed: bool) -> None:
+    def _add_children(self, parent: Node, holder: Any, path: KeyPath, above: tuple[int, ...], listed: bool) -> None:
         """`above` has the ids of the objects on the path. `listed` says that all which `holder` holds are steps."""
         depth = len(above)
         if depth >= self._empty.get((id(holder), listed), _DEEPEST):
@@ -105,7 +105,7 @@ class Tree(Node):
         if len(parent.children) == count_before:
             self._empty[id(holder), listed] = depth
 
-    def _held_by(self, holder: Any) -> list[tuple[Path, Any]]:
+    def _held_by(self, holder: Any) -> list[tuple[KeyPath, Any]]:
         if isinstance(holder, (list, tuple, dict)):
             if len(holder) > _LONGEST:
                 return []
@@ -121,7 +121,7 @@ class Tree(Node):
             return self._used_by(holder)
         return _attributes(holder)
 
-    def _used_by(self, function: types.FunctionType) -> list[tuple[Path, Any]]:
+    def _used_by(self, function: types.FunctionType) -> list[tuple[KeyPath, Any]]:
         if not is_users(function.__code__.co_filename):
             return []
         found = _fields(function, "__defaults__")
@@ -165,17 +165,17 @@ def _names_in(code: types.CodeType) -> Iterator[str]:
             yield from _names_in(constant)
 
 
-def _fields(holder: Any, *names: str) -> list[tuple[Path, Any]]:
+def _fields(holder: Any, *names: str) -> list[tuple[KeyPath, Any]]:
     return [((Key(paths.FIELD, name),), getattr(holder, name)) for name in names]
 
 
-def _attributes(holder: Any) -> list[tuple[Path, Any]]:
+def _attributes(holder: Any) -> list[tuple[KeyPath, Any]]:
     own = getattr(holder, "__dict__", None)
     if not isinstance(own, dict) or _is_compiled(own):
         return []
     names = list(itertools.islice(own, _LONGEST))
     library = library_of(holder)
-    found: list[tuple[Path, Any]] = []
+    found: list[tuple[KeyPath, Any]] = []
     if library and not _is_users_class(holder.__class__):
         # A library's transform may keep others as its helpers. Only the parts of a container are steps.
         names = [name for name in library.parts if name in own]
@@ -209,6 +209,6 @@ def _names_a_transform(holder: Any, key: Key) -> bool:
     return isinstance(key.name, str) and bool(_TRANSFORM_NAME.search(key.name))
 
 
-def _can_hold_a_step(keys: Path) -> bool:
+def _can_hold_a_step(keys: KeyPath) -> bool:
     """A function in an attribute or a list is a step. A method, or a function that code names, is only looked into."""
     return keys[0].kind in (paths.ITEM, paths.ATTRIBUTE)

@@ -22,7 +22,7 @@ class Key(NamedTuple):
     name: Any
 
 
-Path = tuple[Key, ...]
+KeyPath = tuple[Key, ...]
 
 
 def read(holder: Any, key: Key) -> Any:
@@ -39,11 +39,11 @@ def read(holder: Any, key: Key) -> Any:
     return _cell(holder, key.name).cell_contents
 
 
-def follow(holder: Any, path: Path) -> Any:
+def follow(holder: Any, path: KeyPath) -> Any:
     return functools.reduce(read, path, holder)
 
 
-def replace(holder: Any, path: Path, new: Any) -> Any:
+def replace(holder: Any, path: KeyPath, new: Any) -> Any:
     """Puts `new` at the end of the path, in place, and gives the holder.
 
     What cannot be changed, such as a tuple, is made anew, and the object that holds it is changed instead.

@@ -11,14 +11,15 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from ..patches import Patches
 from . import paths
 from .libraries import CALL_METHODS, is_function
 from .nodes import Node, Tree
-from .paths import Path
+from .paths import KeyPath
 from .proxy import PickledCall, Proxy
 
 # It gets what was called, the call to make, and that call's arguments and keywords.
-Around = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
+AroundCall = Callable[[Any, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 
 
 class Wrappers:
@@ -28,9 +29,9 @@ class Wrappers:
     class. A function has no class of its own, so a stand-in takes its place.
     """
 
-    def __init__(self, around: Around) -> None:
+    def __init__(self, around: AroundCall) -> None:
         self._around = around
-        self._undo = contextlib.ExitStack()
+        self._patches = Patches()
         # Whose calls are wrapped: objects by their ids, and all of some classes.
         self._objects: dict[int, Any] = {}
         self._whole_classes: set[type] = set()
@@ -39,7 +40,7 @@ class Wrappers:
         self._stand_ins: dict[int, Any] = {}
 
     def close(self) -> None:
-        self._undo.close()
+        self._patches.close()
         self._objects.clear()
         self._whole_classes.clear()
         self._methods.clear()
@@ -52,7 +53,7 @@ class Wrappers:
         elif node.parent:
             self.add_function(node.parent, node.path)
 
-    def add_function(self, holder: Node, path: Path) -> None:
+    def add_function(self, holder: Node, path: KeyPath) -> None:
         """Wraps whatever is called at the end of the path, for the callers that find it there."""
         function = holder.at(path)
         if type(function) is _StandIn and function._around is self._around:
@@ -60,7 +61,7 @@ class Wrappers:
         # One for all of its places, so that `is` holds between them.
         stand_in = self._stand_ins.setdefault(id(function), _StandIn(function, self._around))
         holder.replace(path, stand_in)
-        self._undo.callback(_put_back, holder, path, holder.at(path[:-1]), stand_in, function)
+        self._patches.callback(_put_back, holder, path, holder.at(path[:-1]), stand_in, function)
 
     def add_globals(self, tree: Tree) -> None:
         """The functions that are wrapped already, also under the names by which the user's code knows them."""
@@ -98,12 +99,7 @@ class Wrappers:
                 return call(*arguments, **keywords)
             return around(target, call, arguments, keywords)
 
-        own = vars(kind).get(name)
-        setattr(kind, name, method)
-        if own is None:
-            self._undo.callback(delattr, kind, name)
-        else:
-            self._undo.callback(setattr, kind, name, own)
+        self._patches.set(kind, name, method)
 
 
 class _StandIn(Proxy):
@@ -111,7 +107,7 @@ class _StandIn(Proxy):
 
     __slots__ = ("_around",)
 
-    def __init__(self, function: Any, around: Around) -> None:
+    def __init__(self, function: Any, around: AroundCall) -> None:
         super().__init__(function)
         self._around = around
 
@@ -145,7 +141,7 @@ class _StandIn(Proxy):
         return operator.getitem, ((self._proxied,), 0)
 
 
-def _put_back(holder: Node, path: Path, container: Any, stand_in: Any, function: Any) -> None:
+def _put_back(holder: Node, path: KeyPath, container: Any, stand_in: Any, function: Any) -> None:
     """Only where the stand-in still is. The user's code may have shuffled its steps, or replaced this one."""
     if isinstance(container, list):
         container[:] = [function if item is stand_in else item for item in container]

@@ -1,11 +1,11 @@
 """The modules beside a user's file that belong to it."""
 
 import ast
-import hashlib
 import sys
 from pathlib import Path
 
 from ...model.errors import InputError, reason
+from ...model.files import digest
 
 # A source checkout of these may lie beside the file, and must never be imported twice.
 _NEVER_NEIGHBOURS = ("torch", "torchvision", "transforms_bench")
@@ -33,13 +33,13 @@ def imported_names(file: Path) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def digest_of(path: str) -> str:
+def digest_with_neighbours(path: str) -> str:
     """Of the file and its neighbours, without running them."""
     try:
         contents = [file.read_bytes() for file in with_neighbours(Path(path))]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {reason(error)}. Check the path.") from None
-    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:16]
+    return digest(*contents)
 
 
 def forget_neighbours(folder: Path, keep: set[str]) -> None:

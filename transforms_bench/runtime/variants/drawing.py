@@ -13,7 +13,7 @@ import torch
 from torch.utils.data import DataLoader, SequentialSampler, default_collate, default_convert
 
 from ...model.draws import Draw
-from ...model.spec import Spec
+from ...model.spec import TaskSpec
 from ..timing.timer import time_limit
 from .huge_samplers import LONGEST_LISTED_EPOCH, lazy_huge_samplers
 from .ready_batches import count_samples
@@ -23,7 +23,7 @@ from .user_dataset import UserDataset, length_of
 LEAST_BATCHES = 8
 
 
-def draw_from(dataset: UserDataset, spec: Spec) -> Draw:
+def draw_from(dataset: UserDataset, spec: TaskSpec) -> Draw:
     """Up to `spec.num_samples`. The global generators have been seeded."""
     fetches_batches = dataset.has_getitems and dataset.loader is not None and spec.whole_batches
     batch_ends: list[int] = []
@@ -58,7 +58,7 @@ def draw_from(dataset: UserDataset, spec: Spec) -> Draw:
     return draw
 
 
-def _sampled_indices(dataset: UserDataset, spec: Spec, least_batches: int) -> tuple[list[Any], list[int]]:
+def _sampled_indices(dataset: UserDataset, spec: TaskSpec, least_batches: int) -> tuple[list[Any], list[int]]:
     """With them, after how many each batch ends, where the batch sampler is the user's own."""
     loader = dataset.loader
     batcher = None if loader is None else loader.batch_sampler
@@ -84,7 +84,7 @@ def _sampled_indices(dataset: UserDataset, spec: Spec, least_batches: int) -> tu
     return (indices if least_batches else indices[:count]), ends
 
 
-def _count_items(dataset: UserDataset, spec: Spec, most: int) -> list[int]:
+def _count_items(dataset: UserDataset, spec: TaskSpec, most: int) -> list[int]:
     """The samples in each item, until they are enough or the Dataset ends. Only fetching the items tells."""
     least_items = LEAST_BATCHES if spec.whole_batches and not dataset.makes_batches else 0
     counts: list[int] = []
@@ -99,7 +99,7 @@ def _count_items(dataset: UserDataset, spec: Spec, most: int) -> list[int]:
     return counts
 
 
-def _samples_in_each_item(dataset: UserDataset, spec: Spec) -> Iterable[int]:
+def _samples_in_each_item(dataset: UserDataset, spec: TaskSpec) -> Iterable[int]:
     if dataset.is_asked_for_batches:
         return map(len, dataset.indices)
     count = partial(_samples_in, None if dataset.makes_batches else dataset.collate_fn)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import DistributedSampler, RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 
+from ..patches import Patches
+
 LONGEST_LISTED_EPOCH = 20_000_000
 _WEIGHTED_DRAWS_AT_ONCE = 2**16
 
@@ -63,8 +65,7 @@ def lazy_huge_samplers() -> Iterator[set[str]]:
         return __iter__
 
     # In the classes, since libraries wrap these samplers in their own.
-    with contextlib.ExitStack() as restore:
+    with Patches() as patches:
         for kind, form in _LAZY_FORMS.items():
-            restore.callback(setattr, kind, "__iter__", kind.__iter__)
-            kind.__iter__ = lazy_if_huge(kind.__iter__, form)
+            patches.set(kind, "__iter__", lazy_if_huge(kind.__iter__, form))
         yield replaced

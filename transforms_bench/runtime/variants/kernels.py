@@ -1,4 +1,4 @@
-"""From the installed torchvision and the table of cases, to a draft for each transform and input."""
+"""From the installed torchvision and the table of cases, to a variant for each transform and input."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from torchvision.transforms import v2
 
 from ...model.errors import InputError, suggest
 from ...model.ids import Group
-from ..tasks.kernel_cases import KERNELS, REASONS, Kernel
+from ..tasks.kernel_cases import CASES, REASONS, Kernel
 from ..tasks.kernel_inputs import INPUTS, MAKERS, Input, is_known
 from ..user_files.loading import describe_error
-from .variant import Draft, Step
+from .variant import Step, Variant
 
 LACKING = "this torchvision lacks it"
 NO_CASE = "kernels has no case for it"
@@ -29,17 +29,17 @@ def left_out(patterns: list[str]) -> dict[str, str]:
     """The chosen transforms that this build does not time, each with the reason."""
     installed = installed_transforms()
     reasons = {name: REASONS.get(name, NO_CASE) if name in installed else LACKING for name in _chosen(patterns)}
-    return {name: reason for name, reason in reasons.items() if name not in installed & KERNELS.keys()}
+    return {name: reason for name, reason in reasons.items() if name not in installed & CASES.keys()}
 
 
-def kernel_drafts(patterns: list[str]) -> list[Draft]:
+def kernel_variants(patterns: list[str]) -> list[Variant]:
     """By input first, so that the report's columns come in that order."""
     names = sorted({*_chosen(patterns)} - left_out(patterns).keys())
-    return [_draft(name, one) for one in filter(is_known, INPUTS) for name in names if _accepts(name, one)]
+    return [_case(name, one) for one in filter(is_known, INPUTS) for name in names if _accepts(name, one)]
 
 
 def _chosen(patterns: list[str]) -> list[str]:
-    names = sorted(installed_transforms() | KERNELS.keys())
+    names = sorted(installed_transforms() | CASES.keys())
     chosen = set()
     for pattern in patterns or ["*"]:
         matches = [name for name in names if fnmatch.fnmatchcase(name.lower(), pattern.lower())]
@@ -50,8 +50,8 @@ def _chosen(patterns: list[str]) -> list[str]:
 
 
 def _accepts(name: str, given: Input) -> bool:
-    if given.kind not in KERNELS[name].may_accept:
-        return given.kind in KERNELS[name].accepts
+    if given.kind not in CASES[name].may_accept:
+        return given.kind in CASES[name].accepts
     try:
         _make(name, given)(torch.zeros(3, 8, 8, dtype=getattr(torch, given.kind)))
     except (TypeError, ValueError):
@@ -64,7 +64,7 @@ def _make(name: str, given: Input) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*deprecated")
-            return getattr(v2, name)(**KERNELS[name].arguments(given))
+            return getattr(v2, name)(**CASES[name].arguments(given))
     except Exception as error:
         problem = describe_error(error)
 
@@ -74,19 +74,20 @@ def _make(name: str, given: Input) -> Any:
     return refuse
 
 
-def _draft(name: str, given: Input) -> Draft:
-    kernel = KERNELS[name]
-    setup = [Step(call.__name__, call) for call in (kernel.first, MAKERS.get(given.kind), kernel.last) if call]
+def _case(name: str, given: Input) -> Variant:
+    kernel = CASES[name]
     group = Group(row=name, column=str(given))
-    fixed = {
-        "group": group,
-        "image_size": given.side,
-        "dtype": _dtype(kernel, given),
-        "memory_layout": given.layout,
-        "times_inner_spans": False,
-    }
-    labels = {"transform": group.row, "input": group.column}
-    return Draft(str(group), labels, [Step(name, _make(name, given))], setup=setup, fixed=fixed)
+    return Variant(
+        str(group),
+        {"transform": group.row, "input": group.column},
+        [Step(name, _make(name, given))],
+        setup=[Step(call.__name__, call) for call in (kernel.first, MAKERS.get(given.kind), kernel.last) if call],
+        group=group,
+        image_size=(given.side, given.side),
+        dtype=_dtype(kernel, given),
+        memory_layout=given.layout,
+        times_inner_spans=False,
+    )
 
 
 def _dtype(kernel: Kernel, given: Input) -> str | None:

@@ -10,30 +10,30 @@ from ...model.spec import Untimed
 from ..tree.libraries import is_sequence, parts_of, step_name, takes_keywords
 from .keywords import KeywordStep
 from .user_dataset import UserDataset, is_dataset
-from .variant import Draft, Step
+from .variant import Step, Variant
 
 
-def user_drafts(variants: Any, where: str) -> list[Draft]:
-    if not isinstance(variants, Mapping) or not variants:
+def user_variants(given: Any, where: str) -> list[Variant]:
+    if not isinstance(given, Mapping) or not given:
         raise InputError(
             f"{where}: variants must be a dict from a name to a Compose, a list of callables or a Dataset."
         )
-    drafts = []
-    for name, pipeline in variants.items():
+    variants = []
+    for name, pipeline in given.items():
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"{where}: the variant name {name!r} is not text. Use a name such as 'before'.")
         if is_dataset(pipeline):
-            drafts.append(Draft(name, {"variant": name}, [], dataset=UserDataset(pipeline)))
+            variants.append(Variant(name, {"variant": name}, [], dataset=UserDataset(pipeline)))
         else:
-            drafts.append(_draft_of_steps(name, pipeline, where))
-    if len({draft.dataset is None for draft in drafts}) > 1:
+            variants.append(_variant_of_steps(name, pipeline, where))
+    if len({variant.dataset is None for variant in variants}) > 1:
         raise InputError(
             f"{where}: a Dataset has its own samples, so it compares only with Datasets. Make every variant one."
         )
-    return drafts
+    return variants
 
 
-def _draft_of_steps(name: str, pipeline: Any, file: str) -> Draft:
+def _variant_of_steps(name: str, pipeline: Any, file: str) -> Variant:
     where = f"{file}, variant {name!r}"
     steps = _open(pipeline, where)
     setup: list[Step] = []
@@ -44,7 +44,7 @@ def _draft_of_steps(name: str, pipeline: Any, file: str) -> Draft:
         raise InputError(f"{where}: untimed() goes before all timed steps. Move it to the start.")
     if not steps:
         raise InputError(f"{file}: variant {name!r} has no steps to time. Give it at least one.")
-    return Draft(name, {"variant": name}, steps, setup=setup)
+    return Variant(name, {"variant": name}, steps, setup=setup)
 
 
 def _open(pipeline: Any, where: str) -> list[Step]:

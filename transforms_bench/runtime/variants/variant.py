@@ -1,4 +1,4 @@
-"""Steps and variants, and the drafts that they are made from."""
+"""Steps and variants."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...model.enums import Kind
-from ...model.ids import Group, VariantId, distinct_names
+from ...model.ids import Group, VariantId, distinct_names, format_point
 from .keywords import KeywordStep
 from .user_dataset import UserDataset
 
@@ -28,35 +28,21 @@ class Step:
 
 
 @dataclass
-class Draft:
-    """A variant that can still be edited: each part is a recipe or a user's own Step."""
+class Variant:
+    """One pipeline: a list of steps or a user's Dataset, with how it is to be run."""
 
     name: str
     labels: dict[str, Any]
-    parts: list[Any]
+    # Each is a Step. While `build_variants` is at work, one may still be a recipe, which a study can edit.
+    steps: list[Any]
     api_version: str = "v2"
-    # The sweep values that it stands for.
-    point: dict[str, Any] = field(default_factory=dict)
-    # In place of parts.
+    # In place of steps.
     dataset: UserDataset | None = None
-    # Parts that run first, off the clock.
+    # Steps that run first, off the clock.
     setup: list[Any] = field(default_factory=list)
-    # Fields of its Variant that no sweep sets.
-    fixed: dict[str, Any] = field(default_factory=dict)
-
-    def step_names(self) -> list[str]:
-        return names_of(self.parts)
-
-
-@dataclass
-class Variant:
-    """One pipeline that is ready to be timed: a list of steps or a user's Dataset, with how it is to be run."""
-
-    id: VariantId
-    labels: dict[str, Any]
-    steps: list[Step]
-    kind: Kind
-    api_version: str = "v2"
+    # The values of a sweep that it stands for.
+    point: dict[str, Any] = field(default_factory=dict)
+    kind: Kind = Kind.CLASSIFICATION
     group: Group = field(default_factory=Group)
     threads: int = 1
     device: str = "cpu"
@@ -64,15 +50,19 @@ class Variant:
     image_size: tuple[int, int] | None = None
     memory_layout: str | None = None
     dtype: str | None = None
-    setup: list[Step] = field(default_factory=list)
+    decoder: str | None = None
     loops: bool = False
     # Timing the transforms inside its steps too costs about a µs for each.
     times_inner_spans: bool = True
-    decoder_name: str | None = None
-    # In place of steps.
-    dataset: UserDataset | None = None
     # The settings of the process that its steps have changed.
     own_settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def id(self) -> VariantId:
+        return VariantId(self.name, format_point(self.point))
+
+    def step_names(self) -> list[str]:
+        return names_of(self.steps)
 
     def has_stages(self) -> bool:
         """Whether its times add up to all that a sample costs."""

@@ -6,20 +6,19 @@ import contextlib
 import os
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from ...model.errors import InputError, reason
-from ...model.interfaces import Positions, WorkerLost
-from ...model.loaders import Cell
-from ...model.spec import Spec, is_user_file
+from ...model.interfaces import WorkerLost
+from ...model.spec import TaskSpec, is_user_file
 from .remote import START_LIMIT_S, TICK_S, RemoteRunner, build_title, describe_status, ticks
 from .side import Side
 
@@ -43,8 +42,10 @@ def find_interpreter(name: str, path: str) -> str:
 class InterpreterRunner(RemoteRunner):
     """Has another interpreter run `serve.py`."""
 
-    def __init__(self, build: str, path: str, limit_s: float, side: Side | None, variables: dict[str, str]) -> None:
-        """`variables` are all of its environment."""
+    def __init__(
+        self, build: str, path: str, limit_s: float, side: Side | None, variables: dict[str, str] | None
+    ) -> None:
+        """`variables` are all of its environment, where that is not ours."""
         if sys.platform == "win32":
             raise InputError(
                 "--python does not work on Windows. Use WSL, or run each build alone and `compare` the two results."
@@ -53,15 +54,10 @@ class InterpreterRunner(RemoteRunner):
         self._executable = find_interpreter(build, path)
         self._variables = variables
 
-    def select(self, spec: Spec) -> Any:
+    def select(self, spec: TaskSpec) -> Any:
         if self.side and is_user_file(spec.task):
             spec = replace(spec, task=self.side.moved(spec.task))
         return super().select(spec)
-
-    def warm_up_loader(self, cell: Cell, source: Any) -> Any:
-        """A sample file's images cross as a list."""
-        is_file = source is not None and not isinstance(source, Positions)
-        return self.call("warm_up_loader", cell, [source[n] for n in range(len(source))] if is_file else source)
 
     def launch(self) -> None:
         """Returns at once, so that several workers import torch side by side."""
@@ -124,13 +120,12 @@ class InterpreterRunner(RemoteRunner):
             remedy = "Check that its imports work." if self.side else remedy
             raise InputError(f"{self.title}: {self._executable} did not start: {lost}\n{remedy}") from None
 
-    def _accept(self) -> socket.socket:
+    def _accept(self) -> Connection:
         self._server.settimeout(TICK_S)
         for _ in ticks(START_LIMIT_S):
             ended = self.process.poll() is not None
             with contextlib.suppress(TimeoutError):
-                connection, _ = self._server.accept()
-                return self.resources.enter_context(connection)
+                return self.accept(self._server)
             if ended:
                 raise self.died()
         raise self.lost(f"it did not connect within {START_LIMIT_S:g} s")

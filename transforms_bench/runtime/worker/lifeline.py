@@ -3,12 +3,11 @@
 import fcntl
 import os
 import signal
-import socket
 import sys
 import threading
 
 
-def die_with(lifeline: socket.socket) -> None:
+def die_with(lifeline: int) -> None:
     """When the engine's end closes, SIGIO ends this process, even inside native code, and the group that it leads."""
     if threading.current_thread() is threading.main_thread():
         on_close = signal.SIG_DFL if sys.platform == "linux" else lambda *_: os._exit(1)

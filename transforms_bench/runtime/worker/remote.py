@@ -10,13 +10,15 @@ import socket
 import subprocess
 import tempfile
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from multiprocessing.connection import Connection
+from typing import Any, Union
 
 from ...model.errors import SHELLS_SIGNAL_OFFSET, InputError
-from ...model.interfaces import StepFailed, WorkerLost
+from ...model.interfaces import WorkerLost
 from ...model.loaders import ScriptLoaders
-from ...model.spec import Spec
+from ...model.spec import TaskSpec
 from . import wire
 from .cores import core_for
 from .side import Side
@@ -25,11 +27,15 @@ TICK_S = 0.5
 START_LIMIT_S = 600.0
 # The worker's own alarm names the step; this much later the main process gives up on native code.
 _GRACE_S = 3.0
-# A socket refuses a far longer timeout.
+# It stands for no limit.
 _LONGEST_WAIT_S = 1e8
 _EXIT_WAIT_S = 2
 # A socket's path has room for about 100 bytes.
 _LONGEST_TEMPORARY_FOLDER = 60
+
+
+# The name of a LocalRunner's method, or a function that takes one first.
+Method = Union[str, Callable[..., Any]]
 
 
 class RemoteRunner(ABC):
@@ -38,7 +44,7 @@ class RemoteRunner(ABC):
     start_up_s = 0.0
     script_loaders: ScriptLoaders | None = None
     process: subprocess.Popen[bytes]
-    connection: socket.socket
+    connection: Connection
 
     def __init__(self, build: str | None, title: str, limit_s: float, side: Side | None) -> None:
         self.build = build
@@ -49,7 +55,7 @@ class RemoteRunner(ABC):
         # What `stop` ends and removes.
         self.resources = contextlib.ExitStack()
         # The task that a fresh worker is to take up.
-        self.spec: Spec | None = None
+        self.spec: TaskSpec | None = None
 
     @abstractmethod
     def launch(self) -> None: ...
@@ -66,7 +72,7 @@ class RemoteRunner(ABC):
     def stop(self) -> None:
         self.resources.close()
 
-    def select(self, spec: Spec) -> Any:
+    def select(self, spec: TaskSpec) -> Any:
         self.spec = spec
         return self.call("select", spec)
 
@@ -74,18 +80,18 @@ class RemoteRunner(ABC):
         """The LocalRunner's other methods."""
         return partial(self.call, method)
 
-    def call(self, method: str, *arguments: Any) -> Any:
-        if self.connection.fileno() < 0:
+    def call(self, method: Method, *arguments: Any) -> Any:
+        if self.connection.closed:
             raise WorkerLost(self.title, "the worker was given up")
         self.send(self.connection, method, *arguments)
         return self.reply(self.connection, self.limit_of(method))
 
-    def limit_of(self, method: str) -> float:
+    def limit_of(self, method: Method) -> float:
         if method in ("time", "snapshot"):
             return self.limit_s + _GRACE_S
         return self.limit_s + START_LIMIT_S
 
-    def send(self, connection: socket.socket, method: str, *arguments: Any) -> None:
+    def send(self, connection: Connection, method: Method, *arguments: Any) -> None:
         core = None
         if method == "time":
             sample_seed = arguments[1]
@@ -94,28 +100,23 @@ class RemoteRunner(ABC):
         with contextlib.suppress(OSError):
             wire.send(connection, [method, arguments, core])
 
-    def receive(self, connection: socket.socket, limit_s: float) -> Any:
+    def receive(self, connection: Connection, limit_s: float) -> Any:
         try:
-            if not any(_is_readable(connection) for _ in ticks(limit_s)):
-                raise TimeoutError
-            connection.settimeout(min(limit_s, _LONGEST_WAIT_S))
-            return wire.receive(connection)
-        except TimeoutError:
-            raise self.lost(f"the worker did not answer within {self.limit_s:g} s (--time-limit)") from None
+            if any(connection.poll(TICK_S) for _ in ticks(limit_s)):
+                return connection.recv()
         except (EOFError, OSError):
             raise self.died() from None
+        raise self.lost(f"the worker did not answer within {self.limit_s:g} s (--time-limit)")
 
-    def reply(self, connection: socket.socket, limit_s: float) -> Any:
+    def reply(self, connection: Connection, limit_s: float) -> Any:
         return self.value_of(self.receive(connection, limit_s))
 
-    def value_of(self, reply: dict[str, Any]) -> Any:
-        if "refused" in reply:
-            where = f"{build_title(self.build, self.side)}: " if self.build else ""
-            raise InputError(where + reply["refused"])
-        if "failed" in reply:
-            step, message = reply["failed"]
-            raise StepFailed(step, message)
-        return reply["value"]
+    def value_of(self, reply: Any) -> Any:
+        if isinstance(reply, InputError) and self.build:
+            raise InputError(f"{build_title(self.build, self.side)}: {reply}")
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
 
     def new_folder(self) -> str:
         """For sockets."""
@@ -127,6 +128,12 @@ class RemoteRunner(ABC):
         server.bind(os.path.join(folder, name))
         server.listen()
         return server
+
+    def accept(self, server: socket.socket) -> Connection:
+        """A Listener could not be asked whether anyone is there."""
+        accepted, _ = server.accept()
+        accepted.setblocking(True)
+        return self.resources.enter_context(Connection(accepted.detach()))
 
     def wait_for_status(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -165,15 +172,6 @@ def _signal_name(number: int) -> str:
 def ticks(limit_s: float) -> range:
     """Waits are counted, not timed, so that hours for which a scheduler suspends the job count as one tick."""
     return range(math.ceil(min(limit_s, _LONGEST_WAIT_S) / TICK_S))
-
-
-def _is_readable(connection: socket.socket) -> bool:
-    connection.settimeout(TICK_S)
-    try:
-        connection.recv(1, socket.MSG_PEEK)
-    except socket.timeout:
-        return False
-    return True
 
 
 def start(workers: list[Any]) -> None:

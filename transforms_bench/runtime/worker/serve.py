@@ -8,7 +8,6 @@ _FOLDER = os.path.dirname(os.path.realpath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _FOLDER]
 
 import runpy
-import socket
 
 OLDEST_PYTHON = (3, 9)
 
@@ -17,15 +16,15 @@ def main(address: str, limit_s: str) -> None:
     if sys.version_info < OLDEST_PYTHON:
         sys.exit(f"this is Python {sys.version.split()[0]}; the oldest that is supported is 3.9")
     runpy.run_path(os.path.join(_FOLDER, "own_package.py"))
+    from multiprocessing.connection import Client
+
     from transforms_bench.runtime.process.importing import claim_process, importing_torch
     from transforms_bench.runtime.worker.lifeline import die_with
     from transforms_bench.runtime.worker.requirements import missing_requirement
 
-    connection = socket.socket(socket.AF_UNIX)
-    lifeline = socket.socket(socket.AF_UNIX)
-    for end in (connection, lifeline):
-        end.connect(address)
-    die_with(lifeline)
+    connection = Client(address, "AF_UNIX")
+    lifeline = Client(address, "AF_UNIX")
+    die_with(lifeline.fileno())
     claim_process()
     with importing_torch():
         if problem := missing_requirement("torch", "torchvision", "PIL", "pycocotools"):
@@ -35,7 +34,7 @@ def main(address: str, limit_s: str) -> None:
         from transforms_bench.runtime.worker.serving import serve
 
     runner = LocalRunner(float(limit_s), interruptible=False)
-    wire.send(connection, {"value": None})
+    wire.send(connection, None)
     serve(connection, runner)
 
 

@@ -1,38 +1,32 @@
-"""The worker's end of the socket. With a socket, nothing that a step or a wrapper prints can corrupt a message."""
+"""The worker's end."""
 
-import importlib
-import socket
+from __future__ import annotations
+
+from multiprocessing.connection import Connection
 from typing import Any, NoReturn
 
 from ...model.errors import InputError
 from ...model.interfaces import StepFailed
-from ..runner import LocalRunner
-from . import wire
 from .cores import move_to
+from .wire import send
 
 
-def serve(connection: socket.socket, runner: LocalRunner) -> NoReturn:
-    """Answers calls of the runner's methods. "MODULE:FUNCTION" names a function that takes the runner first."""
+def serve(connection: Connection, runner: Any) -> NoReturn:
+    """Answers each call of a method of the runner, or of a function that takes it, with its value or its error."""
     while True:
-        method, arguments, core = wire.receive(connection)
-        move_to(core)
         try:
-            reply = {"value": _call(runner, method, arguments)}
-        except StepFailed as failure:
-            reply = {"failed": [failure.step, failure.message]}
-        except InputError as error:
-            reply = {"refused": str(error)}
-        wire.send(connection, reply)
+            method, arguments, core = _receive(connection)
+            move_to(core)
+            reply = getattr(runner, method)(*arguments) if isinstance(method, str) else method(runner, *arguments)
+        except (StepFailed, InputError) as error:
+            reply = error
+        send(connection, reply)
 
 
-def _call(runner: LocalRunner, method: str, arguments: list[Any]) -> Any:
-    module_name, _, name = method.rpartition(":")
-    if not module_name:
-        return getattr(runner, name)(*arguments)
+def _receive(connection: Connection) -> Any:
     try:
-        module = importlib.import_module(module_name)
+        return connection.recv()
     except ImportError as error:
         raise InputError(
             f"this needs all of transforms_bench in its environment ({error}). Install it there."
         ) from None
-    return getattr(module, name)(runner, *arguments)

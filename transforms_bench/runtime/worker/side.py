@@ -18,9 +18,10 @@ from dataclasses import asdict, dataclass
 from importlib import _bootstrap_external
 from typing import Any
 
+from ..patches import Patches
 from ..user_files.imports import is_installed, is_ours
 
-VARIABLE = "TRANSFORMS_BENCH_SIDE"
+SIDE_VARIABLE = "TRANSFORMS_BENCH_SIDE"
 _realpath = functools.lru_cache(4096)(os.path.realpath)
 
 
@@ -44,7 +45,7 @@ class Side:
             json.dump(asdict(self), settings)
 
     def variables(self) -> dict[str, str]:
-        return {VARIABLE: f"{self.folder}.json", "PWD": self.working_folder()}
+        return {SIDE_VARIABLE: f"{self.folder}.json", "PWD": self.working_folder()}
 
     def working_folder(self) -> str:
         return self.moved(os.getcwd())
@@ -109,7 +110,7 @@ class Side:
                 path = f"{self.folder}.bytecode{real}"
             return own_place(path, *arguments, **keywords)
 
-        _bootstrap_external.cache_from_source = cache_from_source
+        Patches().set(_bootstrap_external, "cache_from_source", cache_from_source)
 
     def _finder_in_mirror(self, entry: str) -> Any:
         if not os.path.exists(entry) or self.moved(entry) == entry:
@@ -125,6 +126,6 @@ class Side:
 
 
 def install() -> None:
-    if VARIABLE in os.environ:
-        with open(os.environ[VARIABLE]) as settings:
+    if SIDE_VARIABLE in os.environ:
+        with open(os.environ[SIDE_VARIABLE]) as settings:
             Side(**json.load(settings)).install()

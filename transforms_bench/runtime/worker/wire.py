@@ -1,62 +1,43 @@
-"""Messages between the engine and a worker: JSON, with bytes and arrays beside it."""
+"""The channel between the engine and a worker, which is a `multiprocessing.connection.Connection`.
 
-import dataclasses
-import json
-import socket
-import struct
+A message is a pickle of our own classes and Python's. The two ends may differ in their NumPy, and only one has the
+user's modules, so arrays cross as bytes, and numbers and text of other classes as plain ones. Nothing that a step or a
+wrapper prints can corrupt a message.
+"""
+
+from __future__ import annotations
+
+import io
+import pickle
+from multiprocessing.connection import Connection
 from typing import Any
 
 import numpy as np
 
-from ...model import calls, draws, ids, interfaces, loaders, sample, snapshot, spec
+from ...model.enums import Word
 
-_LENGTH = struct.Struct("!Q")
-# The dataclasses that a message may hold, by their names.
-_RECORDS = {
-    name: kind
-    for module in (calls, draws, ids, interfaces, loaders, sample, snapshot, spec)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
-}
+# The newest that every supported Python reads.
+_PROTOCOL = 5
 
 
-def send(connection: socket.socket, message: Any) -> None:
-    blobs: list[bytes] = []
-
-    def encode(value: Any) -> Any:
-        if dataclasses.is_dataclass(value):
-            return {"__record__": type(value).__name__, **vars(value)}
-        if isinstance(value, bytes):
-            blobs.append(value)
-            return {"__blob__": len(value)}
-        blobs.append(value.tobytes())
-        return {"__blob__": len(blobs[-1]), "dtype": value.dtype.str, "shape": value.shape}
-
-    text = json.dumps(message, default=encode).encode()
-    connection.sendall(b"".join([_LENGTH.pack(len(text)), text, *blobs]))
+class _Portable(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return _array, (bytearray(value.tobytes()), value.dtype.str, value.shape)
+        plain = value.item() if isinstance(value, np.generic) else value
+        if isinstance(plain, str) and not isinstance(plain, Word):
+            return str, (str.__str__(plain),)
+        for kind in (bool, int, float):
+            if isinstance(plain, kind):
+                return kind, (kind(plain),)
+        return NotImplemented
 
 
-def receive(connection: socket.socket) -> Any:
-    def decode(value: dict[str, Any]) -> Any:
-        if "__record__" in value:
-            return _RECORDS[value.pop("__record__")](**value)
-        if "__blob__" not in value:
-            return value
-        blob = _read(connection, value["__blob__"])
-        if "dtype" not in value:
-            return bytes(blob)
-        return np.frombuffer(blob, value["dtype"]).reshape(value["shape"])
-
-    (length,) = _LENGTH.unpack(_read(connection, _LENGTH.size))
-    return json.loads(_read(connection, length), object_hook=decode)
+def _array(data: bytearray, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
-def _read(connection: socket.socket, size: int) -> bytearray:
-    data = bytearray(size)
-    rest = memoryview(data)
-    while rest:
-        count = connection.recv_into(rest)
-        if not count:
-            raise EOFError
-        rest = rest[count:]
-    return data
+def send(connection: Connection, message: Any) -> None:
+    pickled = io.BytesIO()
+    _Portable(pickled, _PROTOCOL).dump(message)
+    connection.send_bytes(pickled.getvalue())

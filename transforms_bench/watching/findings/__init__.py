@@ -1,7 +1,7 @@
 """The faults that `watch` finds, each in a file with a function `find`. A false finding is worse than a missed one."""
 
 from ...analysis.wrong_samples import wrong_samples
-from ...model.enums import FindingKind
+from ...model.enums import AuditFindingKind
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 from . import (
@@ -34,6 +34,6 @@ def list_findings(evidence: Evidence) -> list[LoaderFinding]:
     wrong = [
         finding(fault.kind, fault.text, fault.line or evidence.own_line, fault.remedy)
         for fault in wrong_samples(loader.records)
-        if loader.trains or fault.kind != FindingKind.UNUSED_AUGMENTATION
+        if loader.trains or fault.kind != AuditFindingKind.UNUSED_AUGMENTATION
     ]
     return [*wrong, *(found for kind in _KINDS if (found := kind.find(evidence))), *waste.find(evidence)]

@@ -1,6 +1,6 @@
 """Each epoch starts its workers anew, and the loop waits for that."""
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds, share
 from ..summary import LoaderFinding
 
@@ -34,4 +34,4 @@ def find(evidence: Evidence) -> LoaderFinding | None:
             "Pass persistent_workers=True to the DataLoader, and make it only once. The workers then no longer see "
             "changes that the script makes to the Dataset between epochs."
         )
-    return finding(LoaderFault.EPOCH_START, text, loader.facts.made_line, remedy)
+    return finding(WatchFindingKind.EPOCH_START, text, loader.facts.made_line, remedy)

@@ -2,7 +2,7 @@
 
 import itertools
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 
@@ -36,7 +36,7 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         f"A worker's memory grew from {first.proportional_bytes / 1e6:,.0f} MB to {last.proportional_bytes / 1e6:,.0f} "
         f"MB between its batches {first.batches:,} and {last.batches:,}. {cause}"
     )
-    return finding(LoaderFault.MEMORY_GROWTH, text, loader.facts.dataset_line, remedy)
+    return finding(WatchFindingKind.MEMORY_GROWTH, text, loader.facts.dataset_line, remedy)
 
 
 def _steady_growth(sizes: list[int]) -> int:

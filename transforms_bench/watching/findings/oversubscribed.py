@@ -1,6 +1,6 @@
 """The workers' native libraries run more threads than there are processors, and those take turns."""
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ...model.watching import ThreadUse, WorkerTrace
 from ..evidence import Evidence, finding, share
 from ..summary import LoaderFinding
@@ -45,4 +45,4 @@ def find(evidence: Evidence) -> LoaderFinding | None:
     else:
         remedy = "Give each worker one thread: set OMP_NUM_THREADS=1 and OPENBLAS_NUM_THREADS=1 before Python starts."
     line = loader.facts.worker_init_line or loader.facts.made_line
-    return finding(LoaderFault.OVERSUBSCRIBED, text, line, remedy)
+    return finding(WatchFindingKind.OVERSUBSCRIBED, text, line, remedy)

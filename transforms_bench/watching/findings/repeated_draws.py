@@ -2,7 +2,7 @@
 
 import itertools
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 
@@ -56,4 +56,4 @@ def find(evidence: Evidence) -> LoaderFinding | None:
             "Draw from the global generator of torch, NumPy or random, which torch seeds in each worker. Or seed this "
             "one in worker_init_fn, from torch.utils.data.get_worker_info().seed % 2**32."
         )
-    return finding(LoaderFault.REPEATED_DRAWS, text, line or loader.facts.made_line, remedy)
+    return finding(WatchFindingKind.REPEATED_DRAWS, text, line or loader.facts.made_line, remedy)

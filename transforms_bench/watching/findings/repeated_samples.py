@@ -2,7 +2,7 @@
 
 import itertools
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import Evidence, finding
 from ..summary import LoaderFinding
 
@@ -25,7 +25,7 @@ def find(evidence: Evidence) -> LoaderFinding | None:
                 "Share the stream out in __iter__: with info = torch.utils.data.get_worker_info(), give a worker only "
                 "the files or samples whose number % info.num_workers is info.id."
             )
-            return finding(LoaderFault.REPEATED_SAMPLES, text, facts.dataset_line or facts.made_line, remedy)
+            return finding(WatchFindingKind.REPEATED_SAMPLES, text, facts.dataset_line or facts.made_line, remedy)
     return None
 
 

@@ -2,7 +2,7 @@
 
 import statistics
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ...model.watching import SampledBatch
 from ..evidence import LEAST_COST_NS, Evidence, finding, milliseconds
 from ..summary import LoaderFinding
@@ -33,7 +33,7 @@ def find(evidence: Evidence) -> LoaderFinding | None:
             "at a time. Work that is the same in every epoch can be done once, before training."
         )
     line = evidence.slowest_line("collate") or loader.facts.collate_line or loader.facts.dataset_line
-    return finding(LoaderFault.SLOW_COLLATE, text, line, remedy)
+    return finding(WatchFindingKind.SLOW_COLLATE, text, line, remedy)
 
 
 def _collating_ns(batch: SampledBatch) -> int:

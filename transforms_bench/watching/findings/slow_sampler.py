@@ -1,6 +1,6 @@
 """The sampler runs in the training process, so no number of workers hides its time."""
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import LEAST_COST_NS, Evidence, finding, share
 from ..summary import LoaderFinding
 
@@ -27,4 +27,4 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         "Work out what the sampler needs once, in its constructor, or draw a whole epoch's indices in one call of "
         "NumPy or torch."
     )
-    return finding(LoaderFault.SLOW_SAMPLER, text, facts.sampler_line or facts.made_line, remedy)
+    return finding(WatchFindingKind.SLOW_SAMPLER, text, facts.sampler_line or facts.made_line, remedy)

@@ -1,6 +1,6 @@
 """The Dataset spends its time asleep, as it does while it waits for reads."""
 
-from ...model.enums import LoaderFault
+from ...model.enums import WatchFindingKind
 from ..evidence import LEAST_COST_NS, LEAST_SAMPLED_BATCHES, Evidence, finding, share
 from ..summary import LoaderFinding
 from .oversubscribed import has_busy_helpers
@@ -33,5 +33,5 @@ def find(evidence: Evidence) -> LoaderFinding | None:
         "help too, even beyond the number of processors, until the storage is at its limit."
     )
     return finding(
-        LoaderFault.SLOW_STORAGE, text, evidence.slowest_line("load", "other") or loader.facts.dataset_line, remedy
+        WatchFindingKind.SLOW_STORAGE, text, evidence.slowest_line("load", "other") or loader.facts.dataset_line, remedy
     )

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator
 from itertools import combinations
 
 from ...analysis.wrong_samples import has_8_bit_source
-from ...model.calls import Call, Image, SampleRecord
-from ...model.enums import LoaderFault
+from ...model.calls import ImageFacts, SampleRecord, StepCall
+from ...model.enums import WatchFindingKind
 from ...render.advice import SPLIT_STREAM
 from ...render.numbers import count, size
 from ..evidence import SHORT_OF_PROCESSORS, Evidence, finding, share
@@ -68,7 +68,7 @@ def _few_workers(evidence: Evidence) -> LoaderFinding | None:
     setting = next((_WORKER_SETTINGS[one] for one in facts.makers if one in _WORKER_SETTINGS), "num_workers")
     has = count(facts.workers, "worker") if facts.workers else "no workers"
     return finding(
-        LoaderFault.FEW_WORKERS,
+        WatchFindingKind.FEW_WORKERS,
         f"The loader has {has}, although the job has {process.processors:g} processors.",
         facts.made_line,
         f"Set {setting}={workers}{SPLIT_STREAM if facts.is_stream and workers > 1 else ''}.",
@@ -89,7 +89,7 @@ def _gain(evidence: Evidence, saved_share: float) -> float:
     return evidence.loop_ns / max(evidence.loop_ns - min(saved_ns, evidence.felt_wait_ns), 1)
 
 
-def _pixels(images: list[Image]) -> int:
+def _pixels(images: list[ImageFacts]) -> int:
     return sum(image.pixels for image in images)
 
 
@@ -140,10 +140,10 @@ def _wasted_pixels(evidence: Evidence) -> LoaderFinding | None:
         f"{costliest or 'decoding'}. Only {surviving:.1%} of them survive."
     )
     line = shrinking.line if shrinking else ""
-    return finding(LoaderFault.WASTED_PIXELS, text, line or evidence.own_line, remedy, _gain(evidence, wasted))
+    return finding(WatchFindingKind.WASTED_PIXELS, text, line or evidence.own_line, remedy, _gain(evidence, wasted))
 
 
-def _fixed_calls(record: SampleRecord) -> list[Call]:
+def _fixed_calls(record: SampleRecord) -> list[StepCall]:
     """The steps ahead of the first draw, in a sample that has one."""
     return [
         call
@@ -176,7 +176,7 @@ def _repeated_work(evidence: Evidence) -> LoaderFinding | None:
         f"{in_steps:.0%} of a sample's time."
     )
     gain = _gain(evidence, in_steps + in_loading)
-    return finding(LoaderFault.REPEATED_WORK, text, call.line or evidence.own_line, remedy, gain)
+    return finding(WatchFindingKind.REPEATED_WORK, text, call.line or evidence.own_line, remedy, gain)
 
 
 def _is_too_large_to_keep(records: list[SampleRecord]) -> bool:
@@ -221,9 +221,9 @@ def _costly_sending(evidence: Evidence) -> LoaderFinding | None:
     conversions = [call for record in records for call in record.calls if _converts_to_float(call)]
     line = conversions[0].line if conversions else ""
     gain = _gain(evidence, sending * (1 - least_bytes / sent_bytes))
-    return finding(LoaderFault.COSTLY_SENDING, text, line or evidence.own_line, remedy, gain)
+    return finding(WatchFindingKind.COSTLY_SENDING, text, line or evidence.own_line, remedy, gain)
 
 
-def _converts_to_float(call: Call) -> bool:
+def _converts_to_float(call: StepCall) -> bool:
     is_float = [any(image.is_float for image in images) for images in (call.inputs, call.outputs)]
     return is_float == [False, True] and not call.has_inner_steps

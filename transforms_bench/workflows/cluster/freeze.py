@@ -15,7 +15,7 @@ from ...model.tasks import task_digest
 from ...results.merge import partial_merge, refuse_shard
 from ...results.schema import DataInfo
 from ...results.store import check_output
-from ...runtime.user_files.neighbours import digest_of, with_neighbours
+from ...runtime.user_files.neighbours import digest_with_neighbours, with_neighbours
 from ...runtime.worker.interpreter import find_interpreter
 from ...study.file import dump_study, resolve_study
 from ...study.schema import SOURCE_FIELDS, Study
@@ -72,7 +72,7 @@ def prepare_folder(study: Study, folder: Folder, progress: Progress) -> Submissi
 def _code_digest(task: str) -> str:
     if task == IN_MEMORY:
         return ""
-    return digest_of(task) if is_user_file(task) else task_digest(task)
+    return digest_with_neighbours(task) if is_user_file(task) else task_digest(task)
 
 
 def _is_frozen_in(study: Study, folder: Folder) -> bool:

@@ -35,7 +35,7 @@ def run_job(folder: Folder) -> int:
     try:
         status = shard.wait()
     except KeyboardInterrupt:
-        # The shard saves first, since requeueing may kill it at once.
+        # The shard saves first, since a site may leave it no time once it is requeued.
         shard.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             shard.wait(_LONGEST_SAVE_S)

@@ -44,7 +44,7 @@ def slurm_script(study: Study, folder: Folder, count: int) -> str:
     # Since Slurm 22.05, srun does not inherit this from the job.
     if "cpus-per-task" in options:
         step.append(f"--cpus-per-task={options['cpus-per-task']}")
-    step += [sys.executable, "-m", f"{__package__}.job", str(folder.path)]
+    step += [sys.executable, "-u", "-m", f"{__package__}.job", str(folder.path)]
     return "\n".join(["#!/bin/bash", *directives, "", *study.slurm.setup, shlex.join(step), ""])
 
 

@@ -35,7 +35,7 @@ _LONGEST_ERROR = 200
 _Queue = dict[tuple[str, str], tuple[str, str]]
 
 
-class State(Word):
+class ShardState(Word):
     """How far a shard is."""
 
     DONE = "done"
@@ -50,7 +50,7 @@ class Shard(msgspec.Struct):
     """One shard, as a row of `status`."""
 
     index: int
-    state: State
+    state: ShardState
     detail: str
     finished: bool
     job: str = ""
@@ -59,7 +59,7 @@ class Shard(msgspec.Struct):
     @property
     def needs_a_job(self) -> bool:
         """A shard in which a variant raised is finished: another job would not mend it."""
-        return self.state == State.FAILED and not self.finished
+        return self.state == ShardState.FAILED and not self.finished
 
 
 class _Saved(msgspec.Struct):
@@ -72,7 +72,7 @@ class _Saved(msgspec.Struct):
 
 def tally(shards: list[Shard]) -> str:
     counts = Counter(shard.state for shard in shards)
-    return ", ".join(f"{counts[state]} {state}" for state in State if counts[state])
+    return ", ".join(f"{counts[state]} {state}" for state in ShardState if counts[state])
 
 
 class StateReader:
@@ -94,13 +94,13 @@ class StateReader:
     def _shard(self, index: int, job: ShardJob | None, queue: _Queue) -> Shard:
         saved = self._result(index)
         if saved.finished and saved.problem:
-            state = State.FAILED
+            state = ShardState.FAILED
             detail = saved.problem
         elif saved.finished:
-            state = State.DONE
+            state = ShardState.DONE
             detail = saved.samples
         elif job is None:
-            state = State.FAILED
+            state = ShardState.FAILED
             detail = "it was never submitted"
         else:
             state, cause = self._job_state(job, queue)
@@ -114,7 +114,7 @@ class StateReader:
             log=str(self._log_of(job)) if job else "",
         )
 
-    def _job_state(self, job: ShardJob, queue: _Queue) -> tuple[State, str]:
+    def _job_state(self, job: ShardJob, queue: _Queue) -> tuple[ShardState, str]:
         if job.executor == "local":
             return _local_state(job, self._log_of(job))
         state, reason = queue.get((job.cluster, job.id), ("", ""))
@@ -156,31 +156,31 @@ def _first_failure(record: Record) -> str:
     return ""
 
 
-def _slurm_state(state: str, reason: str, log: Path) -> tuple[State, str]:
+def _slurm_state(state: str, reason: str, log: Path) -> tuple[ShardState, str]:
     if state == "UNKNOWN":
-        return State.UNKNOWN, ""
+        return ShardState.UNKNOWN, ""
     if state in _RUNNING:
-        return State.RUNNING, ""
+        return ShardState.RUNNING, ""
     if state and state not in _ENDED:
         detail = "" if reason == "None" else reason
-        return State.PENDING, detail
+        return ShardState.PENDING, detail
     if state in ("", "FAILED", "COMPLETED"):
-        return State.FAILED, _last_error(log) or "it left the queue unfinished"
-    return State.FAILED, state.lower().replace("_", " ")
+        return ShardState.FAILED, _last_error(log) or "it left the queue unfinished"
+    return ShardState.FAILED, state.lower().replace("_", " ")
 
 
-def _local_state(job: ShardJob, log: Path) -> tuple[State, str]:
+def _local_state(job: ShardJob, log: Path) -> tuple[ShardState, str]:
     if job.exit_status is None and job.process:
         if job.process.is_alive():
-            state = State.RUNNING if log.exists() else State.PENDING
+            state = ShardState.RUNNING if log.exists() else ShardState.PENDING
             return state, ""
         if not job.process.is_here():
-            return State.FAILED, f"it was interrupted, unless it still runs on {job.process.host}"
+            return ShardState.FAILED, f"it was interrupted, unless it still runs on {job.process.host}"
     if job.exit_status in (None, INTERRUPTED_STATUS):
         ending = "it was interrupted"
     else:
         ending = f"it ended with status {job.exit_status}"
-    return State.FAILED, _last_error(log) or ending
+    return ShardState.FAILED, _last_error(log) or ending
 
 
 def _last_error(log: Path) -> str:

@@ -14,12 +14,11 @@ from ...model.interfaces import Progress
 from ...sources.locks import locked
 from ...study.schema import Study
 from ...study.specs import make_specs
-from ...study.validate import refuse_kernels, refuse_options
 from . import slurm
 from .folder import REMEDY, Folder, LocalProcess, ShardJob, Submission
 from .freeze import prepare_folder
 from .sbatch import sbatch_environment, sbatch_options
-from .states import State, StateReader, tally
+from .states import ShardState, StateReader, tally
 
 _LOCAL_POLL_S = 0.2
 # The pause between two questions to Slurm grows from the first to the longest.
@@ -34,8 +33,6 @@ def check_scheduler(study: Study, progress: Progress) -> Folder:
     options = study.slurm
     if options.shards is None or not options.folder:
         raise InputError("submit needs --shards N and --folder DIR, as flags or in the study's [slurm] table.")
-    refuse_kernels(study, "submit")
-    refuse_options(study, "submit", "shard", "precision", "resume", "script", "command", "against")
     # The plan and the script are made for their checks alone, so that bad options are refused before any work.
     make_specs(study.what, study.process, study.data)
     folder = Folder(Path(options.folder))
@@ -148,7 +145,7 @@ def wait(folder: Folder, progress: Progress) -> None:
                 if tally(shards) != said:
                     said = tally(shards)
                     progress.say(f"Shards: {said}")
-                if all(shard.state in (State.DONE, State.FAILED) for shard in shards):
+                if all(shard.state in (ShardState.DONE, ShardState.FAILED) for shard in shards):
                     return
             time.sleep(pause)
             pause = min(pause * _POLL_GROWTH, _LONGEST_POLL_S)

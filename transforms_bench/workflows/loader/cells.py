@@ -49,12 +49,6 @@ def default_start_method() -> str:
     return multiprocessing.get_all_start_methods()[0]
 
 
-def has_started_cuda() -> bool:
-    """A process that is forked after that cannot use CUDA."""
-    torch = sys.modules.get("torch")
-    return bool(torch and torch.cuda.is_initialized())
-
-
 def plan_cells(study: Study, start_method: str | None, variants: TaskVariants, samples: int) -> list[PlannedCell]:
     """For each variant, one for each of --workers. A script's own setup comes on top."""
     options = study.loading

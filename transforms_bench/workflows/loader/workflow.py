@@ -14,26 +14,27 @@ from ...model.interfaces import Progress, StepFailed, WorkerLost
 from ...protocol.order import balanced_order
 from ...render.numbers import count
 from ...results.schema import Epoch, Failure, LoaderRun
+from ...runtime.process.machine import has_started_cuda
 from ...study.schema import Study
-from ...study.validate import refuse_kernels, refuse_options
+from ..jobs import Checkout
 from ..outcome import Outcome
 from ..run import TaskRun, run_study
-from .cells import PlannedCell, asked_start_method, default_start_method, has_started_cuda, in_turns, plan_cells
+from .cells import PlannedCell, asked_start_method, default_start_method, in_turns, plan_cells
 
 # Unless the DataLoader is the user's own, each is loaded for every variant, worker count and epoch.
 _DEFAULT_SAMPLES = 256
 
 
-def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: Any = None) -> Outcome:
-    refuse_kernels(study, "loader")
-    refuse_options(study, "loader", "shard", "device", "budget", "loop")
+def run_loaders(
+    study: Study, progress: Progress, command: str = "", in_memory: Any = None, checkout: Checkout | None = None
+) -> Outcome:
     samples = study.data.num_samples or (None if study.data.samples else _DEFAULT_SAMPLES)
     # A warm heap would be inherited by forked workers, and count as their memory.
     study = study.replace(cold_heap=True, fail_on_regression=False, strict=False, num_samples=samples)
     start_method = asked_start_method(study, in_memory is not None)
     if not study.what.runs_script():
-        if study.process.against is None:
-            refuse_options(study, "without --script, --command or --against, loader", "python")
+        if study.process.python and study.process.against is None:
+            raise InputError("without --script, --command or --against, loader cannot use --python. Leave it out.")
         study.loading.start_method = start_method or default_start_method()
     if in_memory is not None and study.loading.start_method != "fork":
         raise InputError("variants in memory reach only forked workers. Put them in a .py file.")
@@ -44,6 +45,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
         progress,
         command,
         in_memory,
+        checkout,
         measure_task,
         check=lambda task: task.refuse_setup("loader"),
         observes=False,
@@ -52,7 +54,7 @@ def run_loaders(study: Study, progress: Progress, command: str = "", in_memory: 
 
 def _measure_task(study: Study, start_method: str | None, progress: Progress, task: TaskRun) -> None:
     cells = plan_cells(study, start_method, task.variants, len(task.job.source))
-    epochs = Epochs(study, task, cells)
+    epochs = EpochTimer(study, task, cells)
     if any(planned.is_own_loader for planned in cells):
         # Timing the steps fetches samples in the process from which the workers are forked, so it comes second.
         epochs.measure(progress)
@@ -64,7 +66,7 @@ def _measure_task(study: Study, start_method: str | None, progress: Progress, ta
         epochs.measure(progress)
 
 
-class Epochs:
+class EpochTimer:
     """Adds the epochs that a task's benchmark lacks."""
 
     def __init__(self, study: Study, task: TaskRun, cells: list[PlannedCell]) -> None:

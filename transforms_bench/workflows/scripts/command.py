@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...model.errors import InputError, reason
 from ...model.files import glimpse
-from ...runtime.attach.channel import STARTUP_FOLDER, VARIABLE, HookSettings
+from ...runtime.attach.channel import HOOK_VARIABLE, STARTUP_FOLDER, HookSettings
 from ...runtime.worker.interpreter import find_interpreter
 from ...runtime.worker.remote import build_title
 from ...runtime.worker.side import Side
@@ -49,7 +49,7 @@ class TrainingCommand:
 
     def environment(self, settings: HookSettings) -> dict[str, str]:
         of_side = self.side.variables() if self.side else {}
-        return hooked_environment({VARIABLE: settings.encode(), **of_side}, self.programs_folder)
+        return hooked_environment({HOOK_VARIABLE: settings.encode(), **of_side}, self.programs_folder)
 
     def on(self, side: Side) -> "TrainingCommand":
         """A relative path needs no change, since each side has its own working folder."""

@@ -2,18 +2,18 @@
 
 from pathlib import Path
 
-from ...runtime.attach.channel import ENDING_SUFFIX, Ending
+from ...runtime.attach.channel import ENDING_SUFFIX, ProcessExit
 from ...runtime.worker.remote import describe_status
 from .command import TrainingCommand
 
 
-def read_endings(folder: str) -> list[Ending]:
+def read_endings(folder: str) -> list[ProcessExit]:
     """The earliest first."""
     files = sorted(Path(folder).glob(f"*{ENDING_SUFFIX}"), key=lambda file: file.stat().st_mtime_ns)
-    return [Ending.read(file.read_bytes()) for file in files]
+    return [ProcessExit.read(file.read_bytes()) for file in files]
 
 
-def why_no_loader(command: TrainingCommand, endings: list[Ending], status: int | None) -> str:
+def why_no_loader(command: TrainingCommand, endings: list[ProcessExit], status: int | None) -> str:
     """`status` is None where the command is still running."""
     title = command.title
     for ending in endings:
@@ -39,7 +39,7 @@ def why_no_loader(command: TrainingCommand, endings: list[Ending], status: int |
     return message
 
 
-def _without_loader(what_happened: str, endings: list[Ending]) -> str:
+def _without_loader(what_happened: str, endings: list[ProcessExit]) -> str:
     if iterated := max((ending.iterated for ending in endings), default=0):
         return f"{what_happened} after it had iterated {iterated} DataLoader(s). Give a smaller --nth-loader."
     return f"{what_happened} without iterating a DataLoader. Give it the arguments with which it trains, after --."

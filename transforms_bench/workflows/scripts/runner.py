@@ -3,20 +3,20 @@
 import math
 import os
 import selectors
-import socket
 import subprocess
 import time
 from dataclasses import dataclass, replace
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from ...model.errors import InputError
 from ...model.interfaces import Progress, WorkerLost
 from ...model.loaders import ScriptLoaders
-from ...model.spec import Spec
+from ...model.spec import TaskSpec
 from ...runtime.attach.channel import CALLS, LIFELINE, MEASURING, HookSettings
 from ...runtime.attach.temporary import remove_temporary_folders
-from ...runtime.worker.remote import START_LIMIT_S, TICK_S, RemoteRunner, describe_status
+from ...runtime.worker.remote import START_LIMIT_S, TICK_S, Method, RemoteRunner, describe_status
 from ...study.schema import Study
 from ...study.scripts import script_names
 from .command import TrainingCommand, cannot_run
@@ -38,7 +38,7 @@ _UNLIMITED = ("warm_up_loader", "time_epoch")
 class _Arrival:
     """A process that has stopped at its loader."""
 
-    connection: socket.socket
+    connection: Connection
     loaders: ScriptLoaders
     main_file: str | None
 
@@ -95,12 +95,12 @@ class ScriptRunner(RemoteRunner):
         self._processes = None
         super().stop()
 
-    def select(self, spec: Spec) -> Any:
+    def select(self, spec: TaskSpec) -> Any:
         main_file = self._arrivals[0].main_file
         task = main_file if main_file and os.path.isfile(main_file) else ""
         return super().select(replace(spec, task=task, name=self._command.name))
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: Method, *arguments: Any) -> Any:
         if method not in _FOR_ALL_RANKS or not self._processes:
             return super().call(method, *arguments)
         connections = [arrival.connection for arrival in self._arrivals]
@@ -111,8 +111,8 @@ class ScriptRunner(RemoteRunner):
         values = [self.value_of(reply) for reply in replies]
         return values[0]
 
-    def limit_of(self, method: str) -> float:
-        is_whole_workflow = ":" in method
+    def limit_of(self, method: Method) -> float:
+        is_whole_workflow = callable(method)
         return math.inf if method in _UNLIMITED or is_whole_workflow else super().limit_of(method)
 
     def describe_death(self) -> str:
@@ -164,12 +164,12 @@ class ScriptRunner(RemoteRunner):
         assert self._processes
         for key, _ in self._servers.select(timeout_s):
             server: Any = key.fileobj
-            connection = self.resources.enter_context(server.accept()[0])
+            connection = self.accept(server)
             self._is_hooked = True
             if key.data == CALLS:
-                arrival = self.receive(connection, START_LIMIT_S)
-                self._processes.add(arrival["id"])
-                self._arrivals.append(_Arrival(connection, arrival["loaders"], arrival["main_file"]))
+                loaders, main_file, process_id = self.receive(connection, START_LIMIT_S)
+                self._processes.add(process_id)
+                self._arrivals.append(_Arrival(connection, loaders, main_file))
 
     def _check_it_goes_on(self) -> None:
         assert self._processes

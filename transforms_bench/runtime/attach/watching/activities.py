@@ -29,7 +29,7 @@ from ...user_files.imports import is_ours, is_standard, is_users
 from ...user_files.lines import describe_line
 from ..signs import HOOKS_FILE
 from .bytecode import Bytecode, Instruction, read_bytecode
-from .frames import Position
+from .frames import FramePosition
 
 _ITERATOR_METHODS = ("__next__", "__iter__")
 _FETCH_NAME = re.compile(r"next|_*(get|next|load|fetch|sample|read)_(\w+_)?(mini)?batch(es)?")
@@ -99,7 +99,7 @@ Stack = tuple[Site, ...]
 _functions: dict[int, Function] = {}
 
 
-def read_stack(positions: list[Position]) -> Stack:
+def read_stack(positions: list[FramePosition]) -> Stack:
     return tuple((_functions.get(id(code)) or Function(code), offset) for code, offset in reversed(positions))
 
 

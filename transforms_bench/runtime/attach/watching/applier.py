@@ -8,7 +8,7 @@ from typing import Any
 from ....model.errors import InputError
 from ..applying import apply_file
 from ..interception import has_gradients
-from .faults import say
+from .folder import say
 
 _BAD_INPUT = 2
 

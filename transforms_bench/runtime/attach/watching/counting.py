@@ -6,7 +6,7 @@ one. Where no DataLoader feeds the loop, each step is taken to have a batch of i
 
 from __future__ import annotations
 
-from .loaders import Epoch
+from .loaders import WatchedEpoch
 
 # After a loop has left its epoch, so many steps may still be on its last batch, as those of L-BFGS are.
 _MOST_STEPS_ON_A_BATCH = 32
@@ -20,7 +20,7 @@ class BatchCounter:
         self._ahead = 0
         self._uncounted_steps = 0
 
-    def count(self, fetched: int, feeders: list[Epoch], has_sampled_fetch: bool) -> int:
+    def count(self, fetched: int, feeders: list[WatchedEpoch], has_sampled_fetch: bool) -> int:
         """`fetched` batches have come since the step before, which `feeders` fed."""
         self._ahead += fetched
         if self._ahead:

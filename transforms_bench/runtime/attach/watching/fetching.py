@@ -7,19 +7,15 @@ import copy
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from torch.utils.data import IterableDataset, get_worker_info
 
-from ....model.calls import SampleRecord
-from ....model.interfaces import LineCosts
-from ....model.watching import SampledBatch, WorkerTrace
+from ....model.watching import WorkerTrace
+from ...instrument import Fetched, FetchTimer
 from ...timing.dataset_spans import DatasetSpans
-from ...variants.ready_batches import count_samples
-from .faults import Guard
-from .probes import WorkerProbes
-from .sampling import MARKED_INDICES, BatchSampling, LineSampling, Plan, SamplingTools
+from .probes import WorkerChecks
+from .sampling import MARKED_INDICES, BatchSampling, LineSampling, SamplingPlan, SamplingTools
 
 # Timing a batch in detail is followed by so many times its own cost without that.
 _PAUSE_FACTOR = 300
@@ -36,31 +32,12 @@ _TRACED_STARTS = 4
 _TRACED_WORKERS = 8
 
 
-@dataclass
-class Fetched:
-    """What is told of one batch."""
-
-    # Counted by each worker.
-    epoch: int
-    work_ns: int
-    samples: int | None = None
-    sampled: SampledBatch | None = None
-    trace: WorkerTrace | None = None
-    records: list[SampleRecord] | None = None
-    # By stage.
-    lines: dict[str, LineCosts] | None = None
-    fault: str | None = None
-
-
-class FetchWatch:
-    """Times each batch of one worker as a whole, and some in detail. `start` is None where there are no workers."""
+class FetchWatch(FetchTimer):
+    """Times some batches of one worker in detail. `start` is None where there are no workers."""
 
     def __init__(self, start: int | None = None) -> None:
+        super().__init__()
         self._start = start
-        self.epochs = 0
-        self._batches = 0
-        self._guard = Guard(self._note_fault)
-        self._fault: str | None = None
         self._next_sampling_at = 0
         # Only the first worker inspects samples and looks for slow lines, and only at first.
         self._leads = self._may_trace_lines = start in (None, 0)
@@ -69,30 +46,7 @@ class FetchWatch:
         self._wants_lines = False
         # These are made in the process that fetches.
         self._tools: SamplingTools | None = None
-        self._probes: WorkerProbes | None = None
-
-    def fetch(self, fetcher: Any, indices: Any, epoch: int, is_first: bool) -> tuple[Any, Fetched]:
-        fetched = Fetched(epoch, work_ns=0)
-        sampling = self._guard(self._choose_sampling, fetcher, indices, epoch)
-        own_collate = fetcher.collate_fn
-
-        def collate(samples: Any) -> Any:
-            fetched.samples = self._guard(_count, fetcher, indices, samples)
-            return sampling.collate(own_collate, samples) if sampling else own_collate(samples)
-
-        fetcher.collate_fn = collate
-        start = time.perf_counter_ns()
-        try:
-            batch = sampling.fetch(indices) if sampling else fetcher.fetch(indices)
-        finally:
-            fetcher.collate_fn = own_collate
-        fetched.work_ns = time.perf_counter_ns() - start
-        self._batches += 1
-        if sampling or self._probes:
-            self._guard(self._tell, fetched, sampling, batch, is_first)
-        fetched.fault = self._fault
-        self._fault = None
-        return batch, fetched
+        self._checks: WorkerChecks | None = None
 
     @contextlib.contextmanager
     def opening(self, dataset: Any) -> Iterator[None]:
@@ -110,23 +64,17 @@ class FetchWatch:
         self._tools = self._tools or SamplingTools()
         return self._tools.find_spans(dataset)
 
-    def turn_off(self) -> None:
-        self._guard.is_off = True
-
-    def _note_fault(self, fault: str) -> None:
-        self._fault = fault
-
     def _choose_sampling(self, fetcher: Any, indices: Any, epoch: int) -> BatchSampling | None:
         if self._start is not None and not self._batches:
             self._begin_in_worker(self._start, fetcher)
-        plan = Plan()
+        plan = SamplingPlan()
         if (self._start or 0) + epoch <= _MARKED_EPOCHS:
             # Once in each epoch, since a sampler may never end.
             marked = {(epoch, index) for index in _marked_among(indices)}
             plan.inspects_marked = not marked <= self._marked
             self._marked |= marked
-        if self._probes and self._probes.checksums and not self._probes.checksums.is_full:
-            plan.checksums = self._probes.checksums
+        if self._checks and self._checks.checksums and not self._checks.checksums.is_full:
+            plan.checksums = self._checks.checksums
         is_needed = plan.checksums or plan.inspects_marked
         always = _ALWAYS_SAMPLED if self._start else _ALWAYS_SAMPLED_AT_FIRST
         is_due = self._wants_lines or self._batches < always or time.perf_counter_ns() >= self._next_sampling_at
@@ -150,7 +98,7 @@ class FetchWatch:
         self._leads = self._may_trace_lines = self._leads and info.id == 0
         if start < _TRACED_STARTS and info.id < _TRACED_WORKERS:
             trace = WorkerTrace(start, info.id, info.seed)
-            self._probes = WorkerProbes(trace, fetcher.dataset, fetcher.collate_fn, info.num_workers)
+            self._checks = WorkerChecks(trace, fetcher.dataset, fetcher.collate_fn, info.num_workers)
 
     def _tell(self, fetched: Fetched, sampling: BatchSampling | None, batch: Any, is_first: bool) -> None:
         if isinstance(sampling, LineSampling):
@@ -162,9 +110,9 @@ class FetchWatch:
             self._inspected += sum(record.is_inspected for record in sampling.records)
             self._next_sampling_at = time.perf_counter_ns() - fetched.work_ns + _PAUSE_FACTOR * sampling.own_cost_ns
             self._wants_lines = self._may_trace_lines and self._batches > 1 and LineSampling.is_worth_it(sampled)
-        if self._probes and self._probes.look(self._batches, fetched.samples or 1):
+        if self._checks and self._checks.look(self._batches, fetched.samples or 1):
             # Another thread pickles it, while this one goes on.
-            fetched.trace = copy.deepcopy(self._probes.trace)
+            fetched.trace = copy.deepcopy(self._checks.trace)
 
 
 def _marked_among(indices: Any) -> list[int]:
@@ -174,15 +122,3 @@ def _marked_among(indices: Any) -> list[int]:
 def _may_sample() -> bool:
     """Sampling changes functions that all threads share, so two threads must not do it at once."""
     return threading.current_thread() is threading.main_thread()
-
-
-def _count(fetcher: Any, indices: Any, samples: Any) -> int:
-    """Before they are collated, after which a batch does not tell."""
-    if fetcher.auto_collation:
-        return len(samples) if hasattr(fetcher, "dataset_iter") else _length(indices, samples)
-    return len(indices) if isinstance(indices, list) else count_samples(samples)
-
-
-def _length(indices: Any, samples: Any) -> int:
-    """A batch sampler may give its indices as a generator."""
-    return len(indices if hasattr(indices, "__len__") else samples)

@@ -19,8 +19,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from ...patches import Patches
 from ..imports import around_import
-from ..patches import Patches
 from ..temporary import temporary_folders
 from .folder import BEGUN, WatchSettings
 from .saves import Saves
@@ -67,12 +67,12 @@ class FileGuard:
                 handlers[event](*arguments)
 
         sys.addaudithook(audit)
-        self._patches.on_undo(around_import("torch", after=self._wrap_torch))
-        self._patches.on_undo(around_import("safetensors", after=self._wrap_safetensors))
+        self._patches.callback(around_import("torch", after=self._wrap_torch))
+        self._patches.callback(around_import("safetensors", after=self._wrap_safetensors))
 
     def close(self) -> None:
         self._handlers.clear()
-        self._patches.undo()
+        self._patches.close()
 
     def _wrap_torch(self) -> None:
         torch = sys.modules["torch"]

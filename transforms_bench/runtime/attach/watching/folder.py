@@ -16,12 +16,13 @@ import time
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, NoReturn
 
+from ....model.files import replacing
 from ..temporary import remove_temporary_folders
 
 if TYPE_CHECKING:
     from ....model.watching import WatchedProcess
 
-VARIABLE = "TRANSFORMS_BENCH_WATCH"
+WATCH_VARIABLE = "TRANSFORMS_BENCH_WATCH"
 PART_SUFFIX = ".part"
 # Beside a part: the wait of each of a rank's steps, one on each line.
 WAITS_SUFFIX = ".waits"
@@ -61,12 +62,8 @@ class WatchSettings:
         return os.path.exists(os.path.join(self.folder, name))
 
     def mark(self, name: str, text: str = "") -> None:
-        path = os.path.join(self.folder, name)
-        scratch = f"{path}.{os.urandom(4).hex()}"
-        with contextlib.suppress(OSError):
-            with open(scratch, "wb") as file:
-                file.write(os.fsencode(text))
-            os.replace(scratch, path)
+        with contextlib.suppress(OSError), replacing(os.path.join(self.folder, name)) as file:
+            file.write(os.fsencode(text))
 
     def unmark(self, name: str) -> None:
         with contextlib.suppress(OSError):
@@ -95,9 +92,8 @@ class PartFile:
         if step_waits_ns:
             with open(self._path + WAITS_SUFFIX, "a") as file:
                 file.writelines(f"{wait_ns}\n" for wait_ns in step_waits_ns)
-        with open(self._path, "w") as file:
-            file.write(json.dumps(process, default=vars))
-        os.replace(self._path, self._path + PART_SUFFIX)
+        with replacing(self._path + PART_SUFFIX) as part:
+            part.write(json.dumps(process, default=vars).encode())
         if process.has_reached_limit:
             open(self._path + LIMIT_SUFFIX, "w").close()
         end = time.monotonic()
@@ -119,3 +115,8 @@ def stand_still(settings: WatchSettings) -> NoReturn:
             if is_over and platform.node() != settings.host:
                 remove_temporary_folders(settings.folder)
     os._exit(0)
+
+
+def say(message: str) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"transforms-bench: {message}\n".encode(errors="replace"))

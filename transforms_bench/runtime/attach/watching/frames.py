@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 # A code object, and the offset of the instruction at which a frame of it stands.
-Position = tuple[CodeType, int]
+FramePosition = tuple[CodeType, int]
 _METH_NOARGS = 4
 
 
@@ -58,20 +58,20 @@ def can_read_frames() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)()) and sys.version_info[:3] != (3, 11, 0)
 
 
-def own_positions() -> list[Position]:
+def own_positions() -> list[FramePosition]:
     """The innermost first."""
     return list(_positions(_with_callers([sys._getframe(1)])))
 
 
-def positions_of(thread: int) -> list[Position]:
+def positions_of(thread: int) -> list[FramePosition]:
     """The innermost first. Empty if the thread has ended."""
     return _at_once(lambda: _positions(_with_callers(map(dict.get, _snapshot(), [thread]))))
 
 
-def innermost_positions() -> dict[int, Position]:
+def innermost_positions() -> dict[int, FramePosition]:
     """By thread."""
 
-    def of_each_thread() -> Iterator[tuple[int, Position]]:
+    def of_each_thread() -> Iterator[tuple[int, FramePosition]]:
         for_threads, for_frames = tee(_snapshot())
         frames = chain.from_iterable(map(dict.values, for_frames))
         return zip(chain.from_iterable(for_threads), _positions(frames))
@@ -88,7 +88,7 @@ def _with_callers(frame: Iterable[Any]) -> Iterator[Any]:
     return takewhile(bool, accumulate(chain(frame, repeat("f_back")), getattr))
 
 
-def _positions(frames: Iterator[Any]) -> Iterator[Position]:
+def _positions(frames: Iterator[Any]) -> Iterator[FramePosition]:
     for_codes, for_offsets = tee(frames)
     return zip(map(_code_of, for_codes), map(attrgetter("f_lasti"), for_offsets))
 

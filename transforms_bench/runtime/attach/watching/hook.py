@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 from ..exiting import before_exit
 from ..imports import around_import
 from ..temporary import note_temporary_folders
-from .faults import say
 from .files import FileGuard
-from .folder import RISK_SUFFIX, VARIABLE, PartFile, WatchSettings, stand_still
+from .folder import RISK_SUFFIX, WATCH_VARIABLE, PartFile, WatchSettings, say, stand_still
 from .saves import Saves
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def install() -> None:
-    if text := os.environ.get(VARIABLE):
+    if text := os.environ.get(WATCH_VARIABLE):
         _WatchHook(WatchSettings(**json.loads(text))).install()
 
 

@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 from ....model.calls import SampleRecord
 from ....model.interfaces import LineCosts
 from ....model.watching import LoaderFacts, SampledBatch, Tally, WatchedLoader, WorkerTrace
-from .fetching import Fetched, FetchWatch
+from ...instrument import Fetched, LoaderTally
+from .fetching import FetchWatch
 
 _MOST_SAMPLED_BATCHES = 100
 # With many ranks, each keeps fewer, but no fewer than this.
@@ -41,7 +42,7 @@ class _Reservoir(Generic[T]):
             self.kept[place] = item
 
 
-class Epoch:
+class WatchedEpoch:
     """One iter() of a loader."""
 
     def __init__(self, watched: LoaderWatch, line: str) -> None:
@@ -54,7 +55,7 @@ class Epoch:
         # Whether gradients were on in the calls whose batches trained. The others are validation.
         self.trains_with: set[bool] = set()
         # Calls for which no step has told that yet.
-        self.open_visits = 0
+        self.open_groups = 0
 
     def is_running(self) -> bool:
         return not self.is_exhausted and self.iterator() is not None
@@ -78,10 +79,11 @@ class Epoch:
         self.is_exhausted = True
 
 
-class LoaderWatch:
+class LoaderWatch(LoaderTally):
     """Its epochs, and what those who make its batches have told. It must not keep the loader alive."""
 
     def __init__(self, name: str, facts: LoaderFacts, purpose: tuple[str, bool], ranks: int) -> None:
+        super().__init__()
         self.name = name
         self.facts = facts
         # The line that first used it, and whether gradients were on there.
@@ -89,11 +91,9 @@ class LoaderWatch:
         self.loader: weakref.ref[Any] | None = None
         self._line = ""
         self.training_line = ""
-        self._epochs: list[Epoch] = []
+        self._epochs: list[WatchedEpoch] = []
         # Of the epochs that are over, by whether they trained.
         self._tallies = {True: Tally(), False: Tally()}
-        # Of the epoch that was called last. Workers may start before the first, and what that takes is nobody's wait.
-        self.current = Tally()
         # Of the steps that it fed.
         self._body_ns = 0
         self._stall_ns = 0
@@ -104,8 +104,6 @@ class LoaderWatch:
         self.all_starts = 0
         self.applied_starts = 0
         self.local_fetches = FetchWatch()
-        # Whether its samples are counted where they are made.
-        self.is_counted = False
         share = _RANKS_AT_FULL_SIZE / max(ranks, _RANKS_AT_FULL_SIZE)
         self._sampled = _Reservoir[SampledBatch](max(int(share * _MOST_SAMPLED_BATCHES), _FEWEST_SAMPLED_BATCHES))
         # By whether they were inspected.
@@ -119,12 +117,12 @@ class LoaderWatch:
     def trains(self) -> bool:
         return bool(self.training_line)
 
-    def begin_epoch(self, line: str) -> Epoch:
-        for epoch in [one for one in self._epochs if not one.is_running() and not one.open_visits]:
+    def begin_epoch(self, line: str) -> WatchedEpoch:
+        for epoch in [one for one in self._epochs if not one.is_running() and not one.open_groups]:
             self._epochs.remove(epoch)
             self._tallies[bool(epoch.trains_with)] += epoch.tally
         self._line = line
-        self._epochs.append(Epoch(self, line))
+        self._epochs.append(WatchedEpoch(self, line))
         return self._epochs[-1]
 
     def add_step(self, time_ns: int, calls_ns: int, stall_ns: int, first_body_ns: int | None) -> None:
@@ -135,6 +133,14 @@ class LoaderWatch:
 
     def is_gone(self) -> bool:
         return self.loader is None or self.loader() is None
+
+    def fetches_for(self, iterator: Any) -> FetchWatch:
+        """What is to watch the batches of a new iterator being made."""
+        if not iterator._num_workers:
+            return self.local_fetches
+        self.starts += 1
+        self.current.starts = 1
+        return FetchWatch(start=self.starts - 1)
 
     def add(self, fetched: Fetched) -> None:
         if fetched.sampled:

@@ -22,8 +22,8 @@ import time
 from collections.abc import Callable, Collection
 from typing import Optional, Protocol
 
-from .frames import Position, innermost_positions
-from .stack_samples import Sample
+from .frames import FramePosition, innermost_positions
+from .stack_samples import StackSample
 
 _LATE_NS = 500_000
 _AFTER_LATE_NS = 200_000
@@ -39,7 +39,7 @@ _BUSY_LOOKS = 20
 _BUSY_FOR_S = 10
 
 # For each training thread. None while it is in a call of a DataLoader.
-Look = dict[int, Optional[Sample]]
+Look = dict[int, Optional[StackSample]]
 
 
 class Sampled(Protocol):
@@ -65,7 +65,7 @@ def _sample(sampled: Sampled) -> None:
     with contextlib.suppress(AttributeError):
         signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
     others = _OtherThreads()
-    schedule = Schedule(time.perf_counter_ns())
+    schedule = LookSchedule(time.perf_counter_ns())
     sleeps = _sleeps()
     try:
         while interval_ns := sampled.sampling_interval_ns():
@@ -95,7 +95,7 @@ def _sleeps() -> int:
     return resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
 
-class Schedule:
+class LookSchedule:
     """When to look, and how much time each sample stands for."""
 
     def __init__(self, now_ns: int) -> None:
@@ -136,7 +136,7 @@ class _OtherThreads:
     """Whether any thread is at work besides those that train. One that waits stands at the same place each time."""
 
     def __init__(self) -> None:
-        self._positions: dict[int, Position] = {}
+        self._positions: dict[int, FramePosition] = {}
         self._busy_share = 0.0
         self._next_look = 0.0
         self._busy_until = 0.0

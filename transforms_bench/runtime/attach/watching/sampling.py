@@ -13,6 +13,7 @@ from typing import Any
 from ....model.calls import SampleRecord
 from ....model.interfaces import LineCosts, Timing
 from ....model.watching import SampledBatch
+from ...instrument import Guard
 from ...timing import timer
 from ...timing.dataset_spans import DatasetSpans
 from ...timing.leaves import leaves
@@ -22,7 +23,6 @@ from ...timing.timer import Usage
 from ...tree.nodes import QUICK_WALK_OBJECTS, Tree
 from ...tree.observing import CalledStep, observe
 from ...variants.user_dataset import has_getitems
-from .faults import Guard
 from .probes.checksums import Checksums
 
 _MOST_TIMINGS = 16
@@ -40,7 +40,7 @@ MARKED_INDICES = frozenset(range(3))
 
 
 @dataclass
-class Plan:
+class SamplingPlan:
     """What is done with a batch beyond timing it. The numbers count its first samples."""
 
     observed: int = 0
@@ -78,7 +78,7 @@ class SamplingTools:
 class BatchSampling:
     """The user's objects are wrapped for this one batch, so the script never meets our wrappers."""
 
-    def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard, plan: Plan) -> None:
+    def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard, plan: SamplingPlan) -> None:
         start = time.perf_counter_ns()
         self._fetcher = fetcher
         self._tools = tools
@@ -237,7 +237,7 @@ class LineSampling(BatchSampling):
     """Finds the lines that take the time outside the steps. That slows the batch down, so its times do not count."""
 
     def __init__(self, fetcher: Any, tools: SamplingTools, guard: Guard) -> None:
-        super().__init__(fetcher, tools, guard, Plan())
+        super().__init__(fetcher, tools, guard, SamplingPlan())
         self._in_dataset = LineTimes()
         self._in_collate_fn = LineTimes()
         self._calls = self._traced_calls = 0

@@ -23,7 +23,7 @@ _LEAST_VALIDATION_BATCHES = 4
 
 
 @dataclass
-class Sample:
+class StackSample:
     """One look at a thread."""
 
     time_ns: int
@@ -58,17 +58,17 @@ class Division:
     coarse_ns: int
 
 
-class Samples:
+class StackSamples:
     """Those of one thread since its last step."""
 
     def __init__(self) -> None:
         self.paths = StepPaths()
-        self._samples: list[Sample] = []
+        self._samples: list[StackSample] = []
         self._steps = 0
         # The last step before which each unsure fetch was seen.
         self._seen_at: dict[Activity, int] = {}
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: StackSample) -> None:
         if len(self._samples) >= _MOST_SAMPLES:
             # The older half of a long set-up or validation gets coarser.
             older = self._samples[: _MOST_SAMPLES // 2]

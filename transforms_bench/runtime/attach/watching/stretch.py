@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from .device import Interval
 from .loaders import LoaderWatch
 from .stack_samples import Reading
-from .visits import Visit
+from .visits import CallGroup
 
 
 @dataclass
@@ -22,18 +22,18 @@ class Stretch:
     # The loaders whose batches it trains on, each with the time in its calls.
     loaders: dict[LoaderWatch, int]
     # The training thread's own calls, and the samples of its other fetches.
-    visits: list[Visit]
+    groups: list[CallGroup]
     waits: list[Reading]
     since_last_step: Interval | None
 
     def intervals(self) -> list[Interval]:
-        of_calls = [interval for visit in self.visits for _, interval in visit.on_device]
+        of_calls = [interval for group in self.groups for _, interval in group.on_device]
         return [*of_calls, self.since_last_step] if self.since_last_step else of_calls
 
     def calls_ns(self) -> int:
-        calls = [call for visit in self.visits for call in visit.on_device]
+        calls = [call for group in self.groups for call in group.on_device]
         hidden_ns = sum(max(wait_ns - interval.length_ns(), 0) for wait_ns, interval in calls)
-        return sum(visit.wait_ns for visit in self.visits) - hidden_ns
+        return sum(group.wait_ns for group in self.groups) - hidden_ns
 
     def idle_waits(self) -> list[Reading]:
         if self.since_last_step is None:

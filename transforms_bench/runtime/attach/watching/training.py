@@ -1,6 +1,6 @@
 """The time of a training, from asking for its first batch to its last step, and how much of it is waiting.
 
-Each thread that gives signs of training has a `Loop`. What it did since its last step is known only at the next:
+Each thread that trains has a `TrainingThread`. What it did since its last step is known only at the next:
 which DataLoaders fed that step, and which were validation. So the calls and the stack samples are kept until then,
 and are settled together as a `Stretch`. On a GPU, a stretch is added up later, once the device has got that far.
 """
@@ -20,15 +20,15 @@ from .activities import Site, Stack, read_stack
 from .counting import BatchCounter
 from .device import CudaClock
 from .frames import own_positions, positions_of
-from .loaders import Epoch, LoaderWatch
-from .stack_samples import Sample, Samples
+from .loaders import LoaderWatch, WatchedEpoch
+from .stack_samples import StackSample, StackSamples
 from .stretch import Stretch
 from .timeline import add_to_timeline, new_timeline
-from .visits import Visit, trained_on
+from .visits import CallGroup, trained_on
 
 # These may hold a model's warm-up, such as its compiling.
 _FIRST_BODIES = 8
-_MOST_VISITS = 256
+_MOST_CALL_GROUPS = 256
 _MOST_CALLS_ON_DEVICE = 64
 _MOST_NAMED_WAITS = 8
 # A longer run needs fewer samples a second. Several ranks need each step's own wait.
@@ -39,10 +39,10 @@ _LEAST_OUTSIDE_SHARE = 0.01
 
 
 @dataclass
-class Loop:
+class TrainingThread:
     """One thread."""
 
-    samples: Samples = field(default_factory=Samples)
+    samples: StackSamples = field(default_factory=StackSamples)
     cuda: CudaClock = field(default_factory=CudaClock)
     # How many calls of DataLoaders it is in, what all of its calls have taken, and when the last one ended.
     depth: int = 0
@@ -54,7 +54,7 @@ class Loop:
     # Where the signs of the present step came. The same one again begins the next step.
     signs: set[Stack] = field(default_factory=set)
     # The epochs that fed the last step, and the loaders that gave batches before it and had more.
-    feeders: list[Epoch] = field(default_factory=list)
+    feeders: list[WatchedEpoch] = field(default_factory=list)
     called: set[LoaderWatch] = field(default_factory=set)
     fetches_itself: bool = False
     counter: BatchCounter = field(default_factory=BatchCounter)
@@ -65,11 +65,11 @@ class Loop:
 
 
 @dataclass
-class Call:
+class LoaderCall:
     """Of iter() or next(), while it runs."""
 
-    epoch: Epoch
-    loop: Loop
+    epoch: WatchedEpoch
+    loop: TrainingThread
     has_gradients: bool
     start_ns: int
     calls_before_ns: int
@@ -88,8 +88,8 @@ class TrainingClock:
         # Reentrant, since a signal's handler may iterate a loader.
         self.lock = threading.RLock()
         self._first_thread = threading.get_ident()
-        self._loops = collections.defaultdict(Loop, {self._first_thread: Loop()})
-        self._visits: dict[tuple[Epoch, bool], Visit] = {}
+        self._loops = collections.defaultdict(TrainingThread, {self._first_thread: TrainingThread()})
+        self._groups: dict[tuple[WatchedEpoch, bool], CallGroup] = {}
         self._origin_ns: int | None = None
         # Until a fetch is seen, the steps may be a warm-up, after which the set-up goes on.
         self.is_fed = False
@@ -115,7 +115,7 @@ class TrainingClock:
         loop = self._loops.get(threading.get_ident())
         return loop is not None and loop.settled_ns is not None
 
-    def before_call(self, epoch: Epoch) -> None:
+    def before_call(self, epoch: WatchedEpoch) -> None:
         """Where the run may end: the last step is over, and nothing else has begun."""
         if not self.is_training_thread():
             return
@@ -123,24 +123,24 @@ class TrainingClock:
             thread = threading.get_ident()
             loop = self._loops[thread]
             self.has_had_its_batches |= self._is_full()
-            follows_step = all(visit.thread != thread for visit in self._visits.values())
+            follows_step = all(group.thread != thread for group in self._groups.values())
             is_soon = self._now() - loop.stepped_ns <= 2 * self._usual_step_ns() or self.steps < _FIRST_BODIES
             if follows_step and is_soon and (epoch.trains_with or self.has_had_its_batches):
                 loop.stepped_ns = self._now()
             self._add_finished(loop)
 
-    def begin_call(self, epoch: Epoch, has_gradients: bool) -> Call:
+    def begin_call(self, epoch: WatchedEpoch, has_gradients: bool) -> LoaderCall:
         with self.lock:
             loop = self._loops[threading.get_ident()]
             may_train = has_gradients or has_gradients in epoch.trains_with
             event = loop.cuda.mark() if may_train and not loop.depth else None
             loop.depth += 1
-            call = Call(epoch, loop, has_gradients, self._now(), loop.calls_ns, event)
+            call = LoaderCall(epoch, loop, has_gradients, self._now(), loop.calls_ns, event)
             if self._origin_ns is None:
                 self._origin_ns = call.start_ns
             return call
 
-    def end_call(self, call: Call, gave_batch: bool) -> int:
+    def end_call(self, call: LoaderCall, gave_batch: bool) -> int:
         """It gives the call's time."""
         end_ns = self._now()
         wait_ns = end_ns - call.start_ns
@@ -151,43 +151,43 @@ class TrainingClock:
             call.epoch.tally.wait_ns += wait_ns
             call.epoch.tally.inner_wait_ns += loop.calls_ns - call.calls_before_ns
             loop.calls_ns = call.calls_before_ns + wait_ns
-            visit = self._visit_of(call)
-            call.epoch.tally.body_ns += max(call.start_ns - visit.end_ns, 0)
-            visit.end_ns = end_ns
-            visit.wait_ns += wait_ns
-            if len(visit.on_device) < _MOST_CALLS_ON_DEVICE and (interval := loop.cuda.since(call.event)):
-                visit.on_device.append((wait_ns, interval))
-            if gave_batch and not visit.batches and not visit.goes_on_training:
-                visit.stack = read_stack(own_positions())
-            visit.batches += gave_batch
+            group = self._group_of(call)
+            call.epoch.tally.body_ns += max(call.start_ns - group.end_ns, 0)
+            group.end_ns = end_ns
+            group.wait_ns += wait_ns
+            if len(group.on_device) < _MOST_CALLS_ON_DEVICE and (interval := loop.cuda.since(call.event)):
+                group.on_device.append((wait_ns, interval))
+            if gave_batch and not group.batches and not group.goes_on_training:
+                group.stack = read_stack(own_positions())
+            group.batches += gave_batch
         return wait_ns
 
-    def _visit_of(self, call: Call) -> Visit:
+    def _group_of(self, call: LoaderCall) -> CallGroup:
         key = call.epoch, call.has_gradients
-        if key not in self._visits:
-            if len(self._visits) >= _MOST_VISITS:
-                oldest = next(iter(self._visits.values()))
+        if key not in self._groups:
+            if len(self._groups) >= _MOST_CALL_GROUPS:
+                oldest = next(iter(self._groups.values()))
                 self._close(oldest)
                 self._leave_out(oldest, call.loop)
             is_inner = bool(call.loop.depth)
-            self._visits[key] = Visit(*key, threading.get_ident(), call.start_ns, call.start_ns, is_inner=is_inner)
-            call.epoch.open_visits += 1
-        return self._visits[key]
+            self._groups[key] = CallGroup(*key, threading.get_ident(), call.start_ns, call.start_ns, is_inner=is_inner)
+            call.epoch.open_groups += 1
+        return self._groups[key]
 
     def begin_sign(self, device: Any, is_nested: bool) -> None:
         with self.lock:
             thread = threading.get_ident()
             loop = self._loops[thread]
             # A thread that never trains fetches for those that do.
-            visits = [one for one in self._visits.values() if one.thread == thread or not self._trains(one.thread)]
-            is_own = [one.thread == thread for one in visits]
+            groups = [one for one in self._groups.values() if one.thread == thread or not self._trains(one.thread)]
+            is_own = [one.thread == thread for one in groups]
             if loop.depth or (is_nested and not any(is_own)):
                 return
             path = read_stack(own_positions())
             is_new_path = loop.samples.paths.add(path)
             is_first = loop.settled_ns is None or (is_new_path and not self.is_fed)
             if is_first or path in loop.signs or any(is_own):
-                self._settle(loop, visits, path, is_first)
+                self._settle(loop, groups, path, is_first)
             loop.signs.add(path)
             loop.cuda.follow(device)
 
@@ -203,17 +203,17 @@ class TrainingClock:
     def _is_full(self) -> bool:
         return bool(self._most_batches and self.totals.batches >= self._most_batches)
 
-    def _settle(self, loop: Loop, visits: list[Visit], path: Stack, is_first: bool) -> None:
+    def _settle(self, loop: TrainingThread, groups: list[CallGroup], path: Stack, is_first: bool) -> None:
         thread = threading.get_ident()
         sampled_fetch_ns = loop.samples.first_fetch_ns()
         has_sampled_fetch = sampled_fetch_ns is not None
-        trained = trained_on(visits, loop.samples.paths, loop.called, is_first, has_sampled_fetch)
-        own = [visit for visit in trained if visit.thread == thread]
-        begins_step = is_first or path in loop.signs or any(visit.batches for visit in own)
+        trained = trained_on(groups, loop.samples.paths, loop.called, is_first, has_sampled_fetch)
+        own = [group for group in trained if group.thread == thread]
+        begins_step = is_first or path in loop.signs or any(group.batches for group in own)
         if is_first and not self.is_fed:
             self._begin_anew()
         if begins_step:
-            fetched = max((visit.batches for visit in trained), default=0)
+            fetched = max((group.batches for group in trained), default=0)
             batches = loop.counter.count(fetched, loop.feeders, has_sampled_fetch)
             if batches and self._is_full():
                 self.has_had_its_batches = True
@@ -223,54 +223,56 @@ class TrainingClock:
         if begins_step and not is_first:
             loop.signs.clear()
         if is_first:
-            starts_ns = [sampled_fetch_ns, self._now(), *(visit.start_ns for visit in own)]
+            starts_ns = [sampled_fetch_ns, self._now(), *(group.start_ns for group in own)]
             self._start_at(loop, min(start_ns for start_ns in starts_ns if start_ns is not None))
         self.is_fed |= bool(trained) or has_sampled_fetch
-        self._take(loop, visits, trained)
-        loop.unfinished.append(self._end_stretch(loop, visits, trained, begins_step))
+        self._take(loop, groups, trained)
+        loop.unfinished.append(self._end_stretch(loop, groups, trained, begins_step))
         self._add_finished(loop)
 
-    def _start_at(self, loop: Loop, start_ns: int) -> None:
+    def _start_at(self, loop: TrainingThread, start_ns: int) -> None:
         loop.samples.drop_between(0, start_ns)
         loop.settled_ns = start_ns
         loop.validation_ns = 0
         self._origin_ns = start_ns if self._origin_ns is None else min(start_ns, self._origin_ns)
 
-    def _take(self, loop: Loop, visits: list[Visit], trained: list[Visit]) -> None:
-        for visit in visits:
-            self._close(visit)
-            is_own = visit.thread == threading.get_ident()
-            if visit in trained:
-                visit.epoch.train(visit.has_gradients)
+    def _take(self, loop: TrainingThread, groups: list[CallGroup], trained: list[CallGroup]) -> None:
+        for group in groups:
+            self._close(group)
+            is_own = group.thread == threading.get_ident()
+            if group in trained:
+                group.epoch.train(group.has_gradients)
             # Another thread's may yet prove to train.
-            elif is_own or not (visit.has_gradients and visit.epoch.is_running()):
-                self._leave_out(visit, loop)
-        if fed := [visit for visit in trained if visit.batches]:
-            loop.feeders = [visit.epoch for visit in fed]
-            loop.fetches_itself = any(visit.thread == threading.get_ident() for visit in fed)
-        loop.called = {visit.epoch.watched for visit in visits if visit.batches and not visit.epoch.is_exhausted}
+            elif is_own or not (group.has_gradients and group.epoch.is_running()):
+                self._leave_out(group, loop)
+        if fed := [group for group in trained if group.batches]:
+            loop.feeders = [group.epoch for group in fed]
+            loop.fetches_itself = any(group.thread == threading.get_ident() for group in fed)
+        loop.called = {group.epoch.watched for group in groups if group.batches and not group.epoch.is_exhausted}
 
-    def _close(self, visit: Visit) -> None:
-        del self._visits[visit.epoch, visit.has_gradients]
-        visit.epoch.open_visits -= 1
+    def _close(self, group: CallGroup) -> None:
+        del self._groups[group.epoch, group.has_gradients]
+        group.epoch.open_groups -= 1
 
-    def _end_stretch(self, loop: Loop, visits: list[Visit], trained: list[Visit], begins_step: bool) -> Stretch:
+    def _end_stretch(
+        self, loop: TrainingThread, groups: list[CallGroup], trained: list[CallGroup], begins_step: bool
+    ) -> Stretch:
         assert loop.settled_ns is not None
         end_ns = self._now()
-        passes = [visit for visit in visits if visit not in trained and visit.batches > 1]
-        branches = {visit.activity(loop.samples.paths).branch for visit in passes}
+        passes = [group for group in groups if group not in trained and group.batches > 1]
+        branches = {group.activity(loop.samples.paths).branch for group in passes}
         has_fetched = loop.fetches_itself and not all(epoch.is_exhausted for epoch in loop.feeders)
         division = loop.samples.divide(branches, self._usual_step_ns(), has_fetched)
         loaders = dict.fromkeys((epoch.watched for epoch in loop.feeders), 0)
-        for visit in trained:
-            loaders[visit.epoch.watched] = loaders.get(visit.epoch.watched, 0) + visit.wait_ns
+        for group in trained:
+            loaders[group.epoch.watched] = loaders.get(group.epoch.watched, 0) + group.wait_ns
         stretch = Stretch(
             loop.settled_ns,
             end_ns,
             loop.validation_ns + division.validation_ns,
             begins_step,
             loaders,
-            [visit for visit in trained if visit.thread == threading.get_ident() and not visit.is_inner],
+            [group for group in trained if group.thread == threading.get_ident() and not group.is_inner],
             division.waits,
             loop.cuda.since_last_step() if division.waits else None,
         )
@@ -281,21 +283,21 @@ class TrainingClock:
         loop.validation_ns = 0
         return stretch
 
-    def _leave_out(self, visit: Visit, loop: Loop) -> None:
-        """From a visit's first call to its last is validation. Two may overlap."""
-        start_ns = max(visit.start_ns, loop.validated_ns)
-        if visit.is_inner or visit.end_ns <= start_ns:
+    def _leave_out(self, group: CallGroup, loop: TrainingThread) -> None:
+        """From a group's first call to its last is validation. Two may overlap."""
+        start_ns = max(group.start_ns, loop.validated_ns)
+        if group.is_inner or group.end_ns <= start_ns:
             return
-        loop.samples.drop_between(start_ns, visit.end_ns)
-        loop.validated_ns = visit.end_ns
-        loop.validation_ns += max(visit.end_ns - max(start_ns, loop.settled_ns or 0), 0)
-        self._validation_ns += visit.end_ns - start_ns
-        self._draw(self._validation, start_ns, visit.end_ns, visit.wait_ns, visit.end_ns - start_ns - visit.wait_ns)
+        loop.samples.drop_between(start_ns, group.end_ns)
+        loop.validated_ns = group.end_ns
+        loop.validation_ns += max(group.end_ns - max(start_ns, loop.settled_ns or 0), 0)
+        self._validation_ns += group.end_ns - start_ns
+        self._draw(self._validation, start_ns, group.end_ns, group.wait_ns, group.end_ns - start_ns - group.wait_ns)
 
     def _usual_step_ns(self) -> int:
         return self._all_ns // max(self.steps - 1, 1)
 
-    def _add_finished(self, loop: Loop) -> None:
+    def _add_finished(self, loop: TrainingThread) -> None:
         while loop.unfinished:
             intervals = loop.unfinished[0].intervals()
             if intervals and not (loop.cuda.is_usable and all(interval.is_done() for interval in intervals)):
@@ -326,19 +328,19 @@ class TrainingClock:
         origin_ns = self._origin_ns or 0
         add_to_timeline(timeline, max(start_ns - origin_ns, 0), max(end_ns - origin_ns, 0), wait_ns, max(body_ns, 0))
 
-    def look(self) -> dict[int, Sample | None]:
+    def look(self) -> dict[int, StackSample | None]:
         """Before the first step, the thread that made this is the likeliest to train."""
         with self.lock:
-            samples: dict[int, Sample | None] = {}
+            samples: dict[int, StackSample | None] = {}
             for thread, loop in self._loops.items():
                 if loop.settled_ns is not None or (thread == self._first_thread and not self.steps):
                     samples[thread] = None if loop.depth else self._sample(thread, loop)
             return samples
 
-    def _sample(self, thread: int, loop: Loop) -> Sample:
+    def _sample(self, thread: int, loop: TrainingThread) -> StackSample:
         positions = positions_of(thread)
         now_ns = self._now()
-        sample = Sample(now_ns, read_stack(positions), now_ns - max(loop.stepped_ns, loop.called_ns))
+        sample = StackSample(now_ns, read_stack(positions), now_ns - max(loop.stepped_ns, loop.called_ns))
         loop.samples.add(sample)
         return sample
 
@@ -369,11 +371,11 @@ class TrainingClock:
         self._step_waits_ns = []
         return waits_ns
 
-    def close_visits(self) -> None:
+    def close_groups(self) -> None:
         """No step will follow those that are open."""
-        for visit in [visit for visit in self._visits.values() if not visit.goes_on_training]:
-            self._close(visit)
-            self._leave_out(visit, self._loops[visit.thread])
+        for group in [group for group in self._groups.values() if not group.goes_on_training]:
+            self._close(group)
+            self._leave_out(group, self._loops[group.thread])
         if self.is_training_thread():
             self._add_finished(self._loops[threading.get_ident()])
 

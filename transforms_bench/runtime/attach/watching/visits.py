@@ -11,14 +11,14 @@ from dataclasses import dataclass, field
 
 from .activities import Activity, Stack, StepPaths
 from .device import Interval
-from .loaders import Epoch, LoaderWatch
+from .loaders import LoaderWatch, WatchedEpoch
 
 
 @dataclass(eq=False)
-class Visit:
+class CallGroup:
     """The calls of one epoch's iterator since the last step, with gradients either on or off."""
 
-    epoch: Epoch
+    epoch: WatchedEpoch
     has_gradients: bool
     thread: int
     start_ns: int
@@ -42,52 +42,52 @@ class Visit:
 
 
 def trained_on(
-    visits: list[Visit], paths: StepPaths, before: set[LoaderWatch], is_first_step: bool, has_sampled_fetch: bool
-) -> list[Visit]:
+    groups: list[CallGroup], paths: StepPaths, before: set[LoaderWatch], is_first_step: bool, has_sampled_fetch: bool
+) -> list[CallGroup]:
     """`before` are the loaders that gave batches for the step before this one, and had more."""
-    visits = [visit for visit in visits if visit.goes_on_training or not _is_superseded(visit, visits)]
-    sure = [visit for visit in visits if visit.goes_on_training or _is_regular(visit, before)]
-    if any(visit.batches for visit in sure):
+    groups = [group for group in groups if group.goes_on_training or not _is_superseded(group, groups)]
+    sure = [group for group in groups if group.goes_on_training or _is_regular(group, before)]
+    if any(group.batches for group in sure):
         return sure
-    new = [visit for visit in visits if visit.batches]
-    if in_loop := [visit for visit in new if _feeds_the_loop(visit, visit.activity(paths))]:
+    new = [group for group in groups if group.batches]
+    if in_loop := [group for group in new if _feeds_the_loop(group, group.activity(paths))]:
         return sure + in_loop
-    possible = [visit for visit in new if _comes_again(visit, before) or _has_trained(visit)]
+    possible = [group for group in new if _comes_again(group, before) or _has_trained(group)]
     if is_first_step:
-        possible += [visit for visit in new if _may_be_first(visit, visit.activity(paths), has_sampled_fetch)]
-    possible.sort(key=lambda visit: (visit.has_gradients, visit.epoch.is_running(), visit.end_ns))
+        possible += [group for group in new if _may_be_first(group, group.activity(paths), has_sampled_fetch)]
+    possible.sort(key=lambda group: (group.has_gradients, group.epoch.is_running(), group.end_ns))
     return sure + possible[-1:]
 
 
-def _is_superseded(visit: Visit, visits: list[Visit]) -> bool:
+def _is_superseded(group: CallGroup, groups: list[CallGroup]) -> bool:
     """A pass over the training loader, after which that was asked anew. A trainer may keep such an iterator alive."""
-    later = (other for other in visits if other.batches and other.start_ns >= visit.end_ns and other is not visit)
-    return visit.batches > 1 and any(other.epoch.watched is visit.epoch.watched for other in later)
+    later = (other for other in groups if other.batches and other.start_ns >= group.end_ns and other is not group)
+    return group.batches > 1 and any(other.epoch.watched is group.epoch.watched for other in later)
 
 
-def _has_trained(visit: Visit) -> bool:
-    return visit.has_gradients and visit.epoch.watched.trains
+def _has_trained(group: CallGroup) -> bool:
+    return group.has_gradients and group.epoch.watched.trains
 
 
-def _is_regular(visit: Visit, before: set[LoaderWatch]) -> bool:
-    if _has_trained(visit) and visit.epoch.is_running():
+def _is_regular(group: CallGroup, before: set[LoaderWatch]) -> bool:
+    if _has_trained(group) and group.epoch.is_running():
         return True
-    return visit.has_gradients and _comes_again(visit, before)
+    return group.has_gradients and _comes_again(group, before)
 
 
-def _comes_again(visit: Visit, before: set[LoaderWatch]) -> bool:
-    return visit.epoch.watched in before and not visit.epoch.is_exhausted
+def _comes_again(group: CallGroup, before: set[LoaderWatch]) -> bool:
+    return group.epoch.watched in before and not group.epoch.is_exhausted
 
 
-def _feeds_the_loop(visit: Visit, activity: Activity) -> bool:
+def _feeds_the_loop(group: CallGroup, activity: Activity) -> bool:
     is_asked_for_step = activity.is_in_training_loop and not activity.is_in_other_loop
-    return visit.has_gradients and visit.epoch.is_running() and is_asked_for_step
+    return group.has_gradients and group.epoch.is_running() and is_asked_for_step
 
 
-def _may_be_first(visit: Visit, activity: Activity, has_sampled_fetch: bool) -> bool:
+def _may_be_first(group: CallGroup, activity: Activity, has_sampled_fetch: bool) -> bool:
     """A check before training has a loop of its own. After a look at one batch, something else feeds the loop."""
-    is_own = visit.thread == threading.get_ident()
+    is_own = group.thread == threading.get_ident()
     was_a_look = is_own and has_sampled_fetch and not activity.is_in_training_loop
     if activity.is_in_other_loop or was_a_look:
-        return visit.has_gradients and visit.epoch.is_running()
-    return visit.has_gradients or visit.epoch.is_running()
+        return group.has_gradients and group.epoch.is_running()
+    return group.has_gradients or group.epoch.is_running()

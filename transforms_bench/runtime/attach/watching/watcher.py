@@ -13,24 +13,21 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ....model.watching import WatchedProcess
+from ...instrument import Feed, Guard, intercept_iterators
+from ...patches import Patches
 from ...process.machine import describe_machine
 from ...user_files.lines import calling_line
-from ...variants.ready_batches import count_samples
 from ..interception import has_gradients, intercept, stop_intercepting
 from ..iterator_proxy import iterator_proxy
-from ..patches import Patches
 from ..roles import Rank, has_process_group, is_loaders_worker, own_rank
 from ..signs import Sign, SignKind
 from .applier import Applier
-from .faults import Guard, say
-from .feeds import Feed, attach_feed, intercept_iterators
-from .folder import BEGUN, PartFile, WatchSettings
+from .folder import BEGUN, PartFile, WatchSettings, say
 from .frames import can_read_frames
-from .loaders import Epoch
+from .loaders import WatchedEpoch
 from .registry import Registry
 from .sampler import start_sampling
-from .training import Call, TrainingClock
-from .transport import WatchedCollate
+from .training import LoaderCall, TrainingClock
 
 _MOST_FAULTS = 8
 # So far past the limit, a run that has not reached it is told why it goes on.
@@ -85,7 +82,7 @@ class Watcher:
         self._guard.is_off = True
         self._stop_sampling()
         stop_intercepting(self)
-        self._patches.undo()
+        self._patches.close()
 
     def stop_soon(self) -> None:
         """At the training's next fetch or step, as if it had had its batches."""
@@ -131,7 +128,7 @@ class Watcher:
         if self._process_id == os.getpid() and self._shows_training(kind):
             self._guard(self._training.end_sign)
 
-    def _next_batch(self, epoch: Epoch, iterator: Iterator[Any]) -> Any:
+    def _next_batch(self, epoch: WatchedEpoch, iterator: Iterator[Any]) -> Any:
         if self._process_id != os.getpid():
             return next(iterator)
         call = self._begin_call(epoch)
@@ -146,24 +143,23 @@ class Watcher:
         self._guard(self._gave_batch, call, batch)
         return batch
 
-    def _begin_call(self, epoch: Epoch) -> Call | None:
+    def _begin_call(self, epoch: WatchedEpoch) -> LoaderCall | None:
         self._guard(self._training.before_call, epoch)
         self._guard(self._publish_if_due)
         self._stop_if_due()
         epoch.watched.current = epoch.tally
         return self._guard(self._training.begin_call, epoch, has_gradients())
 
-    def _end_call(self, call: Call) -> None:
+    def _end_call(self, call: LoaderCall) -> None:
         self._training.end_call(call, gave_batch=False)
 
-    def _ran_out(self, call: Call) -> None:
+    def _ran_out(self, call: LoaderCall) -> None:
         call.epoch.ran_out(self._training.end_call(call, gave_batch=False))
 
-    def _gave_batch(self, call: Call, batch: Any) -> None:
+    def _gave_batch(self, call: LoaderCall, batch: Any) -> None:
         self._training.end_call(call, gave_batch=True)
         call.epoch.gave_batch()
-        if not call.epoch.watched.is_counted:
-            call.epoch.tally.samples += count_samples(batch)
+        call.epoch.watched.count_by_looks(batch, call.epoch.tally)
         self._fetched_batches += 1
         self._explain_overrun()
 
@@ -196,15 +192,16 @@ class Watcher:
                 self._applier.made(loader)
 
     def _attach(self, iterator: Any, loader: Any) -> None:
-        if type(iterator._collate_fn) is WatchedCollate or not self._enter_process():
+        if not self._enter_process():
             return
         is_applied = bool(self._applier and self._applier.before_workers_start(loader))
         if watched := self._registry.watch_of(loader):
             watched.applied_starts += is_applied
             watched.all_starts += 1
-            attach_feed(iterator, watched, Feed(watched, self._guard, self._note_fault))
+            feed = Feed(watched, self._guard, functools.partial(self._note_fault, watched.name))
+            feed.attach(iterator, watched.fetches_for(iterator))
 
-    def _begin_epoch(self, loader: Any) -> Epoch | None:
+    def _begin_epoch(self, loader: Any) -> WatchedEpoch | None:
         self._began_ns = self._began_ns or (time.monotonic_ns(), time.process_time_ns())
         watched = self._registry.watch_of(loader) if self._enter_process() else None
         if watched is None:
@@ -240,7 +237,8 @@ class Watcher:
         self._explain_overrun()
         self._publish_if_due()
 
-    def _note_fault(self, fault: str) -> None:
+    def _note_fault(self, loader: str, cause: str) -> None:
+        fault = f"timing the steps of {loader} was turned off by {cause}"
         if fault not in self._faults and len(self._faults) < _MOST_FAULTS:
             self._faults.append(fault)
 
@@ -276,7 +274,7 @@ class Watcher:
     def _publish(self, has_ended: bool) -> None:
         with self._training.lock:
             if has_ended:
-                self._training.close_visits()
+                self._training.close_groups()
             self._part.write(self._describe(has_ended), self._progress(), self._training.take_step_waits_ns())
 
     def _describe(self, has_ended: bool) -> WatchedProcess:

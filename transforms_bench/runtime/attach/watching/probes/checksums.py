@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import numbers
-import zlib
 from typing import Any
 
-import numpy as np
 import torch
 
+from .....model.snapshot import Role
 from .....model.watching import WorkerTrace
-from ....timing.images import is_pil_image, is_undecoded
-from ....timing.leaves import is_numbers, leaves
+from ....timing.images import is_undecoded
+from ....timing.leaves import leaves
+from ....timing.snapshot import take_snapshot
 
 _SAMPLES = 32
-# Of a larger array, only so many values count, from all over it.
-_MOST_VALUES = 16_384
 # A smaller input may be a label, which different samples share.
 _LEAST_INPUT_BYTES = 16
 
@@ -50,45 +47,10 @@ class Checksums:
 
 
 def checksum(sample: Any, least_bytes: int = 0) -> int | None:
-    """None where a part cannot be read without changing it, or without waiting for a GPU."""
-    parts = []
-    for _, leaf in leaves(sample):
-        part = _as_bytes(leaf)
-        if part is None:
-            return None
-        parts.append(part)
-    data = b"".join(parts)
-    return zlib.crc32(data) if len(data) >= least_bytes else None
-
-
-def _as_bytes(leaf: Any) -> bytes | None:
-    if is_pil_image(leaf):
-        return _image_as_bytes(leaf)
-    if isinstance(leaf, torch.Tensor):
-        if leaf.device.type != "cpu" or leaf.layout != torch.strided or leaf.is_quantized or leaf.is_nested:
-            return None
-        values = _thinned(leaf.detach().as_subclass(torch.Tensor).reshape(-1))
-        # NumPy lacks some of torch's types.
-        return values.to(torch.complex128 if values.is_complex() else torch.float64).numpy(force=True).tobytes()
-    if isinstance(leaf, np.ndarray):
-        return _thinned(leaf.reshape(-1)).tobytes()
-    if isinstance(leaf, bytes):
-        return leaf
-    if isinstance(leaf, (list, tuple, dict)) and not leaf:
-        return b""
-    if leaf is None or isinstance(leaf, (str, numbers.Number, np.generic)) or is_numbers(leaf):
-        return repr(leaf).encode()
-    return None
-
-
-def _image_as_bytes(image: Any) -> bytes | None:
-    if not is_undecoded(image):
-        return bytes(image.tobytes())
-    name = getattr(image, "filename", "")
-    return repr(name).encode() if name else None
-
-
-def _thinned(values: Any) -> Any:
-    # An odd stride does not stay in one column of an image.
-    stride = (len(values) // _MOST_VALUES) | 1
-    return values[::stride]
+    """None where a part cannot be read, or only by waiting for a GPU. An undecoded image goes by its file."""
+    parts = [getattr(leaf, "filename", "") or object() if is_undecoded(leaf) else leaf for _, leaf in leaves(sample)]
+    if any(isinstance(part, torch.Tensor) and part.device.type != "cpu" for part in parts):
+        return None
+    sketch = take_snapshot(parts, whole=False)
+    size = sum(len(leaf.text) if leaf.values is None else leaf.values.nbytes for leaf in sketch.leaves.values())
+    return sketch.checksum() if size >= least_bytes and not sketch.first(Role.OPAQUE) else None

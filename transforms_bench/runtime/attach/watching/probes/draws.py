@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .....model.watching import Draws, WorkerTrace
+from .....model.watching import GeneratorUse, WorkerTrace
 from ....timing.random_states import GLOBAL_GENERATORS, TWISTER, generators_of, is_generator, numpy_state, state_of
 from ....tree import paths
 from ....tree.libraries import step_name
@@ -37,10 +37,10 @@ class _Found(NamedTuple):
     """A generator, with what a report says of it. Its digest is filled in later."""
 
     generator: Any
-    draws: Draws
+    draws: GeneratorUse
 
 
-class DrawsProbe:
+class GeneratorCheck:
     """Adds to a trace the generators that go on from where the worker found them."""
 
     def __init__(self, trace: WorkerTrace, dataset: Any, collate_fn: Any, is_stream: bool) -> None:
@@ -76,7 +76,7 @@ def _find_generators(dataset: Any, collate_fn: Any, is_stream: bool) -> list[_Fo
     found = list(_held_by([node.target for node in of_dataset.descendants()]))
     found += _anywhere_in(of_collate)
     if not is_stream:
-        found = [_Found(one, Draws(name, 0, is_global=True)) for name, one in GLOBAL_GENERATORS.items()] + found
+        found = [_Found(one, GeneratorUse(name, 0, is_global=True)) for name, one in GLOBAL_GENERATORS.items()] + found
         found += _anywhere_in(of_dataset)
     of_dataset.release()
     of_collate.release()
@@ -90,9 +90,11 @@ def _anywhere_in(tree: Tree) -> Iterator[_Found]:
     yield from _held_by(tree.objects)
     for function, key in tree.globals:
         if is_generator(value := paths.read(function, key)):
-            yield _Found(value, Draws(f"{key.name} in {function.__qualname__}", 0, line_naming(key.name, function)))
+            yield _Found(
+                value, GeneratorUse(f"{key.name} in {function.__qualname__}", 0, line_naming(key.name, function))
+            )
     for value in filter(is_generator, tree.objects):
-        yield _Found(value, Draws("a generator in a list or a closure", 0))
+        yield _Found(value, GeneratorUse("a generator in a list or a closure", 0))
 
 
 def _held_by(holders: list[Any]) -> Iterator[_Found]:
@@ -100,7 +102,7 @@ def _held_by(holders: list[Any]) -> Iterator[_Found]:
         for name, value in generators_of(holder):
             line = line_naming(f".{name}", type(holder).__init__)
             package = type(holder).__module__.partition(".")[0]
-            yield _Found(value, Draws(f"{step_name(holder)}.{name}", 0, line, package=package))
+            yield _Found(value, GeneratorUse(f"{step_name(holder)}.{name}", 0, line, package=package))
 
 
 def _state_of(generator: Any) -> _State:

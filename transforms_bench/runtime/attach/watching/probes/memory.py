@@ -16,7 +16,7 @@ _LEAST_SAMPLES = 2000
 _LEAST_ALLOCATED_BYTES = 64e6
 
 
-class MemoryProbe:
+class MemoryCheck:
     """Adds readings to a trace."""
 
     def __init__(self, trace: WorkerTrace) -> None:

@@ -22,7 +22,7 @@ class _Times(NamedTuple):
     queued_ns: int = 0
 
 
-class ThreadsProbe:
+class ThreadCheck:
     """Looks after batch 1, 2, 4 and so on. Pools spin when they start, so the first reading is the baseline."""
 
     def __init__(self, trace: WorkerTrace) -> None:
