@@ -15,9 +15,9 @@ from forked_python import serve
 from support import CASES, COCO_SAMPLE, DIALECTS, ROOT, need, warning_kinds
 from watched_training import WATCHING, Training
 
+from transforms_bench.bench.workers import find_interpreter
 from transforms_bench.cli.main import main
 from transforms_bench.runtime.timing.timer import Usage
-from transforms_bench.runtime.worker.interpreter import find_interpreter
 
 WORKER_IMPORTS = ["torch", "torchvision.transforms.v2", "pycocotools.mask"]
 PROGRAM_IMPORTS = [*WORKER_IMPORTS, "filelock", "msgspec", "psutil", "scipy.special", "tabulate", "tqdm"]
@@ -26,12 +26,19 @@ M_MMAP_THRESHOLD = -3
 
 
 def pytest_addoption(parser):
-    parser.addoption("--renew-reports", action="store_true", help="write tests/render/reports anew")
+    parser.addoption("--all", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--renew-reports", action="store_true", help="write tests/report/reports anew")
 
 
 def pytest_configure():
     # A shell starts a background job with SIGINT ignored, and so would be each process that a test interrupts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
 
 
 def pytest_collection_finish():
@@ -50,7 +57,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch):
     # Or its import would ask the network for a newer version.
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")
     monkeypatch.setenv("TRANSFORMS_BENCH_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
-    monkeypatch.setattr("transforms_bench.runtime.process.heap.WARM_BYTES", 2**20)
+    monkeypatch.setattr("transforms_bench.runtime.state.WARM_BYTES", 2**20)
     # The tests' processes take each other's processors, which would have most samples measured several times.
     monkeypatch.setattr("transforms_bench.runtime.timing.timer.usage_reader", lambda: Usage)
 

@@ -11,21 +11,18 @@ from pathlib import Path
 
 import pytest
 
-from transforms_bench.analysis.screening import screening_rule
-from transforms_bench.model.enums import DataKind, Kind
-from transforms_bench.model.ids import Group, Span, VariantId
-from transforms_bench.model.interfaces import Positions, Progress, Timing, VariantInfo
-from transforms_bench.protocol.auditor import Auditor
-from transforms_bench.protocol.loop import Loop
-from transforms_bench.protocol.pool import Placement, RunnerPool
-from transforms_bench.protocol.rules import schedule_of
-from transforms_bench.protocol.stopping import Budget
-from transforms_bench.results.plan import make_plan
-from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row
+from transforms_bench.bench.audit import Auditor
+from transforms_bench.bench.jobs import open_jobs
+from transforms_bench.bench.loop import Loop
+from transforms_bench.bench.schedule import Budget, schedule_of
+from transforms_bench.bench.workers import Placement, RunnerPool
+from transforms_bench.kernels.screening import screening_rule
+from transforms_bench.options.schema import Study
+from transforms_bench.options.study import resolve_study
+from transforms_bench.results.schema import Attempt, Benchmark, DataInfo, Epoch, LoaderRun, Record, Row, make_plan
 from transforms_bench.results.store import read_record
-from transforms_bench.study.file import resolve_study
-from transforms_bench.study.schema import Study
-from transforms_bench.workflows.jobs import open_jobs
+from transforms_bench.runtime.model.messages import Positions, Progress, Timing, VariantInfo
+from transforms_bench.runtime.model.names import DataKind, Group, Kind, Span, VariantId
 
 ROOT = Path(__file__).parent.parent
 FIXTURES = ROOT / "tests" / "fixtures"

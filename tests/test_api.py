@@ -1,4 +1,6 @@
 import gc
+import importlib
+import inspect
 import itertools
 import random
 import re
@@ -112,3 +114,9 @@ def test_a_sweeps_sizes_may_be_tuples():
     variants = {"a": [lambda image: seen.add(image.size) or image]}
     transforms_bench.run(variants, sweep={"image_size": [(64, 48), (32,)]}, num_samples=2, progress=False).report()
     assert seen == {(48, 64), (32, 32)}
+
+
+def test_a_commands_folder_does_not_hide_its_function():
+    for name in ("loader", "profile", "tune", "watch"):
+        importlib.import_module(f"transforms_bench.{name}")
+        assert inspect.isfunction(getattr(transforms_bench, name))

@@ -12,9 +12,8 @@ from pathlib import Path
 import pytest
 from support import DIALECTS, LATEST_RELEASE, ROOT, write
 
-from transforms_bench.cli.help import HELP
-from transforms_bench.cli.parsers import COMMANDS, make_parser
-from transforms_bench.model.tasks import TASKS
+from transforms_bench.cli.parsers import COMMANDS, HELP, make_parser
+from transforms_bench.runtime.model.tasks import TASKS
 
 PAGES = {path.name: path for path in [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]}
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -117,6 +116,7 @@ def commands_in(code):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if re.search("```(?!text)\\w", text_of(page))])
+@pytest.mark.slow
 def test_a_pages_commands_and_snippets_run(cli, home, monkeypatch, page):
     for language, code in FENCE.findall(text_of(page)):
         if language == "sh":
@@ -129,6 +129,7 @@ def test_a_pages_commands_and_snippets_run(cli, home, monkeypatch, page):
 
 
 @pytest.mark.parametrize("topics", [CLUSTER, *([topic] for topic in HELP if topic not in CLUSTER)], ids=" ".join)
+@pytest.mark.slow
 def test_the_examples_in_help_run(cli, home, monkeypatch, topics):
     for topic in topics:
         for line in HELP[topic].examples:

@@ -13,8 +13,7 @@ import pytest
 import yaml
 from support import ROOT, need, write
 
-from transforms_bench.cli.flags import study_from
-from transforms_bench.cli.parsers import make_parser
+from transforms_bench.cli.parsers import make_parser, study_from
 
 FOLDER = ROOT / "configs" / "github"
 BOT = {"login": "github-actions[bot]"}

@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 from transforms_bench.api import Result
-from transforms_bench.model.ids import Span
-from transforms_bench.model.interfaces import Timing
-from transforms_bench.model.watching import (
+from transforms_bench.options.schema import Study
+from transforms_bench.results.schema import Record, Watched
+from transforms_bench.runtime.model.messages import Timing
+from transforms_bench.runtime.model.names import Span
+from transforms_bench.runtime.model.records import (
     LoaderFacts,
     SampledBatch,
     Tally,
@@ -13,9 +15,7 @@ from transforms_bench.model.watching import (
     WatchedLoader,
     WatchedProcess,
 )
-from transforms_bench.results.schema import Record, Watched
-from transforms_bench.results.watching import put_processes
-from transforms_bench.study.schema import Study
+from transforms_bench.watch.gathering import put_processes
 
 MS = 10**6
 MB = 10**6

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader
 
-from transforms_bench.results.watching import read_part
-from transforms_bench.runtime.attach.watching.folder import WatchSettings
-from transforms_bench.runtime.attach.watching.watcher import Watcher
+from transforms_bench.runtime.watch.folder import WatchSettings
+from transforms_bench.runtime.watch.watcher import Watcher
+from transforms_bench.watch.gathering import read_part
 
-WATCHING = "transforms_bench.runtime.attach.watching"
+WATCHING = "transforms_bench.runtime.watch"
 MS = 10**6
 
 

@@ -2,10 +2,10 @@
 
 import time
 
-from transforms_bench.runtime.variants.user_dataset import UserDataset
-from transforms_bench.tuning import lists, rewrites
-from transforms_bench.tuning.check import SeededSamples
-from transforms_bench.tuning.rewrites import FilePlan
+from transforms_bench.runtime.variants.datasets import UserDataset
+from transforms_bench.tune import rewrites, trials
+from transforms_bench.tune.check import SeededSamples
+from transforms_bench.tune.rewrites import FilePlan
 
 
 def functions(*names, exact=False):
@@ -24,7 +24,7 @@ def samples_of(dataset):
 
 def order_trials(dataset):
     samples = samples_of(dataset)
-    return [trial for one in lists.plain_lists(samples) for trial in lists.try_orders(one, samples)]
+    return [trial for one in trials.plain_lists(samples) for trial in trials.try_orders(one, samples)]
 
 
 def orders(dataset, exact=True):

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+import types
 from typing import TYPE_CHECKING, Any
 
-from .model.errors import InputError
-from .model.spec import untimed
+from .runtime.model.names import InputError
+from .runtime.model.tasks import untimed
 
 if TYPE_CHECKING:
     from .api import Findings, Result, compare, load, loader, profile, run, tune, watch
@@ -25,6 +27,16 @@ __all__ = [
     "untimed",
     "watch",
 ]
+
+
+class _Package(types.ModuleType):
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the folder `watch` would put it in the place of the function `watch`.
+        if not (name in __all__ and isinstance(value, types.ModuleType)):
+            super().__setattr__(name, value)
+
+
+sys.modules[__name__].__class__ = _Package
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,8 @@
-"""The Python API: what measures, what opens a result, and what they give."""
+"""The Python API: what measures, what opens a result, and what they give.
+
+Each function takes the command line's flags as keywords, and makes the same `Study` of them. So both have one set of
+checks and defaults. Nothing is printed but progress, and nothing is saved unless `output` says so.
+"""
 
 import contextlib
 import html
@@ -10,25 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from .analysis.times import steps_us, used_attempts
+from .bench.statistics import steps_us, used_attempts
 from .dispatch import comparison_of, measure, report_of, run_any
-from .model.enums import Format
-from .model.errors import InputError
-from .model.ids import TOTAL
-from .model.interfaces import Progress
-from .render.export import Report, export
-from .render.profile import profile_report
-from .render.progress import progress_on_stderr
+from .loader import run_loaders
+from .options.parse import check_keys, listed
+from .options.schema import Loading, Study, options_of
+from .options.study import check_brief, parse_values, resolve_study
+from .profile import ProfileChoice, profile_report, profile_study
+from .report.blocks import Report
+from .report.formats import export
+from .report.progress import progress_on_stderr
 from .results.schema import Benchmark, Record
-from .results.store import check_output, read_any_record, write_record
-from .study.file import resolve_study
-from .study.option import check_keys, listed
-from .study.schema import Loading, Study, options_of
-from .study.validate import check_brief, parse_values
-from .tuning.report import tuning_report
-from .workflows.loader.workflow import run_loaders
-from .workflows.outcome import Outcome
-from .workflows.profile import ProfileChoice, profile_study
+from .results.store import Outcome, check_output, read_any_record, write_record
+from .runtime.model.messages import Progress
+from .runtime.model.names import TOTAL, Format, InputError
+from .tune.report import tuning_report
 
 StrPath = str | os.PathLike[str]
 # A task, a file, several of those, a dict of variants, or one pipeline, Dataset or DataLoader.
@@ -149,7 +149,7 @@ def watch(
 
     `batches` leaves the block after so many training batches. Unless `progress` is off, the answer goes to stderr.
     """
-    from .watching.block import watch_block
+    from .watch.workflow import watch_block
 
     study = Study(**parse_values({"output": output, "overwrite": overwrite}))
     shown = _progress(progress)
@@ -195,7 +195,7 @@ def tune(
     **options: Any,
 ) -> Findings:
     """Measure every fix, as `tune` does. `output` is the .py file that gets the one which the options select."""
-    from .tuning.workflow import tune_study, wishes_from
+    from .tune.workflow import tune_study, wishes_from
 
     study, in_memory = _study("tune", task_or_variants, options)
     path = os.fspath(output) if output else None

@@ -6,25 +6,23 @@ No command imports another. What `--against` adds to a run, to `loader` and to `
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .analysis.comparisons import MeasuredPairs
-from .analysis.runs import compare_runs
-from .analysis.screening import ScreenedPairs, screening_rule
-from .analysis.summarise import summarise
-from .analysis.summary import Summary
-from .analysis.throughput import summarise_loaders
+from .bench.compare import compare_runs
+from .bench.comparisons import MeasuredPairs
+from .bench.report import Layout, run_report
+from .bench.run import run_study
+from .bench.schedule import stopping_rule
+from .bench.summarise import summarise
 from .builds.checkout import checked_out
-from .model.tasks import KERNELS
-from .protocol.rules import stopping_rule
-from .render.export import Report
-from .render.kernels import KernelsLayout
-from .render.loader import LoaderLayout
-from .render.run import Layout, run_report
+from .kernels.report import KernelsLayout
+from .kernels.screening import ScreenedPairs, screening_rule
+from .loader import LoaderLayout, summarise_loaders
+from .options.schema import Judging, Study
+from .report.blocks import Report
 from .results.schema import Record
-from .study.schema import Judging, Study
-from .watching.comparing import compare_watched
-from .watching.report import watch_report
-from .workflows.outcome import Outcome
-from .workflows.run import run_study
+from .results.store import Outcome
+from .results.summary import Summary
+from .runtime.model.tasks import KERNELS
+from .watch.report import compare_watched, watch_report
 
 T = TypeVar("T")
 

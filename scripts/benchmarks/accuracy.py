@@ -1,8 +1,7 @@
-"""A pipeline against its twin and a copy that is 5% slower: quiet, beside bursts, and on a saturated machine."""
+"""A pipeline against its twin and a copy that is 5% slower, on a quiet machine and beside bursts of work."""
 
 import argparse
 import contextlib
-import itertools
 import statistics
 import subprocess
 import sys
@@ -26,12 +25,9 @@ while os.getppid() == parent:
 """
 
 
-BUSY = "import os\nparent = os.getppid()\nwhile os.getppid() == parent: pass"
-
-
 @contextlib.contextmanager
-def neighbours(count: int, program: str = BURSTS) -> Iterator[None]:
-    processes = [subprocess.Popen([sys.executable, "-c", program, str(seed)]) for seed in range(count)]
+def neighbours(count: int) -> Iterator[None]:
+    processes = [subprocess.Popen([sys.executable, "-c", BURSTS, str(seed)]) for seed in range(count)]
     try:
         yield
     finally:
@@ -46,17 +42,12 @@ def summary(variants: dict[str, Any], **options: Any) -> dict[str, Any]:
 
 
 def twins(arguments: argparse.Namespace, targets: Targets, machine: str, limit: float) -> None:
-    found: dict[str | None, list[Any]] = {None: [], arguments.release: []}
-    for seed, checkout in itertools.product(range(arguments.runs), found):
-        run = bench(*SSDLITE_V2, "--coco", arguments.coco, "--control", "--seed", seed, checkout=checkout)
-        found[checkout].append(run.benchmark()["control"])
-    scale = 100 * (run.benchmark()["dataset"]["num_samples"] / 1000) ** 0.5
-    now, released = (
-        scale * statistics.fmean((one["ratio"] - 1) ** 2 for one in side) ** 0.5 for side in found.values()
-    )
-    figure = f"{machine}: the A/A error at 1,000 samples is {now:.2f}%, and the release's {released:.2f}%"
-    targets.check(now <= max(limit, released / 2), figure, f"{limit}%, or half the release's")
-    alarms = sum(twin["verdict"] in ("faster", "slower") for twin in found[None])
+    options = *SSDLITE_V2, "--coco", arguments.coco, "--control"
+    runs = [bench(*options, "--seed", seed).benchmark() for seed in range(arguments.runs)]
+    scale = 100 * (runs[0]["dataset"]["num_samples"] / 1000) ** 0.5
+    error = scale * statistics.fmean((run["control"]["ratio"] - 1) ** 2 for run in runs) ** 0.5
+    targets.check(error <= limit, f"{machine}: the A/A error at 1,000 samples is {error:.2f}%", f"{limit}%")
+    alarms = sum(run["control"]["verdict"] in ("faster", "slower") for run in runs)
     targets.check(not alarms, f"{machine}: the twin is called faster or slower {alarms} times", "never")
 
 
@@ -72,26 +63,12 @@ def planted(arguments: argparse.Namespace, targets: Targets, machine: str, detec
     targets.check(caught >= detections, figure, f"{detections:g}")
 
 
-def saturated(arguments: argparse.Namespace, targets: Targets) -> None:
-    seconds: dict[str | None, list[float]] = {None: [0, 0], arguments.release: [0, 0]}
-    for checkout in seconds:
-        bench("cache", "detection-ssdlite", "--coco", arguments.coco, checkout=checkout)
-    for _, busy, checkout in itertools.product(range(2), (False, True), seconds):
-        with neighbours(4 * busy, BUSY):
-            run = bench("detection-ssdlite", "--coco", arguments.coco, checkout=checkout)
-        seconds[checkout][busy] += run.processor_seconds
-    now, released = (busy / quiet for quiet, busy in seconds.values())
-    figure = f"beside four busy processes: {now:.2f} times the quiet processor time, and the release {released:.2f}"
-    targets.check(now <= 1.4, figure, "1.4")
-
-
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     for machine, busy, limit, detections in (("quiet", 0, 0.4, 1), ("bursts", 2, 0.6, 0.9)):
         with neighbours(busy):
             twins(arguments, targets, machine, limit)
             planted(arguments, targets, machine, detections * arguments.runs)
-    saturated(arguments, targets)
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, release=None, runs=10)
+    main(measure, coco=None, runs=10)

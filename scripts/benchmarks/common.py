@@ -41,10 +41,8 @@ def execute(*command: object, allowed: tuple[int, ...] = (0,)) -> Finished:
         return Finished(process.returncode, seconds, peak_bytes / 1e6, output.read(), usage.ru_utime + usage.ru_stime)
 
 
-def bench(*arguments: object, allowed: tuple[int, ...] = (0,), checkout: str | None = None) -> Finished:
-    """`checkout` is another copy of this project to run, such as a release."""
-    elsewhere = ["env", f"PYTHONPATH={checkout}", f"TRANSFORMS_BENCH_CACHE={Path('other cache').absolute()}"]
-    return execute(*(elsewhere if checkout else ()), *PROGRAM, *arguments, allowed=allowed)
+def bench(*arguments: object, allowed: tuple[int, ...] = (0,)) -> Finished:
+    return execute(*PROGRAM, *arguments, allowed=allowed)
 
 
 class Targets:

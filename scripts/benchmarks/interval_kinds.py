@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from transforms_bench.analysis.intervals import paired_ratio, unpaired_ratio
-from transforms_bench.analysis.summary import Ratio
+from transforms_bench.bench.statistics import paired_ratio, unpaired_ratio
+from transforms_bench.results.summary import Ratio
 
 Generator = np.random.Generator
 HUMPS_MEAN = np.exp(7.7 + 0.3**2 / 2) + 0.33 * np.exp(9.2 + 0.7**2 / 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from common import Finished, Targets, bench, execute, main
 
-from transforms_bench.sources.synthetic import draw_synthetic
+from transforms_bench.data.synthetic import draw_synthetic
 
 IMAGES, ANNOTATIONS = 118_287, 860_001
 # Distinct pictures; the rest of the image files are links to them.

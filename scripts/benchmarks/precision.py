@@ -32,26 +32,17 @@ print(time.monotonic() - stamped.start)
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
     Path("mine.py").write_text(re.search(r"^# mine.py\n(.*?)```", README.read_text(), re.S | re.M)[1])
-    found: dict[str, list[float]] = {"now": [], "release": []}
+    seconds = []
     for seed in range(arguments.runs):
-        for side, seconds in found.items():
-            place = [f"PYTHONPATH={arguments.release}", "TRANSFORMS_BENCH_CACHE=other"] if side == "release" else []
-            options = "mine.py", "--coco", arguments.coco, "--precision", 1, "--seed", seed, "--format", "json"
-            report, _, last = (
-                execute("env", *place, sys.executable, "-c", TIMED, *options).output.strip().rpartition("\n")
-            )
-            (benchmark,) = json.loads(report)["benchmarks"]
-            missed = any(warning["kind"] == "precision-missed" for warning in benchmark["warnings"])
-            seconds.append(math.inf if missed else float(last))
-            ratio = benchmark["comparisons"][0]["ratio"]
-            print(
-                f"  {side}: {ratio:.3f} from {benchmark['measurements']} measurements in {float(last):.1f} s",
-                flush=True,
-            )
-    now, released = (statistics.median(seconds) for seconds in found.values())
-    within = f"{sum(one <= 5 for one in found['now'])} of {arguments.runs} within 5 s"
-    targets.check(now <= 5, f"settled in a median of {now:.1f} s, {within}; the release in {released:.1f} s", "5 s")
+        options = "mine.py", "--coco", arguments.coco, "--precision", 1, "--seed", seed, "--format", "json"
+        report, _, last = execute(sys.executable, "-c", TIMED, *options).output.strip().rpartition("\n")
+        (benchmark,) = json.loads(report)["benchmarks"]
+        missed = any(warning["kind"] == "precision-missed" for warning in benchmark["warnings"])
+        seconds.append(math.inf if missed else float(last))
+    median = statistics.median(seconds)
+    within = f"{sum(one <= 5 for one in seconds)} of {arguments.runs} within 5 s"
+    targets.check(median <= 5, f"settled in a median of {median:.1f} s, {within}", "5 s")
 
 
 if __name__ == "__main__":
-    main(measure, coco=None, release=None, runs=10)
+    main(measure, coco=None, runs=10)

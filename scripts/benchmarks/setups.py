@@ -59,7 +59,7 @@ def reported_rate(command):
 def measure(arguments, targets):
     photos = shutil.copytree(Path(arguments.coco, "train2017"), Path("photos/all").absolute()).parent
     commands = {name: (command, command) for name, command in real_setups(photos).items()}
-    for name in CASES:
+    for name in (name for name in CASES if re.search(arguments.only, f"{name}.py")):
         script = Path(arguments.cases, f"{name}.py")
         Path(script.name).write_text(TRAINING_LOOP.sub(PLAIN_LOOP, script.read_text()))
         commands[script.name] = [sys.executable, script], [sys.executable, script.name]

@@ -5,18 +5,16 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from transforms_bench.analysis.comparisons import MeasuredPairs
-from transforms_bench.analysis.times import read_series
-from transforms_bench.model.enums import DataKind, Kind
-from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.interfaces import Positions, Timing, VariantInfo
-from transforms_bench.protocol.auditor import Auditor
-from transforms_bench.protocol.loop import Loop
-from transforms_bench.protocol.pool import Placement, RunnerPool
-from transforms_bench.protocol.rules import schedule_of, stopping_rule
-from transforms_bench.protocol.stopping import Budget
+from transforms_bench.bench.audit import Auditor
+from transforms_bench.bench.comparisons import MeasuredPairs
+from transforms_bench.bench.loop import Loop
+from transforms_bench.bench.schedule import Budget, schedule_of, stopping_rule
+from transforms_bench.bench.statistics import read_series
+from transforms_bench.bench.workers import Placement, RunnerPool
+from transforms_bench.options.schema import Study
 from transforms_bench.results.schema import Benchmark, DataInfo
-from transforms_bench.study.schema import Study
+from transforms_bench.runtime.model.messages import Positions, Timing, VariantInfo
+from transforms_bench.runtime.model.names import DataKind, Kind, Span, VariantId
 
 # From a sample's generator and its usual cost, to each variant's cost. All are in ms.
 Costs = Callable[[random.Random, float], list[float]]

@@ -16,9 +16,9 @@ from torchvision import transforms
 from torchvision.transforms import v2
 
 import transforms_bench
-from transforms_bench.model.enums import Kind
-from transforms_bench.model.interfaces import Position
-from transforms_bench.model.spec import TaskSpec
+from transforms_bench.runtime.model.messages import Position
+from transforms_bench.runtime.model.names import Kind
+from transforms_bench.runtime.model.tasks import TaskSpec
 from transforms_bench.runtime.runner import LocalRunner
 
 RESIZE, TO_FLOAT = v2.Resize((224, 224)), v2.ToDtype(torch.float32, scale=True)

@@ -14,10 +14,9 @@ import pytest
 from support import FIXTURES, PROGRAM, ROOT, TINY, read_json, start, write
 
 from transforms_bench import __version__
-from transforms_bench.cli.help import HELP
-from transforms_bench.cli.parsers import COMMANDS, make_parser
-from transforms_bench.study.commands import mark_of
-from transforms_bench.study.schema import FLAT_GROUPS, options_of
+from transforms_bench.cli.parsers import COMMANDS, HELP, make_parser
+from transforms_bench.options.commands import mark_of
+from transforms_bench.options.schema import FLAT_GROUPS, options_of
 
 RESULT = FIXTURES / "result-v1.json"
 

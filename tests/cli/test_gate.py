@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 from support import make_record, write
 
-from transforms_bench.model.enums import DataKind, EndedBy
-from transforms_bench.model.ids import VariantId
+from transforms_bench.data.notes import FEWER_THAN_ASKED
 from transforms_bench.results.schema import AuditedSample, Failure, Output
 from transforms_bench.results.store import write_record
-from transforms_bench.sources.notes import FEWER_THAN_ASKED
+from transforms_bench.runtime.model.names import DataKind, EndedBy, VariantId
 
 STEPS = ["Crop", "Flip", "Blur", "Noisy"]
 
@@ -151,7 +150,7 @@ def test_a_sure_regression_exits_1_although_another_task_was_not_judged(cli):
 
 
 def test_a_crash_is_not_a_regression(cli, monkeypatch):
-    monkeypatch.setattr("transforms_bench.cli.saved.read_any_record", lambda _: 1 / 0)
+    monkeypatch.setattr("transforms_bench.cli.commands.read_any_record", lambda _: 1 / 0)
     assert "ZeroDivisionError" in cli("report", "run.json", status=3).err
 
 

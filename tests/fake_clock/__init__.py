@@ -10,7 +10,7 @@ import multiprocessing
 from PIL import Image, ImageFile
 from torchvision.transforms import _functional_tensor, functional, v2
 
-from transforms_bench.tuning import check, subject
+from transforms_bench.tune import check, fixes, subject
 
 NOW = multiprocessing.get_context("fork").Value("q", 0)
 
@@ -57,5 +57,8 @@ def use_fake_clock(set_attribute=setattr):
 
     set_attribute(subject.Subject, "__init__", init)
     set_attribute(check, "MOST_SAMPLES", 10)
+    # This clock has no noise to average out.
+    set_attribute(fixes, "_LEAST_TURNS", 3)
+    set_attribute(fixes, "_MOST_TURNS", 3)
     for owner, name, cost in COSTS:
         set_attribute(owner, name, costing(getattr(owner, name), cost))

@@ -9,7 +9,7 @@ class FakeOnImport:
     """Most processes never import tune, and so do not pay for that."""
 
     def find_spec(self, name, *_):
-        if name == "transforms_bench.tuning.workflow":
+        if name == "transforms_bench.tune.workflow":
             sys.meta_path.remove(self)
             runpy.run_path(str(Path(__file__).with_name("__init__.py")))["use_fake_clock"]()
 

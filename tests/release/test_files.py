@@ -131,6 +131,7 @@ def fields(content, path=""):
 
 
 @pytest.mark.parametrize("name", ["profile", "tune"])
+@pytest.mark.slow
 def test_a_command_that_saves_no_result_keeps_its_fields(cli, forked, name, tunes_clock):
     use_files_of(LATEST_RELEASE)
     command = read_json("expected/commands.json")[name].split()

@@ -6,11 +6,10 @@ import pytest
 from support import make_record, saved
 
 import transforms_bench
-from transforms_bench.model.enums import RemarkKind
-from transforms_bench.model.ids import Span, VariantId
-from transforms_bench.model.interfaces import Progress, Remark, VariantInfo
-from transforms_bench.results import journal
+from transforms_bench.results import store
 from transforms_bench.results.schema import Attempt, Row
+from transforms_bench.runtime.model.messages import Progress, Remark, VariantInfo
+from transforms_bench.runtime.model.names import RemarkKind, Span, VariantId
 
 PATH = Path("run.json")
 
@@ -19,7 +18,7 @@ def under_way(samples):
     """A saver for which every call is due, and the benchmark that it saves."""
     record = make_record({"a": [1.0] * samples})
     record.benchmarks[0].finished = False
-    saver = journal.Saver(record, PATH, Progress(), itertools.count(0, journal.SAVE_INTERVAL_S).__next__)
+    saver = store.Saver(record, PATH, Progress(), itertools.count(0, store.SAVE_INTERVAL_S).__next__)
     saver.save()
     return saver, record.benchmarks[0]
 
@@ -30,12 +29,13 @@ def add_row(saver, benchmark, *attempts):
 
 
 def test_a_save_encodes_only_what_is_new(monkeypatch):
-    monkeypatch.setattr(journal, "encode_json", lambda value: sizes.append(len(text := encode(value))) or text)
-    sizes, encode = [], transforms_bench.results.store.encode_json
+    sizes, encode = [], store.encode_json
     for samples in (1, 100_000):
         saver, benchmark = under_way(samples)
         before = PATH.stat()
-        add_row(saver, benchmark)
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "encode_json", lambda value: sizes.append(len(text := encode(value))) or text)
+            add_row(saver, benchmark)
         assert PATH.stat().st_ino == before.st_ino and PATH.stat().st_size == before.st_size + sizes[-1] + 1
     assert sizes[0] == sizes[1] and len(saved(PATH).rows) == 100_001
 
@@ -74,7 +74,7 @@ def test_rechecks_that_were_undone_after_a_save_are_undone_in_a_file_of_version_
     record.version = 2
     row = record.benchmarks[0].rows[0]
     row.attempts, row.rechecks = (Attempt(0, (9000,), used=False), *row.attempts), 1
-    saver = journal.Saver(record, Path("run.json"), Progress(), lambda: now[0])
+    saver = store.Saver(record, Path("run.json"), Progress(), lambda: now[0])
     saver.save()
     record.benchmarks[0].add_remarks([Remark(RemarkKind.ONE_SIDED)], 0)
     now[0] = 60

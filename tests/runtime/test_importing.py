@@ -2,7 +2,7 @@ import gc
 import subprocess
 import sys
 
-from transforms_bench.runtime.process.importing import importing_torch
+from transforms_bench.runtime.process import importing_torch
 
 
 def test_a_users_program_keeps_its_collector():
@@ -15,7 +15,7 @@ def test_a_users_program_keeps_its_collector():
 def test_garbage_is_collected_again_after_a_first_import():
     code = """
 import gc
-from transforms_bench.runtime.process.importing import claim_process, importing_torch
+from transforms_bench.runtime.process import claim_process, importing_torch
 claim_process()
 with importing_torch():
     print(gc.isenabled())

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from transforms_bench.runtime.attach.choice import LoaderChooser
+from transforms_bench.runtime.hook.settings import LoaderChooser
 
 
 def first_choice(events, nth=None):

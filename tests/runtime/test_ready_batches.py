@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch.utils.data import default_collate, default_convert
 
-from transforms_bench.runtime.variants.ready_batches import count_samples
+from transforms_bench.runtime.variants.datasets import count_samples
 
 IMAGE = torch.zeros(3, 8, 8)
 SAMPLES = {

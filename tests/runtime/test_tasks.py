@@ -8,9 +8,8 @@ from support import COCO_SAMPLE, read_samples
 from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 
-from transforms_bench.model.enums import TARGET_KEYS
-from transforms_bench.model.spec import TaskSpec
-from transforms_bench.model.tasks import FLIP, TASKS, Task
+from transforms_bench.runtime.model.names import TARGET_KEYS
+from transforms_bench.runtime.model.tasks import FLIP, TASKS, Task, TaskSpec
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.tasks import v1_classification, v1_detection, v2_steps
 

@@ -1,20 +1,22 @@
 import gc
+import os
 import platform
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 import torch
 from support import TINY, need, read_samples, write
 from torchvision.transforms import v2
 
-from transforms_bench.model.spec import TaskSpec
-from transforms_bench.runtime.process.machine import usable_cpus
+from transforms_bench.results.schema import Attempt
+from transforms_bench.runtime.model.tasks import TaskSpec
+from transforms_bench.runtime.process import usable_cpus
 from transforms_bench.runtime.runner import LocalRunner
-from transforms_bench.runtime.timing.timer import Usage, time_steps
-from transforms_bench.runtime.variants.device import with_transfer
-from transforms_bench.runtime.variants.variant import Step
+from transforms_bench.runtime.timing.timer import Usage, time_steps, usage_reader
+from transforms_bench.runtime.variants.variant import Step, with_transfer
 
 
 def recorder(events):
@@ -136,11 +138,12 @@ def test_usable_processors(tmp_path, monkeypatch, files, expected):
     assert usable_cpus(tmp_path, write("membership", "0::/job/step")) == expected
 
 
+@pytest.mark.slow
 def test_a_warm_heap_takes_no_page_faults():
     need(platform.libc_ver()[0] == "glibc", "the warm heap is for glibc")
     code = """
 import resource, sys
-from transforms_bench.runtime.process.heap import warm_heap
+from transforms_bench.runtime.state import warm_heap
 kept = warm_heap() if sys.argv[1] == "warm" else None
 before = resource.getrusage(0).ru_minflt
 for _ in range(3):
@@ -149,3 +152,26 @@ print(resource.getrusage(0).ru_minflt - before)
 """
     warm, cold = (int(subprocess.check_output([sys.executable, "-c", code, mode])) for mode in ("warm", "cold"))
     assert warm * 20 < cold
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lets a test choose its processor")
+def test_the_real_reader_tells_a_lost_processor_from_a_sleep():
+    """It is imported before conftest.py fakes it. Whatever else runs can only add to the time that is lost."""
+    read = usage_reader()
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    busy = subprocess.Popen(["sh", "-c", "while :; do :; done"])
+    try:
+        before = read()
+        while read().since(before).cpu_ns < 100_000_000:
+            pass
+        shared = read().since(before)
+    finally:
+        busy.kill(), busy.wait()
+        os.sched_setaffinity(0, allowed)
+    assert shared.lost_ns > shared.cpu_ns / 4
+    assert Attempt(0, (shared.wall_ns,), shared.lost_ns).is_disturbed()
+    before = read()
+    time.sleep(0.05)
+    slept = read().since(before)
+    assert slept.waits and slept.wall_ns - slept.lost_ns >= 45_000_000

@@ -13,9 +13,8 @@ from torchvision import transforms as T
 from torchvision.transforms import v2
 
 import transforms_bench
-from transforms_bench.runtime.tree.libraries import step_name
-from transforms_bench.runtime.tree.nodes import Tree
-from transforms_bench.runtime.tree.wrapping import Wrappers
+from transforms_bench.runtime.timing.libraries import step_name
+from transforms_bench.runtime.timing.tree import Tree, Wrappers
 
 Two = namedtuple("Two", "first second")
 

@@ -2,7 +2,7 @@
 
 The new side runs in the working tree. The old side runs in a mirror of it, in a temporary folder. The mirror has the
 commit's own .py files and changed files. All else is a link to the real thing, up to the root of the file system, so
-that compiled extensions, data and paths such as ../data serve both sides. `runtime/worker/side.py` leads the old
+that compiled extensions, data and paths such as ../data serve both sides. `runtime/against.py` leads the old
 side's imports there, and has both sides log what they load. A side that ran the other's code would give "no change",
 so the logs are checked before and while anything is measured.
 """
@@ -16,16 +16,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..analysis.findings import name_list
-from ..model.errors import InputError, reason
-from ..model.files import digest, digest_of_code, glimpse, printable, stamp
-from ..model.spec import is_user_file
+from ..bench.commands import hooked_environment
+from ..options.schema import NEW, OLD, Study
+from ..report.words import name_list
 from ..results.schema import Against
-from ..runtime.user_files.imports import is_installed, is_ours, is_users
-from ..runtime.user_files.neighbours import with_neighbours
-from ..runtime.worker.side import Side
-from ..study.schema import NEW, OLD, Study
-from ..workflows.scripts.command import hooked_environment
+from ..runtime.against import Side
+from ..runtime.model.files import digest, digest_of_code, glimpse, printable, stamp
+from ..runtime.model.names import InputError, reason
+from ..runtime.model.tasks import is_user_file
+from ..runtime.user_code import is_installed, is_ours, is_users, with_neighbours
 from .git import Commit
 
 _COMPILED_SOURCE = re.compile(r"\.(c|cc|cpp|cxx|h|hpp|cu|cuh|mm|pyx|pxd|pxi|rs|f90)$", re.IGNORECASE)

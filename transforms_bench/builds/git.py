@@ -9,7 +9,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from ..model.errors import InputError, reason
+from ..runtime.model.names import InputError, reason
 
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 

@@ -1,1 +1,4 @@
-"""The command line: parse, call a workflow, print."""
+"""The command line: parse, call a command, print.
+
+`main.py` imports a command's code only after its arguments are parsed, so that --help starts at once.
+"""

@@ -1,13 +1,17 @@
-"""The entry point: parse, then import and call the one command that was asked for."""
+"""The entry point: parse, then import and call the one command that was asked for.
+
+Bad input ends here as one line and status 2. A fault of ours ends as status 3, since Python's own 1 would read as a
+regression in a gate.
+"""
 
 import importlib
 import sys
 import traceback
 from argparse import ArgumentParser, Namespace
 
-from ..model.errors import InputError
-from ..model.tasks import KERNELS
-from ..runtime.process.importing import claim_process
+from ..runtime.model.names import InputError
+from ..runtime.model.tasks import KERNELS
+from ..runtime.process import claim_process
 from .parsers import COMMANDS, make_parser
 
 _MEASURING_COMMANDS = ("run", "loader", "profile", "submit", "tune")

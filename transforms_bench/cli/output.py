@@ -1,4 +1,8 @@
-"""Standard output, standard error and the exit status."""
+"""Standard output, standard error and the exit status.
+
+Only the report goes to standard output, so that it can be piped. Progress, errors and whatever a user's code prints go
+to standard error.
+"""
 
 import codecs
 import contextlib
@@ -8,9 +12,8 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 
-from ..model.enums import Format
-from ..model.errors import InputError, reason
-from ..render.progress import LogProgress
+from ..report.progress import LogProgress
+from ..runtime.model.names import Format, InputError, reason
 
 _STDOUT_DESCRIPTOR = 1
 _STDERR_DESCRIPTOR = 2

@@ -15,14 +15,11 @@ from typing import Any
 
 import msgspec
 
-from ..model.enums import Agreement, AuditFindingKind, RemarkKind
-from ..model.ids import Group, format_point
-from ..sources.migrations import count_in
-from ..sources.notes import CONVERTED, FLAT
-from ..study.schema import Study
-from ..study.validate import parse_values
-from .plan import make_plan
-from .schema import VERSION, Attempt, AuditedSample, Benchmark, Record
+from ..data.notes import CONVERTED, FLAT
+from ..options.schema import Study
+from ..options.study import parse_values
+from ..runtime.model.names import Agreement, AuditFindingKind, Group, RemarkKind, format_point
+from .schema import VERSION, Attempt, AuditedSample, Benchmark, Record, make_plan
 
 Fields = dict[str, Any]
 
@@ -111,10 +108,16 @@ def _upgrade_version_2(record: Record) -> None:
                 if seen.kind == AuditFindingKind.VALUES and seen.paths:
                     seen.place = re.sub(r"(\[\d+\])+$", "", seen.paths[0])
         data = benchmark.dataset
-        data.converted_share = count_in(data.notes, CONVERTED) / max(data.size, 1)
-        data.flat_share = count_in(data.notes, FLAT) / max(data.size, 1)
+        data.converted_share = _count_in(data.notes, CONVERTED) / max(data.size, 1)
+        data.flat_share = _count_in(data.notes, FLAT) / max(data.size, 1)
         benchmark.plan = make_plan(benchmark.variants, data.kind)
         undo_one_sided_rechecks(benchmark)
+
+
+def _count_in(notes: list[str], cause: str) -> int:
+    """The count of one cause, from notes that were saved as text."""
+    matches = (re.match(rf"{cause}: ([0-9,]+)", note) for note in notes)
+    return sum(int(match[1].replace(",", "")) for match in matches if match)
 
 
 def undo_one_sided_rechecks(benchmark: Benchmark) -> None:

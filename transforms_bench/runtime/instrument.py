@@ -25,15 +25,13 @@ from typing import Any, TypeVar
 from torch.utils.data import _DatasetKind
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from ..model.calls import SampleRecord
-from ..model.interfaces import LineCosts
-from ..model.watching import SampledBatch, Tally, WorkerTrace
-from .patches import Patches
-from .tree.proxy import PickledCall, Proxy
-from .user_files.lines import is_from_signal_handler
-from .variants.ready_batches import count_samples
+from .model.messages import LineCosts
+from .model.records import SampledBatch, SampleRecord, Tally, WorkerTrace
+from .patches import Patches, PickledCall, Proxy
+from .user_code import is_from_signal_handler
+from .variants.datasets import count_samples
 
-_OWN_PACKAGE = os.path.join(os.path.dirname(__file__), "worker", "own_package.py")
+_OWN_PACKAGE = os.path.join(os.path.dirname(__file__), "own_package.py")
 
 
 # Other code may look at a batch before it sends it, and must get the batch itself.
@@ -180,30 +178,34 @@ class Feed:
         self._tally = tally
         self.guard = guard
         self._on_fault = on_fault
-        self._undelivered: collections.deque[Fetched] = collections.deque(maxlen=_MOST_UNDELIVERED)
+        # Each with the id of its batch.
+        self._undelivered: collections.deque[tuple[int, Fetched]] = collections.deque(maxlen=_MOST_UNDELIVERED)
         self._epoch = 0
 
     def attach(self, iterator: Any, fetches: FetchTimer) -> None:
         """Before any worker starts."""
         iterator._collate_fn = WatchedCollate(iterator._collate_fn, fetches, self)
 
-    def receive(self, fetched: Fetched) -> None:
-        self.guard(self._receive, fetched)
+    def receive(self, fetched: Fetched, batch: Any) -> None:
+        self.guard(self._receive, fetched, id(batch))
 
-    def _receive(self, fetched: Fetched) -> None:
+    def _receive(self, fetched: Fetched, batch_id: int) -> None:
         if fetched.epoch > self._epoch:
             # torch drops what persistent workers had made for an epoch that was left early.
             self._undelivered.clear()
             self._epoch = fetched.epoch
-        self._undelivered.append(fetched)
+        self._undelivered.append((batch_id, fetched))
         self._tally.add(fetched)
         if fetched.fault:
             self._on_fault(fetched.fault)
 
-    def deliver(self) -> None:
+    def deliver(self, batch: Any) -> None:
+        """Workers overtake each other. A pinned batch is another object, and goes by the order of arrival."""
         if not self._undelivered:
             return
-        fetched = self._undelivered.popleft()
+        place = next((place for place, (batch_id, _) in enumerate(list(self._undelivered)) if batch_id == id(batch)), 0)
+        _, fetched = self._undelivered[place]
+        del self._undelivered[place]
         if fetched.samples is not None:
             self._tally.is_counted = True
             self._tally.current.samples += fetched.samples
@@ -233,7 +235,7 @@ def intercept_iterators(patches: Patches, on_new: Callable[[Any, Any], None]) ->
     def __next__(self: Any) -> Any:
         batch = own_next(self)
         if feed := _feed_of(self):
-            feed.guard(feed.deliver)
+            feed.guard(feed.deliver, batch)
         return batch
 
     patches.set(_BaseDataLoaderIter, "__init__", __init__)
@@ -295,7 +297,7 @@ def _arrive_in_worker(attributes: dict[str, Any]) -> WatchedCollate:
 def _arrive_from_worker(address: bytes, fetched: Fetched, batch: Any) -> Any:
     """Unpickling calls this, so torch's code in the training process sees only the batch."""
     if feed := _feeds.get(address):
-        feed.receive(fetched)
+        feed.receive(fetched, batch)
     return batch
 
 

@@ -1,49 +1,66 @@
-"""Running variants on one sample in this process. A worker in another interpreter serves this same class."""
+"""Running variants on one sample in this process. A worker in another process serves this same class.
+
+`select` builds a task's variants, `load` takes a sample, and `time` runs one variant on it from a seed. Each call has
+the variant's own settings and a time limit, and an error in it fails that variant alone.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
-from ..model.enums import Kind, RemarkKind
-from ..model.errors import InputError
-from ..model.interfaces import (
+import numpy as np
+import torch
+from PIL import Image
+from torchvision import tv_tensors
+from torchvision.transforms import v2
+
+from . import profiling as probes
+from .epochs import OpenLoader, describe_loader
+from .model.messages import (
+    Cell,
+    EpochTiming,
     Import,
     LineCosts,
+    OwnLoader,
     Position,
     Remark,
+    ScriptLoaders,
     Source,
     StepFailed,
     TaskDescription,
     Timing,
     VariantInfo,
 )
-from ..model.loaders import Cell, EpochTiming, OwnLoader, ScriptLoaders
-from ..model.sample import StoredImage
-from ..model.snapshot import Snapshot
-from ..model.spec import TaskSpec
-from ..model.tasks import built_in_tasks
-from .epochs.attributes import describe_loader
-from .epochs.open_loader import OpenLoader
-from .loaders.base import Batch, SampleMaker
-from .loaders.build import draw_samples, makers_of
-from .loaders.dataset import DatasetMaker
-from .loaders.guarded_calls import GuardedCalls
-from .loaders.inputs import Inputs
-from .process.environment import collect_env, describe_environment
-from .process.heap import warm_heap
-from .timing import probes, timer
-from .timing.snapshot import take_snapshot
-from .timing.spans import AroundStep, Recorder
-from .timing.suspects import find_unseeded, noting_ignored
-from .tree.observing import CalledStep
-from .user_files.imports import ImportWatch
+from .model.names import InputError, Kind, RemarkKind
+from .model.records import Snapshot
+from .model.samples import StoredImage
+from .model.tasks import TaskSpec, built_in_tasks
+from .state import (
+    OPENCV_THREADS,
+    THREADS,
+    Settings,
+    apply_settings,
+    collect_env,
+    describe_environment,
+    read_settings,
+    warm_heap,
+    with_threads,
+)
+from .timing import timer
+from .timing.libraries import parts_of
+from .timing.outputs import leaves, take_snapshot
+from .timing.spans import AroundStep, LiveSpan, Recorder
+from .timing.tree import CalledStep
+from .user_code import ImportWatch
 from .variants.build import build_variants, transforms_left_out
+from .variants.inputs import Inputs
+from .variants.makers import Batch, DatasetMaker, SampleMaker, draw_samples, makers_of
 from .variants.variant import Variant
 
 T = TypeVar("T")
@@ -311,3 +328,143 @@ def _describe_variant(maker: SampleMaker) -> VariantInfo:
 def _own_loader(variant: Variant) -> OwnLoader | None:
     loader = variant.dataset.loader if variant.dataset else None
     return None if loader is None else describe_loader(loader)
+
+
+# --- Calling a variant's code as if it ran alone: with its own settings and seed, and a time limit.
+
+
+class GuardedCalls:
+    """Keeps one variant's changes to the process from the others, and turns its errors into StepFailed."""
+
+    def __init__(self, limit_s: float, usage: Callable[[], timer.Usage], interruptible: bool) -> None:
+        """Where no Ctrl-C can arrive, a KeyboardInterrupt is a step's own error."""
+        self._limit_s = limit_s
+        self._usage = usage
+        self._interruptible = interruptible
+        # The settings as they are, and as the harness has them between variants. Threads are set only on demand.
+        self._settings = read_settings()
+        self._own_settings = {
+            name: value for name, value in self._settings.items() if name not in (THREADS, OPENCV_THREADS)
+        }
+        self.task_settings = self._settings
+
+    @contextlib.contextmanager
+    def building_task(self) -> Iterator[None]:
+        """What the user's file sets as it is loaded holds for all of its variants."""
+        try:
+            yield
+        finally:
+            self.task_settings = read_settings()
+            self._settings = apply_settings(self._own_settings, self.task_settings)
+
+    def settings_of(self, variant: Variant) -> Settings:
+        return {**with_threads(self.task_settings, variant.threads), **variant.own_settings}
+
+    def call(self, maker: SampleMaker, seed: int, prepare: Callable[[], Callable[[], T]]) -> tuple[T, timer.Usage]:
+        """What the prepared call gives, and what it used. If the process was suspended in it, it is made again."""
+        with self._settings_for(maker):
+            while True:
+                suspensions: list[int] = []
+                try:
+                    call = prepare()
+                    with timer.guarded(self._limit_s, suspensions):
+                        maker.generators.seed(seed)
+                        before = self._usage()
+                        result = call()
+                        used = self._usage().since(before)
+                    if not suspensions:
+                        return result, used
+                except BaseException as error:
+                    failure = self.failure_from(error, maker.stage)
+                    if not suspensions:
+                        raise failure from None
+
+    def failure_from(self, error: BaseException, stage: str | None) -> StepFailed:
+        """Ctrl-C is no failure, and is raised again."""
+        if isinstance(error, KeyboardInterrupt) and self._interruptible:
+            raise error
+        return StepFailed(stage, timer.describe_failure(error, self._limit_s))
+
+    @contextlib.contextmanager
+    def _settings_for(self, maker: SampleMaker) -> Iterator[None]:
+        """Gives the process the variant's settings, and notes those that the variant then changes."""
+        variant = maker.variant
+        before = apply_settings(self.settings_of(variant), self._settings)
+        try:
+            yield
+        finally:
+            after = read_settings()
+            if after != before:
+                changed = {name: after[name] for name in before if after[name] != before[name]}
+                new = [name for name in changed if name not in variant.own_settings]
+                maker.remarks += [Remark(RemarkKind.SETTING, name) for name in new]
+                variant.own_settings.update(changed)
+                # A library that a step has imported brings settings of its own.
+                self.task_settings = {**after, **self.task_settings}
+            self._settings = apply_settings(self._own_settings, after)
+
+
+# --- Finding the step that ignores its input, or that draws from a generator of its own.
+
+# An unseeded coin shows in all but one of 30,000 such series.
+_REPEATS = 16
+# These are not meant to touch an image of any type.
+_NOT_FOR_IMAGES = ("Identity", "Lambda", "ToPureTensor", "BoundingBox", "KeyPoints", "ClampingMode")
+
+
+def noting_ignored(
+    ignored: dict[str, str], steps: list[LiveSpan], index: int, call: Any, *inputs: Any, **named: Any
+) -> Any:
+    """Calls a step. If it is one of v2's and passes on an image of a type that it does not know, that is noted."""
+    output = call(*inputs, **named)
+    transform = steps[index].target
+    if not inputs or not _is_for_images(transform):
+        return output
+    images = [value for _, value in leaves(inputs) if _may_be_an_image(value)]
+    image = images[0] if images else inputs[0]
+    needs_a_tensor = isinstance(transform, (v2.ToDtype, v2.ConvertImageDtype))
+    is_known = isinstance(image, torch.Tensor) or (isinstance(image, Image.Image) and not needs_a_tensor)
+    is_container = isinstance(image, (list, tuple, dict))
+    is_passed_on = image is output or any(value is image for _, value in leaves(output))
+    if is_passed_on and not is_known and not is_container:
+        ignored[steps[index].name] = _type_name(image)
+    return output
+
+
+def _type_name(image: Any) -> str:
+    if isinstance(image, Image.Image):
+        return "PIL image"
+    return "NumPy array" if isinstance(image, np.ndarray) else type(image).__name__
+
+
+def _is_for_images(call: Any) -> bool:
+    if not isinstance(call, v2.Transform) or not type(call).__module__.startswith("torchvision"):
+        return False
+    if parts := parts_of(call):
+        return all(_is_for_images(part) and not type(part).__name__.startswith("To") for part in parts)
+    return not any(word in type(call).__name__ for word in _NOT_FOR_IMAGES)
+
+
+def _may_be_an_image(value: Any) -> bool:
+    if isinstance(value, tv_tensors.TVTensor):
+        return isinstance(value, (tv_tensors.Image, tv_tensors.Video))
+    return isinstance(value, Image.Image) or (isinstance(value, (np.ndarray, torch.Tensor)) and value.ndim >= 2)
+
+
+def find_unseeded(run: Callable[..., Any], steps: list[LiveSpan]) -> str | None:
+    """The first step whose output changes between runs from one seed."""
+
+    def noted(index: int, call: Any, *inputs: Any, **named: Any) -> Any:
+        output = call(*inputs, **named)
+        outputs.setdefault(steps[index].name, []).append(tuple(take_snapshot(output, whole=False).checksums.items()))
+        return output
+
+    seen: dict[str, set[Any]] = {step.name: set() for step in steps}
+    for _ in range(_REPEATS):
+        outputs: dict[str, list[Any]] = {}
+        run(noted)
+        for name, found in seen.items():
+            found.add(tuple(outputs.get(name, ())))
+        if changing := [name for name, found in seen.items() if len(found) > 1]:
+            return changing[0]
+    return None

@@ -1,4 +1,8 @@
-"""The v1 detection steps: the baseline. Ordinary tensor code, with the references' known flaws kept for the audit."""
+"""The v1 detection steps, which are the baseline.
+
+v1 has none of its own, so these do what torchvision's references do, in ordinary tensor code. They keep the references'
+known flaws, which the audit then shows.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +14,6 @@ import torch
 import torchvision.transforms.functional as F
 from torchvision.ops import box_iou
 from torchvision.transforms import ColorJitter, InterpolationMode
-
-from .geometry import fixed_window
 
 Target = dict[str, Any]
 Pair = tuple[Any, Target]
@@ -283,3 +285,24 @@ def _pad(image: Any, left: int, top: int, right: int, bottom: int, fill: Any) ->
     padded[:, :, :left] = paint
     padded[:, :, left + width :] = paint
     return padded
+
+
+# top, left, height, width
+Window = tuple[int, int, int, int]
+
+
+def fixed_window(image_size: Sequence[int], size: Sequence[int]) -> tuple[Window | None, tuple[int, int]]:
+    """FixedSizeCrop's window (None if the image fits), and its padding to the right and below."""
+    spare_y = image_size[0] - size[0]
+    spare_x = image_size[1] - size[1]
+    window = None
+    if spare_y > 0 or spare_x > 0:
+        offset = float(torch.rand(1))
+        top = int(max(spare_y, 0) * offset)
+        left = int(max(spare_x, 0) * offset)
+        height = min(image_size[0], size[0])
+        width = min(image_size[1], size[1])
+        window = (top, left, height, width)
+    right = max(-spare_x, 0)
+    bottom = max(-spare_y, 0)
+    return window, (right, bottom)

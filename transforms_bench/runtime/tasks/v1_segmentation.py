@@ -8,8 +8,6 @@ import torch
 import torchvision.transforms.functional as F
 from torchvision import transforms
 
-from .geometry import padding_to
-
 Pair = tuple[Any, Any]
 
 # The class that a loss ignores.
@@ -95,3 +93,10 @@ class Normalize:
 
     def __call__(self, image: Any, mask: Any) -> Pair:
         return F.normalize(image, self.mean, self.std), mask
+
+
+def padding_to(image_size: Sequence[int], size: int) -> list[int]:
+    """Left, top, right and bottom."""
+    right = max(size - image_size[1], 0)
+    bottom = max(size - image_size[0], 0)
+    return [0, 0, right, bottom]

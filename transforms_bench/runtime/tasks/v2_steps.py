@@ -9,9 +9,9 @@ from torchvision import datasets, tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional as F
 
-from ...model.enums import DEFAULT_TARGET_KEYS
-from .geometry import fixed_window, padding_to
-from .v1_segmentation import PADDING_CLASS
+from ..model.names import DEFAULT_TARGET_KEYS
+from .v1_detection import fixed_window
+from .v1_segmentation import PADDING_CLASS, padding_to
 
 
 class _OneSample(datasets.CocoDetection):

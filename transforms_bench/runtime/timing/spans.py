@@ -1,29 +1,34 @@
-"""Timing calls that the user's own code makes: the transforms inside a step or a Dataset, and reading and decoding."""
+"""Timing calls that the user's own code makes: the transforms inside a step or a Dataset, and reading and decoding.
+
+A span is one such transform. The `Recorder` stands around each wrapped call while one sample is made. Pillow decodes
+lazily, so time in a reader counts as loading wherever it falls. What is left of a sample is `other`, whose slow lines a
+tracer can find.
+"""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import functools
 import inspect
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePath
-from typing import Any
+from types import FrameType
+from typing import Any, NamedTuple
 
-from ...model.calls import SampleRecord
-from ...model.ids import Span, distinct_names
-from ..tree import paths
-from ..tree.libraries import is_sequence, is_sequence_class, library_of, step_name
-from ..tree.nodes import Node, Tree
-from ..tree.observing import CalledStep
-from ..tree.wrapping import Wrappers
-from ..user_files.lines import is_from_signal_handler
-from .call_log import CallLog
-from .images import is_undecoded
-from .line_times import LineTimes
-from .readers import ENTROPY, READERS, pillow_decoders, places_of
+from ..model.messages import LineCosts, Timing
+from ..model.names import NO_TRANSFORM, Span, distinct_names
+from ..model.records import SampleRecord
+from ..user_code import describe_line, is_from_signal_handler, is_installed, is_ours, is_users
+from .calls import CallLog, random_steps_in
+from .libraries import is_sequence, is_sequence_class, library_of, step_name
+from .outputs import is_undecoded
 from .timer import Clock
+from .tree import ATTRIBUTE, CalledStep, Key, KeyPath, Node, Tree, Wrappers
 
 # It stands around each step, and gets the step's index, its call and that call's arguments.
 AroundStep = Callable[..., Any]
@@ -161,7 +166,7 @@ class Recorder:
             self._load_wrappers.add_function(*place)
         for holder in tree.objects:
             if callable(getattr(holder, "__dict__", {}).get("loader")):
-                self._load_wrappers.add_function(Node(holder), (paths.Key(paths.ATTRIBUTE, "loader"),))
+                self._load_wrappers.add_function(Node(holder), (Key(ATTRIBUTE, "loader"),))
         self._load_wrappers.add_globals(tree)
         self._span_wrappers.add_globals(tree)
 
@@ -320,3 +325,210 @@ class Recorder:
                     self.times_ns[one] = self.times_ns.get(one, 0) + spent_ns
             if self._log:
                 self._tell_log(self._log.leave, output, spent_ns)
+
+
+# --- Timing what a user's Dataset does for one sample: its steps, its loading, and the rest.
+
+
+class DatasetSpans:
+    """The spans of one Dataset, whose own code calls them. `called` are those that it was seen to call beside."""
+
+    def __init__(self, tree: Tree, recorder: Recorder, called: Sequence[CalledStep] = ()) -> None:
+        self._recorder = recorder
+        self.tree = tree
+        self.root = LiveSpan("", [self.tree], spans_of_dataset(self.tree, called))
+        self.steps = self.root.children or [LiveSpan(NO_TRANSFORM, [])]
+        self._inner = [inner for step in self.steps for inner in step.descendants()]
+
+    def wrap_calls(self) -> None:
+        """Until the recorder is closed."""
+        self._recorder.wrap_spans(self.root)
+        self._recorder.wrap_readers(self.tree)
+
+    def time_lines(self, fetch: Callable[[], Any], lines: LineTimes) -> Any:
+        """Adds what each line takes outside the steps, and gives the output."""
+        with self._recorder.tracing(lines):
+            return self.time(fetch)[1]
+
+    def time(self, fetch: Callable[[], Any], around: AroundStep | None = None) -> tuple[Timing, Any]:
+        recorder = self._recorder
+        recorder.begin()
+        start = recorder.now()
+        output = recorder.within(self.root, fetch, around=around)
+        whole_ns = recorder.now() - start
+        steps_ns = [recorder.times_ns.get(step, 0) for step in self.steps]
+        timing = Timing(
+            steps_ns,
+            inner_ns=[recorder.times_ns.get(span) for span in self._inner],
+            load_ns=recorder.load_ns,
+            other_ns=max(whole_ns - sum(steps_ns) - recorder.load_ns, 0),
+        )
+        return timing, output
+
+    def add_unused_steps(self, record: SampleRecord, collate_fn: Any) -> None:
+        if not record.drew:
+            record.unused_steps = random_steps_in(self.tree, collate_fn, self._recorder.called_ids)
+
+
+# --- The calls that read and decode, and those that draw from a source of randomness whose state cannot be read.
+
+# By module, and by any class in it. Those that a script has not imported, or that its release lacks, are passed over.
+READERS = {
+    "PIL.Image": "open",
+    "numpy": "load",
+    "numpy.lib.npyio:NpzFile": "__getitem__",
+    "cv2": "imread imdecode",
+    "cv2:VideoCapture": "__init__ open read grab retrieve set release",
+    "torchvision.io": "read_file read_image decode_image decode_jpeg decode_png read_video",
+    "torchvision.io:VideoReader": "__init__ __next__ seek",
+    "torchvision.datasets.video_utils": "read_video",
+    "torchcodec.decoders:VideoDecoder": "__init__ __getitem__ get_frame_at get_frames_at get_frames_in_range "
+    "get_frame_played_at get_frames_played_at get_frames_played_in_range get_all_frames",
+    "decord:VideoReader": "__init__ __getitem__ get_batch next seek seek_accurate skip_frames",
+    "av": "open",
+    "av.container:InputContainer": "decode demux seek close",
+    "av:Packet": "decode",
+    "av:VideoFrame": "to_ndarray to_image",
+    "h5py:File": "__init__ close",
+    "h5py:Group": "__getitem__",
+    "h5py:Dataset": "__getitem__ __array__ read_direct",
+    "nibabel": "load",
+    "nibabel.arrayproxy:ArrayProxy": "__array__ __getitem__",
+    "tifffile": "imread",
+}
+# After these, what a step draws does not follow from the state in which it found the generators. NumPy's unseeded
+# generators get their seeds through `_urandom`.
+ENTROPY = {
+    "random": "_urandom seed setstate",
+    "random:Random": "seed",
+    "numpy.random": "seed set_state",
+    "torch": "manual_seed set_rng_state",
+    "os": "urandom",
+    "cv2": "randn randu randShuffle",
+}
+
+
+def places_of(table: dict[str, str]) -> Iterator[tuple[Node, KeyPath]]:
+    for where, names in table.items():
+        module_name, _, class_name = where.partition(":")
+        holder = sys.modules.get(module_name)
+        if holder and class_name:
+            holder = vars(holder).get(class_name)
+        for name in names.split() if holder else ():
+            if name in vars(holder):
+                yield Node(holder), (Key(ATTRIBUTE, name),)
+
+
+def pillow_decoders() -> Iterator[tuple[Node, KeyPath]]:
+    """Some of its formats, such as WebP and TIFF, decode in a method of their own."""
+    module = sys.modules.get("PIL.ImageFile")
+    classes = [module.ImageFile] if module else []
+    for kind in classes:
+        classes += [subclass for subclass in kind.__subclasses__() if subclass not in classes]
+        if "load" in vars(kind):
+            yield Node(kind), (Key(ATTRIBUTE, "load"),)
+
+
+# --- Finding the user's lines, and the library calls under them, that take the time outside the steps.
+
+# Tracing slows plain Python down many times, so it ends after so many calls and lines.
+MOST_EVENTS = 1_000_000
+_MOST_LINES = 32
+
+
+class _Place(NamedTuple):
+    """A line of the user's with the library call that it is in. Where there is no such line, the innermost call."""
+
+    file: str = ""
+    number: int = 0
+    call: str = ""
+
+
+class LineTimes:
+    """Within its block, all time is charged to a place and to the stage that is running.
+
+    It sees nothing where a debugger or a coverage tool traces the thread already.
+    """
+
+    def __init__(self, clock: Callable[[], int] = time.perf_counter_ns, most_events: int = MOST_EVENTS) -> None:
+        self._clock = clock
+        self._most_events = most_events
+        self._times_ns: collections.Counter[tuple[str, _Place]] = collections.Counter()
+        self._events_by_place: collections.Counter[tuple[str, _Place]] = collections.Counter()
+        # Of the traced frames, the innermost last.
+        self._places = [_Place()]
+        self._stage: str | None = None
+        self._charged_until = 0
+        self._is_tracing = False
+        self.events = 0
+
+    def __enter__(self) -> LineTimes:
+        self._places = [_Place()]
+        self._is_tracing = sys.gettrace() is None and self.events <= self._most_events
+        if self._is_tracing:
+            sys.settrace(self._on_call)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_tracing:
+            sys.settrace(None)
+        self.switch(None)
+
+    def switch(self, stage: str | None) -> None:
+        """None is for a step, which is not looked into."""
+        self._charge()
+        self._stage = stage
+
+    def costs(self, stage: str, samples: float) -> LineCosts:
+        """For one of so many samples. A trace that was ended early gives none, since it may lack the slowest line."""
+        by_line: dict[_Place, list[_Place]] = {}
+        for own_stage, place in self._times_ns if self.events <= self._most_events else ():
+            if own_stage == stage and place != _Place():
+                by_line.setdefault(place._replace(call="") if place.file else place, []).append(place)
+        costs = {}
+        for line, places in by_line.items():
+            time_ns = sum(self._times_ns[stage, place] for place in places)
+            events = sum(self._events_by_place[stage, place] for place in places)
+            call = next((place.call for place in places if 2 * self._times_ns[stage, place] > time_ns), "")
+            text = describe_line(line.file, line.number) + f" (in {call})" * bool(call) if line.file else line.call
+            costs[text] = time_ns / samples, events / samples
+        return dict(sorted(costs.items(), key=lambda item: -item[1][0])[:_MOST_LINES])
+
+    def _on_call(self, frame: FrameType, event: str, _: Any) -> Any:
+        if self._stage is None or not self._goes_on():
+            return None
+        self._charge()
+        code, outer = frame.f_code, self._places[-1]
+        if is_users(code.co_filename):
+            self._places.append(_Place(code.co_filename, frame.f_lineno))
+        elif not (outer.file and outer.call) and is_installed(code.co_filename) and not is_ours(code.co_filename):
+            package = str(frame.f_globals.get("__name__")).partition(".")[0]
+            name = getattr(code, "co_qualname", code.co_name).rpartition("<locals>.")[2]
+            self._places.append(outer._replace(call=f"{package}.{name}"))
+            frame.f_trace_lines = False
+        else:
+            return None
+        return self._on_line
+
+    def _on_line(self, frame: FrameType, event: str, _: Any) -> Any:
+        if not self._goes_on():
+            return None
+        self._charge()
+        if event == "line":
+            self._places[-1] = _Place(frame.f_code.co_filename, frame.f_lineno)
+        elif event == "return" and len(self._places) > 1:
+            self._places.pop()
+        return self._on_line
+
+    def _goes_on(self) -> bool:
+        self.events += 1
+        if self.events > self._most_events:
+            sys.settrace(None)
+        return self.events <= self._most_events
+
+    def _charge(self) -> None:
+        now = self._clock()
+        if self._stage:
+            self._times_ns[self._stage, self._places[-1]] += now - self._charged_until
+            self._events_by_place[self._stage, self._places[-1]] += 1
+        self._charged_until = now

@@ -1,4 +1,8 @@
-"""The clock around each step, the time limit, and noticing a lost processor."""
+"""The clock around each step, the time limit, and noticing a lost processor.
+
+Nothing but the call lies between two readings of the clock. The thread's usage is read around the whole variant. Time
+in which it could have run and did not marks the attempt as disturbed.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..user_files.loading import describe_error, users_line
+from ..user_code import describe_error, users_line
 
 Clock = Callable[[], int]
 # Off the clock, from a step's inputs and outputs to the next step's inputs.

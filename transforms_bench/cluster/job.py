@@ -1,0 +1,79 @@
+"""What a Slurm job runs: `python -m transforms_bench.cluster.job FOLDER`.
+
+It finds its own id in the folder's submission, and runs that shard as the ordinary command, which saves on SIGTERM and
+resumes. So a job that the folder does not know, since `submit` was killed too early, runs nothing. When Slurm warns of
+the time limit, or pre-empts it with a grace time, it has itself requeued.
+"""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from ..runtime.model.names import SHELLS_SIGNAL_OFFSET, InputError
+from .folder import INTERRUPTED_STATUS, Folder
+from .slurm import plain_environment, squeue
+
+_MOST_RESTARTS = 100
+_LONGEST_WAIT_S = 60
+_LONGEST_SAVE_S = 15
+
+
+def run_job(folder: Folder) -> int:
+    array = os.environ.get("SLURM_ARRAY_JOB_ID")
+    job_id = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else os.environ["SLURM_JOB_ID"]
+    command = _command_of(job_id, folder)
+    # Slurm signals every process of the job. SIGTERM is meant for the shard, and the warning for this one.
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    shard = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
+    try:
+        status = shard.wait()
+    except KeyboardInterrupt:
+        # The shard saves first, since a site may leave it no time once it is requeued.
+        shard.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            shard.wait(_LONGEST_SAVE_S)
+        _requeue(job_id)
+        return INTERRUPTED_STATUS
+    if status in (INTERRUPTED_STATUS, -signal.SIGTERM) and _is_in_grace_time(job_id):
+        # Slurm counts a job that ends in its grace time as failed.
+        _requeue(job_id)
+    if status < 0:
+        print(f"error: the shard was killed ({signal.strsignal(-status)})", file=sys.stderr)
+        return SHELLS_SIGNAL_OFFSET - status
+    return status
+
+
+def _command_of(job_id: str, folder: Folder) -> list[str]:
+    """A job may start before `submit` has noted it, or before this node sees that."""
+    for _ in range(_LONGEST_WAIT_S):
+        with contextlib.suppress(InputError):
+            submission = folder.read()
+            for index, job in submission.jobs.items():
+                if (job.executor, job.id) == ("slurm", job_id):
+                    return folder.shard_command(index, submission.shards)
+        time.sleep(1)
+    raise InputError(f"{folder.record} does not list job {job_id}. Run submit again.")
+
+
+def _requeue(job_id: str) -> None:
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < _MOST_RESTARTS:
+        subprocess.call(["scontrol", "requeue", job_id], env=plain_environment())
+
+
+def _is_in_grace_time(job_id: str) -> bool:
+    """Whether this job was pre-empted, but Slurm has not ended it yet."""
+    answer = squeue(f"--jobs={job_id}", "--Format=State,PreemptTime")
+    return bool(re.match(r"\s*RUNNING\s+[0-9]", answer))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(run_job(Folder(Path(sys.argv[1]))))
+    except InputError as error:
+        sys.exit(f"error: {error}")

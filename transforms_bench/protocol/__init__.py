@@ -1,1 +1,0 @@
-"""What is measured next. The one loop is handed a schedule, a stopping rule and an auditor."""

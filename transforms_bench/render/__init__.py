@@ -1,1 +1,0 @@
-"""From a summary to text, one file a format."""

@@ -1,1 +1,0 @@
-"""A module for each Format. They print blocks, and know nothing of what was measured."""

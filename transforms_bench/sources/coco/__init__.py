@@ -1,1 +1,0 @@
-"""Reading COCO files, as their many exporters write them."""

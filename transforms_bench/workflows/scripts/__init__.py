@@ -1,1 +1,0 @@
-"""The engine's side of --script, --command and `watch`: starting the user's command, calling into it, and ending it."""
