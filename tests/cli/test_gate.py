@@ -9,8 +9,9 @@ from support import make_record, write
 
 from transforms_bench.data.notes import FEWER_THAN_ASKED
 from transforms_bench.results.schema import AuditedSample, Failure, Output
-from transforms_bench.results.store import write_record
-from transforms_bench.runtime.model.names import DataKind, EndedBy, VariantId
+from transforms_bench.results.store import read_record, write_record
+from transforms_bench.runtime.model.messages import Remark
+from transforms_bench.runtime.model.names import DataKind, EndedBy, RemarkKind, VariantId
 
 STEPS = ["Crop", "Flip", "Blur", "Noisy"]
 
@@ -41,6 +42,13 @@ def test_changes_are_classed_and_the_largest_comes_first(reported):
 def test_the_gate_passes_what_is_under_the_threshold(cli):
     cli("report", builds((1.03, 1, 1, 1)), "--fail-on-regression")
     cli("report", "builds.json", "--fail-on-regression", "--threshold", "2%", status=1)
+
+
+def test_builds_that_ran_the_same_hiding_module_do_not_pass(cli):
+    record = read_record(Path(builds((1, 1, 1, 1))))
+    record.benchmarks[0].add_remarks([Remark(RemarkKind.SHADOW, "mylib from code/mylib.py")], 1)
+    cli("report", "builds.json", "--fail-on-regression", status=0)
+    assert "mylib" in cli("report", save("hidden.json", record), "--fail-on-regression", "--brief", status=3).out
 
 
 def test_the_comment_has_its_verdict_first_and_details_folded(cli):
