@@ -3,6 +3,7 @@
 import operator
 import pickle
 import random
+import runpy
 import sys
 from dataclasses import astuple
 from functools import partial
@@ -11,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageFile
-from support import TINY, need_library, shares
+from support import TINY, need_library, shares, write
 from torch.utils.data import ConcatDataset, DataLoader, Dataset, IterableDataset, Subset, default_collate
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
@@ -23,6 +24,7 @@ from transforms_bench.bench.stages import slow_lines
 from transforms_bench.runtime.runner import LocalRunner
 from transforms_bench.runtime.timing.spans import LineTimes
 from transforms_bench.runtime.timing.timer import Usage
+from transforms_bench.runtime.user_code import TUNES_SIGNATURE
 from transforms_bench.runtime.variants.makers import hand_over
 
 NOW = [0]
@@ -99,6 +101,19 @@ def test_the_slow_lines_outside_steps_and_loading_are_named(clock, monkeypatch):
     assert lines["other"][0].endswith(".spend)")
     place = lines["other"][0].partition(": ")[0]
     assert shares(result.summary()["answer"])[place] == pytest.approx(900 / sum(stages.values()))
+
+
+def test_time_in_a_file_of_tunes_counts_for_the_line_that_calls_it(clock, monkeypatch):
+    monkeypatch.setattr(spend, "__code__", spend.__code__.replace(co_filename=np.__file__))
+    code = f'"""Faster loading, {TUNES_SIGNATURE}."""\n\ndef resize(image):\n    return spend(900, image)\n'
+    resize = runpy.run_path(str(write("faster.py", code).absolute()), {"spend": spend})["resize"]
+
+    class Tuned(Numbers):
+        def __getitem__(self, index):
+            return self.transform(resize(torch.tensor([index])))
+
+    (line,) = run(Tuned(Cost(1200)))["variants"][0]["slow_lines"]["other"]
+    assert "return self.transform(resize(" in line
 
 
 @pytest.mark.parametrize(("mean_us", "named"), [(5400, ["sleep"]), (9000, ["sleep", "loop"])])

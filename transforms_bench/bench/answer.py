@@ -433,11 +433,6 @@ def times_as_long(found: Ratio) -> str:
     return f"{found.ratio:.3f} times as long ({bounds})"
 
 
-def times_as_fast(found: Ratio) -> str:
-    bounds = f" ({1 / found.high:.2f} to {1 / found.low:.2f})" if found.low and found.high else ""
-    return f"{1 / found.ratio:.2f} times as fast{bounds}"
-
-
 def group_name(verdict: Verdict, threshold: float) -> str:
     return _GROUPS[verdict].format(threshold)
 

@@ -158,7 +158,7 @@ class Data(OptionGroup):
     annotations: A[str | None, Option("a COCO .json file", metavar="FILE", path=True)] = None
     images: A[
         str | None,
-        Option("its images; or alone, a folder of images to classify", metavar="DIR", path=True),
+        Option("a folder of images to classify, or the images of --annotations", metavar="DIR", path=True),
     ] = None
     samples: A[str | None, Option("a sample file from the cache command", metavar="FILE", path=True)] = None
     synthetic: A[bool, Option("generated data, even if COCO_ROOT is set")] = False

@@ -25,7 +25,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .model.files import digest, digest_of_code
+from .model.files import digest, digest_of_code, glimpse
 from .model.messages import Import
 from .model.names import InputError, Kind, reason, suggest
 
@@ -33,6 +33,8 @@ _OURS = str(Path(__file__).parents[1])
 _STANDARD = (sysconfig.get_path("stdlib"), sysconfig.get_path("platstdlib"), "<frozen")
 # A result already records their versions.
 _RECORDED = ("torch", "torchvision", "numpy", "PIL", "pycocotools", "transforms_bench")
+# In the first paragraph of each file that `tune` writes.
+TUNES_SIGNATURE = "written by `transforms-bench tune`"
 
 
 def is_installed(file: str) -> bool:
@@ -143,6 +145,17 @@ def _origin(name: str) -> str | None:
 # --- Lines of the user's code, as reports name them.
 
 
+def is_written_by_tune(path: Path) -> bool:
+    opening, _, _ = glimpse(path).partition(b"\n\n")
+    return TUNES_SIGNATURE.encode() in b" ".join(opening.replace(b"#", b"").split())
+
+
+@functools.lru_cache(4096)
+def has_users_lines(file: str) -> bool:
+    """A file of `tune` lies among the user's own, and stands between their line and what that calls."""
+    return is_users(file) and not is_written_by_tune(Path(file))
+
+
 def describe_line(file: str, number: int) -> str:
     source = linecache.getline(file, number).strip()
     place = f"{short_path(file)}, line {number}"
@@ -153,7 +166,7 @@ def calling_line() -> str:
     """The user's own. Where all of the program is installed, the innermost line that is not ours."""
     stack = [(frame.f_code.co_filename, number) for frame, number in traceback.walk_stack(inspect.currentframe())]
     lines = [(file, number) for file, number in stack if not is_ours(file)]
-    own = [(file, number) for file, number in lines if is_users(file)]
+    own = [(file, number) for file, number in lines if has_users_lines(file)]
     # A console script's only line says nothing.
     if own == lines[-1:] and not own[0][0].endswith(".py"):
         own = []
@@ -163,7 +176,7 @@ def calling_line() -> str:
 def calling_packages() -> list[str]:
     """Those between the user's innermost line and here."""
     frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    theirs = itertools.takewhile(lambda frame: not is_users(frame.f_code.co_filename), frames)
+    theirs = itertools.takewhile(lambda frame: not has_users_lines(frame.f_code.co_filename), frames)
     names = [str(frame.f_globals.get("__name__")) for frame in theirs if not is_ours(frame.f_code.co_filename)]
     return list(dict.fromkeys(name.partition(".")[0] for name in names))
 
@@ -171,7 +184,7 @@ def calling_packages() -> list[str]:
 def defining_line(function: Any) -> str:
     """Empty unless the function is the user's own."""
     code = getattr(function, "__code__", None)
-    return describe_line(code.co_filename, code.co_firstlineno) if code and is_users(code.co_filename) else ""
+    return describe_line(code.co_filename, code.co_firstlineno) if code and has_users_lines(code.co_filename) else ""
 
 
 def line_naming(name: str, function: Any) -> str:

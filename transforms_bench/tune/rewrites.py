@@ -241,5 +241,6 @@ def _orders(plan: FilePlan) -> Iterator[str]:
 def load(plan: FilePlan) -> types.ModuleType:
     """For this process alone. A spawned worker needs a file."""
     module = types.ModuleType("transforms_bench_tuned")
-    exec(compile(module_text(plan), "<tuned>", "exec", dont_inherit=True), vars(module))
+    # Named as a file of ours, so that none of its lines is taken for the user's.
+    exec(compile(module_text(plan), str(Path(__file__).with_name("<tuned>")), "exec", dont_inherit=True), vars(module))
     return module

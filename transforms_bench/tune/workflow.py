@@ -28,7 +28,7 @@ from ..options.schema import Study
 from ..report.progress import LogProgress
 from ..results.store import check_writable
 from ..results.summary import JudgedRatio, Ratio
-from ..runtime.model.files import atomic_write, glimpse, refuse_source
+from ..runtime.model.files import atomic_write, refuse_source
 from ..runtime.model.messages import Progress
 from ..runtime.model.names import (
     DEFAULT_DECODED_LIMIT_GB,
@@ -44,7 +44,7 @@ from ..runtime.state import preserved_state
 from ..runtime.timing.timer import Clock
 from ..runtime.timing.tree import Tree
 from ..runtime.tune.entry import MARK
-from ..runtime.user_code import SPEED_UP_VARIABLE, variable_set
+from ..runtime.user_code import SPEED_UP_VARIABLE, TUNES_SIGNATURE, is_written_by_tune, variable_set
 from ..runtime.variants.datasets import UserDataset, batch_size_of
 from .check import SeededSamples
 from .fixes import FixTimer, setting_rows, together
@@ -57,8 +57,6 @@ _DEFAULT_SAMPLES = 400
 _LEAST_SAMPLES = 4
 _DEFAULT_VARIANT = "Tensor, v2"
 _RESULTS = "results"
-# In the paragraph that opens each file which it writes.
-_SIGNATURE = "written by `transforms-bench tune`"
 
 
 class _Request(msgspec.Struct):
@@ -248,7 +246,7 @@ class _Tuner:
         versions = f"torch {torch.__version__}, torchvision {torchvision.__version__} and Pillow {PIL.__version__}"
         changes = "; ".join(dict.fromkeys(one.description for one in row.kept))
         paragraphs = [
-            f"Faster loading for {title_of(self.spec.name, self.subject.name)}, {_SIGNATURE}.",
+            f"Faster loading for {title_of(self.spec.name, self.subject.name)}, {TUNES_SIGNATURE}.",
             "Call speed_up() on the training DataLoader, its Dataset or its transform. While that object makes a "
             f"sample, the functions below stand in for slower ones: {changes}. {promise_of(row.fix)}",
             *([disk_sentence(self.tuned.disk)] if self.tuned.disk and row.plan.disk else []),
@@ -301,16 +299,11 @@ def _check_output(path: Path, study: Study) -> None:
     own = [Path(task) for task in (*study.what.tasks, *study.what.script) if task not in TASKS]
     if path.exists() and any(path.samefile(file) for file in own):
         raise InputError(f"--output {path.name} is the file that is being tuned. Name another.")
-    if not _was_written_by_tune(path):
+    if not is_written_by_tune(path):
         refuse_source(path)
     elif not study.saving.overwrite:
         raise InputError(f"{path} exists. Choose another --output, or add --overwrite to replace it.")
     check_writable(path)
-
-
-def _was_written_by_tune(path: Path) -> bool:
-    opening, _, _ = glimpse(path).partition(b"\n\n")
-    return _SIGNATURE.encode() in b" ".join(opening.replace(b"#", b"").split())
 
 
 def _variants(job: Job, variants: TaskVariants, wanted: str | None) -> list[int]:

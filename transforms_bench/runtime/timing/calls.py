@@ -21,7 +21,7 @@ import numpy as np
 import torch
 
 from ..model.records import ImageFacts, SampleRecord, StepCall
-from ..user_code import defining_line, describe_line, is_users
+from ..user_code import defining_line, describe_line, has_users_lines
 from .libraries import is_function, is_librarys_class, library_of, step_name
 from .outputs import describe_image, images_in, is_undecoded
 from .tree import ATTRIBUTE, ITEM, QUICK_WALK_OBJECTS, Node, Tree, held_at
@@ -151,8 +151,7 @@ def _line_of(step: Any) -> str:
         return line
     frame: Any = sys._getframe()
     while frame and not (frame.f_code.co_name == _TOP_FUNCTION and frame.f_globals.get("__package__") == __package__):
-        # A file of tune's lies among the user's own, and stands between their line and the step.
-        if is_users(frame.f_code.co_filename) and "is_faster_now" not in frame.f_globals:
+        if has_users_lines(frame.f_code.co_filename):
             return describe_line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return ""

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from ..model.messages import LineCosts, Timing
 from ..model.names import NO_TRANSFORM, Span, distinct_names
 from ..model.records import SampleRecord
-from ..user_code import describe_line, is_from_signal_handler, is_installed, is_ours, is_users
+from ..user_code import describe_line, has_users_lines, is_from_signal_handler, is_installed, is_ours
 from .calls import CallLog, random_steps_in
 from .libraries import is_sequence, is_sequence_class, library_of, step_name
 from .outputs import is_undecoded
@@ -499,7 +499,7 @@ class LineTimes:
             return None
         self._charge()
         code, outer = frame.f_code, self._places[-1]
-        if is_users(code.co_filename):
+        if has_users_lines(code.co_filename):
             self._places.append(_Place(code.co_filename, frame.f_lineno))
         elif not (outer.file and outer.call) and is_installed(code.co_filename) and not is_ours(code.co_filename):
             package = str(frame.f_globals.get("__name__")).partition(".")[0]

@@ -34,7 +34,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from ..hook.interception import HOOKS_FILE
-from ..user_code import describe_line, is_ours, is_standard, is_users
+from ..user_code import describe_line, has_users_lines, is_ours, is_standard
 
 _ITERATOR_METHODS = ("__next__", "__iter__")
 _FETCH_NAME = re.compile(r"next|_*(get|next|load|fetch|sample|read)_(\w+_)?(mini)?batch(es)?")
@@ -219,7 +219,7 @@ def _known_site(calls: Stack) -> Site | None:
     if any(function.owner == _Owner.DATA_LOADER and function.name == "__del__" for function, _ in calls):
         return None  # A DataLoader ends the workers of an epoch that was left.
     inside = [site for site in calls[1:] if site[0].owner == _Owner.SCRIPT]
-    own = [site for site in inside if is_users(site[0].file)]
+    own = [site for site in inside if has_users_lines(site[0].file)]
     return (own or inside or calls[:1])[-1]
 
 

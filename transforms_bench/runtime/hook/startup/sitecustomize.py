@@ -13,13 +13,14 @@ _OLDEST_PYTHON = (3, 9)
 
 def _install_hook() -> None:
     runpy.run_path(os.path.join(_FOLDER, os.pardir, os.pardir, "own_package.py"))
-    from transforms_bench.runtime import against as side
-    from transforms_bench.runtime.hook import script as hook
-    from transforms_bench.runtime.watch import hook as watching_hook
+    from transforms_bench.runtime import against
+    from transforms_bench.runtime.hook import script
+    from transforms_bench.runtime.watch import hook as watching
 
-    side.install()
-    hook.install()
-    watching_hook.install()
+    # Each does nothing unless the engine has set its variable.
+    against.install()
+    script.install()
+    watching.install()
 
 
 def _import_users_own() -> None:
