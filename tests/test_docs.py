@@ -160,9 +160,15 @@ def test_the_pages_name_only_flags_that_exist():
         for flag in re.findall(r"(?<![\w-])--[a-z][a-z-]+", text_of(page))
     }
     # These are of the benchmarks, of the tests and of scripts/check-install.
-    assert named - flags == {"--release", "--real", "--runs", "--cases", "--pythons", "--oldest", "--renew-reports"}
+    assert named - flags == {"--all", "--real", "--runs", "--cases", "--pythons", "--oldest", "--renew-reports"}
 
 
 def test_the_tutorial_shows_the_examples_own_pipeline():
     shown = re.search(r"^transform = .*?^\)$", text_of("tutorial.md"), re.MULTILINE | re.DOTALL)[0]
     assert shown in (ROOT / "examples/train.py").read_text("utf-8")
+
+
+def test_the_architecture_page_names_only_files_that_exist():
+    paths = [str(path) for top in ("transforms_bench", "tests", "scripts") for path in (ROOT / top).rglob("*")]
+    for name in re.findall(r"`([\w/]+(?:\.py|/))`", text_of("architecture.md")):
+        assert any(f"/{name}" in f"{path}/" for path in paths), name
