@@ -179,6 +179,12 @@ def test_under_a_sweep_the_gate_compares_at_the_same_point(cli):
     assert [one["verdict"] for one in found.benchmark["comparisons"]] == ["same", "slower"]
 
 
+def test_no_point_of_a_sweep_is_advised_in_place_of_another(reported):
+    alone = reported("report", swept(a=(400, 300, 100))).answer
+    assert alone["kind"] == "measured" and "threads=3 in place of 1, that takes 0.250 times" in alone["cause"][1]
+    assert reported("report", swept(a=(400, 100), b=(400, 100))).answer["kind"] == "same"
+
+
 def test_a_gate_that_could_judge_nothing_exits_3(cli, reported):
     unmatched = make_record({"a @ old": times(0), "b @ new": times(1)}, python={"old": "x", "new": "y"})
     for record in (None, make_record({"a": times(0)}), make_record({"a": [1], "b": [9]}), unmatched):

@@ -35,14 +35,26 @@ _LEAST_OFFSET = 0.25
 
 
 def pipelines_answer(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+    # Two points of a sweep do other work, so one is no choice in place of the other.
+    ids = benchmark.ids
+    rivals = [one for one in benchmark.comparisons if ids[one.variant].point == ids[one.baseline].point]
     if benchmark.changes:
         answer = changes_answer(benchmark, summary)
-    elif benchmark.comparisons:
-        answer = _comparisons(benchmark, summary)
     else:
-        answer = _alone(benchmark, summary)
+        answer = _comparisons(rivals, benchmark, summary) if rivals else _alone(benchmark, summary)
+        answer.cause += _axis_sentences(benchmark)
     answer.cause += _setup_sentences(benchmark)
     return answer
+
+
+def _axis_sentences(benchmark: BenchmarkSummary) -> list[str]:
+    """For each axis of a sweep, the line that starts at the first variant's first point."""
+    by_axis: dict[str, str] = {}
+    for sweep in benchmark.sweeps:
+        first, *_, last = sweep.points
+        setting = f"{sweep.axis}={last.value} in place of {first.value}"
+        by_axis.setdefault(sweep.axis, f"With {setting}, that takes {times_as_long(last)}.")
+    return [f"The sweep starts at '{benchmark.variants[0].name}'.", *by_axis.values()] if by_axis else []
 
 
 def subject(name: str, benchmark: BenchmarkSummary) -> str:
@@ -67,7 +79,8 @@ def _alone(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     variant = max(benchmark.variants, key=lambda one: one.total.mean)
     time_us = variant.stages.whole if variant.stages else variant.total.mean
     result = (
-        f"{subject(variant.name, benchmark)} takes {duration(time_us)} a sample "
+        f"{subject(variant.name, benchmark)}{', the slowest,' * bool(benchmark.sweeps)} "
+        f"takes {duration(time_us)} a sample "
         f"{'from file to batch' if variant.stages else 'in its steps'}{_on_what(benchmark)}: "
         f"{amount(1e6 / max(time_us, 1e-6))} samples/s in one process."
     )
@@ -75,7 +88,7 @@ def _alone(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     return Answer(result, make_faster(variant, benchmark, summary), cause, variant_bars(variant, benchmark))
 
 
-def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
+def _comparisons(comparisons: list[Comparison], benchmark: BenchmarkSummary, summary: Summary) -> Answer:
     """In full for the one that matters most: in a gate the worst, and else the largest sure change."""
     order = list(Verdict) if summary.gated else [Verdict.FASTER, Verdict.SLOWER, Verdict.SAME, Verdict.UNCLEAR]
 
@@ -83,7 +96,7 @@ def _comparisons(benchmark: BenchmarkSummary, summary: Summary) -> Answer:
         judged = benchmark.decisive(one)
         return order.index(judged.verdict), judged.ratio if judged.verdict == Verdict.FASTER else -judged.ratio
 
-    first, *others = sorted(benchmark.comparisons, key=rank)
+    first, *others = sorted(comparisons, key=rank)
     verdict = benchmark.decisive(first).verdict
     result = f"{claim(verdict, first.variant, first.baseline, summary.threshold)}: {_ratio(first, benchmark)}."
     groups = {one: [other.variant for other in others if benchmark.decisive(other).verdict == one] for one in order}
