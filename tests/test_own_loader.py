@@ -298,6 +298,17 @@ def test_each_epoch_of_a_distributed_sampler_has_another_order():
     assert len({tuple(batch) for batch in batches if len(batch) == 500}) == 4 and sampler.epoch == 0
 
 
+def test_a_sampler_gets_its_epoch_back_from_a_loader_that_counts_them_itself():
+    class Counting(DataLoader):
+        def __iter__(self):
+            yield from super().__iter__()
+            self.sampler.set_epoch(self.sampler.epoch + 1)
+
+    sampler = DistributedSampler(range(80), 1, 0)
+    rates(Counting(Waits(80), 8, sampler=sampler))
+    assert sampler.epoch == 0
+
+
 def test_batches_that_are_asked_for_by_their_indices_count_by_those():
     loader = DataLoader(Waits(40, ms=16, shape=(100, 8)), None, sampler=BatchSampler(range(40), 8, False))
     assert rate(loader)[0] == 500 and run(loader)["variants"][0]["stages"]["other"] == 2000
@@ -320,6 +331,36 @@ def test_a_subclass_may_regroup_its_batches(kind):
     # A cut may fall among the parts of one batch.
     assert rate(kind(Waits(9600), 8), epoch_limit=1)[0].expected == pytest.approx(500, rel=0.01)
     assert rate(kind(Shard(96), 8))[0] == 96 / 0.792
+
+
+class Skipping(DataLoader):
+    def __iter__(self):
+        return itertools.islice(super().__iter__(), 1, None, 2)
+
+
+class Echoing(DataLoader):
+    def __iter__(self):
+        return (batch for batch in super().__iter__() for _ in range(2))
+
+
+class Keeping(DataLoader):
+    def __iter__(self):
+        self.kept = vars(self).get("kept") or list(super().__iter__())
+        return (spend(16, batch) for batch in self.kept)
+
+
+@pytest.mark.parametrize("kind, expected", [(Skipping, 250), (Echoing, 1000), (Keeping, 192 / 0.576)])
+def test_only_the_samples_that_reach_the_loop_count(kind, expected):
+    """Keeping takes 4 ms a sample in its first epoch, and 2 in its second."""
+    assert rate(kind(Waits(96), 8), epochs=2)[0] == expected
+
+
+def test_a_ready_batch_counts_as_it_is_after_collating():
+    assert rate(DataLoader(range(8), None, collate_fn=lambda _: spend(16, torch.zeros(8, 3, 4, 4))))[0] == 500
+
+
+def test_a_list_may_be_the_index_of_one_sample():
+    assert rate(DataLoader(Waits(), None, sampler=[[video, 0] for video in range(40)]))[0] == 500
 
 
 def test_a_batch_that_never_comes_ends_at_the_time_limit():

@@ -23,10 +23,9 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, IterableDataset
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from .instrument import Feed, FetchTimer, Guard, LoaderTally, intercept_iterators
+from .instrument import EpochTally, Feed, FetchTimer, Guard, intercept_iterators
 from .model.messages import Cell, Cut, EpochTiming, LoaderSetup, OwnLoader, Source
 from .model.names import sample_seed
-from .model.records import Tally
 from .model.tasks import IN_MEMORY, TaskSpec
 from .patches import Patches
 from .state import Generators, Settings, apply_settings, preserved_state, read_settings
@@ -90,7 +89,7 @@ class OpenLoader:
             self._attributes["persistent_workers"] = bool(setup.workers)
         if not cell.keeps_threads:
             self._attributes["worker_init_fn"] = _WorkerStart(settings, self._loader.worker_init_fn)
-        self._tally = LoaderTally()
+        self._tally = EpochTally()
         # Iterators that the script has made belong to its own setup.
         self._stale = list(self._held_iterators())
         # The iterator of the warm-up, which keeps its workers alive.
@@ -135,27 +134,31 @@ class OpenLoader:
         length = None if self._built else length_of(self._loader)
         wave = max(self._cell.setup.workers, 1)
         least_batches = max(least_waves, _LEAST_WAVES) * wave
-        given = self._tally.current = Tally()
+        self._tally.begin()
         start = started_up = self._clock()
-        batches = start_up_samples = 0
+        batches = 0
         for batches, batch in enumerate(self._begin(self._cell.samples), 1):
             restart_limit()
-            self._tally.count_by_looks(batch, given)
+            self._tally.got(batch)
             if batches == wave:
-                started_up, start_up_samples = self._clock(), given.samples
+                started_up = self._clock()
             elif batches % wave == 0 and batches >= least_batches and batches != length:
                 now = self._clock()
-                if now - started_up >= limit_s * 1e9 and given.samples > start_up_samples:
-                    batch_samples = (given.samples - start_up_samples) / (batches - wave)
-                    whole = given.samples + batch_samples * (length - batches) if length and length > batches else None
-                    cut = Cut((started_up - start) / 1e9, start_up_samples, whole)
-                    return EpochTiming((now - start) / 1e9, given.samples, batches, cut)
+                if now - started_up >= limit_s * 1e9 and (cut := self._cut(batches, wave, length, started_up - start)):
+                    return EpochTiming((now - start) / 1e9, self._tally.samples_in(batches), batches, cut)
         if not batches:
             raise ValueError(
                 "the loader gave no batch. A stream must start anew in each __iter__, and drop_last needs a whole batch"
             )
         # A coarse clock can read 0.
-        return EpochTiming(max(self._clock() - start, _LEAST_NS) / 1e9, given.samples, batches)
+        return EpochTiming(max(self._clock() - start, _LEAST_NS) / 1e9, self._tally.samples_in(batches), batches)
+
+    def _cut(self, batches: int, wave: int, length: int | None, start_up_ns: int) -> Cut | None:
+        """None while no sample has come since the start-up, which is the first `wave` of batches."""
+        samples, start_up_samples = self._tally.samples_in(batches), self._tally.samples_in(wave)
+        batch_samples = (samples - start_up_samples) / (batches - wave)
+        whole = samples + batch_samples * (length - batches) if length and length > batches else None
+        return Cut(start_up_ns / 1e9, start_up_samples, whole) if batch_samples else None
 
     def _attach(self, iterator: Any, loader: DataLoader[Any]) -> None:
         """A subclass may iterate a loader of its own over the same Dataset. One inside the Dataset does not count."""
@@ -180,6 +183,8 @@ class OpenLoader:
             stack.enter_context(self._variant.use_decoder())
             stack.enter_context(lazy_huge_samplers())
             intercept_iterators(stack.enter_context(Patches()), self._attach)
+            # It would else hold the last batch while other loaders are timed.
+            stack.callback(self._tally.begin)
             stack.enter_context(warnings.catch_warnings())
             # The report has its own warning, which also knows the cgroup's limit.
             warnings.filterwarnings("ignore", "This DataLoader will create")
@@ -227,13 +232,14 @@ class OpenLoader:
 def _shuffled_anew(loader: DataLoader[Any], seed: int) -> Iterator[None]:
     """A loader with a generator takes no draws from the global one, and a DistributedSampler goes by its epoch."""
     samplers = [loader.sampler, getattr(loader.batch_sampler, "sampler", None)]
-    with Patches() as restore:
+    with contextlib.ExitStack() as restore:
         if isinstance(loader.generator, torch.Generator):
             restore.callback(loader.generator.set_state, loader.generator.get_state())
             loader.generator.manual_seed(seed)
         for sampler in samplers:
             if isinstance(sampler, DistributedSampler):
-                restore.set(sampler, "epoch", seed)
+                restore.callback(setattr, sampler, "epoch", sampler.epoch)
+                sampler.epoch = seed
         yield
 
 

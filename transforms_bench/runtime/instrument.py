@@ -22,7 +22,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from torch.utils.data import _DatasetKind
+from torch.utils.data import BatchSampler, _DatasetKind
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from .model.messages import LineCosts
@@ -98,6 +98,8 @@ class FetchTimer:
 
     def __init__(self) -> None:
         self.epochs = 0
+        # Whether each list of indices is a batch, though the loader itself makes none.
+        self.is_asked_for_batches = False
         self._batches = 0
         self._guard = Guard(self._note_fault)
         self._fault: str | None = None
@@ -108,7 +110,8 @@ class FetchTimer:
         own_collate = fetcher.collate_fn
 
         def collate(samples: Any) -> Any:
-            fetched.samples = self._guard(_count, fetcher, indices, samples)
+            if fetcher.auto_collation or self.is_asked_for_batches:
+                fetched.samples = self._guard(_count, fetcher, indices, samples)
             return sampling.collate(own_collate, samples) if sampling else own_collate(samples)
 
         fetcher.collate_fn = collate
@@ -119,6 +122,8 @@ class FetchTimer:
             fetcher.collate_fn = own_collate
         fetched.work_ns = time.perf_counter_ns() - start
         self._batches += 1
+        if fetched.samples is None:
+            fetched.samples = self._guard(count_samples, batch)
         self._guard(self._tell, fetched, sampling, batch, is_first)
         fetched.fault = self._fault
         self._fault = None
@@ -142,15 +147,8 @@ class FetchTimer:
 
 
 def _count(fetcher: Any, indices: Any, samples: Any) -> int:
-    """Before they are collated, after which a batch does not tell."""
-    if fetcher.auto_collation:
-        return len(samples) if hasattr(fetcher, "dataset_iter") else _length(indices, samples)
-    return len(indices) if isinstance(indices, list) else count_samples(samples)
-
-
-def _length(indices: Any, samples: Any) -> int:
-    """A batch sampler may give its indices as a generator."""
-    return len(indices if hasattr(indices, "__len__") else samples)
+    """Before they are collated, after which a batch does not tell. A batch sampler may give a generator of indices."""
+    return len(samples if hasattr(fetcher, "dataset_iter") or not hasattr(indices, "__len__") else indices)
 
 
 class LoaderTally:
@@ -165,10 +163,39 @@ class LoaderTally:
     def add(self, fetched: Fetched) -> None:
         """It hears of each batch when that arrives, which may be long before it is asked for."""
 
+    def count(self, batch: Any, samples: int) -> None:
+        self.is_counted = True
+        self.current.samples += samples
+
     def count_by_looks(self, batch: Any, tally: Tally) -> None:
         """For a loader that iterates without torch's iterator."""
         if not self.is_counted:
             tally.samples += count_samples(batch)
+
+
+class EpochTally(LoaderTally):
+    """What a plain loop has got in one epoch. A subclass may drop, repeat, join or split torch's batches."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.begin()
+
+    def begin(self) -> None:
+        # The samples in each batch that torch's iterator has given, and in each that has reached the loop.
+        self._made: list[int] = []
+        self._got: list[int] = []
+        self._latest: Any = None
+
+    def count(self, batch: Any, samples: int) -> None:
+        self._made.append(samples)
+        self._latest = batch
+
+    def got(self, batch: Any) -> None:
+        self._got.append(self._made[-1] if self._made and batch is self._latest else count_samples(batch))
+
+    def samples_in(self, batches: int) -> int:
+        """Of the first so many. Where the loop got one for each that was made, they were at most changed."""
+        return sum((self._made if len(self._made) == len(self._got) else self._got)[:batches])
 
 
 class Feed:
@@ -184,6 +211,7 @@ class Feed:
 
     def attach(self, iterator: Any, fetches: FetchTimer) -> None:
         """Before any worker starts."""
+        fetches.is_asked_for_batches = isinstance(iterator._index_sampler, BatchSampler)
         iterator._collate_fn = WatchedCollate(iterator._collate_fn, fetches, self)
 
     def receive(self, fetched: Fetched, batch: Any) -> None:
@@ -207,8 +235,7 @@ class Feed:
         _, fetched = self._undelivered[place]
         del self._undelivered[place]
         if fetched.samples is not None:
-            self._tally.is_counted = True
-            self._tally.current.samples += fetched.samples
+            self._tally.count(batch, fetched.samples)
         self._tally.current.work_ns += fetched.work_ns
 
     def add_sampler_time(self, time_ns: int) -> None:
