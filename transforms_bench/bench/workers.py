@@ -13,6 +13,7 @@ import os
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import sys
 import tempfile
@@ -107,17 +108,22 @@ class RemoteRunner(ABC):
         if method == "time":
             sample_seed = arguments[1]
             core = core_for(sample_seed)
-        # If the worker has gone, the missing reply says so.
-        with contextlib.suppress(OSError):
+        try:
             send(connection, [method, arguments, core])
+        except BlockingIOError:
+            raise self.hung() from None
+        except OSError:
+            pass  # The worker has gone, and the missing reply says how.
 
     def receive(self, connection: Connection, limit_s: float) -> Any:
         try:
             if any(connection.poll(TICK_S) for _ in ticks(limit_s)):
                 return connection.recv()
+        except BlockingIOError:
+            pass
         except (EOFError, OSError):
             raise self.died() from None
-        raise self.lost(f"the worker did not answer within {self.limit_s:g} s (--time-limit)")
+        raise self.hung()
 
     def reply(self, connection: Connection, limit_s: float) -> Any:
         return self.value_of(self.receive(connection, limit_s))
@@ -144,6 +150,10 @@ class RemoteRunner(ABC):
         """A Listener could not be asked whether anyone is there."""
         accepted, _ = server.accept()
         accepted.setblocking(True)
+        # For a worker that stops in the middle of a message. A Connection has no time limit of its own.
+        limit = struct.pack("ll", math.ceil(min(self.limit_s + _GRACE_S, _LONGEST_WAIT_S)), 0)
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            accepted.setsockopt(socket.SOL_SOCKET, option, limit)
         return self.resources.enter_context(Connection(accepted.detach()))
 
     def wait_for_status(self) -> int | None:
@@ -153,6 +163,9 @@ class RemoteRunner(ABC):
 
     def died(self) -> WorkerLost:
         return self.lost(self.describe_death())
+
+    def hung(self) -> WorkerLost:
+        return self.lost(f"the worker did not answer within {self.limit_s:g} s (--time-limit)")
 
     def lost(self, message: str) -> WorkerLost:
         self.stop()
