@@ -4,10 +4,12 @@ import re
 from dataclasses import replace
 
 import pytest
+import torch
 from support import shares, warning_kinds
 from watched_results import MB, MS, process, result_of
 
 from transforms_bench.runtime.model.records import MemoryReading, OutsideWait, ThreadUse, WorkerTrace
+from transforms_bench.runtime.watch.workers import checksum
 from transforms_bench.watch.gathering import joint_wait_ns
 
 
@@ -231,3 +233,7 @@ def test_a_training_whose_feed_is_not_seen_gets_no_figure():
 def test_the_findings_of_all_loaders_stand_together():
     found = result_of(process(sampler_ns=2000 * MS), process(1, traces=GROWING)).summary()["watched"]
     assert [one["kind"] for one in found["findings"]] == ["slow-sampler", "memory-growth"]
+
+
+def test_a_sparse_sample_is_not_made_dense_for_its_checksum():
+    assert checksum(torch.eye(8)) is not None and checksum(torch.eye(8).to_sparse()) is None

@@ -206,9 +206,9 @@ class Checksums:
 
 
 def checksum(sample: Any, least_bytes: int = 0) -> int | None:
-    """None where a part cannot be read, or only by waiting for a GPU. An undecoded image goes by its file."""
+    """None where a part cannot be read cheaply: on a GPU, or sparse. An undecoded image goes by its file."""
     parts = [getattr(leaf, "filename", "") or object() if is_undecoded(leaf) else leaf for _, leaf in leaves(sample)]
-    if any(isinstance(part, torch.Tensor) and part.device.type != "cpu" for part in parts):
+    if any(not part.is_cpu or part.layout != torch.strided for part in parts if isinstance(part, torch.Tensor)):
         return None
     sketch = take_snapshot(parts, whole=False)
     size = sum(len(leaf.text) if leaf.values is None else leaf.values.nbytes for leaf in sketch.leaves.values())
