@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,26 @@ def test_a_job_that_the_folder_does_not_list_runs_nothing(cli, fake_slurm, monke
     with pytest.raises(InputError, match="does not list job 40"):
         run_job(Folder(Path("run")))
     assert not Path("run/shards").exists()
+
+
+@pytest.mark.parametrize(
+    "sent, restarts, scontrol, requeued, error",
+    [
+        ("USR2", 0, 0, True, ""),
+        ("INT", 0, 0, False, ""),
+        ("USR2", 100, 0, False, "restarted 100 times"),
+        ("USR2", 0, 1, True, "would not requeue"),
+    ],
+)
+def test_a_job_is_requeued_only_on_slurms_warning(monkeypatch, sent, restarts, scontrol, requeued, error):
+    write("bin/scontrol", f'#!/bin/sh\necho "$@" > asked\nexit {scontrol}\n').chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path('bin').absolute()}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "7"), monkeypatch.setenv("SLURM_RESTART_COUNT", str(restarts))
+    shard = ["sh", "-c", f"kill -{sent} $PPID; exec sleep {0 if sent == 'INT' else 60}"]
+    code = f"from transforms_bench.cluster import job; job._command_of = lambda *_: {shard}; job.run_job(None)"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert Path("asked").exists() == requeued
+    assert error in ended.stderr if error else not ended.stderr
 
 
 def test_variables_reach_sbatch_beside_other_resources(cli, fake_slurm, monkeypatch):

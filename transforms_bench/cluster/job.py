@@ -21,27 +21,30 @@ from .slurm import plain_environment, squeue
 _MOST_RESTARTS = 100
 _LONGEST_WAIT_S = 60
 _LONGEST_SAVE_S = 15
+_TICK_S = 0.5
 
 
 def run_job(folder: Folder) -> int:
     array = os.environ.get("SLURM_ARRAY_JOB_ID")
     job_id = f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}" if array else os.environ["SLURM_JOB_ID"]
     command = _command_of(job_id, folder)
-    # Slurm signals every process of the job. SIGTERM is meant for the shard, and the warning for this one.
-    signal.signal(signal.SIGTERM, lambda *_: None)
-    signal.signal(signal.SIGUSR2, signal.default_int_handler)
+    # Slurm signals every process of the job. The warning is meant for this one, and the others for the shard.
+    warnings: list[int] = []
+    signal.signal(signal.SIGUSR2, lambda number, _: warnings.append(number))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
     shard = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGUSR2, signal.SIG_IGN))
-    try:
-        status = shard.wait()
-    except KeyboardInterrupt:
+    while (status := shard.poll()) is None and not warnings:
+        time.sleep(_TICK_S)
+    if status is None:
         # The shard saves first, since a site may leave it no time once it is requeued.
         shard.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             shard.wait(_LONGEST_SAVE_S)
         _requeue(job_id)
         return INTERRUPTED_STATUS
-    if status in (INTERRUPTED_STATUS, -signal.SIGTERM) and _is_in_grace_time(job_id):
-        # Slurm counts a job that ends in its grace time as failed.
+    # Slurm counts a job that ends in its grace time as failed.
+    if status in (INTERRUPTED_STATUS, -signal.SIGTERM) and (_is_in_grace_time(job_id) or warnings):
         _requeue(job_id)
     if status < 0:
         print(f"error: the shard was killed ({signal.strsignal(-status)})", file=sys.stderr)
@@ -62,8 +65,11 @@ def _command_of(job_id: str, folder: Folder) -> list[str]:
 
 
 def _requeue(job_id: str) -> None:
-    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) < _MOST_RESTARTS:
-        subprocess.call(["scontrol", "requeue", job_id], env=plain_environment())
+    if int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= _MOST_RESTARTS:
+        raise InputError(f"it has been restarted {_MOST_RESTARTS} times. Submit again, with a longer --time.")
+    # Where it works, Slurm may kill scontrol with the rest of the job.
+    if subprocess.call(["scontrol", "requeue", job_id], env=plain_environment()) > 0:
+        raise InputError("Slurm would not requeue it. Submit again to resume it.")
 
 
 def _is_in_grace_time(job_id: str) -> bool:
