@@ -94,9 +94,9 @@ def _measure_task(study: Study, start_method: str | None, progress: Progress, ta
     if any(planned.is_own_loader for planned in cells):
         # Timing the steps fetches samples in the process from which the workers are forked, so it comes second.
         epochs.measure(progress)
-        task.time_steps()
+        task.measure_steps()
     else:
-        task.time_steps()
+        task.measure_steps()
         if not start_method and has_started_cuda():
             epochs.use_start_method("spawn")
         epochs.measure(progress)

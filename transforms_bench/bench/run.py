@@ -39,7 +39,7 @@ class TaskRun:
     variants: TaskVariants
     benchmark: Benchmark
     # The usual audit and measuring, unless the benchmark has them already.
-    time_steps: Callable[[], None]
+    measure_steps: Callable[[], None]
     # To be called whenever the record may be saved.
     checkpoint: Callable[[], None]
 
@@ -50,7 +50,7 @@ def run_study(
     command: str = "",
     in_memory: Any = None,
     checkout: Checkout | None = None,
-    measure_task: Callable[[TaskRun], None] = lambda task: task.time_steps(),
+    measure_task: Callable[[TaskRun], None] = lambda task: task.measure_steps(),
     stopping: Callable[[Study, Plan, int, Budget], StoppingRule] = stopping_rule,
     check: Callable[[TaskVariants], None] = lambda _: None,
     observes: bool = True,
@@ -89,7 +89,7 @@ def run_study(
         start_up = max(runner.start_up_s for runner in runners)
         whole_budget = Budget(study.measuring.budget or math.inf)
 
-        def time_steps(job: Job, benchmark: Benchmark, variants: TaskVariants) -> None:
+        def measure_steps(job: Job, benchmark: Benchmark, variants: TaskVariants) -> None:
             if benchmark.finished:
                 return
             pool = variants.pool(benchmark.failures, benchmark.incidents)
@@ -118,7 +118,7 @@ def run_study(
         try:
             for job, benchmark, variants in zip(jobs, record.benchmarks, tasks, strict=True):
                 measure_task(
-                    TaskRun(job, variants, benchmark, partial(time_steps, job, benchmark, variants), checkpoint)
+                    TaskRun(job, variants, benchmark, partial(measure_steps, job, benchmark, variants), checkpoint)
                 )
         except KeyboardInterrupt:
             interrupted = True

@@ -151,7 +151,7 @@ def _is_measured_code(code: Any) -> bool:
     """The harness's own functions are not, but the built-in pipelines' are."""
     if isinstance(code, str):
         return "_lsprof" not in code
-    return not is_ours(code.co_filename) or Path(code.co_filename).parent.name in ("tasks", "speed_up")
+    return not is_ours(code.co_filename) or Path(code.co_filename).parent.name in ("tasks", "tune")
 
 
 def _count_operators(seen: Seen, step: Any) -> None:
