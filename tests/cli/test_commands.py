@@ -136,11 +136,13 @@ def test_full_env(cli, refused):
 
 def test_light_commands_do_not_import_torch():
     commands = [["report", RESULT], ["report", RESULT, "--format", "html"], ["compare", RESULT, RESULT], ["list"]]
-    commands = [list(map(str, command)) for command in [*commands, ["cache", "detection-ssdlite", *TINY]]]
+    commands += [["cache", "detection-ssdlite", *TINY], ["watch", "--", "true"]]
+    commands = [list(map(str, command)) for command in commands]
     code = f"""
 import sys
 from transforms_bench.cli.main import main
-assert [main(command) for command in {commands}] == [0] * 5
+assert [main(command) for command in {commands}] == [0] * 6
+assert main(["tune", "segmentation", "--python", "old=python"]) == 2
 assert "torch" not in sys.modules
 """
     assert subprocess.run([sys.executable, "-c", code], stdout=subprocess.DEVNULL).returncode == 0

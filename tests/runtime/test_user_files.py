@@ -5,6 +5,9 @@ from pathlib import Path
 import pytest
 import torch
 from support import TINY, read_json, write
+from torch.utils.data import DataLoader
+
+from transforms_bench.runtime.user_code import describe_error
 
 
 def step_names(outcome):
@@ -226,3 +229,12 @@ def test_control_characters_do_not_reach_the_terminal(cli, format):
     outcome = cli("mi\x1bne.py", *TINY, "--format", format, status=3)
     assert not {*"\x1b\x9b\x07"} & {*outcome.out, *outcome.err}
     assert format != "json" or outcome.benchmark["variants"][0]["name"] == "a\x1b[2J\x9b"
+
+
+def test_a_workers_error_keeps_its_type_and_all_its_lines():
+    def fail(_):
+        raise ValueError("bad file\nsecond line")
+
+    with pytest.raises(ValueError) as raised:
+        next(iter(DataLoader([0], num_workers=1, collate_fn=fail)))
+    assert describe_error(raised.value).startswith("ValueError: bad file\nsecond line\n  " + __file__)

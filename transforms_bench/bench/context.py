@@ -47,7 +47,8 @@ def data_blocks(benchmark: BenchmarkSummary) -> list[Block]:
     if benchmark.ended_by:
         facts.append(f"until {_ENDINGS[benchmark.ended_by]}")
     # What was skipped or repaired is in view, and its examples are details.
-    notes = "; ".join(note.partition(" (first: ")[0] for note in data.notes if FEWER_THAN_ASKED not in note)
+    shown = (note for note in data.notes if FEWER_THAN_ASKED not in note)
+    notes = "; ".join(note.partition(" (first: ")[0].removesuffix(".") for note in shown)
     line = f"Data: {', '.join(facts)}.{f' {notes[0].upper()}{notes[1:]}.' if notes else ''}"
     is_told_by_loader = data.loaders and not (notes or benchmark.rounds or benchmark.ended_by)
     return [

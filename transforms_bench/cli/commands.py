@@ -90,9 +90,10 @@ def profile_command(arguments: Namespace) -> int:
 
 
 def tune_command(arguments: Namespace) -> int:
+    study = study_from(arguments, "tune")
+    # Only now, since it imports torch.
     from ..tune.workflow import tune_study, wishes_from
 
-    study = study_from(arguments, "tune")
     wishes = wishes_from(
         arguments.tolerance, arguments.also, arguments.decoded_dir, arguments.decoded_limit, study.data.cache_dir
     )

@@ -263,6 +263,7 @@ def forget_neighbours(folder: Path, keep: set[str]) -> None:
 # --- Loading a user's .py file, and pointing at the user's own line when it fails.
 
 _PREFIX = "transforms_bench_user_"
+_LONGEST_MESSAGE = 2000
 _PRINTED_FRAME = re.compile(r'^  File "(?P<file>.+)", line (?P<line>\d+), in .*\n    (?P<code>.*)', re.MULTILINE)
 # The last file's folder, the modules from before it, and its own. The next file may have neighbours of the same names.
 _loaded: list[tuple[Path, set[str], types.ModuleType]] = []
@@ -352,7 +353,7 @@ def describe_error(error: BaseException) -> str:
     try:
         if "Original Traceback" in str(error):
             return _error_in_worker(str(error))
-        text = f"{type(error).__name__}: {str(error)[:2000]}"
+        text = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]}"
     except Exception:
         text = type(error).__name__
     line = users_line(error)
@@ -361,11 +362,12 @@ def describe_error(error: BaseException) -> str:
 
 def _error_in_worker(report: str) -> str:
     """A DataLoader passes a worker's error on as the text of its whole traceback."""
-    *_, last_line = report.strip().splitlines()
+    _, *ending = report.strip().rpartition('\n  File "')[2].splitlines()
+    message = "\n".join(itertools.dropwhile(lambda line: line.startswith(" "), ending))[:_LONGEST_MESSAGE]
     frames = [frame for frame in _PRINTED_FRAME.finditer(report) if is_users(frame["file"])]
     if not frames:
-        return last_line
-    return f"{last_line}\n  {frames[-1]['file']}, line {frames[-1]['line']}: {frames[-1]['code']}"
+        return message
+    return f"{message}\n  {frames[-1]['file']}, line {frames[-1]['line']}: {frames[-1]['code']}"
 
 
 def users_line(error: BaseException) -> str | None:

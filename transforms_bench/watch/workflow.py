@@ -31,7 +31,6 @@ from ..runtime.model.messages import Progress
 from ..runtime.model.names import SHELLS_SIGNAL_OFFSET, InputError, WatchEnding
 from ..runtime.watch.files import FileGuard
 from ..runtime.watch.folder import ENDING, LIMIT_SUFFIX, PART_SUFFIX, RISK_SUFFIX, SAVING_SUFFIX, WATCH_VARIABLE
-from ..runtime.watch.watcher import Watcher
 from .gathering import Gathering, open_gathering, read_part
 
 _TICK_S = 0.05
@@ -286,6 +285,9 @@ def watch_block(
     study: Study, batches: int | None, progress: Progress, on_end: Callable[[Record], None]
 ) -> Iterator[Record]:
     """It gives the record, which is filled in however the block ends. `on_end` is called then."""
+    # It imports torch, which the process that watches a command must do without.
+    from ..runtime.watch.watcher import Watcher
+
     own_thread = threading.get_ident()
 
     def stop() -> None:
