@@ -80,8 +80,8 @@ def test_bad_input(what, options, said):
         transforms_bench.run(what, **options)
 
 
-def test_the_readmes_own_comparison_runs_as_written(cli):
-    code = re.search(r"```python\n(# mine\.py\n.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+def test_the_manuals_own_comparison_runs_as_written(cli):
+    code = re.search(r"```python\n(# mine\.py\n.*?)```", (ROOT / "docs/pipelines.md").read_text("utf-8"), re.S)[1]
     assert len(code.splitlines()) < 15
     found = cli(write("mine.py", code), "--num-samples", 3, "--format", "json").benchmark
     assert [(one["variant"], one["baseline"]) for one in found["comparisons"]] == [("after", "before")]

@@ -44,12 +44,13 @@ def home(tmp_path, photos, tunes_clock, monkeypatch, forked):
     Path("examples").mkdir()
     for name in ("train.py", "make_photos.py"):
         shutil.copy(ROOT / "examples" / name, "examples"), shutil.copy(ROOT / "examples" / name, ".")
+    shutil.copy("train.py", "edited.py")
     for name in ("run", "old", "new"):
         shutil.copy(LATEST_RELEASE / "plain.json", f"{name}.json")
     for name in ("old", "new"):
         write(f"envs/{name}/bin/python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n').chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    write("mine.py", next(code for _, code in FENCE.findall(text_of("README.md")) if file_named_in(code)))
+    write("mine.py", next(code for _, code in FENCE.findall(text_of("pipelines.md")) if file_named_in(code)))
     for words in (["init"], ["add", "mine.py", "train.py"], ["commit", "--message", "Begin"]):
         subprocess.run(["git", "-c", "user.name=test", "-c", "user.email=", *words], check=True, capture_output=True)
     yield

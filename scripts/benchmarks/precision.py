@@ -1,4 +1,4 @@
-"""How long the README's example measures until --precision 1 is reached."""
+"""How long the example of docs/pipelines.md measures until --precision 1 is reached."""
 
 import argparse
 import json
@@ -10,7 +10,7 @@ from pathlib import Path
 
 from common import Targets, execute, main
 
-README = Path(__file__).resolve().parents[2] / "README.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/pipelines.md"
 # Runs the command line, and prints the seconds from the start of measuring to the end of the report.
 TIMED = """
 import sys, time
@@ -31,7 +31,7 @@ print(time.monotonic() - stamped.start)
 
 
 def measure(arguments: argparse.Namespace, targets: Targets) -> None:
-    Path("mine.py").write_text(re.search(r"^# mine.py\n(.*?)```", README.read_text(), re.S | re.M)[1])
+    Path("mine.py").write_text(re.search(r"^# mine.py\n(.*?)```", PAGE.read_text(), re.S | re.M)[1])
     seconds = []
     for seed in range(arguments.runs):
         options = "mine.py", "--coco", arguments.coco, "--precision", 1, "--seed", seed, "--format", "json"
