@@ -12,7 +12,7 @@ from transforms_bench.cli.parsers import make_parser
 INTERFACES = [read_json(release / "expected/interface.json") for release in RELEASES]
 LOADER_ONLY = ("workers", "batch_size", "loader_rounds", "start_method", "target_rate", "epoch_limit")
 # CHANGELOG.md has their upgrade steps.
-GONE = {("loader", "--rounds"), ("submit", "--memory")}
+GONE = {("loader", "--rounds"), ("submit", "--memory"), ("submit", "--max-passes")}
 # Those of the first release, which its fixtures do not list.
 FIRST_ARGUMENTS = {
     "run": "task_or_variants progress=True **options",

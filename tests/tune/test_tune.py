@@ -90,6 +90,11 @@ def tune(what, **options):
     return tuning(what, **options).summary()["tuned"][0]
 
 
+def run_file(path):
+    """By its whole path, as an import does. Its hooks on a class outlive the test's working directory."""
+    return runpy.run_path(str(Path(path).absolute()))
+
+
 def rows(tuned):
     return {(fix["kind"], fix["outputs"]): fix for fix in tuned["fixes"]}
 
@@ -233,7 +238,7 @@ def test_a_mask_in_rgb_keeps_its_bits(colours):
     tuned = tune(with_mask, tolerance="step", output="faster.py")
     assert [one["name"] for one in tuned["rewrites"]] == ["convert-once"]
     assert "target at [1]" in reasons(tuned, "uint8-resize")
-    faster = runpy.run_path("faster.py")["speed_up"](Photos(with_mask))
+    faster = run_file("faster.py")["speed_up"](Photos(with_mask))
     assert all(torch.equal(faster[index][1], Photos(with_mask)[index][1]) for index in range(6))
 
 
@@ -338,7 +343,7 @@ def test_keep_decoded_takes_no_more_than_it_has_told_and_cache_clears_it(cli):
     tuned = tune([T.PILToTensor()], also="keep-decoded", output="faster.py")
     disk, folder = tuned["disk"], Path(tuned["disk"]["folder"])
     assert not list(folder.parent.iterdir()) and disk["limit_gb"] * 1000 == pytest.approx(1.25 * 6 * disk["sample_mb"])
-    dataset = runpy.run_path("faster.py")["speed_up"](Photos([T.PILToTensor()]))
+    dataset = run_file("faster.py")["speed_up"](Photos([T.PILToTensor()]))
     for index in range(20):
         Image.new("RGB", (80, 60), index * 9).save("0.jpg")
         dataset[0]
@@ -350,7 +355,7 @@ def test_a_task_is_tuned_exactly_and_gives_a_pipeline(cli):
     (tuned,) = json.loads(cli("tune", "detection-ssdlite", "--num-samples", 6, "--format", "json").out)["tuned"]
     assert (tuned["variant"], tuned["outputs"]) == ("Tensor, v2", "identical")
     assert [one["name"] for one in tuned["rewrites"]] == ["batched-iou-crop"]
-    assert "_speed_up" in vars(runpy.run_path("results/tune-1/exact.py")["pipeline"])
+    assert "_speed_up" in vars(run_file("results/tune-1/exact.py")["pipeline"])
 
 
 @pytest.mark.parametrize("task", TASKS)
@@ -370,7 +375,7 @@ def test_a_files_pipeline_is_its_own_object_and_runs_in_spawned_workers_without_
     tuned = tune("own/mine.py", tolerance="close", output="faster.py")
     assert "uint8-resize" in [one["name"] for one in tuned["rewrites"]] and "rotate" not in tuned["code"]
     for file in ("faster.py", "results/tune-1/close.py"):
-        assert type(runpy.run_path(file)["pipeline"]).__name__ == "Views"
+        assert type(run_file(file)["pipeline"]).__name__ == "Views"
     Path("train.py").write_text(TRAIN)
     done = subprocess.run([forked_python.path, "train.py"], capture_output=True, text=True)
     assert done.stdout.strip() == "[(2, 3, 32, 32), (2, 3, 32, 32)]", done.stderr
@@ -391,7 +396,7 @@ def test_a_list_and_a_loader_in_a_file_of_any_name_give_a_pipeline_too(name, var
         f"variants = {{'mine': {variant}}}"
     )
     tune(f"{name}.py", tolerance="close", output="a-b.py")
-    pipeline = runpy.run_path("a-b.py")["pipeline"]
+    pipeline = run_file("a-b.py")["pipeline"]
     assert "_speed_up" in vars(pipeline) and pipeline(Image.new("RGB", (9, 9))).shape == (3, 8, 8)
 
 
@@ -411,7 +416,7 @@ def test_no_file_of_the_users_is_overwritten():
 def test_a_name_stays_text_in_the_file():
     name = '"""; raise SystemExit; """\\'
     (tuned,) = transforms_bench.tune({name: Photos(FINISH)}, progress=False).summary()["tuned"]
-    assert name in runpy.run_path(tuned["fixes"][0]["file"])["__doc__"]
+    assert name in run_file(tuned["fixes"][0]["file"])["__doc__"]
 
 
 @pytest.mark.parametrize("workers", [0, 1])
@@ -423,7 +428,7 @@ def test_a_variant_that_fails_is_refused_before_any_other_is_tuned(workers):
 
 
 def test_what_is_faster_already_is_refused():
-    speed_up = runpy.run_path(tune(FINISH)["fixes"][0]["file"])["speed_up"]
+    speed_up = run_file(tune(FINISH)["fixes"][0]["file"])["speed_up"]
     with pytest.raises(transforms_bench.InputError, match="Give tune the original"):
         tune(speed_up(DataLoader(Photos(FINISH))))
 
