@@ -148,9 +148,13 @@ def measure_case(what, make, by_hand_makers, loops):
     (tuned,) = json.loads(run.output)["tuned"]
     fixes = {fix["kind"]: fix for fix in reversed(tuned["fixes"])}
     by_way = {"original": make(), **{way: make_own() for way, make_own in by_hand_makers.items()}}
-    by_way |= {kind: load(fixes[kind]["file"]).speed_up(make()) for kind in ("steps", "keep-decoded") if kind in fixes}
+    # A fix that is not surely faster has no file.
+    files = {kind: load(fixes[kind]["file"]) for kind in ("steps", "keep-decoded") if kind in fixes}
+    by_way |= {kind: file.speed_up(make()) for kind, file in files.items()}
     if "uint8" in by_way:
-        by_way["together"] = load(fixes["keep-decoded"]["file"]).speed_up(by_hand_makers["uint8"]())
+        fullest = files.get("keep-decoded", files.get("steps"))
+        with_uint8 = by_hand_makers["uint8"]()
+        by_way["together"] = fullest.speed_up(with_uint8) if fullest else with_uint8
     told = {kind: fix["speed_up"] for kind, fix in fixes.items() if kind in by_way}
     return told, median_gains(by_way, loops), run.seconds
 
