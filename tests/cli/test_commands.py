@@ -134,6 +134,13 @@ def test_full_env(cli, refused):
     assert "--full-env to the run" in refused("report", RESULT, "--full-env")
 
 
+def test_help_imports_no_code_of_a_command():
+    command = [sys.executable, "-X", "importtime", "-m", "transforms_bench", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "transforms_bench.cli.parsers" in imported
+    assert not [name for name in ("numpy", "options.study", "runtime.process", "cli.output") if name in imported]
+
+
 def test_light_commands_do_not_import_torch():
     commands = [["report", RESULT], ["report", RESULT, "--format", "html"], ["compare", RESULT, RESULT], ["list"]]
     commands += [["cache", "detection-ssdlite", *TINY], ["watch", "--", "true"]]

@@ -11,15 +11,14 @@ from argparse import ArgumentParser, Namespace
 
 from ..runtime.model.names import InputError
 from ..runtime.model.tasks import KERNELS
-from ..runtime.process import claim_process
 from .parsers import COMMANDS, make_parser
 
 _MEASURING_COMMANDS = ("run", "loader", "profile", "submit", "tune")
 
 
 def main(argv: list[str] | None = None) -> int:
+    is_own_process = argv is None
     if argv is None:
-        claim_process()
         argv = sys.argv[1:]
     command, rest = _split_command(argv)
     parser = make_parser(command, for_kernels=command == "run" and rest[:1] == [KERNELS])
@@ -32,8 +31,11 @@ def main(argv: list[str] | None = None) -> int:
     arguments = _parse(parser, command, rest)
     vars(arguments).setdefault("argv", argv)
     # Only now, so that --help starts at once.
+    from ..runtime.process import claim_process
     from .output import Status, prepare_streams, say
 
+    if is_own_process:
+        claim_process()
     prepare_streams()
     try:
         module = importlib.import_module(f".{COMMANDS[command].module}", __package__)

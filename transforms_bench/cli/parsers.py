@@ -24,7 +24,6 @@ from .. import __version__
 from ..options.commands import mark_of
 from ..options.parse import Option, flag
 from ..options.schema import FLAT_GROUPS, OptionGroup, Scheduler, Study, options_of
-from ..options.study import script_names
 from ..runtime.model.names import DEFAULT_DECODED_LIMIT_GB, FORMAT_BY_SUFFIX, Also, Format, InputError, Tolerance
 from ..runtime.model.tasks import KERNELS
 
@@ -400,6 +399,8 @@ def check_result_name(output: str | None) -> None:
 
 
 def new_result_path(study: Study) -> str:
+    from ..options.study import script_names
+
     name = study.what.name or Path((study.what.tasks or script_names(study.what))[0]).stem
     plain = "".join(letter if letter.isalnum() or letter in "-_" else "_" for letter in name)
     now = f"{datetime.datetime.now():%Y%m%d-%H%M%S}"
