@@ -93,6 +93,7 @@ def tuned():
         fix("steps", "faster steps", "close", 1.2, file="results/tune-1/close.py", order="[Resize, ToTensor]"),
     ]
     fixes[0].rewrites = ["keep-decoded"]
+    fixes[1].low, fixes[1].high = 1.12, 1.76
     together = fix("together", "keep decoded images, faster steps, 4 workers", "other-draws", 2.9)
     disk, place = DiskNeed(1.1, 5000, "cache/decoded/Photos-1", 6.9, 80), "just below train.py, line 20"
     one = Tuned("train.py", "train.py", fixes, together, disk=disk, loader=LoaderGain(2, 300, 300), edit_place=place)

@@ -220,7 +220,7 @@ def tuning_report(tuning: Tuning, command: str = "") -> Report:
 
 
 def _fixes(tuned: Tuned, step: Next, command: str) -> list[Block]:
-    rows = [[fix.text, f"{fix.speed_up:.2f}", _output_of(fix), _to_take(fix)] for fix in tuned.fixes]
+    rows = [[fix.text, _speed_up_of(fix), _output_of(fix), _to_take(fix)] for fix in tuned.fixes]
     blocks: list[Block] = [Table(["fix", "faster", "output", "to take it"], rows, "lrll", ranked=True)] if rows else []
     notes = [
         f"{fix.text.capitalize()}: {str(fix.edit).rstrip('.')}."
@@ -244,6 +244,12 @@ def _fixes(tuned: Tuned, step: Next, command: str) -> list[Block]:
         Details("What the files have", [Bullets(contents)] if contents else []),
         Details("Tried, and left out", [Bullets(reasons)] if reasons else []),
     ]
+
+
+def _speed_up_of(fix: Fix) -> str:
+    """Time runs out before a noisy row is settled, so its digits alone would promise too much."""
+    assert fix.low and fix.high
+    return f"{fix.speed_up:.2f} ±{(fix.high - fix.low) / 2:.2f}"
 
 
 def _output_of(fix: Fix) -> str:
