@@ -55,7 +55,7 @@ def process(rank=0, facts=None, batch=None, traces=(), training=None, processors
     )
 
 
-def result_of(*processes, joint_wait_ns=None):
+def result_of(*processes, joint_wait_ns=None, exit_status=0):
     record = Record(
         tool_version="",
         created="",
@@ -65,6 +65,6 @@ def result_of(*processes, joint_wait_ns=None):
         environment=ENVIRONMENT,
         benchmarks=[],
     )
-    record.watched = Watched("exited", 0, joint_wait_ns=joint_wait_ns)
+    record.watched = Watched("exited", exit_status, joint_wait_ns=joint_wait_ns)
     put_processes(record, list(processes))
     return Result(record)

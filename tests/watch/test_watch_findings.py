@@ -108,6 +108,8 @@ def test_the_bars_are_of_the_innermost_steps_and_the_stages():
         ({"work_ns": 100 * MS, "facts": {"workers": 0}}, None, "handover"),
         ({"body_ns": 3000 * MS, "stall_ns": 5000 * MS}, 4, "num_workers=4"),
         ({"stall_ns": 100 * MS, "work_ns": 3900 * MS}, 1, "nothing"),
+        # An epoch's two batches keep only two of the four workers busy.
+        ({"facts": {"workers": 4}, "epochs": 50, "work_ns": 5900 * MS}, 4, "tune"),
     ],
 )
 def test_what_would_end_the_wait(changes, needed, step):
@@ -115,6 +117,14 @@ def test_what_would_end_the_wait(changes, needed, step):
     assert loader_of(**changes)["workers_needed"] == needed
     assert (found["kind"] == "waits") == (step != "nothing")
     assert [step] == (re.findall(r"num_workers=\d+", found["next"]["text"]) or [found["next"]["kind"]])
+
+
+def test_a_command_that_fails_before_its_first_step_gets_no_figure_and_no_cause():
+    failed = process(batches=1)
+    failed.training = None
+    found = result_of(failed, exit_status=2).summary()["answer"]
+    assert found["result"] == "The command ended with status 2. No training step was seen before that."
+    assert (found["kind"], found["cause"], found["next"]["kind"]) == ("incomplete", [], "failure")
 
 
 def figures(text):

@@ -218,7 +218,8 @@ class NoticeKind(Word):
     )
     NOT_APPLIED = (
         "not-applied",
-        "{} was not applied to {}'{}', which has other steps than those that were tuned, or loads with gradients off.",
+        "{} was not applied to {}'{}'. Either the file raised an error, as it does on other steps than were tuned, or "
+        "that loader runs with gradients off.",
     )
     FEW_BATCHES = (
         "few-batches",

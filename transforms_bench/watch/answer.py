@@ -63,6 +63,7 @@ def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
     """`command` is the one that trained, and is empty for a block of Python."""
     training = watched.training
     loader = leading_loader(watched.loaders, watched.slowest_rank)
+    has_failed = 0 < (watched.exit_status or 0) < _KILLED_BY_SIGNAL
     if training and not training.is_feed_seen:
         return _NO_FEED
     if training:
@@ -70,6 +71,9 @@ def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
         if _waits(watched, training):
             answer.kind = "waits"
             _explain_wait(answer, watched, training, command)
+    elif loader and has_failed:
+        result = f"{ending_sentence(watched, command)} No training step was seen before that."
+        return Answer(result, _MEND, kind="incomplete")
     elif loader:
         # No step tells of a device, so a GPU may have worked on.
         result = (
@@ -93,7 +97,7 @@ def watch_answer(watched: WatchedSummary, command: list[str]) -> Answer:
     if training:
         _explain_validation(answer, watched, training)
     answer.cause += _short_of_processors(watched)
-    if 0 < (watched.exit_status or 0) < _KILLED_BY_SIGNAL:
+    if has_failed:
         answer.result = f"{ending_sentence(watched, command)} Until then: {answer.result}"
         answer.kind, answer.next = "incomplete", _MEND
     return answer

@@ -404,7 +404,7 @@ def _few_workers(evidence: Evidence) -> LoaderFinding | None:
     if process.busy_processors is None or tally.start_ns + tally.sampler_ns + tally.first_work_ns > tally.wait_ns / 2:
         return None
     workers = min(math.ceil(tally.work_ns / max(evidence.body_ns, 1)), int(process.processors))
-    if workers <= facts.workers:
+    if workers <= facts.workers or evidence.used_workers < facts.workers:
         return None
     # The loop cannot be faster than its steps, than those workers, or than all processors together.
     busy_ns = process.busy_processors * evidence.loop_ns + (tally.work_ns if facts.workers else 0)
@@ -431,7 +431,7 @@ def _share_of_sample(evidence: Evidence, part_ns: Callable[[SampleRecord], float
 
 def _gain(evidence: Evidence, saved_share: float) -> float:
     """If that share of the work on each batch went."""
-    saved_ns = saved_share * evidence.loader.tally.work_ns / max(evidence.loader.facts.workers, 1)
+    saved_ns = saved_share * evidence.loader.tally.work_ns / max(evidence.used_workers, 1)
     return evidence.loop_ns / max(evidence.loop_ns - min(saved_ns, evidence.felt_wait_ns), 1)
 
 

@@ -287,10 +287,16 @@ class Evidence:
         return self.wait_share >= _FINDING_SHARE_OF_LOOP and of_run >= _FINDING_SHARE_OF_RUN
 
     @property
+    def used_workers(self) -> float:
+        """A batch is made by one worker, so an epoch of few batches leaves the others idle."""
+        tally = self.loader.tally
+        return min(self.loader.facts.workers, tally.batches / max(tally.epochs, 1))
+
+    @property
     def work_limits_the_loop(self) -> bool:
         """Whether those who make the batches are busy for much of the time that the loop waits."""
         tally = self.loader.tally
-        return tally.work_ns / max(self.loader.facts.workers, 1) >= tally.wait_ns / 2
+        return tally.work_ns / max(self.used_workers, 1) >= tally.wait_ns / 2
 
     def share_of_work(self, part_ns: Callable[[SampledBatch], int]) -> float:
         """In the sampled batches."""
