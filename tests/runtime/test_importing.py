@@ -2,12 +2,12 @@ import gc
 import subprocess
 import sys
 
-from transforms_bench.runtime.process import importing_torch
+from transforms_bench.runtime.process import importing_libraries
 
 
 def test_a_users_program_keeps_its_collector():
     frozen = gc.get_freeze_count()
-    with importing_torch():
+    with importing_libraries():
         assert gc.isenabled()
     assert gc.get_freeze_count() == frozen
 
@@ -15,9 +15,9 @@ def test_a_users_program_keeps_its_collector():
 def test_garbage_is_collected_again_after_a_first_import():
     code = """
 import gc
-from transforms_bench.runtime.process import claim_process, importing_torch
+from transforms_bench.runtime.process import claim_process, importing_libraries
 claim_process()
-with importing_torch():
+with importing_libraries():
     print(gc.isenabled())
 print(gc.isenabled(), gc.get_freeze_count() > 0)
 """

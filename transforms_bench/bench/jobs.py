@@ -23,7 +23,7 @@ from ..runtime.model.files import digest
 from ..runtime.model.messages import OwnLoader, Positions, Progress, Remark, Runner, Source, VariantInfo, WorkerLost
 from ..runtime.model.names import SETUP_LABEL, DataKind, InputError, RemarkKind
 from ..runtime.model.tasks import Draw, TaskSpec, agree, built_in_tasks
-from ..runtime.process import importing_torch
+from ..runtime.process import importing_libraries
 from .commands import commands_of
 from .scripts import ScriptRunner
 from .workers import InterpreterRunner, Placement, RunnerPool, start
@@ -188,7 +188,7 @@ def open_runners(
             for name, path in process.builds().items()
         ]
     else:
-        with importing_torch():
+        with importing_libraries():
             from ..runtime.runner import LocalRunner
             from ..runtime.state import preserved_state
 

@@ -31,14 +31,15 @@ def main(argv: list[str] | None = None) -> int:
     arguments = _parse(parser, command, rest)
     vars(arguments).setdefault("argv", argv)
     # Only now, so that --help starts at once.
-    from ..runtime.process import claim_process
+    from ..runtime.process import claim_process, importing_libraries
     from .output import Status, prepare_streams, say
 
     if is_own_process:
         claim_process()
     prepare_streams()
     try:
-        module = importlib.import_module(f".{COMMANDS[command].module}", __package__)
+        with importing_libraries():
+            module = importlib.import_module(f".{COMMANDS[command].module}", __package__)
         run_command = getattr(module, f"{command}_command")
         return int(run_command(arguments))
     except InputError as error:

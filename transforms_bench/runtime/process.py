@@ -176,7 +176,7 @@ def _major_and_minor(version: str) -> tuple[int, ...]:
     return tuple(map(int, numbers[:2]))
 
 
-# --- Importing torch without garbage collections, which would take a fifth of the time and find nothing.
+# --- Importing torch and NumPy without garbage collections, which would take a fifth of the time and find nothing.
 
 _is_own_process = False
 
@@ -188,7 +188,7 @@ def claim_process() -> None:
 
 
 @contextlib.contextmanager
-def importing_torch() -> Iterator[None]:
+def importing_libraries() -> Iterator[None]:
     """Later collections, and the one at exit, pass over all that exists by the block's end."""
     if not _is_own_process:
         yield

@@ -21,13 +21,13 @@ def main(address: str, limit_s: str) -> None:
     runpy.run_path(os.path.join(_FOLDER, "own_package.py"))
     from multiprocessing.connection import Client
 
-    from transforms_bench.runtime.process import claim_process, die_with, importing_torch, missing_requirement
+    from transforms_bench.runtime.process import claim_process, die_with, importing_libraries, missing_requirement
 
     connection = Client(address, "AF_UNIX")
     lifeline = Client(address, "AF_UNIX")
     die_with(lifeline.fileno())
     claim_process()
-    with importing_torch():
+    with importing_libraries():
         if problem := missing_requirement("torch", "torchvision", "PIL", "pycocotools"):
             sys.exit(problem)
         from transforms_bench.runtime.channel import send, serve
