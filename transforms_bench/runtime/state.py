@@ -201,8 +201,7 @@ def preserved_state(device: str = "cpu") -> Iterator[None]:
 # --- Keeping page faults from landing on a variant by chance.
 #
 # glibc gives freed memory at the top of its heap back to the system. Whichever variant comes next then pays a page
-# fault
-# for every 4 kB that it needs, so its time depends on what ran before it.
+# fault for every 4 kB that it needs, so its time depends on what ran before it.
 
 WARM_BYTES = 256 * 2**20
 # Under glibc's smallest mmap threshold, so that the blocks come from the heap.
