@@ -136,9 +136,8 @@ def resized_crop_reduced(
 # --- Decoded pixels on disk, shared by workers and by later runs.
 #
 # A file goes by a hash of the encoded bytes, so a changed image has another. The hash also picks one of several
-# buckets,
-# each with an equal part of the limit. A bucket is small enough to be measured before each write, so there is no count
-# that could go wrong when files are deleted or jobs run at once.
+# buckets, each with an equal part of the limit. A bucket is small enough to be measured before each write, so there is
+# no count that could go wrong when files are deleted or jobs run at once.
 
 # Checkpoints and logs must still fit on the disk.
 LEAST_FREE_BYTES = 2e9

@@ -198,8 +198,7 @@ def _is_disposable(path: str, holds_tensors: bool) -> bool:
 # --- Keeping a process from being killed with half of a file written.
 #
 # While a save goes on, the process keeps a mark in the engine's folder. Nothing tells when a file is closed, so a
-# thread
-# looks at the process's open files for as long as any is expected there.
+# thread looks at the process's open files for as long as any is expected there.
 
 _SAVE_TICK_S = 0.2
 # A thread may keep one of these open for the whole run, and add a line now and then.

@@ -314,9 +314,8 @@ def _calls_of_next(instructions: list[dis.Instruction]) -> set[int]:
 #
 # Python may hand the GIL over between any two of its instructions. The other thread would then move on, and leave us a
 # stack that never was. Worse, a frame that we hold would keep its variables after it has returned: files would stay
-# open,
-# and tensors on the GPU. So each reading is one chain of iterators that are all written in C. It runs within a single
-# call of list(), and is freed with its frames before that returns.
+# open, and tensors on the GPU. So each reading is one chain of iterators that are all written in C. It runs within a
+# single call of list(), and is freed with its frames before that returns.
 #
 # Python 3.11 also collects garbage within such a call, where a finalizer may give the GIL up. It then reads frames that
 # are gone and crashes, or deadlocks (CPython's issue 106883). So there, collecting is off meanwhile.
