@@ -404,7 +404,7 @@ def _few_workers(evidence: Evidence) -> LoaderFinding | None:
     if process.busy_processors is None or tally.start_ns + tally.sampler_ns + tally.first_work_ns > tally.wait_ns / 2:
         return None
     workers = min(math.ceil(tally.work_ns / max(evidence.body_ns, 1)), int(process.processors))
-    if workers <= facts.workers or evidence.used_workers < facts.workers:
+    if workers <= facts.workers or evidence.has_idle_workers:
         return None
     # The loop cannot be faster than its steps, than those workers, or than all processors together.
     busy_ns = process.busy_processors * evidence.loop_ns + (tally.work_ns if facts.workers else 0)

@@ -177,9 +177,11 @@ def _workers_needed(evidence: Evidence, bottleneck: Bottleneck) -> int | None:
     needed = max(math.ceil(tally.work_ns * (1 - evidence.queued_share) / evidence.body_ns), 1)
     if bottleneck == Bottleneck.NOTHING:
         return min(needed, workers)
-    if bottleneck == Bottleneck.SAMPLES and evidence.used_workers < workers:
+    if bottleneck != Bottleneck.SAMPLES:
+        return None
+    if evidence.has_idle_workers:
         return workers
-    if bottleneck == Bottleneck.SAMPLES and (needed > workers or evidence.queued_share >= SHORT_OF_PROCESSORS):
+    if needed > workers or evidence.queued_share >= SHORT_OF_PROCESSORS:
         return max(needed, workers)
     return None
 

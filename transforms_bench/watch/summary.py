@@ -293,6 +293,11 @@ class Evidence:
         return min(self.loader.facts.workers, tally.batches / max(tally.epochs, 1))
 
     @property
+    def has_idle_workers(self) -> bool:
+        """Then more of them cannot help."""
+        return self.used_workers < self.loader.facts.workers
+
+    @property
     def work_limits_the_loop(self) -> bool:
         """Whether those who make the batches are busy for much of the time that the loop waits."""
         tally = self.loader.tally
